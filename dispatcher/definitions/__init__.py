@@ -1,0 +1,1 @@
+"""Jobs, triggers and calendars as validated models, shared by the API, the file and HTTP."""

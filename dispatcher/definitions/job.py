@@ -1,0 +1,206 @@
+"""A job: a handler or a message to publish, its data and its options."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property, lru_cache
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+
+from consumers.errors import InvalidInput, shown
+from consumers.protocol.names import DEFAULT_QUEUE, checked_name
+from consumers.protocol.times import format_duration, parse_duration, to_micros
+from consumers.protocol.values import pack, unpack
+from dispatcher.definitions.data import pack_data
+from dispatcher.definitions.keys import parse_key, parse_name
+from dispatcher.formats import Publish, check_data
+from dispatcher.validation import AnyCase, Flag, Model, OneOrMore, Priority, Span, about
+
+SHORTEST_LEASE = timedelta(seconds=3)
+LONGEST_LEASE = timedelta(hours=1)
+
+_NEED_A_WORKER = ("queue", "lease", "recover", "persist_state")
+_NEED_A_REPLY = ("overlap", "max_concurrent", "retries", "timeout", "on_success", "on_failure")
+
+
+def _keys(values: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(parse_key(value, info.field_name or "key") for value in values))
+
+
+def _names(values: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(parse_name(value, info.field_name or "name") for value in values))
+
+
+Keys = Annotated[tuple[str, ...], Field(max_length=1000), OneOrMore, AfterValidator(_keys)]
+Names = Annotated[tuple[str, ...], Field(max_length=100), OneOrMore, AfterValidator(_names)]
+
+
+class JobOptions(Model):
+    """All of a job but its key and data, so that jobs which are alike share one of these."""
+
+    other_options: ClassVar[frozenset[str]] = frozenset({"data", "replies"})
+
+    handler: str | None = None
+    publish: Publish | None = None
+    description: Annotated[str, Field(max_length=2000)] | None = None
+    tags: Names = ()
+    queue: str = DEFAULT_QUEUE
+    priority: Priority = 0
+    overlap: Annotated[Literal["allow", "wait", "skip", "replace"], AnyCase] = "allow"
+    max_concurrent: Annotated[int, Field(ge=1, le=10_000, strict=True)] = 1
+    rate_limit: str | None = None
+    retries: Annotated[int, Field(ge=0, le=10_000, strict=True)] = 0
+    backoff: Span = timedelta(seconds=10)
+    timeout: Span | None = None
+    lease: Span = timedelta(seconds=30)
+    recover: Flag = True
+    persist_state: Flag = False
+    on_success: Keys = ()
+    on_failure: Keys = ()
+
+    @cached_property
+    def needs_permit(self) -> bool:
+        return self.publish is None and (self.overlap != "allow" or not self.recover)
+
+    @cached_property
+    def is_limited(self) -> bool:
+        """Whether its runs must wait in line to be admitted."""
+        return self.overlap != "allow" or self.rate_limit is not None
+
+    @cached_property
+    def lease_micros(self) -> int:
+        return to_micros(self.lease)
+
+    @cached_property
+    def timeout_micros(self) -> int | None:
+        return None if self.timeout is None else to_micros(self.timeout)
+
+    @cached_property
+    def spacing_micros(self) -> int | None:
+        """The time between two admissions that the rate limit asks for."""
+        if self.rate_limit is None:
+            return None
+        count, period = _parse_rate(self.rate_limit)
+        return -(-to_micros(period) // count)
+
+    @field_validator("handler")
+    @classmethod
+    def _handler_name(cls, value: str | None) -> str | None:
+        return None if value is None else parse_name(value, "handler")
+
+    @field_validator("queue")
+    @classmethod
+    def _queue_name(cls, value: str) -> str:
+        return checked_name(value.strip(), "queue")
+
+    @field_validator("rate_limit")
+    @classmethod
+    def _rate(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        count, period = _parse_rate(value)
+        return f"{count}/{re.sub('^1(?=[a-z]+$)', '', format_duration(period))}"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _state_implies_waiting(cls, fields: Any) -> Any:
+        if isinstance(fields, Mapping) and fields.get("persist_state") is True:
+            return {"overlap": "wait", **fields}
+        return fields
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.handler is None) == (self.publish is None):
+            raise InvalidInput('give either handler = "module.function" or publish = {...}')
+        if self.persist_state and (self.overlap == "allow" or self.max_concurrent > 1):
+            raise InvalidInput(
+                "persist_state needs one run at a time; "
+                'remove overlap = "allow" and max_concurrent, or remove persist_state'
+            )
+        if self.max_concurrent > 1 and self.overlap == "allow":
+            raise InvalidInput(
+                f"max_concurrent = {self.max_concurrent} needs a policy for the runs beyond it; "
+                'add overlap = "wait", "skip" or "replace"'
+            )
+        if not SHORTEST_LEASE <= self.lease <= LONGEST_LEASE:
+            raise InvalidInput(
+                f"lease {format_duration(self.lease)!r} is out of range; use 3s to 1h "
+                "(heartbeats renew it, so it does not limit how long a job runs)"
+            )
+        if self.timeout == timedelta(0):
+            raise InvalidInput("timeout is zero; give a longer one, or leave it out for none")
+        if self.publish is not None:
+            self._check_publishing(self.publish)
+        return self
+
+    def _check_publishing(self, publish: Publish) -> None:
+        changed = self.model_dump(exclude_defaults=True)
+        for option in _NEED_A_WORKER:
+            if option in changed:
+                raise InvalidInput(f"{option} is for handlers, not for publish; remove it")
+        if not publish.replies:
+            for option in _NEED_A_REPLY:
+                if option in changed:
+                    raise InvalidInput(
+                        f"{option} needs the consumer's reply; "
+                        "add replies = true to publish, with a timeout, or remove it"
+                    )
+        elif self.timeout is None:
+            raise InvalidInput(
+                'replies = true needs a timeout, so that silence ends; add timeout = "5m", say'
+            )
+        elif self.overlap == "replace":
+            raise InvalidInput(
+                'overlap = "replace" cannot stop someone else\'s consumer; use "wait" or "skip"'
+            )
+
+
+def _parse_rate(text: str) -> tuple[int, timedelta]:
+    if match := re.fullmatch(r"\s*([1-9][0-9]{0,5})\s*/\s*([0-9]*)\s*(\w[\w\s]*)", text):
+        period = parse_duration(f"{match[2] or 1}{match[3]}", "rate_limit's period")
+        if period:
+            return int(match[1]), period
+    raise InvalidInput(
+        f'rate_limit {shown(text)} is not a rate; write runs per period, such as "100/m" or "5/10s"'
+    )
+
+
+@lru_cache(maxsize=4096)
+def stored_options(packed: bytes) -> JobOptions:
+    return JobOptions.parse(unpack(packed))
+
+
+@dataclass(frozen=True, slots=True)
+class JobDefinition:
+    key: str
+    options: JobOptions
+    data: bytes
+
+    @classmethod
+    def parse(cls, key: object, fields: Mapping[str, Any]) -> Self:
+        key = parse_key(key, "job key")
+        with about(f"job {key!r}"):
+            given = {name: value for name, value in fields.items() if value is not None}
+            data = pack_data(given.pop("data", None))
+            if "replies" in given:
+                if not isinstance(given.get("publish"), Mapping):
+                    raise InvalidInput("replies is for publish jobs; a handler always reports")
+                replies = given.pop("replies")
+                given["publish"] = {**given["publish"], "replies": replies}
+            job = cls(key, JobOptions.parse(given), data)
+            job.check_run_data(data)
+            return job
+
+    @property
+    def packed_options(self) -> bytes:
+        return pack(self.options.to_fields())
+
+    def check_run_data(self, data: bytes) -> None:
+        """Refuse data that this job's message format cannot carry."""
+        if self.options.publish is not None:
+            check_data(self.options.publish, unpack(data))
+
+    def to_fields(self) -> dict[str, Any]:
+        return {**self.options.to_fields(), "data": unpack(self.data)}

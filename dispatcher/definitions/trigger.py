@@ -1,0 +1,136 @@
+"""A trigger: a schedule for one or more jobs, and what to do about calendars and late fires."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property, lru_cache
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from consumers.errors import InvalidInput, shown
+from consumers.protocol.times import to_micros
+from consumers.protocol.values import pack, unpack
+from dispatcher.definitions.data import pack_data
+from dispatcher.definitions.job import Keys, Names
+from dispatcher.definitions.keys import parse_key
+from dispatcher.schedules import (
+    SCHEDULE_FIELDS,
+    Calendar,
+    Misfire,
+    Schedule,
+    Timeline,
+    calendar_from_fields,
+    schedule_from_fields,
+)
+from dispatcher.validation import AnyCase, Model, Priority, Span, about
+
+
+class TriggerOptions(Model):
+    """All of a trigger but its key, schedule and data."""
+
+    other_options: ClassVar[frozenset[str]] = SCHEDULE_FIELDS | {"data"}
+
+    job: Keys
+    description: Annotated[str, Field(max_length=2000)] | None = None
+    calendars: Names = ()
+    on_excluded: Annotated[Literal["skip", "next", "previous"], AnyCase] = "skip"
+    misfire: Annotated[Misfire, AnyCase] = "fire_once"
+    misfire_threshold: Span = timedelta(seconds=60)
+    jitter: Span | None = None
+    priority: Priority | None = None
+
+    @cached_property
+    def threshold_micros(self) -> int:
+        return to_micros(self.misfire_threshold)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.job:
+            raise InvalidInput("job is empty; name at least one job")
+        if self.on_excluded != "skip" and not self.calendars:
+            raise InvalidInput(
+                f"on_excluded = {self.on_excluded!r} has no days to move from; add calendars"
+            )
+        if self.misfire_threshold < timedelta(seconds=1):
+            raise InvalidInput(
+                "misfire_threshold is under a second, so fires that are on time would "
+                "count as missed; use 1s or more"
+            )
+        return self
+
+
+@dataclass(frozen=True, slots=True)
+class TriggerDefinition:
+    key: str
+    schedule: Schedule
+    options: TriggerOptions
+    data: bytes
+
+    @classmethod
+    def parse(cls, key: object, fields: Mapping[str, Any], schedule: object = None) -> Self:
+        """Read the file's flat fields or, given a `schedule`, the API's options beside it."""
+        key = parse_key(key, "trigger key")
+        with about(f"trigger {key!r}"):
+            given = {name: value for name, value in fields.items() if value is not None}
+            data = pack_data(given.pop("data", None))
+            timing = {name: given.pop(name) for name in list(given) if name in SCHEDULE_FIELDS}
+            options = TriggerOptions.parse(given)
+            if schedule is None:
+                return cls(key, schedule_from_fields(timing), options, data)
+            if not isinstance(schedule, Schedule):
+                raise InvalidInput(
+                    f"the schedule is {shown(schedule)}; "
+                    'give one such as Cron("0 9 * * *"), Every("30s") or At(instant)'
+                )
+            if timing:
+                name = next(iter(timing))
+                raise InvalidInput(
+                    f"{name} belongs to the schedule; write {type(schedule).__name__}(..., {name}=)"
+                )
+            return cls(key, schedule, options, data)
+
+    @property
+    def packed_options(self) -> bytes:
+        return pack(self.options.to_fields())
+
+    def to_fields(self) -> dict[str, Any]:
+        return {**self.options.to_fields(), **self.schedule.to_fields(), "data": unpack(self.data)}
+
+
+@lru_cache(maxsize=4096)
+def pack_schedule(schedule: Schedule) -> bytes:
+    return pack(schedule.to_fields())
+
+
+@lru_cache(maxsize=4096)
+def stored_schedule(packed: bytes) -> Schedule:
+    return schedule_from_fields(unpack(packed))
+
+
+@lru_cache(maxsize=16_384)
+def stored_options(packed: bytes) -> TriggerOptions:
+    return TriggerOptions.parse(unpack(packed))
+
+
+@lru_cache(maxsize=256)
+def stored_calendar(packed: bytes) -> Calendar:
+    return calendar_from_fields(unpack(packed))
+
+
+def timeline_of(
+    anchored: bytes, options: TriggerOptions, calendars: Mapping[str, bytes]
+) -> Timeline:
+    """The fires of a stored schedule, under the stored calendars that its trigger names."""
+    used = tuple((name, calendars[name]) for name in options.calendars)
+    return _timeline(anchored, used, options.on_excluded)
+
+
+@lru_cache(maxsize=4096)
+def _timeline(
+    anchored: bytes,
+    calendars: tuple[tuple[str, bytes], ...],
+    on_excluded: Literal["skip", "next", "previous"],
+) -> Timeline:
+    by_name = {name: stored_calendar(packed) for name, packed in calendars}
+    return Timeline(stored_schedule(anchored), by_name, on_excluded)
