@@ -82,6 +82,8 @@ class Report:
 class Reports:
     worker: str
     reports: list[Report]
+    # Set by the decoder: why each entry that it left out could not be read.
+    problems: list[str] = field(default_factory=list)
 
 
 class Held(NamedTuple):
