@@ -1,0 +1,102 @@
+"""A delay: an exchange whose messages are held, as runs of one job, until they are due."""
+
+import math
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from consumers.errors import InvalidInput, shown
+from consumers.protocol.names import checked_name
+from consumers.protocol.times import to_micros
+from dispatcher.validation import about, refuse_unknown
+
+GROUP = "delays/"
+
+_JOB_OPTIONS = ("description", "tags", "rate_limit")
+_LAST_INSTANT = to_micros(datetime.fromisoformat("9999-01-01T00:00:00Z"))
+# As milliseconds this is 1973, and as seconds the year 5138.
+_SMALLEST_EPOCH_MILLISECONDS = 10**11
+
+
+def delay_job(name: str, fields: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Return the key and fields of the job that stands for a `[delays."NAME"]` entry."""
+    name = _exchange_name(name.strip())
+    with about(f"delay {name!r}"):
+        refuse_unknown(fields, ("forward_to", *_JOB_OPTIONS))
+        target = fields.get("forward_to")
+        if not isinstance(target, str):
+            found = "missing" if target is None else shown(target)
+            raise InvalidInput(f"forward_to is {found}; name the exchange that gets the messages")
+        if target.strip() == name:
+            raise InvalidInput(
+                "forward_to names the delay itself, so messages would circle for ever; "
+                "name the exchange that your queues are bound to"
+            )
+    options = {option: fields[option] for option in _JOB_OPTIONS if option in fields}
+    return GROUP + name, {"publish": {"format": "forward", "exchange": target}, **options}
+
+
+def delay_name(job_key: str) -> str:
+    """The exchange that producers publish to, for a job whose format is `forward`."""
+    if not job_key.startswith(GROUP):
+        raise InvalidInput(
+            'format "forward" belongs to delays; write [delays."NAME"] with forward_to, '
+            "or choose another format"
+        )
+    return _exchange_name(job_key.removeprefix(GROUP))
+
+
+def _exchange_name(name: str) -> str:
+    if checked_name(name, "delay").startswith("amq."):
+        raise InvalidInput(f"delay {name!r} has a name that RabbitMQ reserves; choose another")
+    return name
+
+
+def due_at(headers: Mapping[str, Any], now: int) -> int:
+    """When a message that is taken in at `now` is to be forwarded; never before `now`."""
+    if (instant := headers.get("x-deliver-at")) is not None:
+        due = _instant(instant)
+    elif (delay := headers.get("x-delay")) is not None:
+        due = now + math.ceil(_milliseconds(delay) * 1000)
+    else:
+        due = now
+    if due > _LAST_INSTANT:
+        raise InvalidInput("the message is due after the year 9998; give its time in milliseconds")
+    return max(due, now)
+
+
+def _milliseconds(delay: object) -> Decimal:
+    if (number := _number(delay)) is None:
+        raise InvalidInput(f"x-delay is {shown(delay)}; give a number of milliseconds")
+    return number
+
+
+def _instant(value: object) -> int:
+    if (number := _number(value)) is not None:
+        if number >= _SMALLEST_EPOCH_MILLISECONDS:
+            return math.ceil(number * 1000)
+    else:
+        try:
+            instant = value if isinstance(value, datetime) else datetime.fromisoformat(_text(value))
+            if instant.utcoffset() is not None:
+                return to_micros(instant)
+        except ValueError:
+            pass
+    raise InvalidInput(
+        f"x-deliver-at is {shown(value)}; give milliseconds since 1970, "
+        'or a time with its offset, such as "2027-01-01T09:00:00Z"'
+    )
+
+
+def _number(value: object) -> Decimal | None:
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+        return Decimal(value) if math.isfinite(value) else None
+    text = _text(value)
+    return Decimal(text) if re.fullmatch(r"[+-]?[0-9]{1,30}(\.[0-9]{1,30})?", text) else None
+
+
+def _text(value: object) -> str:
+    text = value.decode(errors="replace") if isinstance(value, bytes) else value
+    return text.strip() if isinstance(text, str) else ""

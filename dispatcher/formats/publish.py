@@ -1,0 +1,192 @@
+"""Where a `publish` job sends its message, and in what form. Checked when the job is defined."""
+
+import base64
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from consumers.errors import InvalidInput, shown
+from consumers.protocol.values import pack_checked, unpack
+from dispatcher.formats.plain_json import check_json
+from dispatcher.validation import AnyCase, Flag, Model, refuse_unknown
+
+Format = Literal["json", "msgpack", "text", "bytes", "cloudevents", "celery", "dramatiq", "forward"]
+Text = Annotated[str, Field(strict=True)]
+
+HEADER_PREFIX = "dispatcher-"
+MAX_NAME_BYTES = 255
+PLACEHOLDER = re.compile(r"\{(run_id|scheduled_for)\}")
+
+_LONGEST_FILLING = {"run_id": 36, "scheduled_for": len("2027-01-01T09:00:00.000001Z")}
+_DEFAULT_QUEUES = {"celery": "celery", "dramatiq": "default"}
+_ONLY_FOR = {
+    "task": ("celery", "dramatiq"),
+    "args": ("celery", "dramatiq"),
+    "body": ("text", "bytes"),
+    "type": ("cloudevents",),
+    "source": ("cloudevents",),
+    "subject": ("cloudevents",),
+}
+_USERS_PROPERTIES = (
+    *("content_type", "content_encoding", "priority", "correlation_id", "reply_to"),
+    *("expiration", "timestamp", "type", "user_id", "app_id"),
+)
+_OUR_PROPERTIES = {
+    "message_id": "it is the run's id; remove it",
+    "delivery_mode": "messages are always persistent; remove it",
+    "headers": "write headers = {...} beside properties",
+}
+_TRACE_HEADERS = frozenset({"traceparent", "tracestate"})
+# A Celery worker acts on each of these, and a malformed one can end its process.
+_CELERY_HEADERS = frozenset(
+    {"lang", "task", "id", "root_id", "parent_id", "group", "group_index", "retries", "eta"}
+    | {"expires", "timelimit", "argsrepr", "kwargsrepr", "origin", "ignore_result", "shadow"}
+    | {"compression", "stamps", "stamped_headers", "replaced_task_nesting"}
+)
+
+
+class Publish(Model):
+    """`forward` is the format of a delay's job: its runs are messages held for other producers."""
+
+    other_options: ClassVar[frozenset[str]] = frozenset({"body_base64"})
+
+    format: Annotated[Format, AnyCase] = "json"
+    exchange: Text = ""
+    routing_key: Text = ""
+    headers: dict[str, Any] | None = None
+    properties: dict[str, Any] | None = None
+    replies: Flag = False
+    task: Text | None = None
+    args: list[Any] | None = None
+    body: Any = None
+    type: Text | None = None
+    source: Text | None = None
+    subject: Text | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        fields = {name: value for name, value in given.items() if value is not None}
+        if queue := _DEFAULT_QUEUES.get(str(fields.get("format")).strip().lower()):
+            fields.setdefault("routing_key", queue)
+        if "body_base64" in fields:
+            if "body" in fields:
+                raise InvalidInput("body and body_base64 are both given; remove one")
+            fields["body"] = _from_base64(fields.pop("body_base64"))
+        return fields
+
+    @field_validator("headers", "properties", "args", "body", mode="before")
+    @classmethod
+    def _as_stored(cls, value: object, info: ValidationInfo) -> Any:
+        plain = dict(value) if isinstance(value, Mapping) else value
+        return unpack(pack_checked(plain, str(info.field_name)))
+
+    @field_validator("exchange", "routing_key", "task", "type", "source", "subject")
+    @classmethod
+    def _name(cls, value: str, info: ValidationInfo) -> str:
+        field, name = str(info.field_name), value.strip()
+        if not name and field not in ("exchange", "routing_key"):
+            raise InvalidInput(f"{field} is empty; give it some text")
+        if not name.isprintable():
+            raise InvalidInput(f"{field} {shown(value)} holds an unprintable character; remove it")
+        filled = name
+        if field in ("routing_key", "subject"):
+            filled = PLACEHOLDER.sub(lambda match: "x" * _LONGEST_FILLING[match[1]], name)
+        if (size := len(filled.encode())) > MAX_NAME_BYTES:
+            raise InvalidInput(
+                f"{field} {shown(value)} comes to {size} bytes; use at most {MAX_NAME_BYTES}"
+            )
+        return name
+
+    @field_validator("properties")
+    @classmethod
+    def _users_properties(cls, properties: dict[str, Any]) -> dict[str, Any]:
+        for name, advice in _OUR_PROPERTIES.items():
+            if name in properties:
+                raise InvalidInput(f"properties cannot set {name}: {advice}")
+        refuse_unknown(properties, _USERS_PROPERTIES, "property")
+        # AMQP wants this number as text.
+        if type(properties.get("expiration")) is int:
+            properties["expiration"] = str(properties["expiration"])
+        return {name: value for name, value in properties.items() if value is not None}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.format == "forward":
+            if self.model_dump(exclude_defaults=True).keys() - {"format", "exchange"}:
+                raise InvalidInput(
+                    'format "forward" belongs to delays, and takes only an exchange; '
+                    'write [delays."NAME"] with forward_to, or choose another format'
+                )
+            return self
+        for option, formats in _ONLY_FOR.items():
+            if getattr(self, option) is not None and self.format not in formats:
+                raise InvalidInput(
+                    f"{option} is for format {' or '.join(map(repr, formats))}, "
+                    f"not {self.format!r}; remove it, or change the format"
+                )
+        if not self.exchange and not self.routing_key:
+            raise InvalidInput(
+                'no destination is given; add routing_key = "QUEUE", or name an exchange'
+            )
+        if not isinstance(self.body, str | bytes | None):
+            raise InvalidInput(f"body is {shown(self.body)}; give it as text")
+        if self.format == "text" and isinstance(self.body, bytes):
+            raise InvalidInput('body is bytes; give text, or use format = "bytes"')
+        if self.source is not None and not re.fullmatch(r"[!#-;=?-\[\]_a-z~]+", self.source):
+            raise InvalidInput(
+                f"source {shown(self.source)} is not a URI reference; "
+                'write one such as "/billing", with spaces and accents percent-encoded'
+            )
+        if self.format in _DEFAULT_QUEUES:
+            self._check_task()
+        self._check_nothing_is_overridden()
+        return self
+
+    def _check_task(self) -> None:
+        if self.task is None:
+            raise InvalidInput(
+                f'format {self.format!r} needs task = "NAME", as the worker has registered it'
+            )
+        check_json(self.args, "args")
+        if self.format != "dramatiq":
+            return
+        if self.replies:
+            raise InvalidInput("a Dramatiq worker never replies; remove replies = true")
+        # The body names the queue too, and a wrong name there kills a worker's thread.
+        if self.exchange:
+            raise InvalidInput(
+                f"exchange {shown(self.exchange)} cannot be used with Dramatiq; "
+                "remove it, and give the queue's name as routing_key"
+            )
+        if not re.fullmatch(r"[a-zA-Z_][a-zA-Z0-9._-]*", self.routing_key):
+            raise InvalidInput(
+                f"routing_key {shown(self.routing_key)} is not a Dramatiq queue's name; "
+                "use letters, digits, '.', '_' and '-'"
+            )
+
+    def _check_nothing_is_overridden(self) -> None:
+        for name in self.headers or ():
+            if name.lower().startswith(HEADER_PREFIX) or name.lower() in _TRACE_HEADERS:
+                raise InvalidInput(f"header {shown(name)} is set by Dispatcher; rename it")
+            if self.format == "celery" and name in _CELERY_HEADERS:
+                raise InvalidInput(f"header {shown(name)} is part of Celery's protocol; rename it")
+        for name in self.properties or ():
+            if self.replies and name in ("reply_to", "correlation_id"):
+                raise InvalidInput(f"property {name} is set by replies = true; remove one of them")
+            fixed = self.format in ("celery", "dramatiq", "cloudevents")
+            if fixed and name in ("content_type", "content_encoding"):
+                raise InvalidInput(f"property {name} is set by format {self.format!r}; remove it")
+
+
+def _from_base64(text: object) -> bytes:
+    try:
+        if isinstance(text, str):
+            return base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        pass
+    raise InvalidInput(f"body_base64 {shown(text)} is not Base64; encode it again, with padding")

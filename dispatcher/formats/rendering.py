@@ -1,0 +1,174 @@
+"""One attempt of a run, as the message that someone else's consumer expects."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+from consumers.broker.interface import Message
+from consumers.errors import InvalidInput, shown
+from consumers.protocol.times import SECOND, from_micros
+from consumers.protocol.values import pack, unpack
+from dispatcher.formats.held import restore
+from dispatcher.formats.plain_json import check_json, rfc3339, to_json
+from dispatcher.formats.publish import HEADER_PREFIX, PLACEHOLDER, Publish
+from dispatcher.formats.replies import correlation_id
+
+_PERSISTENT = 2
+_JSON = {"content_type": "application/json", "content_encoding": "utf-8"}
+_CONTENT = {
+    "json": _JSON,
+    "celery": _JSON,
+    "dramatiq": _JSON,
+    "cloudevents": {"content_type": "application/cloudevents+json", "content_encoding": "utf-8"},
+    "text": {"content_type": "text/plain", "content_encoding": "utf-8"},
+    "msgpack": {"content_type": "application/x-msgpack"},
+    "bytes": {"content_type": "application/octet-stream"},
+}
+
+
+@dataclass(slots=True)
+class Envelope:
+    """What a message says about its run. `data` and `trace` are packed maps."""
+
+    run_id: str
+    job: str
+    trigger: str | None
+    scheduled_for: int
+    attempt: int
+    priority: int
+    data: bytes
+    reply_to: str
+    trace: bytes | None = None
+
+
+def check_data(publish: Publish, data: dict[str, Any]) -> None:
+    """Refuse data that this format cannot carry."""
+    if publish.format == "forward":
+        # A delay's job has no data of its own; each of its runs brings a whole message.
+        if data:
+            restore(publish.exchange, data)
+    elif publish.format in ("text", "bytes"):
+        _raw_body(publish, data)
+    elif publish.format != "msgpack":
+        check_json(data, "data")
+
+
+def render(publish: Publish, envelope: Envelope) -> Message:
+    """The same attempt always gives the same message. Raises InvalidInput as `check_data` does."""
+    data = unpack(envelope.data)
+    if publish.format == "forward":
+        return restore(publish.exchange, data)
+    fillings = {
+        "run_id": envelope.run_id,
+        "scheduled_for": rfc3339(from_micros(envelope.scheduled_for)),
+    }
+
+    def fill(value: Any) -> Any:
+        if isinstance(value, str):
+            return PLACEHOLDER.sub(lambda match: fillings[match[1]], value)
+        if isinstance(value, dict):
+            return {key: fill(item) for key, item in value.items()}
+        return [fill(item) for item in value] if isinstance(value, list) else value
+
+    body = _body(publish, envelope, data, fill)
+    return Message(
+        publish.exchange, fill(publish.routing_key), body, _properties(publish, envelope)
+    )
+
+
+def _body(
+    publish: Publish, envelope: Envelope, data: dict[str, Any], fill: Callable[[Any], Any]
+) -> bytes:
+    if publish.format in ("text", "bytes"):
+        raw = _raw_body(publish, data)
+        return raw if isinstance(raw, bytes) else str(fill(raw)).encode()
+    data = fill(data)
+    if publish.format == "msgpack":
+        return pack(data)
+    check_json(data, "data")
+    args = fill(publish.args or [])
+    if publish.format == "celery":
+        return to_json([args, data, dict.fromkeys(("callbacks", "errbacks", "chain", "chord"))])
+    if publish.format == "dramatiq":
+        return to_json(
+            {
+                "queue_name": publish.routing_key,
+                "actor_name": publish.task,
+                "args": args,
+                "kwargs": data,
+                # An actor can't see AMQP headers, and any other key here is refused.
+                "options": _our_headers(envelope),
+                "message_id": envelope.run_id,
+                "message_timestamp": envelope.scheduled_for // 1000,
+            }
+        )
+    if publish.format == "cloudevents":
+        return to_json(
+            {
+                "specversion": "1.0",
+                "id": envelope.run_id,
+                "source": publish.source or f"/dispatcher/jobs/{quote(envelope.job)}",
+                "type": publish.type or "dispatcher.job.due",
+                "time": from_micros(envelope.scheduled_for),
+                **({"subject": fill(publish.subject)} if publish.subject else {}),
+                **_trace(envelope),
+                "datacontenttype": "application/json",
+                "data": data,
+            }
+        )
+    return to_json(data)
+
+
+def _raw_body(publish: Publish, data: dict[str, Any]) -> str | bytes:
+    """The job's body, unless the run's data replaces it."""
+    for name in data:
+        if name != "body":
+            raise InvalidInput(
+                f"data has {shown(name)}, which format {publish.format!r} cannot carry; "
+                'give only "body", or use format = "json"'
+            )
+    body = data.get("body", publish.body or "")
+    if isinstance(body, str) or (isinstance(body, bytes) and publish.format == "bytes"):
+        return body
+    raise InvalidInput(f"data['body'] is {shown(body)}; give it as text")
+
+
+def _properties(publish: Publish, envelope: Envelope) -> dict[str, Any]:
+    headers = {**(publish.headers or {}), **_our_headers(envelope)}
+    properties: dict[str, Any] = {
+        **_CONTENT[publish.format],
+        "timestamp": max(0, envelope.scheduled_for // SECOND),
+        **(publish.properties or {}),
+        "message_id": envelope.run_id,
+        "delivery_mode": _PERSISTENT,
+        "headers": headers,
+    }
+    if envelope.priority:
+        properties["priority"] = envelope.priority
+    if publish.replies:
+        properties["reply_to"] = envelope.reply_to
+        properties["correlation_id"] = correlation_id(envelope.run_id, envelope.attempt)
+    if publish.format == "celery":
+        properties.setdefault("correlation_id", envelope.run_id)
+        headers.update(lang="py", task=publish.task, id=envelope.run_id, root_id=envelope.run_id)
+        if publish.replies:
+            # Without it, a task that is declared with ignore_result stays silent.
+            headers["ignore_result"] = False
+    return properties
+
+
+def _our_headers(envelope: Envelope) -> dict[str, Any]:
+    facts = {
+        "job": envelope.job,
+        "trigger": envelope.trigger,
+        "scheduled-for": rfc3339(from_micros(envelope.scheduled_for)),
+        "attempt": envelope.attempt,
+    }
+    ours = {HEADER_PREFIX + name: value for name, value in facts.items() if value is not None}
+    return ours | _trace(envelope)
+
+
+def _trace(envelope: Envelope) -> dict[str, str]:
+    context = unpack(envelope.trace) if envelope.trace else {}
+    return {name: context[name] for name in ("traceparent", "tracestate") if name in context}
