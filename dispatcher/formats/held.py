@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from pika.data import LongLong
-
 from consumers.broker.interface import Message
 from consumers.errors import InvalidInput
 from consumers.protocol.values import MAX_VALUE_BYTES, pack
@@ -60,7 +58,7 @@ def restore(exchange: str, data: Mapping[str, Any]) -> Message:
 
 
 def _stored(value: Any) -> Any:
-    if isinstance(value, LongLong):
+    if isinstance(value, int) and type(value) not in (int, bool):
         return {_KIND: "long", "value": int(value)}
     if isinstance(value, Decimal):
         return {_KIND: "decimal", "value": str(value)}
@@ -82,4 +80,7 @@ def _restored(value: Any) -> Any:
         return {key: _restored(item) for key, item in value.items()}
     if value[_KIND] == "table":
         return {key: _restored(item) for key, item in value["value"]}
+    # Imported late, so that a process which only enqueues never loads pika.
+    from pika.data import LongLong
+
     return {"long": LongLong, "decimal": Decimal}[value[_KIND]](value["value"])

@@ -7,16 +7,17 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from consumers.broker import check_properties
+from consumers.broker.properties import MAX_NAME_BYTES
 from consumers.errors import InvalidInput, shown
 from consumers.protocol.values import pack_checked, unpack
 from dispatcher.formats.plain_json import check_json
-from dispatcher.validation import AnyCase, Flag, Model, refuse_unknown
+from dispatcher.validation import AnyCase, Flag, Model
 
 Format = Literal["json", "msgpack", "text", "bytes", "cloudevents", "celery", "dramatiq", "forward"]
 Text = Annotated[str, Field(strict=True)]
 
 HEADER_PREFIX = "dispatcher-"
-MAX_NAME_BYTES = 255
 PLACEHOLDER = re.compile(r"\{(run_id|scheduled_for)\}")
 
 _LONGEST_FILLING = {"run_id": 36, "scheduled_for": len("2027-01-01T09:00:00.000001Z")}
@@ -29,10 +30,6 @@ _ONLY_FOR = {
     "source": ("cloudevents",),
     "subject": ("cloudevents",),
 }
-_USERS_PROPERTIES = (
-    *("content_type", "content_encoding", "priority", "correlation_id", "reply_to"),
-    *("expiration", "timestamp", "type", "user_id", "app_id"),
-)
 _OUR_PROPERTIES = {
     "message_id": "it is the run's id; remove it",
     "delivery_mode": "messages are always persistent; remove it",
@@ -108,7 +105,6 @@ class Publish(Model):
         for name, advice in _OUR_PROPERTIES.items():
             if name in properties:
                 raise InvalidInput(f"properties cannot set {name}: {advice}")
-        refuse_unknown(properties, _USERS_PROPERTIES, "property")
         # AMQP wants this number as text.
         if type(properties.get("expiration")) is int:
             properties["expiration"] = str(properties["expiration"])
@@ -145,6 +141,7 @@ class Publish(Model):
         if self.format in _DEFAULT_QUEUES:
             self._check_task()
         self._check_nothing_is_overridden()
+        check_properties({**(self.properties or {}), "headers": self.headers})
         return self
 
     def _check_task(self) -> None:
