@@ -44,6 +44,12 @@ class Unsent:
     kind: Literal["unroutable", "refused", "unknown"]
     detail: str
 
+    @classmethod
+    def no_route(cls, exchange: str, routing_key: str) -> "Unsent":
+        if exchange:
+            return cls("unroutable", f"exchange {exchange!r} has no queue for key {routing_key!r}")
+        return cls("unroutable", f"there is no queue {routing_key!r}")
+
 
 @dataclass(frozen=True, slots=True)
 class Queue:
@@ -58,6 +64,12 @@ class Queue:
 class QueueStatus:
     ready: int
     consumers: int
+
+
+def check_prefetch(prefetch: int) -> None:
+    """AMQP reads 0 as no limit, which would let one consumer take a whole queue."""
+    if not isinstance(prefetch, int) or not 1 <= prefetch <= 65_535:
+        raise InvalidInput(f"prefetch is {prefetch!r}; use a whole number from 1 to 65535")
 
 
 class Subscription(Protocol):

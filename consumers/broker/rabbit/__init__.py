@@ -1,0 +1,5 @@
+"""RabbitMQ, through pika. Nothing outside this package imports pika."""
+
+from consumers.broker.rabbit.link import RabbitBroker
+
+__all__ = ["RabbitBroker"]
