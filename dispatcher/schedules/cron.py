@@ -1,0 +1,45 @@
+"""Schedules given as cron expressions."""
+
+from dispatcher.schedules.cron_pattern import cron_pattern
+from dispatcher.schedules.cron_syntax import parse_cron
+from dispatcher.schedules.cron_words import cron_notes, describe_cron
+from dispatcher.schedules.schedule import Moment, Schedule, Zone
+from dispatcher.schedules.series import ElapsedSeries, WallSeries
+
+
+class Cron(Schedule):
+    """Five fields are Unix, six or seven are Quartz, and `dialect` names "spring" or "aws".
+
+    An expression whose hours cover all 24 follows elapsed time across a clock change. Any other
+    fires once for skipped times, at the end of the gap, and once for a repeated time.
+    """
+
+    kind = "cron"
+
+    def __init__(
+        self,
+        expression: str,
+        *,
+        timezone: Zone | None = None,
+        dialect: str | None = None,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        count: int | None = None,
+    ) -> None:
+        self._parsed = parsed = parse_cron(expression, dialect)
+        super().__init__(timezone, start, end, count)
+        self.expression = parsed.text
+        self.dialect = parsed.dialect
+        self._pattern = cron_pattern(parsed)
+        series = ElapsedSeries if len(parsed.hours) == 24 else WallSeries
+        self._finish(series(self._pattern, self.zone), cron=parsed.text, dialect=parsed.dialect)
+
+    @property
+    def work(self) -> int:
+        return max(1, len(self._pattern.matchers)) * (2 if self._parsed.either_day else 1)
+
+    def _describe(self) -> str:
+        return describe_cron(self._parsed)
+
+    def _notes(self) -> list[str]:
+        return cron_notes(self._parsed)

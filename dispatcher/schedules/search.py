@@ -1,0 +1,77 @@
+"""A bounded search for an instant that no calendar leaves out."""
+
+from collections.abc import Mapping
+
+from consumers.errors import InvalidInput, shown
+from dispatcher.schedules.calendars import Calendar
+from dispatcher.schedules.reading import listed
+from dispatcher.schedules.schedule import Schedule
+from dispatcher.schedules.series import Searchable
+from dispatcher.schedules.zones import YEAR
+
+#: One unit is about one leap over an excluded stretch.
+MOST_WORK = 5_000
+MOST_YEARS = 50
+
+
+class SearchTooLong(InvalidInput):
+    """Calendars left out every instant that a search could afford to look at."""
+
+
+class Search:
+    """One search in one direction, and the work that it has done."""
+
+    def __init__(
+        self, schedule: Schedule, calendars: Mapping[str, Calendar], forward: bool
+    ) -> None:
+        self.forward = forward
+        self.work = 0
+        self._zone = schedule.zone
+        self._calendars = calendars
+        self._leap_work = schedule.work + len(calendars) // 4
+        self._year: int | None = None
+        self._first_excluded: int | None = None
+
+    def allowed(self, series: Searchable, origin: int, limit: int) -> int | None:
+        """The allowed member nearest to `origin` and no further than `limit`, both included."""
+        while origin <= limit if self.forward else origin >= limit:
+            found = series.first(origin) if self.forward else series.last(origin)
+            if found is None or (found > limit if self.forward else found < limit):
+                return None
+            self.spend(found, self._leap_work)
+            spans = [calendar.span_at(found, self._zone) for calendar in self._calendars.values()]
+            excluding = [span for span in spans if span.excluded]
+            if not excluding:
+                return found
+            if self._first_excluded is None:
+                self._first_excluded = found
+            if abs(found - self._first_excluded) > MOST_YEARS * YEAR:
+                raise self._too_long(f"for {MOST_YEARS} years")
+            if self.forward:
+                origin = max(span.stop for span in excluding)
+            else:
+                origin = min(span.start for span in excluding) - 1
+        return None
+
+    def spend(self, instant: int, work: int = 1) -> None:
+        """Account for looking at the calendars near `instant`."""
+        year = instant // YEAR
+        if self._year is None:
+            self._year = year
+        elif year > self._year if self.forward else year < self._year:
+            self._year = year
+            work += sum(calendar.work_per_year for calendar in self._calendars.values())
+        self.work += work
+        if self.work > MOST_WORK:
+            raise self._too_long(f"in a search of {MOST_WORK:,} steps")
+
+    def _too_long(self, extent: str) -> SearchTooLong:
+        return SearchTooLong(
+            f"the trigger can never fire, or too rarely to find: {leaving_out(self._calendars)} "
+            f"every fire {extent}; change the schedule or the calendars"
+        )
+
+
+def leaving_out(calendars: Mapping[str, Calendar]) -> str:
+    names = listed(map(shown, calendars))
+    return f"calendar {names} leaves out" if len(calendars) == 1 else f"calendars {names} leave out"

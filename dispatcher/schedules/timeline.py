@@ -1,0 +1,156 @@
+"""When a trigger really fires: its schedule, less its calendars, with moves."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from types import MappingProxyType
+from typing import Literal, get_args
+
+from consumers.errors import InvalidInput
+from consumers.protocol.times import aware_instant, from_micros, to_micros
+from dispatcher.schedules.calendars import Calendar
+from dispatcher.schedules.moving import Mover
+from dispatcher.schedules.reading import listed, parse_choice
+from dispatcher.schedules.schedule import Schedule
+from dispatcher.schedules.search import MOST_WORK, Search, leaving_out
+from dispatcher.schedules.zones import DAY, END_OF_TIME, YEAR, local_text
+
+OnExcluded = Literal["skip", "next", "previous"]
+
+MOST_CALENDARS = 32
+_MOST_STRETCHES = 64
+_BEGINNING, _END = -2 * YEAR, END_OF_TIME + 2 * YEAR
+_NO_CALENDARS: Mapping[str, Calendar] = MappingProxyType({})
+
+
+class Timeline:
+    """Every answer is in UTC. A search that calendars make too long raises `SearchTooLong`."""
+
+    __slots__ = ("_mover", "calendars", "on_excluded", "schedule")
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        calendars: Mapping[str, Calendar] = _NO_CALENDARS,
+        on_excluded: OnExcluded = "skip",
+    ) -> None:
+        if not schedule.is_anchored:
+            raise InvalidInput(f"{schedule!r} has no origin; give it a start, or use anchored(now)")
+        if len(calendars) > MOST_CALENDARS:
+            raise InvalidInput(
+                f"calendars has {len(calendars)} names; a trigger takes at most {MOST_CALENDARS}"
+            )
+        self.schedule = schedule
+        self.calendars = dict(calendars) if calendars else _NO_CALENDARS
+        self.on_excluded = parse_choice(on_excluded, "on_excluded", _ON_EXCLUDED)
+        self._mover = None
+        if calendars and self.on_excluded != "skip":
+            self._mover = Mover(schedule, self.calendars, 1 if self.on_excluded == "next" else -1)
+
+    def next_after(self, instant: datetime) -> datetime | None:
+        """The first real fire strictly after `instant`."""
+        found = self.first(to_micros(aware_instant(instant, "instant")) + 1)
+        return None if found is None else from_micros(found)
+
+    def last_between(self, after: datetime, until: datetime) -> datetime | None:
+        """The latest real fire in (after, until], at a cost that doesn't depend on the span."""
+        earliest = to_micros(aware_instant(after, "after")) + 1
+        found = self.last(to_micros(aware_instant(until, "until")), earliest)
+        return None if found is None else from_micros(found)
+
+    def excluded_by(self, instant: datetime) -> str | None:
+        """The name of the first calendar that leaves `instant` out."""
+        micros = to_micros(aware_instant(instant, "instant"))
+        return self._exclusion(micros)[0] if _BEGINNING <= micros <= _END else None
+
+    def check(self, now: datetime) -> None:
+        """Refuse a trigger that can never fire, or whose searches would take too long.
+
+        One whose fires are all in the past is accepted.
+        """
+        present = to_micros(aware_instant(now, "now"))
+        search = Search(self.schedule, self.calendars, forward=True)
+        upcoming = self._nearest(search, present + 1, _END)
+        if upcoming is None:
+            self._check_past(present)
+            return
+        # A slow stretch may lie further on, so try the year ahead for as long as that is cheap.
+        work = search.work
+        while self.calendars and upcoming is not None and upcoming < present + YEAR:
+            search = Search(self.schedule, self.calendars, forward=True)
+            upcoming = self._nearest(search, upcoming + DAY // 4, _END)
+            if (work := work + search.work) > MOST_WORK:
+                return
+
+    def _check_past(self, present: int) -> None:
+        earliest, latest = self.schedule.bounds
+        if earliest == latest <= present or self.last(present) is not None:
+            return
+        if self.schedule.first(_BEGINNING) is None:
+            raise self.schedule.never_fires()
+        raise InvalidInput(
+            f"the trigger can never fire: {leaving_out(self.calendars)} every fire; "
+            "change the schedule or the calendars"
+        )
+
+    # The rest of the package works in microseconds, through these.
+
+    def first(self, earliest: int, latest: int = _END) -> int | None:
+        """The first real fire from `earliest` to `latest`."""
+        if self.calendars:
+            return self._nearest(Search(self.schedule, self.calendars, True), earliest, latest)
+        found = self.schedule.first(earliest)
+        return found if found is not None and found <= latest else None
+
+    def last(self, latest: int, earliest: int = _BEGINNING) -> int | None:
+        """The last real fire from `earliest` to `latest`."""
+        return self._nearest(Search(self.schedule, self.calendars, False), latest, earliest)
+
+    def left_out(self, earliest: int, latest: int) -> Iterator[tuple[int, int, str]]:
+        """The schedule's instants in a stretch with no real fire: ranges, each with its cause."""
+        first = self.schedule.first(earliest)
+        if first is None or first > latest:
+            return
+        pending: tuple[int, int, str] | None = None
+        for stretch in range(_MOST_STRETCHES + 1):
+            name, stop = self._exclusion(first)
+            if stretch == _MOST_STRETCHES or (len(self.calendars) == 1 and not self._mover):
+                name, stop = listed(self.calendars, "or"), _END
+            elif self._mover:
+                stop = min(stop, self._mover.day_end(first))
+            last = self.schedule.last(min(stop - 1, latest))
+            assert last is not None
+            cause = f"{name}{self._move_text(first, last) if stop != _END else ''}"
+            if pending and pending[2] != cause:
+                yield pending
+                pending = None
+            pending = (pending[0] if pending else first, last, cause)
+            first = self.schedule.first(last + 1)
+            if first is None or first > latest:
+                break
+        assert pending is not None
+        yield pending
+
+    def _move_text(self, first: int, last: int) -> str:
+        targets = {self._mover.destination(end) for end in (first, last)} if self._mover else set()
+        landed = sorted(at for at in targets if at is not None and not self._exclusion(at)[0])
+        if not landed:
+            return ""
+        return f", moved to {' through '.join(local_text(self.schedule.zone, at) for at in landed)}"
+
+    def _nearest(self, search: Search, origin: int, limit: int) -> int | None:
+        if self._mover:
+            return self._mover.nearest(search, origin, limit)
+        return search.allowed(self.schedule, origin, limit)
+
+    def _exclusion(self, instant: int) -> tuple[str | None, int]:
+        """The first calendar that leaves an instant out, and until when it stays the first."""
+        stop = _END - 1
+        for name, calendar in self.calendars.items():
+            span = calendar.span_at(instant, self.schedule.zone)
+            stop = min(stop, span.stop)
+            if span.excluded:
+                return name, stop
+        return None, stop
+
+
+_ON_EXCLUDED = get_args(OnExcluded)

@@ -1,0 +1,148 @@
+"""Time zones, and the mapping between instants and what a wall clock shows.
+
+Inside this package both are whole microseconds since 1970-01-01 00:00: an *instant* on the UTC
+clock, a *wall* time on the zone's. A *day* is a wall time divided by `DAY`. Integers, unlike zoned
+datetimes, still compare rightly in the hour that a clock repeats.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from functools import cache
+from importlib.resources import files
+from zoneinfo import ZoneInfo
+
+from consumers.errors import InvalidInput, did_you_mean, shown
+from consumers.protocol.times import SECOND, from_micros
+
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+YEAR = 366 * DAY
+
+FIRST_YEAR = 1970
+LAST_YEAR = 2199
+
+_EPOCH = datetime(1970, 1, 1)
+_EPOCH_ORDINAL = _EPOCH.toordinal()
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def parse_zone(name: object) -> tzinfo:
+    """The IANA zone with this name, in any letter case. A `ZoneInfo` is taken by its name."""
+    if isinstance(name, ZoneInfo) or name is UTC:
+        name = str(name)
+    if not isinstance(name, str):
+        raise InvalidInput(f'timezone is {shown(name)}; give a name such as "Europe/Berlin"')
+    names = _zone_names()
+    folded = name.strip().casefold()
+    if folded in ("utc", "etc/utc"):
+        return UTC
+    if folded in names:
+        return ZoneInfo(names[folded])
+    city = "/" + folded.replace(" ", "_")
+    same_city = [known for key, known in names.items() if key.endswith(city)]
+    hint = f"; did you mean {same_city[0]!r}?" if same_city else did_you_mean(name, names.values())
+    raise InvalidInput(
+        f'timezone {shown(name)} is unknown; use an IANA name such as "America/New_York"{hint}'
+    )
+
+
+@cache
+def _zone_names() -> dict[str, str]:
+    # The machine's own list would include "localtime", which differs from host to host.
+    listed = files("tzdata").joinpath("zones").read_text(encoding="ascii")
+    return {name.casefold(): name for name in listed.split()}
+
+
+def to_wall(moment: datetime) -> int:
+    """The clock reading of a datetime, whatever its zone."""
+    return (moment.replace(tzinfo=None) - _EPOCH) // _MICROSECOND
+
+
+def from_wall(wall: int) -> datetime:
+    """A wall time as a naive datetime."""
+    return _EPOCH + timedelta(0, 0, wall)
+
+
+def to_day(value: date) -> int:
+    return value.toordinal() - _EPOCH_ORDINAL
+
+
+def from_day(day: int) -> date:
+    return date.fromordinal(day + _EPOCH_ORDINAL)
+
+
+def weekday_of(day: int) -> int:
+    """Monday is 0."""
+    return (day + 3) % 7
+
+
+END_OF_TIME = to_day(date(LAST_YEAR + 1, 1, 1)) * DAY
+
+
+def offset_at(zone: tzinfo, instant: int) -> int:
+    """How far the zone's clock is ahead of UTC at an instant."""
+    if zone is UTC:
+        return 0
+    return _micros(from_micros(instant).astimezone(zone).utcoffset())
+
+
+def offsets_for(zone: tzinfo, wall: int) -> tuple[int, int]:
+    """The offsets before and after the clock change that skips or repeats a wall time.
+
+    They are equal for an ordinary time. The first is smaller in a gap, and larger in a repeat.
+    """
+    if zone is UTC:
+        return 0, 0
+    naive = from_wall(wall)
+    return _micros(zone.utcoffset(naive)), _micros(zone.utcoffset(naive.replace(fold=1)))
+
+
+def _micros(offset: timedelta | None) -> int:
+    return offset // _MICROSECOND if offset else 0
+
+
+def change_between(zone: tzinfo, early: int, late: int) -> int:
+    """The instant in (early, late] at which the offset changes. The two ends must differ."""
+    before = offset_at(zone, early)
+    seconds = range(early // SECOND, late // SECOND + 1)
+    index = bisect_left(seconds, True, key=lambda at: offset_at(zone, at * SECOND) != before)
+    return seconds[index] * SECOND
+
+
+def change_around(zone: tzinfo, wall: int, before: int, after: int) -> int:
+    """The instant of the change that skips or repeats `wall`, given its `offsets_for`."""
+    return change_between(zone, wall - max(before, after), wall - min(before, after))
+
+
+def changes(zone: tzinfo, early: int, late: int) -> Iterator[tuple[int, int, int]]:
+    """Each clock change in (early, late], as its instant and the offsets before and after."""
+    for start in range(early, late, DAY):
+        stop = min(start + DAY, late)
+        before, after = offset_at(zone, start), offset_at(zone, stop)
+        if before != after:
+            yield change_between(zone, start, stop), before, after
+
+
+def instant_of(zone: tzinfo, wall: int) -> int:
+    """The daylight-saving rule: the end of the gap, or the first of two occurrences."""
+    before, after = offsets_for(zone, wall)
+    return wall - before if before >= after else change_around(zone, wall, before, after)
+
+
+def wall_reached(zone: tzinfo, instant: int) -> int:
+    """The latest time that the clock has shown by `instant`. It stands still during a repeat."""
+    if zone is UTC:
+        return instant
+    local = from_micros(instant).astimezone(zone)
+    wall = instant + _micros(local.utcoffset())
+    if not local.fold:
+        return wall
+    before, after = offsets_for(zone, wall)
+    return change_around(zone, wall, before, after) + before - 1
+
+
+def local_text(zone: tzinfo, instant: int) -> str:
+    """An instant for people: RFC 3339 on the zone's clock."""
+    return from_micros(instant).astimezone(zone).isoformat()
