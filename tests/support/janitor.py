@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 
 def living_processes():
@@ -47,12 +48,22 @@ def kill_family(pid):
         time.sleep(0.02)
 
 
+def release_shared_memory(folder):
+    """A killed PostgreSQL strands one System V segment, whose id ends line 7 of its pid file."""
+    with contextlib.suppress(FileNotFoundError, IndexError):
+        pid_file = Path(folder, "data", "postmaster.pid")
+        segment = pid_file.read_text().splitlines()[6].split()[-1]
+        subprocess.run(["ipcrm", "-m", segment], capture_output=True)
+        pid_file.unlink()
+
+
 def clean_up_at_end_of_input(folder):
     running = []
     for line in sys.stdin:
         running = line.split()
     for pid in running:
         kill_family(int(pid))
+    release_shared_memory(folder)
     shutil.rmtree(folder, ignore_errors=True)
 
 

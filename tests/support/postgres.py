@@ -6,12 +6,12 @@ import pwd
 import secrets
 import shutil
 import signal
-import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import psycopg
 
+from tests.support import janitor
 from tests.support.scratch import PrivateServer, Scratch
 
 
@@ -65,12 +65,8 @@ class PrivatePostgres(PrivateServer):
             self._scratch.stop(self._process, signal.SIGINT)
 
     def kill(self):
-        was_running = self.is_running
         super().kill()
-        if was_running:
-            # A killed server strands one System V segment, whose id ends line 7 of this file.
-            segment = (self._data / "postmaster.pid").read_text().splitlines()[6].split()[-1]
-            subprocess.run(["ipcrm", "-m", segment], capture_output=True)
+        janitor.release_shared_memory(self.folder)
 
     def erase(self):
         """Kill the server if it runs, and delete its data."""
@@ -78,8 +74,7 @@ class PrivatePostgres(PrivateServer):
         shutil.rmtree(self._data, ignore_errors=True)
 
     def close(self):
-        if self.is_running:
-            self._scratch.stop(self._process, signal.SIGQUIT)
+        self.kill()
         super().close()
 
     def _initialise(self):

@@ -40,8 +40,10 @@ def describe(error: BaseException) -> str:
         text = str(cause.reply_text)
     elif isinstance(cause, exceptions.ConnectionBlockedTimeout):
         text = "it blocked publishing for too long; check its memory and disk alarms"
-    elif "Timeout" in type(cause).__name__:
+    elif isinstance(cause, exceptions.ConnectionOpenAborted) or "Timeout" in type(cause).__name__:
         text = "it did not answer in time"
+    elif isinstance(cause, exceptions.FrameTooLargeError | exceptions.InvalidFrameError):
+        text = "its answer is not AMQP"
     elif isinstance(cause, exceptions.StreamLostError):
         text = "it closed the connection"
     else:
@@ -53,7 +55,7 @@ def connect_failure(error: BaseException, address: str) -> BrokerRefused | Broke
     reason = describe(error).partition(". For details")[0]
     if fix := _fix_for_refusal(root_cause(error)):
         return BrokerRefused(f"the broker at {address} can't be used ({reason}); {fix}")
-    if isinstance(error, exceptions.IncompatibleProtocolError):
+    if isinstance(error, exceptions.IncompatibleProtocolError | exceptions.FrameTooLargeError):
         reason += "; if this lasts, check the port, and amqp:// against amqps://"
     return BrokerUnavailable(f"can't reach the broker at {address}: {reason}")
 
