@@ -1,5 +1,6 @@
 """Real servers for every test. Under xdist each worker process gets its own, on first use."""
 
+import contextlib
 import os
 import secrets
 
@@ -56,8 +57,9 @@ def namespace(request):
     url = os.environ.get("DISPATCHER_TEST_BROKER")
     if url and "amqp_url" in request.fixturenames:
         with pika.Connection(pika.URLParameters(url)) as connection:
-            channel = connection.channel()
             for queue in (name, f"{name}.jobs.default", f"{name}.dead"):
-                channel.queue_delete(queue)
+                # An exclusive queue can't be deleted from here, and goes with its link.
+                with contextlib.suppress(pika.exceptions.AMQPChannelError):
+                    connection.channel().queue_delete(queue)
             for exchange in (name, f"{name}.heartbeats", f"{name}.commands"):
-                channel.exchange_delete(exchange)
+                connection.channel().exchange_delete(exchange)
