@@ -1,0 +1,11 @@
+"""`python -m consumers MODULE...` is `dispatcher worker MODULE...`."""
+
+import typer
+
+from consumers.command import worker
+
+if __name__ == "__main__":
+    # A plain traceback, because Typer's own can show local variables such as the broker's URL.
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.command()(worker)
+    app(prog_name="python -m consumers")

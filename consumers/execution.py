@@ -1,0 +1,209 @@
+"""Running one handler. Whatever it does, the answer is a report that can be sent."""
+
+import asyncio
+import contextvars
+import logging
+import time
+import traceback
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from inspect import isawaitable, unwrap
+from typing import Any
+
+from consumers.context import Context, Previous, StopRequest, current_run
+from consumers.errors import InvalidInput, shown
+from consumers.hooks import run_hooks
+from consumers.outcomes import Abort, Retry
+from consumers.protocol.codec import MAX_ERROR_LENGTH, MAX_TRACEBACK_LENGTH
+from consumers.protocol.fields import UNREADABLE
+from consumers.protocol.messages import JobMessage, Packed, Report
+from consumers.protocol.times import format_duration, from_micros, to_micros
+from consumers.protocol.values import pack_checked, readable, unpack
+from consumers.registry import Handler, find_handler
+from consumers.tracing import run_span
+
+log = logging.getLogger(__name__)
+
+RunAsync = Callable[..., Any]
+
+
+class _Unusable(Exception):
+    """Data, a result or state that would be just as unusable on another attempt."""
+
+
+def now_micros() -> int:
+    return time.time_ns() // 1000
+
+
+def execute(message: JobMessage, delivery: str, state: Packed | None = None) -> Report:
+    """Run a job in the caller's thread, with no timeout."""
+    return run_job(message, delivery, state, StopRequest(), _run_in_new_loop)
+
+
+def _run_in_new_loop(coroutine: Any, context: contextvars.Context) -> Any:
+    # The caller may be inside an event loop already, and loops don't nest.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(context.run, asyncio.run, coroutine).result()
+
+
+def unhandled(message: JobMessage, delivery: str) -> Report:
+    error = f"the worker has no handler named {shown(message.handler, 200)}"
+    return Report("unhandled", message.run_id, message.attempt, delivery, error=error)
+
+
+def timeout_error(message: JobMessage) -> str:
+    limit = from_micros(message.timeout or 0) - from_micros(0)
+    return f"timed out after {format_duration(limit)}"
+
+
+def run_job(
+    message: JobMessage, delivery: str, state: Packed | None, stop: StopRequest, run_async: RunAsync
+) -> Report:
+    """Run a job that another thread may `stop`. `run_async` is an `asyncio.Runner`'s `run`."""
+    handler = find_handler(message.handler)
+    if handler is None:
+        return unhandled(message, delivery)
+    report = Report("result", message.run_id, message.attempt, delivery, now_micros())
+    context = Context(
+        message.run_id,
+        message.job,
+        message.trigger,
+        from_micros(message.scheduled_for),
+        message.attempt,
+        recovering=message.recovering,
+        _stop=stop,
+    )
+    token = current_run.set(context)
+    try:
+        _unpack_inputs(context, message, state)
+        value = _call_within_hooks(handler, context, message, run_async)
+        # A handler that never saw the cancel request has done all its work, so it succeeded.
+        if stop.reason != "timed_out" and not stop.was_noticed:
+            _record_success(report, context, value, had_state=state is not None)
+    except BaseException as error:
+        _record_failure(report, error)
+    if report.outcome != "succeeded":
+        if stop.reason and not report.final:
+            report.outcome, report.retry_after = stop.reason, None
+            if stop.reason == "timed_out":
+                report.error = timeout_error(message)
+        if report.outcome == "failed":
+            log.warning("failed: %s", report.traceback or report.error)
+    current_run.reset(token)
+    report.finished_at = now_micros()
+    return report
+
+
+def _unpack_inputs(context: Context, message: JobMessage, state: Packed | None) -> None:
+    try:
+        context.data = unpack(message.data)
+        if state is not None:
+            context.state = unpack(state)
+        if message.previous is not None:
+            get = unpack(message.previous).get
+            context.previous = Previous(get("run_id"), get("job"), get("result"), get("error"))
+    except UNREADABLE as error:
+        raise _Unusable(f"the run's data cannot be decoded: {shown(error)}") from None
+
+
+def _call_within_hooks(
+    handler: Handler, context: Context, message: JobMessage, run_async: RunAsync
+) -> object:
+    span = run_span(message)
+    if span is None and not run_hooks:
+        return _call(handler, context, run_async)
+    with ExitStack() as stack:
+        if span is not None:
+            stack.enter_context(span)
+        for hook in run_hooks:
+            stack.enter_context(hook(context))
+        try:
+            return _call(handler, context, run_async)
+        except BaseException as error:
+            swallowed = error
+            raise
+    raise swallowed
+
+
+def _call(handler: Handler, context: Context, run_async: RunAsync) -> object:
+    data = context.data if handler.takes_data else {}
+    extra = {handler.context_parameter: context} if handler.context_parameter else {}
+    try:
+        value = handler.function(**extra, **data)
+        if value is not None and isawaitable(value):
+            coroutine = _await_until_stopped(value, context._stop)
+            value = run_async(coroutine, context=contextvars.copy_context())
+    except TypeError as error:
+        # Judged after the call, because a decorator may supply arguments that the data lacks.
+        if not _entered(handler, error) and (misfit := handler.misfit(data)):
+            raise _Unusable(misfit) from None
+        raise
+    return value
+
+
+def _entered(handler: Handler, error: TypeError) -> bool:
+    """Whether the error came from inside the handler's own body."""
+    code = getattr(unwrap(handler.function), "__code__", None)
+    return any(frame.f_code is code for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+async def _await_until_stopped(awaitable: Awaitable[object], stop: StopRequest) -> object:
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+
+    def cancel() -> None:
+        if task is not None and not task.done() and not task.cancelling():
+            stop.was_noticed = True
+            task.cancel()
+
+    def cancel_from_any_thread() -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(cancel)
+
+    stop.subscribe(cancel_from_any_thread)
+    return await awaitable
+
+
+def _record_success(report: Report, context: Context, value: object, had_state: bool) -> None:
+    try:
+        result = None if value is None else Packed(pack_checked(value, "result"))
+        if not isinstance(context.state, dict):
+            raise InvalidInput(f"context.state is {shown(context.state)}; it must stay a dict")
+        if had_state or context.state:
+            report.state = Packed(pack_checked(context.state, "state"))
+    except InvalidInput as error:
+        raise _Unusable(str(error)) from None
+    report.outcome, report.result = "succeeded", result
+    report.follow_ups = context._follow_ups or None
+
+
+def _record_failure(report: Report, error: BaseException) -> None:
+    try:
+        text = str(error)
+    except BaseException:
+        text = "(its message cannot be shown)"
+    report.outcome = "failed"
+    if isinstance(error, Retry):
+        report.outcome, report.retry_after = "retry", to_micros(error.after)
+    elif isinstance(error, _Unusable):
+        report.final = True
+    else:
+        report.traceback = readable(_traceback_of(error), MAX_TRACEBACK_LENGTH)
+        if isinstance(error, Abort):
+            report.final, report.unschedule = True, error.unschedule
+        if not (text and isinstance(error, Abort)):
+            text = f"{type(error).__name__}: {text}".removesuffix(": ")
+    report.error = readable(text, MAX_ERROR_LENGTH) or None
+
+
+def _traceback_of(error: BaseException) -> str:
+    """Format it from the first frame that is the user's."""
+    start = frames = error.__traceback__
+    while frames is not None:
+        if frames.tb_frame.f_globals is globals():
+            start = frames.tb_next
+        frames = frames.tb_next
+    try:
+        return "".join(traceback.format_exception(type(error), error, start)).rstrip()
+    except BaseException:
+        return "".join(traceback.format_tb(start)).rstrip()

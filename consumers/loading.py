@@ -1,0 +1,86 @@
+"""Importing users' modules from the current folder."""
+
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+from consumers.errors import InvalidInput, did_you_mean, shown
+
+_OUR_PACKAGES = ("consumers", "dispatcher")
+
+
+def load_modules(names: Iterable[str]) -> None:
+    """Import modules given as `jobs`, `app.jobs`, `jobs.py` or `app/jobs.py`."""
+    folder = Path.cwd()
+    modules = [_module_name(name, folder) for name in names]
+    if not modules:
+        return
+    _refuse_clashes(modules, folder)
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    for module in modules:
+        _import(module, folder)
+
+
+def _module_name(given: str, folder: Path) -> str:
+    name = given.strip()
+    if name.endswith(".py") or "/" in name:
+        path = Path(os.path.normpath(folder / name))
+        if not path.is_relative_to(folder):
+            path = path.resolve()
+        if not path.is_relative_to(folder):
+            raise InvalidInput(
+                f"{shown(given)} is outside the current folder; "
+                f"change to {path.parent} and give {path.name}"
+            )
+        name = ".".join(path.relative_to(folder).parts)
+        name = name.removesuffix(".py").removesuffix(".__init__")
+    if not all(name.split(".")) or ":" in name:
+        raise InvalidInput(f"{shown(given)} is not a module; give one such as jobs or app.jobs")
+    return name
+
+
+def _local_file(package: str, folder: Path) -> Path | None:
+    candidates = (folder / package / "__init__.py", folder / f"{package}.py")
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def _refuse_clashes(modules: list[str], folder: Path) -> None:
+    tops = {module.partition(".")[0] for module in modules}
+    is_our_checkout = (folder / "consumers" / "protocol" / "codec.py").is_file()
+    for package in _OUR_PACKAGES:
+        if package in tops or (_local_file(package, folder) and not is_our_checkout):
+            raise InvalidInput(
+                f"your module {package!r} has the same name as Dispatcher's own package "
+                f"{package!r}; rename it, or move it into a package, such as app/{package}.py"
+            )
+    for top in tops:
+        local = _local_file(top, folder)
+        if local and top in sys.stdlib_module_names:
+            raise InvalidInput(
+                f"your module {top!r} has the same name as one of Python's own; rename it"
+            )
+
+
+def _import(module: str, folder: Path) -> None:
+    try:
+        importlib.import_module(module)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
+            hint = did_you_mean(module, [path.stem for path in folder.glob("*.py")])
+            hint = hint or "; run the command from the folder that holds it"
+            raise InvalidInput(f"there is no module {shown(module)} in {folder}{hint}") from None
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        own = [frame for frame in frames if _is_users(Path(frame.filename), folder)]
+        place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:500]
+        raise InvalidInput(f"module {shown(module)} failed to load{place}: {cause}") from error
+
+
+def _is_users(path: Path, folder: Path) -> bool:
+    is_ours = path.is_relative_to(Path(__file__).parent)
+    return path.is_relative_to(folder) and "site-packages" not in path.parts and not is_ours

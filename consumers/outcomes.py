@@ -1,0 +1,26 @@
+"""What a handler raises to end its run in a particular way."""
+
+from typing import Literal
+
+from consumers.errors import InvalidInput, shown
+from consumers.protocol.times import Duration, parse_duration
+
+
+class Retry(Exception):
+    """Free the slot and run again after a while, without using one of the job's retries."""
+
+    def __init__(self, message: str = "", *, after: Duration) -> None:
+        super().__init__(message)
+        self.after = parse_duration(after, "after")
+
+
+class Abort(Exception):
+    """Fail for good. `unschedule` also ends the firing trigger, or all of the job's triggers."""
+
+    def __init__(
+        self, message: str = "", unschedule: Literal["trigger", "job"] | None = None
+    ) -> None:
+        if unschedule not in (None, "trigger", "job"):
+            raise InvalidInput(f'unschedule is {shown(unschedule)}; use "trigger", "job" or None')
+        super().__init__(message)
+        self.unschedule = unschedule

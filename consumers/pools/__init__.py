@@ -1,0 +1,1 @@
+"""Where handlers run: on this process's threads, or in child processes."""

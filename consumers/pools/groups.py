@@ -1,0 +1,57 @@
+"""A process together with all that it starts, none of which can outlive us."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+# Its input ends when we die, however we die. A thread inside the process would not do: native
+# code can keep it from running, and a program of the user's has no thread of ours.
+_GUARD = """\
+import _signal, posix
+for number in (1, 2, 15):
+    _signal.signal(number, _signal.SIG_IGN)
+posix.read(0, 1)
+posix.killpg(0, 9)
+"""
+
+
+class ProcessGroup:
+    """Runs a command in a group of its own, which also keeps a terminal's Ctrl-C from it."""
+
+    def __init__(self, command: Sequence[str], **options: Any) -> None:
+        self._guard = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _GUARD],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            process_group=0,
+        )
+        try:
+            self.process = subprocess.Popen(command, process_group=self._guard.pid, **options)
+        except BaseException:
+            self._guard.communicate()
+            raise
+
+    def send_signal(self, number: int) -> None:
+        # The guard leads the group, so until we reap it the group's id cannot be reused.
+        if self._guard.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._guard.pid, number)
+
+    def kill(self) -> int:
+        """End whatever is left, and return the command's status."""
+        if self._guard.returncode is None:
+            self.send_signal(signal.SIGKILL)
+            self.process.kill()
+            self._guard.communicate()
+        return self.process.wait()
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-status, f'signal {-status}')}"

@@ -1,0 +1,61 @@
+"""What a worker needs from a pool. One thread drives a pool; only `wake` is for any other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from consumers.context import StopReason
+from consumers.protocol.codec import encode_report
+from consumers.protocol.messages import JobMessage, Packed, Report
+
+
+@dataclass(slots=True, eq=False)
+class Work:
+    """One delivery of a job. `body` is `message` as it came from the broker."""
+
+    message: JobMessage
+    body: bytes
+    delivery: str
+    state: Packed | None = None
+    # On the monotonic clock. The pool sets it when the handler begins.
+    began_at: float | None = None
+
+
+class Ending(NamedTuple):
+    """How work ended: an outcome or "unhandled", and the report, already encoded."""
+
+    delivery: str
+    outcome: str
+    seconds: float
+    encoded: bytes
+
+    @classmethod
+    def of(cls, report: Report, seconds: float = 0.0) -> "Ending":
+        return cls(report.delivery, report.outcome or report.type, seconds, encode_report(report))
+
+
+class Pool(Protocol):
+    @property
+    def slots(self) -> int:
+        """How many jobs can run at once just now. Zero until the pool has started."""
+
+    def start(self) -> None: ...
+
+    def submit(self, batch: Sequence[Work]) -> None:
+        """Run these, in order, as slots come free."""
+
+    def recall(self) -> list[Work]:
+        """Take back all that has not begun."""
+
+    def stop(self, work: Work, reason: StopReason) -> None:
+        """Ask work that has begun to end. It still ends through `poll`."""
+
+    def poll(self, timeout: float | None) -> list[Ending]:
+        """Wait for work to end, for `wake`, or for the timeout."""
+
+    def wake(self) -> None: ...
+
+    def abandon(self) -> list[Ending]:
+        """Give up on all running work, and return endings for what is certainly dead."""
+
+    def close(self) -> None: ...

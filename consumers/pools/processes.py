@@ -1,0 +1,212 @@
+"""Handlers in child processes, one job at a time in each. A child can be killed and replaced."""
+
+import logging
+import math
+import selectors
+import socket
+import subprocess
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from consumers.context import StopReason
+from consumers.errors import DispatcherError
+from consumers.execution import now_micros, timeout_error
+from consumers.pools.child_handle import MAX_ASSIGNED, ChildHandle
+from consumers.pools.groups import describe_exit
+from consumers.pools.interface import Ending, Work
+from consumers.protocol.messages import Report
+
+log = logging.getLogger(__name__)
+
+# After a job this short, a round trip for each would dominate, so the child gets several.
+TINY_JOB_SECONDS = 0.002
+# A child that turns out to be busy for this long loses the jobs queued behind.
+STALL_SECONDS = 0.02
+MAX_FAILED_STARTS = 5
+EXIT_SECONDS = 3.0
+
+
+class PoolBroken(DispatcherError):
+    """The pool's processes cannot start."""
+
+
+class ProcessPool:
+    def __init__(self, size: int, grace: float, settings: dict[str, Any]) -> None:
+        self.slots = 0
+        self._size = size
+        self._grace = grace
+        self._settings = settings
+        self._children: list[ChildHandle] = []
+        self._backlog: deque[Work] = deque()
+        self._has_started = False
+        self._failed_starts = 0
+        self._spawn_at = 0.0
+        self._checked_at = 0.0
+        self._selector = selectors.DefaultSelector()
+        self._woken, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+        self._selector.register(self._woken, selectors.EVENT_READ)
+
+    def start(self) -> None:
+        self._replenish()
+
+    def submit(self, batch: Sequence[Work]) -> None:
+        self._backlog += batch
+        self._distribute(time.monotonic())
+
+    def recall(self) -> list[Work]:
+        recalled = [work for child in self._children for work in child.take_back()]
+        recalled += self._backlog
+        self._backlog.clear()
+        return recalled
+
+    def stop(self, work: Work, reason: StopReason) -> None:
+        for child in self._children:
+            child.ask_to_stop(work, reason, time.monotonic() + self._grace)
+
+    def wake(self) -> None:
+        with suppress(OSError):  # Its buffer is full of wake-ups already, or the pool has closed.
+            self._waker.send(b"!")
+
+    def poll(self, timeout: float | None) -> list[Ending]:
+        if len(self._children) < self._size or any(len(c.assigned) > 1 for c in self._children):
+            timeout = STALL_SECONDS if timeout is None else min(timeout, STALL_SECONDS)
+        endings: list[Ending] = []
+        for key, events in self._selector.select(timeout):
+            if key.data is None:
+                self._woken.recv(4096)
+            else:
+                endings += self._attend(key.data, events)
+        now = time.monotonic()
+        if now - self._checked_at >= STALL_SECONDS:
+            self._checked_at = now
+            endings += self._check(now)
+        self._replenish()
+        self._distribute(now)
+        return endings
+
+    def _attend(self, child: ChildHandle, events: int) -> list[Ending]:
+        if events & selectors.EVENT_WRITE:
+            child.flush()
+            self._watch(child)
+        was_ready = child.is_ready
+        endings = child.receive()
+        if child.is_ready and not was_ready:
+            self._failed_starts = 0
+        if child.has_hung_up:
+            # Python closes its sockets a moment before it exits, and we want its own status.
+            with suppress(subprocess.TimeoutExpired):
+                child.group.process.wait(0.2)
+        # Even a handler that stopped when asked may have left subprocesses behind.
+        if child.has_hung_up or (child.stopping and not child.assigned):
+            endings += self._remove(child)
+        return endings
+
+    def _check(self, now: float) -> list[Ending]:
+        endings: list[Ending] = []
+        for child in [child for child in self._children if child.assigned]:
+            _, kill_at = child.stopping.get(child.assigned[0][1].delivery, (None, math.inf))
+            # A subprocess that inherited the socket would hide the child's death.
+            if now >= kill_at or child.group.process.poll() is not None:
+                endings += self._remove(child)
+            elif len(child.assigned) > 1 and child.running_for(now) >= STALL_SECONDS:
+                self._backlog.extendleft(reversed(child.take_back()))
+        return endings
+
+    def _distribute(self, now: float) -> None:
+        backlog = self._backlog
+        if not backlog:
+            return
+        usable = [child for child in self._children if child.is_ready and not child.stopping]
+        shares = {child: [backlog.popleft()] for child in usable if backlog and not child.assigned}
+        quick = [
+            child
+            for child in usable
+            if child.last_job_seconds < TINY_JOB_SECONDS and child.running_for(now) < STALL_SECONDS
+        ]
+        for index, child in enumerate(quick):
+            share = shares.setdefault(child, [])
+            room = MAX_ASSIGNED - len(child.assigned) - len(share)
+            fair = math.ceil(len(backlog) / (len(quick) - index))
+            share += [backlog.popleft() for _ in range(min(room, fair))]
+        for child, share in shares.items():
+            if share:
+                child.assign(share)
+                if child.unsent:
+                    self._watch(child)
+
+    def _watch(self, child: ChildHandle) -> None:
+        events = selectors.EVENT_READ | (selectors.EVENT_WRITE if child.unsent else 0)
+        self._selector.modify(child.jobs, events, child)
+
+    def _replenish(self) -> None:
+        while len(self._children) < self._size and time.monotonic() >= self._spawn_at:
+            try:
+                child = ChildHandle(self._settings)
+            except OSError as error:
+                self._note_failed_start(str(error))
+            else:
+                self._children.append(child)
+                self._selector.register(child.jobs, selectors.EVENT_READ, child)
+                self._watch(child)
+        ready = sum(child.is_ready for child in self._children)
+        self._has_started = self._has_started or ready == self._size
+        self.slots = ready if self._has_started else 0
+
+    def _note_failed_start(self, cause: str) -> None:
+        self._failed_starts += 1
+        has_none_left = not any(child.is_ready for child in self._children)
+        if not self._has_started or (has_none_left and self._failed_starts >= MAX_FAILED_STARTS):
+            raise PoolBroken(f"a worker process could not start: {cause}")
+        log.error("a worker process could not start: %s; trying again", cause)
+        self._spawn_at = time.monotonic() + min(0.25 * self._failed_starts, 10)
+
+    def _remove(self, child: ChildHandle, cause: str | None = None) -> list[Ending]:
+        """Kill what is left of a child. Only the job that it had begun is lost."""
+        self._children.remove(child)
+        self._selector.unregister(child.jobs)
+        self._backlog.extendleft(reversed(child.take_back()))
+        status = child.group.kill()
+        endings = child.receive()
+        child.close()
+        if not child.is_ready and cause is None:
+            self._note_failed_start(child.start_error or f"it {describe_exit(status)}")
+        cause = cause or f"the handler's process {describe_exit(status)}"
+        return endings + [self._lost(child, work, cause) for _, work in child.assigned]
+
+    def _lost(self, child: ChildHandle, work: Work, cause: str) -> Ending:
+        message = work.message
+        now, finished_at = time.monotonic(), now_micros()
+        seconds = now - (work.began_at or now)
+        report = Report("result", message.run_id, message.attempt, work.delivery)
+        report.started_at, report.finished_at = finished_at - int(seconds * 1e6), finished_at
+        report.outcome, report.error = "crashed", cause
+        if work.delivery in child.stopping:
+            report.outcome = child.stopping[work.delivery][0]
+            why = timeout_error(message) if report.outcome == "timed_out" else "cancelled"
+            report.error = f"{why}; {cause}"
+        run = {"run_id": message.run_id, "job": message.job, "attempt": message.attempt}
+        log.warning("%s", report.error, extra=run)
+        return Ending.of(report, seconds)
+
+    def abandon(self) -> list[Ending]:
+        self._size = 0
+        cause = "the worker was told to stop at once"
+        return [each for child in self._children.copy() for each in self._remove(child, cause)]
+
+    def close(self) -> None:
+        idle = [child for child in self._children if child.is_ready and not child.assigned]
+        for child in idle:
+            child.dismiss()
+        deadline = time.monotonic() + EXIT_SECONDS
+        for child in idle:
+            with suppress(subprocess.TimeoutExpired):
+                child.group.process.wait(max(0, deadline - time.monotonic()))
+        for child in self._children:
+            child.close()
+        self._selector.close()
+        self._woken.close()
+        self._waker.close()

@@ -1,0 +1,352 @@
+"""Which task gets a slot, and when. One thread runs this; others post events to it."""
+
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from itertools import takewhile
+
+from consumers.broker.interface import Delivery, Subscription
+from consumers.context import StopReason
+from consumers.execution import unhandled
+from consumers.pools.interface import Ending, Pool
+from consumers.protocol.codec import MalformedMessage, decode_commands
+from consumers.protocol.messages import Command
+from consumers.protocol.times import SECOND
+from consumers.registry import find_handler
+from consumers.worker.activity import Activity
+from consumers.worker.flow import Flow
+from consumers.worker.holdings import Holdings
+from consumers.worker.intake import Intake
+from consumers.worker.ledger import Ledger
+from consumers.worker.outbox import Entry, Outbox
+from consumers.worker.permits import Permits
+from consumers.worker.pulse import Pulse
+from consumers.worker.task import Task
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.05
+ANNOUNCE_AFTER_SECONDS = 1.0
+GIVE_BACK_AFTER_SECONDS = 0.5
+# Releasing costs a trip through the store and the back of the queue, so it waits longer.
+RELEASE_AFTER_SECONDS = 3.0
+FLUSH_SECONDS = 30.0
+HURRIED_FLUSH_SECONDS = 1.0
+
+
+class Coordinator:
+    def __init__(
+        self, pool: Pool, intake: Intake, pulse: Pulse, holdings: Holdings, activity: Activity
+    ) -> None:
+        self.is_draining = False
+        self._pool = pool
+        self._intake = intake
+        self._pulse = pulse
+        self._holdings = holdings
+        self._ledger = Ledger(holdings, activity)
+        self._flow = Flow()
+        self._permits = Permits()
+        self._events: deque[Callable[[], None]] = deque()
+        self._waiting: deque[Task] = deque()
+        self._pooled: dict[str, Task] = {}
+        # Tasks that keep a slot free while they wait for a confirm or a permit.
+        self._reserving: set[Task] = set()
+        self._told_epoch = 0
+        self._tick_at = 0.0
+        self._exit_at = math.inf
+
+    # For any thread.
+
+    @property
+    def busy(self) -> int:
+        return min(len(self._pooled), self._pool.slots)
+
+    def on_jobs(self, source: Subscription, queue: str, deliveries: list[Delivery]) -> None:
+        self._post(partial(self._receive_jobs, source, queue, deliveries))
+
+    def on_commands(self, source: Subscription, deliveries: list[Delivery]) -> None:
+        self._post(partial(self._receive_commands, source, deliveries))
+
+    def on_lost(self, source: Subscription) -> None:
+        self._post(partial(self._forget_source, source))
+
+    def on_intake_settled(self) -> None:
+        if self.is_draining:
+            self._pool.wake()
+
+    def on_reports_settled(self, entries: list[Entry], is_gone: bool) -> None:
+        self._post(partial(self._settle, entries, is_gone))
+
+    def drain(self) -> None:
+        """Begin nothing more, and end once what is running has been reported."""
+        self._post(self._drain)
+
+    def abandon(self) -> None:
+        self._post(self._abandon)
+
+    def _post(self, event: Callable[[], None]) -> None:
+        self._events.append(event)
+        self._pool.wake()
+
+    # The rest is for the coordinator's own thread.
+
+    def run(self, outbox: Outbox) -> None:
+        while True:
+            self._steer()
+            if self._ledger.unsent:
+                outbox.add(self._ledger.unsent)
+                self._ledger.unsent = []
+            if self.is_draining and self._has_drained():
+                return
+            has_timers = self._pooled or self._waiting or self._permits or self.is_draining
+            timeout = max(0, self._tick_at - time.monotonic()) if has_timers else None
+            self._collect(self._pool.poll(timeout))
+            for _ in range(len(self._events)):
+                self._events.popleft()()
+            now = time.monotonic()
+            self._dispatch(now)
+            if now >= self._tick_at:
+                self._tick_at = now + TICK_SECONDS
+                self._tick(now)
+                self._dispatch(now)
+
+    def _collect(self, endings: list[Ending]) -> None:
+        now = time.monotonic()
+        for ending in endings:
+            if task := self._pooled.pop(ending.delivery, None):
+                self._flow.record(ending.seconds)
+                self._ledger.finish(task, ending, now)
+
+    def _receive_jobs(self, source: Subscription, queue: str, deliveries: list[Delivery]) -> None:
+        now = time.monotonic()
+        for delivery in deliveries:
+            task = self._ledger.accept(source, queue, delivery)
+            if task is None:
+                continue
+            self._pulse.cover(task.message.lease)
+            if task.attempt in self._holdings.stopped:
+                self._ledger.cancel_unbegun(task)
+            elif find_handler(task.message.handler) is None:
+                self._ledger.finish(task, Ending.of(unhandled(task.message, task.delivery)), now)
+            else:
+                task.waiting_since, task.epoch = now, self._flow.epoch
+                self._waiting.append(task)
+
+    def _dispatch(self, now: float) -> None:
+        if self.is_draining:
+            self._give_back_waiting()
+        batch = []
+        while self._waiting:
+            task = self._waiting[0]
+            # Quick jobs queue inside the pool, unless one would take a slot that is promised.
+            may_queue = self._flow.is_wide and task.is_cleared and not self._reserving
+            if not may_queue and self._free_slots() <= 0:
+                break
+            self._waiting.popleft()
+            if task.is_cleared:
+                task.stage, self._pooled[task.delivery] = "pooled", task
+                batch.append(task)
+            else:
+                self._seek_clearance(task, now)
+        if batch:
+            self._pool.submit(batch)
+
+    def _free_slots(self) -> int:
+        return self._pool.slots - len(self._pooled) - len(self._reserving)
+
+    def _seek_clearance(self, task: Task, now: float) -> None:
+        if not task.message.needs_permit:
+            task.stage = "announcing"
+            self._reserving.add(task)
+        elif self._permits.has_room(self._pool.slots):
+            task.stage = "asking"
+            self._permits.add(task, now)
+            if self._permits.deserves_slot(task, now):
+                self._reserving.add(task)
+        else:
+            self._ledger.release(task)
+            return
+        self._ledger.announce(task)
+
+    def _clear(self, task: Task) -> None:
+        task.is_cleared, task.waiting_since = True, time.monotonic()
+        if task in self._reserving:
+            self._reserving.remove(task)
+            task.stage, self._pooled[task.delivery] = "pooled", task
+            self._pool.submit([task])
+        else:
+            task.stage = "waiting"
+            ahead = takewhile(lambda other: other.has_announced, self._waiting)
+            self._waiting.insert(len(list(ahead)), task)
+
+    def _settle(self, entries: list[Entry], is_gone: bool) -> None:
+        self._ledger.settle(entries, is_gone)
+        for entry in entries if self._reserving else ():
+            if entry.task.stage == "announcing":
+                self._clear(entry.task)
+
+    def _receive_commands(self, source: Subscription, deliveries: list[Delivery]) -> None:
+        for delivery in deliveries:
+            try:
+                commands = decode_commands(delivery.message.body)
+            except MalformedMessage as error:
+                log.warning("ignored a message in the worker's inbox: %s", error)
+                continue
+            for command in commands:
+                self._obey(command)
+        source.ack([delivery.tag for delivery in deliveries])
+
+    def _obey(self, command: Command) -> None:
+        attempt = (command.run_id, command.attempt)
+        task = self._holdings.by_attempt.get(attempt)
+        if command.type == "welcome":
+            self._pulse.welcomed.set()
+            self._permits.repeat_soon()
+        elif command.type == "stop":
+            if command.delivery is None:
+                self._holdings.stopped.add(attempt)
+            if task and command.delivery in (None, task.delivery):
+                self._stop(task, "cancelled")
+        elif task and task.delivery == command.delivery and task.stage == "asking":
+            self._permits.remove(task, was_answered=True)
+            if command.type == "grant":
+                task.state = command.state
+                self._clear(task)
+            else:
+                # Its message is still acked when the request is confirmed.
+                self._reserving.discard(task)
+                self._holdings.remove(task)
+
+    def _stop(self, task: Task, reason: StopReason) -> None:
+        if task.is_stopping:
+            return
+        if task.stage == "pooled":
+            # It may not have begun; and if it has, nothing should queue behind it.
+            self._recall()
+        if task.stage == "pooled":
+            task.is_stopping = True
+            self._pool.stop(task, reason)
+        elif task.stage != "ended":
+            self._withdraw(task)
+            self._ledger.cancel_unbegun(task)
+
+    def _withdraw(self, task: Task) -> None:
+        if task.stage == "waiting":
+            self._waiting.remove(task)
+        self._reserving.discard(task)
+        self._permits.remove(task)
+
+    def _recall(self) -> None:
+        for work in reversed(self._pool.recall()):
+            task = self._pooled.pop(work.delivery)
+            task.stage = "waiting"
+            self._waiting.appendleft(task)
+
+    def _forget_source(self, source: Subscription) -> None:
+        """The broker has requeued this channel's messages, so what hasn't begun isn't ours."""
+        self._recall()
+        for task in self._waiting.copy():
+            task.receipts = [each for each in task.receipts if each.subscription is not source]
+            if not task.receipts and not task.has_announced:
+                self._waiting.remove(task)
+                self._holdings.remove(task)
+
+    def _tick(self, now: float) -> None:
+        self._watch_running(now)
+        self._watch_permits(now)
+        unbegun = [task for task in self._pooled.values() if task.began_at is None]
+        if any(self._is_overdue(task, now) for task in (*self._waiting, *unbegun)):
+            self._recall()
+            if self._free_slots() <= 0:
+                self._flow.pause()
+                self._give_back_waiting(
+                    keep=lambda task: task.has_announced and not self._is_overdue(task, now)
+                )
+
+    def _is_overdue(self, task: Task, now: float) -> bool:
+        patience = RELEASE_AFTER_SECONDS if task.has_announced else GIVE_BACK_AFTER_SECONDS
+        return now - task.waiting_since >= patience
+
+    def _watch_running(self, now: float) -> None:
+        long_running = 0
+        for task in list(self._pooled.values()):
+            if task.began_at is None:
+                continue
+            seconds, timeout = now - task.began_at, task.message.timeout
+            if seconds >= ANNOUNCE_AFTER_SECONDS:
+                long_running += 1
+                if not task.has_announced:
+                    self._ledger.announce(task)
+            if timeout and seconds * SECOND >= timeout and not task.is_stopping:
+                self._recall()
+                if task.stage == "pooled":
+                    self._stop(task, "timed_out")
+        # The ack that follows `started` would otherwise draw a message that has to go back.
+        if long_running and long_running >= self._pool.slots:
+            self._flow.pause()
+
+    def _watch_permits(self, now: float) -> None:
+        for task in self._permits.expired(now):
+            self._withdraw(task)
+            self._ledger.release(task)
+        for task in self._permits.to_repeat(now):
+            self._ledger.announce(task)
+        for task in self._reserving.copy():
+            if task.stage == "asking" and not self._permits.deserves_slot(task, now):
+                self._reserving.remove(task)
+
+    def _give_back_waiting(self, keep: Callable[[Task], bool] = lambda task: False) -> None:
+        leaving = [task for task in self._waiting if not keep(task)]
+        if leaving:
+            self._waiting = deque(filter(keep, self._waiting))
+            self._tell_intake()
+            receipts = [each for task in leaving for each in self._ledger.give_back(task)]
+            self._intake.give_back(receipts, [task.queue for task in leaving])
+
+    def _steer(self) -> None:
+        flow, slots = self._flow, self._pool.slots
+        if not self.is_draining:
+            flow.widen(slots)
+            if not flow.is_wide and flow.prefetch < slots:
+                occupants = (*self._pooled.values(), *self._reserving)
+                counted = sum(
+                    task.epoch == flow.epoch and bool(task.receipts) for task in occupants
+                )
+                flow.fit(self._free_slots() - len(self._waiting), counted)
+        self._tell_intake()
+
+    def _tell_intake(self) -> None:
+        if self._told_epoch != self._flow.epoch:
+            self._told_epoch = self._flow.epoch
+            self._intake.set_prefetch(self._flow.epoch, self._flow.prefetch)
+
+    def _drain(self) -> None:
+        if self.is_draining:
+            return
+        self.is_draining = True
+        self._flow.pause()
+        self._recall()
+        for task in {*self._permits.tasks(), *self._reserving}:
+            self._withdraw(task)
+            self._ledger.release(task)
+        if self._pooled:
+            log.info("waiting for running jobs: %d", len(self._pooled))
+
+    def _abandon(self) -> None:
+        self._drain()
+        self._collect(self._pool.abandon())
+        self._recall()
+        self._pooled.clear()
+        self._exit_at = min(self._exit_at, time.monotonic() + HURRIED_FLUSH_SECONDS)
+
+    def _has_drained(self) -> bool:
+        if self._pooled:
+            return False
+        now = time.monotonic()
+        self._exit_at = min(self._exit_at, now + FLUSH_SECONDS)
+        # In this order: once the intake has settled, every late delivery is among the events.
+        is_done = self._intake.is_settled and not self._events and not self._ledger.unsettled
+        return is_done or now >= self._exit_at

@@ -1,0 +1,127 @@
+"""The worker's side of the protocol: what becomes a task, what is reported, and when to ack."""
+
+import itertools
+import logging
+import secrets
+import time
+
+from consumers.broker.interface import Delivery, Subscription
+from consumers.execution import now_micros
+from consumers.pools.interface import Ending
+from consumers.protocol.codec import MalformedMessage, decode_job, encode_report
+from consumers.protocol.fields import identifier
+from consumers.protocol.messages import Report
+from consumers.worker.activity import Activity
+from consumers.worker.holdings import Holdings
+from consumers.worker.outbox import Entry
+from consumers.worker.task import Receipt, Task, by_subscription
+
+log = logging.getLogger(__name__)
+
+
+class Ledger:
+    """Used by the coordinator alone, which passes `unsent` on to the outbox."""
+
+    def __init__(self, holdings: Holdings, activity: Activity) -> None:
+        self.unsent: list[Entry] = []
+        # Reports that a stopping worker should still wait for.
+        self.unsettled: set[Entry] = set()
+        self._holdings = holdings
+        self._activity = activity
+        prefix = secrets.token_hex(6)
+        self._delivery_ids = (f"{prefix}-{number:x}" for number in itertools.count())
+
+    def accept(self, source: Subscription, queue: str, delivery: Delivery) -> Task | None:
+        """Return a new task, unless the message is malformed or repeats one that we have."""
+        body, properties = delivery.message.body, delivery.message.properties
+        try:
+            message = decode_job(body)
+            reply_to = identifier(properties.get("reply_to"), "reply_to", 255)
+        except MalformedMessage as error:
+            log.warning("set aside a message from queue %s as a dead letter: %s", queue, error)
+            self._activity.rejected += 1
+            source.reject([delivery.tag])
+            return None
+        attempt, receipt = (message.run_id, message.attempt), Receipt(source, delivery.tag)
+        if twin := self._holdings.by_attempt.get(attempt):
+            if twin.is_covered:
+                source.ack([delivery.tag])
+            else:
+                twin.receipts.append(receipt)
+            return None
+        # A fresh copy does run again: the scheduler sends one when it never got the result.
+        if delivery.redelivered and attempt in self._holdings.reported:
+            source.ack([delivery.tag])
+            return None
+        task = Task(
+            message,
+            body,
+            next(self._delivery_ids),
+            queue=queue,
+            reply_to=reply_to,
+            receipts=[receipt],
+            # A redelivery may have killed its last worker. Saying `started` first gets it counted.
+            is_cleared=not (message.needs_permit or delivery.redelivered),
+        )
+        self._holdings.add(task)
+        return task
+
+    def announce(self, task: Task) -> None:
+        """Report `started`, which for a task that isn't cleared yet may ask for a permit."""
+        report = task.report("started")
+        running_for = 0.0 if task.began_at is None else time.monotonic() - task.began_at
+        report.started_at = now_micros() - int(running_for * 1e6)
+        report.needs_permit = task.message.needs_permit
+        task.has_announced = True
+        self._send(task, encode_report(report), is_last=False)
+
+    def finish(self, task: Task, ending: Ending, now: float) -> None:
+        task.stage = "ended"
+        if ending.outcome == "unhandled":
+            self._holdings.disown(task)
+        self._activity.record(task.message, ending, now)
+        self._send(task, ending.encoded, is_last=True)
+
+    def cancel_unbegun(self, task: Task) -> None:
+        report = task.report("result")
+        report.outcome, report.finished_at = "cancelled", now_micros()
+        self.finish(task, Ending.of(report), time.monotonic())
+
+    def release(self, task: Task) -> None:
+        """Leave it to the scheduler to publish a task again."""
+        self._let_go(task, task.report("released"))
+
+    def give_back(self, task: Task) -> list[Receipt]:
+        """Part with a task that never began, and return the messages to requeue."""
+        if task.has_announced:
+            self.release(task)
+            return []
+        self._activity.given_back += 1
+        self._let_go(task, task.report("returned"))
+        return task.take_receipts()
+
+    def _let_go(self, task: Task, report: Report) -> None:
+        task.stage = "ended"
+        self._holdings.disown(task)
+        self._send(task, encode_report(report), is_last=True)
+
+    def _send(self, task: Task, encoded: bytes, is_last: bool) -> None:
+        entry = Entry(task, encoded, is_last)
+        self.unsent.append(entry)
+        self.unsettled.add(entry)
+
+    def settle(self, entries: list[Entry], is_gone: bool) -> None:
+        """Ack the messages that these reports are about."""
+        receipts: list[Receipt] = []
+        holdings = self._holdings
+        for task, _, is_last in entries:
+            task.is_covered = True
+            receipts += task.take_receipts()
+            if is_last and is_gone:
+                if holdings.by_attempt.get(attempt := task.attempt) is task:
+                    holdings.reported.add(attempt)
+                holdings.remove(task)
+        self.unsettled.difference_update(entries)
+        # A crash before this line reruns the job. An earlier ack could lose it.
+        for subscription, tags in by_subscription(receipts):
+            subscription.ack(tags)

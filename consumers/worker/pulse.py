@@ -1,0 +1,98 @@
+"""Heartbeats, which renew the leases of all that a worker holds."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from consumers.broker import Backoff
+from consumers.broker.interface import Message, Unsent
+from consumers.protocol.codec import CONTENT_TYPE, encode_heartbeat
+from consumers.protocol.messages import Heartbeat
+from consumers.protocol.names import Namespace
+from consumers.protocol.times import SECOND
+from consumers.worker.uplink import Uplink
+
+LONGEST_INTERVAL = 5.0
+SHORTEST_INTERVAL = 0.25
+BEATS_PER_LEASE = 4
+CONFIRM_SECONDS = 1.0
+
+_PROPERTIES = {"content_type": CONTENT_TYPE, "expiration": "10000"}
+
+
+class Pulse:
+    """`describe` returns the worker's heartbeat and its shortest lease, as they are now."""
+
+    def __init__(
+        self,
+        uplink: Uplink,
+        namespace: Namespace,
+        describe: Callable[[], tuple[Heartbeat, int | None]],
+    ) -> None:
+        # Set when a hello has had its answer, or is known to have no one to answer it.
+        self.welcomed = threading.Event()
+        self._uplink = uplink
+        self._exchange = namespace.heartbeats
+        self._describe = describe
+        self._changed = threading.Condition()
+        self._interval = LONGEST_INTERVAL
+        self._sent_at = time.monotonic()
+        self._hellos_wanted = 0
+        self._hellos_sent = 0
+        self._is_closed = False
+
+    def say_hello(self) -> None:
+        with self._changed:
+            self.welcomed.clear()
+            self._hellos_wanted += 1
+            self._sent_at -= LONGEST_INTERVAL
+            self._changed.notify()
+
+    def cover(self, lease: int) -> None:
+        """Beat often enough for this lease. Call it once the delivery is held."""
+        interval = max(lease / SECOND / BEATS_PER_LEASE, SHORTEST_INTERVAL)
+        if interval < self._interval:
+            with self._changed:
+                self._interval = min(interval, self._interval)
+                self._changed.notify()
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify()
+
+    def run(self) -> None:
+        # After an outage leases run again from the broker's return, so retry well within one.
+        backoff = Backoff(cap=0.75)
+        while self._wait_until_due():
+            hellos = self._hellos_wanted
+            is_hello = hellos > self._hellos_sent
+            unsent = self._beat(hello=is_hello)
+            if unsent and unsent.kind == "unknown":
+                with self._changed:
+                    self._interval = min(self._interval, backoff.next())
+                continue
+            backoff.reset()
+            self._hellos_sent = hellos
+            if unsent and is_hello:
+                self.welcomed.set()
+        if self._uplink.is_open:
+            self._beat(leaving=True)
+
+    def _wait_until_due(self) -> bool:
+        with self._changed:
+            while not self._is_closed:
+                left = self._sent_at + self._interval - time.monotonic()
+                if left <= 0:
+                    self._sent_at, self._interval = time.monotonic(), LONGEST_INTERVAL
+                    return True
+                self._changed.wait(left)
+            return False
+
+    def _beat(self, hello: bool = False, leaving: bool = False) -> Unsent | None:
+        heartbeat, shortest_lease = self._describe()
+        heartbeat.hello, heartbeat.leaving = hello, leaving
+        if shortest_lease is not None:
+            self.cover(shortest_lease)
+        message = Message(self._exchange, "", encode_heartbeat(heartbeat), _PROPERTIES)
+        return self._uplink.send([message], CONFIRM_SECONDS)[0]

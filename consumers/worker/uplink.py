@@ -1,0 +1,61 @@
+"""The publishing link. It is not the consuming one, because a broker's alarm blocks publishers."""
+
+import threading
+from collections.abc import Sequence
+
+from consumers.broker.interface import (
+    Broker,
+    BrokerRefused,
+    BrokerUnavailable,
+    Link,
+    Message,
+    Unsent,
+)
+from consumers.protocol.names import Namespace
+
+
+class Uplink:
+    """Connects when needed, from any thread."""
+
+    def __init__(self, broker: Broker, namespace: Namespace, name: str) -> None:
+        self._broker = broker
+        self._namespace = namespace
+        self._name = name
+        self._connecting = threading.Lock()
+        self._link: Link | None = None
+        self._is_closed = False
+
+    @property
+    def is_open(self) -> bool:
+        link = self._link
+        return link is not None and link.is_open
+
+    def send(self, messages: Sequence[Message], timeout: float) -> list[Unsent | None]:
+        try:
+            link = self._open_link()
+        except (BrokerUnavailable, BrokerRefused) as error:
+            return [Unsent("unknown", str(error))] * len(messages)
+        return link.publish(messages, timeout)()
+
+    def _open_link(self) -> Link:
+        with self._connecting:
+            if self._link is not None and self._link.is_open:
+                return self._link
+            if self._is_closed:
+                raise BrokerUnavailable("the worker has stopped")
+            if self._link is not None:
+                self._link.close()
+            link = self._link = self._broker.connect(self._name)
+            try:
+                self._namespace.declare_shared(link)
+            except (BrokerUnavailable, BrokerRefused):
+                link.close()
+                raise
+            if self._is_closed:
+                link.close()
+            return link
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._link is not None:
+            self._link.close()

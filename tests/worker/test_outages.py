@@ -1,0 +1,167 @@
+"""The broker goes away, loses things, or takes messages back."""
+
+import contextlib
+
+import pytest
+
+from consumers.broker import BrokerUnavailable, InProcessBroker, Queue, open_broker
+from consumers.protocol.names import Namespace
+from consumers.worker import Worker, coordinator, outbox
+from tests.support.servers import PrivateRabbit
+from tests.support.waiting import wait_until
+from tests.worker.stand_in import StandIn
+
+
+class Switchable:
+    """A broker as one worker sees it."""
+
+    address = "amqp://switchable"
+
+    def __init__(self, broker: InProcessBroker):
+        self.is_up = True
+        self._broker = broker
+        self._links = []
+
+    def connect(self, name):
+        if not self.is_up:
+            raise BrokerUnavailable("can't reach the broker")
+        self._links.append(self._broker.connect(name))
+        return self._links[-1]
+
+    def go_down(self):
+        self.is_up = False
+        for link in self._links:
+            link.close()
+
+
+@pytest.fixture
+def switch(broker):
+    return Switchable(broker)
+
+
+def test_a_worker_waits_for_its_broker_and_says_so(scheduler, start_worker, switch, caplog):
+    switch.go_down()
+    worker = start_worker(broker=switch, wait=False)
+    wait_until(lambda: "can't reach the broker; trying again" in caplog.text)
+    assert worker.is_live
+    assert not worker.is_ready
+    switch.is_up = True
+    scheduler.round_trip()
+
+
+def test_running_jobs_and_unsent_results_survive_and_are_not_started_again(
+    scheduler, start_worker, switch, folder, monkeypatch
+):
+    monkeypatch.setattr(coordinator, "ANNOUNCE_AFTER_SECONDS", 60)
+    worker = start_worker(broker=switch, concurrency=3)
+    ends_meanwhile = scheduler.send("hold", {**folder.data, "until": "early"})
+    runs_on = scheduler.send("hold", folder.data)
+    folder.wait_for_start(ends_meanwhile)
+    folder.wait_for_start(runs_on)
+    switch.go_down()
+    folder.open("early")
+    wait_until(lambda: not worker.is_ready and worker._coordinator.busy == 1)
+    assert scheduler.status().ready == 2
+    switch.is_up = True
+    scheduler.round_trip()
+    folder.open()
+    scheduler.results([ends_meanwhile, runs_on])
+    worker.stop()
+    assert scheduler.story(ends_meanwhile) == scheduler.story(runs_on) == ["succeeded"]
+    assert len(folder.starts(ends_meanwhile)) == len(folder.starts(runs_on)) == 1
+    assert scheduler.status().ready == 0
+    assert [beat.worker for beat in scheduler.heartbeats if beat.hello] == [worker.id] * 2
+
+
+def test_a_timeout_holds_while_the_broker_is_away(scheduler, start_worker, switch, folder):
+    worker = start_worker(broker=switch)
+    folder.wait_for_start(job := scheduler.send("obey", folder.data, timeout=0.5))
+    switch.go_down()
+    wait_until(lambda: worker._coordinator.busy == 0)
+    switch.is_up = True
+    assert scheduler.result(job).outcome == "timed_out"
+
+
+def test_a_fresh_copy_of_a_reported_attempt_runs_again(scheduler, start_worker, folder):
+    worker = start_worker()
+    scheduler.result(job := scheduler.send("tally", folder.data))
+    wait_until(lambda: not worker._holdings.by_delivery)
+    scheduler.publish(job)
+    wait_until(lambda: len(scheduler.about(job, "result")) == 2)
+
+
+def test_deleted_queues_are_declared_again(scheduler, start_worker):
+    worker = start_worker()
+    scheduler.broker.delete_queue(scheduler.namespace.jobs("default"))
+    scheduler.broker.delete_queue(scheduler.namespace.inbox(worker.id))
+    wait_until(scheduler.status)
+    wait_until(lambda: sum(beat.hello for beat in scheduler.heartbeats) == 2)
+    scheduler.round_trip()
+
+
+def test_a_lingering_inbox_delays_only_commands(scheduler, start_worker, switch):
+    worker = start_worker(broker=switch)
+    switch.go_down()
+    old_link = scheduler.broker.connect("the link that the broker still believes in")
+    old_link.declare_queue(Queue(scheduler.namespace.inbox(worker.id), exclusive=True))
+    switch.is_up = True
+    scheduler.round_trip()
+    job = scheduler.send("echo", needs_permit=True)
+    request = scheduler.report(job, "started")
+    old_link.close()
+    wait_until(lambda: sum(beat.hello for beat in scheduler.heartbeats) == 2)
+    scheduler.command("grant", request)
+    assert scheduler.result(job).outcome == "succeeded"
+
+
+def test_a_missing_reports_queue_stalls_nothing_and_loses_nothing(
+    scheduler, start_worker, monkeypatch
+):
+    monkeypatch.setattr(outbox, "STRANDED_AFTER_SECONDS", 0.1)
+    absent = StandIn(scheduler.broker, scheduler.namespace, "other", is_declared=False)
+    start_worker()
+    jobs = absent.publish(*(absent.job("echo") for _ in range(300)))
+    scheduler.round_trip()
+    absent.listen()
+    absent.results(jobs)
+
+
+def test_reports_kept_for_a_missing_queue_are_bounded(scheduler, start_worker, monkeypatch):
+    monkeypatch.setattr(outbox, "STRANDED_AFTER_SECONDS", 0)
+    monkeypatch.setattr(outbox, "KEPT_REPORTS", 10)
+    absent = StandIn(scheduler.broker, scheduler.namespace, "other", is_declared=False)
+    worker = start_worker(concurrency=1)
+    absent.publish(*(absent.job("echo") for _ in range(50)))
+    scheduler.round_trip()
+    wait_until(lambda: len(worker._holdings.by_delivery) == 10)
+
+
+def test_on_rabbitmq_jobs_outlive_an_ack_timeout_a_crash_and_a_new_disk(folder, namespace):
+    with PrivateRabbit(consumer_timeout=0.4) as rabbit, contextlib.ExitStack() as stack:
+        scheduler = StandIn(open_broker(rabbit.url), Namespace(namespace))
+        stack.callback(scheduler.close)
+        worker = Worker(scheduler.broker, scheduler.namespace, pool="thread", concurrency=4)
+        worker.start()
+        stack.callback(worker.stop, wait=False)
+
+        # The broker takes this back before the second at which the worker would ack it.
+        first = scheduler.send("hold", {**folder.data, "until": "first"})
+        second = scheduler.send("hold", folder.data)
+        scheduler.report(first, "started")
+        scheduler.report(second, "started")
+
+        rabbit.kill()
+        folder.open("first")
+        wait_until(lambda: not worker.is_ready)
+        rabbit.start()
+        scheduler.connect()
+        assert scheduler.result(first).outcome == "succeeded"
+        scheduler.round_trip()
+
+        rabbit.erase()
+        folder.open()
+        rabbit.start()
+        scheduler.connect()
+        assert scheduler.result(second).outcome == "succeeded"
+        scheduler.round_trip()
+        assert len(folder.starts(first)) == len(folder.starts(second)) == 1
