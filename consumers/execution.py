@@ -7,7 +7,7 @@ import time
 import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from inspect import isawaitable, unwrap
 from typing import Any
 
@@ -45,6 +45,12 @@ def _run_in_new_loop(coroutine: Any, context: contextvars.Context) -> Any:
     # The caller may be inside an event loop already, and loops don't nest.
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(context.run, asyncio.run, coroutine).result()
+
+
+def slot_runner() -> AbstractContextManager[asyncio.Runner]:
+    """One event loop for a slot's life, so that async clients can be kept between runs."""
+    # With a factory it isn't the thread's current loop, which a plain handler might close.
+    return closing(asyncio.Runner(loop_factory=asyncio.new_event_loop))
 
 
 def unhandled(message: JobMessage, delivery: str) -> Report:

@@ -3,6 +3,7 @@
 import inspect
 import re
 import sys
+import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -119,7 +120,7 @@ def _default_name(function: object) -> str:
 def _checked_name(name: object) -> str:
     fits = isinstance(name, str) and 0 < len(name) <= MAX_HANDLER_NAME_LENGTH
     if isinstance(name, str) and fits and name.isprintable() and name == name.strip():
-        return name
+        return unicodedata.normalize("NFC", name)
     raise InvalidInput(
         f"handler name {shown(name)} is not usable; "
         f"use 1 to {MAX_HANDLER_NAME_LENGTH} printable characters with no space around them"

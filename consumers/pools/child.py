@@ -6,7 +6,6 @@
 - stops: the number of a job to stop, and the reason.
 """
 
-import asyncio
 import os
 import signal
 import socket
@@ -15,7 +14,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
 import msgpack
@@ -23,7 +22,7 @@ import msgpack
 from consumers.builtin import load_builtin_handlers
 from consumers.context import StopRequest
 from consumers.errors import InvalidInput
-from consumers.execution import run_job
+from consumers.execution import run_job, slot_runner
 from consumers.hooks import call_start_hooks
 from consumers.loading import load_modules
 from consumers.logs import configure_logging
@@ -84,7 +83,7 @@ def _serve(
 
     threading.Thread(target=watch_stops, name="stops", daemon=True).start()
     pack = msgpack.Packer().pack
-    with closing(asyncio.Runner()) as runner:
+    with slot_runner() as runner:
         while ticket := tickets.recv(TICKET.size):
             [wanted] = TICKET.unpack(ticket)
             # Jobs before this one were taken back.

@@ -1,14 +1,13 @@
 """Handlers on this process's threads. A thread can be asked to stop, but never made to."""
 
-import asyncio
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from consumers.context import StopReason, StopRequest
-from consumers.execution import run_job
+from consumers.execution import run_job, slot_runner
 from consumers.hooks import call_start_hooks
 from consumers.pools.interface import Ending, Work
 
@@ -31,8 +30,7 @@ class ThreadPool:
         self.slots = self._size
 
     def _serve(self) -> None:
-        # One event loop for the slot's life, so that async clients can be kept between runs.
-        with closing(asyncio.Runner()) as runner:
+        with slot_runner() as runner:
             while item := self._to_run.get():
                 work, stop = item
                 began_at = work.began_at = time.monotonic()

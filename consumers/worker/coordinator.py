@@ -33,6 +33,7 @@ ANNOUNCE_AFTER_SECONDS = 1.0
 GIVE_BACK_AFTER_SECONDS = 0.5
 # Releasing costs a trip through the store and the back of the queue, so it waits longer.
 RELEASE_AFTER_SECONDS = 3.0
+SHORTEST_FREEZE = 1.0
 FLUSH_SECONDS = 30.0
 HURRIED_FLUSH_SECONDS = 1.0
 
@@ -104,6 +105,8 @@ class Coordinator:
             has_timers = self._pooled or self._waiting or self._permits or self.is_draining
             timeout = max(0, self._tick_at - time.monotonic()) if has_timers else None
             self._collect(self._pool.poll(timeout))
+            if has_timers and (frozen := time.monotonic() - self._tick_at) > SHORTEST_FREEZE:
+                self._distrust_permits(frozen)
             for _ in range(len(self._events)):
                 self._events.popleft()()
             now = time.monotonic()
@@ -297,6 +300,14 @@ class Coordinator:
         for task in self._reserving.copy():
             if task.stage == "asking" and not self._permits.deserves_slot(task, now):
                 self._reserving.remove(task)
+
+    def _distrust_permits(self, frozen: float) -> None:
+        """After a freeze, a grant that is still to be used may have passed to another worker."""
+        granted = [task for task in self._waiting if task.message.needs_permit and task.is_cleared]
+        for task in (*self._permits.tasks(), *granted):
+            if frozen * SECOND >= task.message.lease / 2:
+                self._withdraw(task)
+                self._ledger.release(task)
 
     def _give_back_waiting(self, keep: Callable[[Task], bool] = lambda task: False) -> None:
         leaving = [task for task in self._waiting if not keep(task)]

@@ -2,7 +2,8 @@
 
 QUICK_SECONDS = 0.1
 QUICK_STREAK = 64
-WIDEST = 64
+# One trip to the broker and back takes milliseconds, which is hundreds of the smallest jobs.
+WIDEST = 256
 
 
 class Flow:

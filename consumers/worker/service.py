@@ -70,7 +70,9 @@ class Worker:
         if pool == "process" and os.name != "posix":
             raise InvalidInput("the process pool needs Linux or macOS; use --pool thread")
         if concurrency is None:
-            concurrency = DEFAULT_THREADS if pool == "thread" else _processors()
+            concurrency = (
+                DEFAULT_THREADS if pool == "thread" else min(_processors(), MAX_CONCURRENCY)
+            )
         elif type(concurrency) is not int or not 1 <= concurrency <= MAX_CONCURRENCY:
             raise InvalidInput(
                 f"concurrency is {shown(concurrency)}; use 1 to {MAX_CONCURRENCY}, or more workers"
