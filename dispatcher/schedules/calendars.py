@@ -13,7 +13,7 @@ from dispatcher.schedules.cron_pattern import cron_pattern
 from dispatcher.schedules.cron_syntax import parse_cron
 from dispatcher.schedules.cron_words import describe_cron, spans
 from dispatcher.schedules.events import Events, event_from_fields
-from dispatcher.schedules.exclusions import Between, CronMatches, Exclusion, Span, WholeDays
+from dispatcher.schedules.exclusions import Between, CronMatches, Dates, Exclusion, Span, WholeDays
 from dispatcher.schedules.ics import read_ics
 from dispatcher.schedules.public_holidays import holidays_in, parse_holidays
 from dispatcher.schedules.reading import (
@@ -29,7 +29,7 @@ from dispatcher.schedules.reading import (
     time_text,
     weekday_fields,
 )
-from dispatcher.schedules.zones import parse_zone
+from dispatcher.schedules.zones import FIRST_YEAR, LAST_YEAR, parse_zone
 
 # A rule, its canonical fields, and a way to say what it covers.
 _Reading = tuple[Exclusion, dict[str, Any], Callable[[], str]]
@@ -59,6 +59,10 @@ class Calendar:
     def span_at(self, instant: int, schedule_zone: tzinfo) -> Span:
         span = self._rule.span_at(instant, self.zone or schedule_zone)
         return Span(not span.excluded, span.start, span.stop) if self._invert else span
+
+    @property
+    def work(self) -> int:
+        return self._rule.work
 
     @property
     def work_per_year(self) -> int:
@@ -94,20 +98,22 @@ def calendar_from_fields(fields: Mapping[str, object]) -> Calendar:
 
 def _holidays(value: object) -> _Reading:
     code = parse_holidays(value)
-    rule = WholeDays(lambda day: day in holidays_in(code, day.year), work_per_year=80)
+    rule = WholeDays(lambda day: day in holidays_in(code, day.year), work_per_year=300)
     return rule, {"holidays": code}, lambda: f"the holidays of {code}"
 
 
 def _dates(value: object) -> _Reading:
     days = frozenset(map(_date, parse_list(value, "dates")))
     texts = [day.isoformat() for day in sorted(days)]
-    return WholeDays(days.__contains__), {"dates": texts}, lambda: _some(texts, "dates")
+    return Dates(days), {"dates": texts}, lambda: _some(texts, "dates")
 
 
 def _date(item: object) -> date:
     day = parse_moment(item, "dates")
     if isinstance(day, datetime):
         raise InvalidInput(f"dates has {day.isoformat()}, which has a time; write {day.date()}")
+    if not FIRST_YEAR <= day.year <= LAST_YEAR:
+        raise InvalidInput(f"dates has {day}; use the years {FIRST_YEAR} to {LAST_YEAR}")
     return day
 
 

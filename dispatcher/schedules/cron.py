@@ -36,7 +36,7 @@ class Cron(Schedule):
 
     @property
     def work(self) -> int:
-        return max(1, len(self._pattern.matchers)) * (2 if self._parsed.either_day else 1)
+        return self._pattern.work
 
     def _describe(self) -> str:
         return describe_cron(self._parsed)

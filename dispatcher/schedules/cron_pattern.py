@@ -53,6 +53,12 @@ class CronPattern:
         return found is not None and found // DAY == day
 
     @cached_property
+    def work(self) -> int:
+        """How many searches croniter makes for one of ours."""
+        own_days = any(day != _LAST_DAY for day in self.fields.special_days)
+        return max(1, len(self.matchers)) * (2 if self.fields.either_day or own_days else 1)
+
+    @cached_property
     def matchers(self) -> list["_Matcher"]:
         """One for each pair of day terms that croniter can't take in one list: usually one."""
         fields = self.fields

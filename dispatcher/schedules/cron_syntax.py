@@ -110,7 +110,7 @@ def parse_cron(expression: object, dialect: object = None) -> CronFields:
     except _Malformed as fault:
         fix = _other_readings(text, chosen)
         verdict = f"is not valid in the {chosen} dialect"
-        if not named and _parses(text, "spring"):
+        if not named and "?" not in text and _parses(text, "spring"):
             verdict = "is ambiguous, since dialects read six fields differently"
         raise InvalidInput(f"cron {shown(expression)} {verdict}: {fault}{fix}") from None
 

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from itertools import groupby, pairwise
 
+from dispatcher.schedules.cron_pattern import times_of_day
 from dispatcher.schedules.cron_syntax import LAST, CronFields, MonthDay
-from dispatcher.schedules.reading import MONTHS, WEEKDAYS, listed
+from dispatcher.schedules.reading import MONTHS, WEEKDAYS, listed, time_text
 
 _PLACES = {1: "first", 2: "second", 3: "third", 4: "fourth", 5: "fifth", LAST: "last"}
 
@@ -42,15 +43,27 @@ def cron_notes(fields: CronFields) -> list[str]:
 
 
 def _times(fields: CronFields) -> str:
+    hours, minutes, seconds = fields.hours, fields.minutes, fields.seconds
+    in_hour = len(minutes) * len(seconds)
+    if len(hours) * in_hour <= 6:
+        return f"At {listed(map(time_text, times_of_day(hours, minutes, seconds)))}"
+    # cron-descriptor calls the hour 9 in a list "at 09:00", which hides that hour's other fires.
+    name_hours = len(hours) < 24 and in_hour > 1 and len(_stretches(hours)) > 1
+    hour = "*" if name_hours else _term(hours, 24)
+    text = _descriptor(f"{_term(seconds, 60)} {_term(minutes, 60)} {hour} * * ?")
+    if name_hours:
+        return f"{text}, in hours {spans(hours)}"
+    if len(hours) < 24 or text.startswith("Every"):
+        return text
+    # People write "0 4 * * * ?" for 4 a.m., so lead with how often it fires.
+    return f"Every {'minute' if len(minutes) == 60 else 'hour'}, {text[0].lower()}{text[1:]}"
+
+
+def _descriptor(expression: str) -> str:
     from cron_descriptor import ExpressionDescriptor, Options  # type: ignore[import-untyped]
 
-    time = (_term(fields.seconds, 60), _term(fields.minutes, 60), _term(fields.hours, 24))
     options = Options(use_24hour_time_format=True, locale_code="en_US")
-    text: str = ExpressionDescriptor(f"{' '.join(time)} * * ?", options).get_description()
-    if len(fields.hours) == 24 and len(fields.minutes) < 60 and not text.startswith("Every"):
-        # People write "0 4 * * * ?" for 4 a.m., so lead with how often it fires.
-        return f"Every hour, {text[0].lower()}{text[1:]}"
-    return text
+    return str(ExpressionDescriptor(expression, options).get_description())
 
 
 def _term(values: Sequence[int], size: int) -> str:
@@ -108,7 +121,9 @@ def spans(values: Sequence[int], names: Sequence[str] = (), first: int = 0) -> s
         return names[value - first] if names else str(value)
 
     parts = [name(a) if a == b else f"{name(a)} to {name(b)}" for a, b in _stretches(values)]
-    return listed(parts if len(parts) <= 16 else [*parts[:3], f"so on to {name(values[-1])}"])
+    if len(parts) > 6 and len({later - earlier for earlier, later in pairwise(values)}) == 1:
+        parts[3:] = [f"so on to {parts[-1]}"]
+    return listed(parts)
 
 
 def _stretches(values: Sequence[int]) -> list[tuple[int, int]]:

@@ -13,7 +13,9 @@ from dispatcher.schedules.exclusions import Exclusion, Span, merged
 from dispatcher.schedules.rrule_pattern import rule_pattern
 from dispatcher.schedules.rrule_syntax import Rule, parse_rule
 from dispatcher.schedules.zones import (
+    BEGINNING,
     DAY,
+    END,
     END_OF_TIME,
     YEAR,
     from_wall,
@@ -117,10 +119,14 @@ class Events(Exclusion):
                     "year; use a between or cron calendar for the frequent ones"
                 )
         self._events = events
-        self.work_per_year = occurrences // 8 + len(recurring) + len(events) // 200
+        ends = (e.stop + (e.until - e.start if e.rule else 0) for e in events)
+        self._all_over = max(ends, default=BEGINNING) + DAY
+        self.work_per_year = occurrences // 2 + 10 * len(recurring) + len(events) // 20
         self._edges = lru_cache(maxsize=8)(self._edges_in)
 
     def span_at(self, instant: int, zone: tzinfo) -> Span:
+        if instant >= self._all_over:
+            return Span(False, self._all_over, max(END, instant + 1))
         start = instant - instant % YEAR
         edges = self._edges(start, zone)
         index = bisect_right(edges, instant)

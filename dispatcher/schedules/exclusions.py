@@ -2,14 +2,24 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, tzinfo
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from consumers.protocol.times import SECOND
 from dispatcher.schedules.cron_pattern import CronPattern, times_of_day
-from dispatcher.schedules.zones import DAY, MINUTE, change_between, from_day, offset_at
+from dispatcher.schedules.zones import (
+    BEGINNING,
+    DAY,
+    END,
+    MINUTE,
+    change_between,
+    from_day,
+    instant_of,
+    offset_at,
+    to_day,
+)
 
 _ALL_DAY = (0, DAY)
 
@@ -23,7 +33,8 @@ class Span(NamedTuple):
 
 
 class Exclusion(ABC):
-    #: The cost of first looking at a year, in the units of a search's budget.
+    #: The cost of one look, and of the first look at a year, in the units of a search's budget.
+    work = 1
     work_per_year = 0
 
     @abstractmethod
@@ -38,10 +49,21 @@ class _Daily(Exclusion):
     def edges_on(self, day: int) -> Sequence[int]:
         """The times of day at which exclusion starts, stops, starts again and so on."""
 
+    def neighbours(self, day: int) -> tuple[int | None, int | None]:
+        """Two days around one with no edges, such that none between them has any. None: no end."""
+        return day - 1, day + 1
+
     def span_at(self, instant: int, zone: tzinfo) -> Span:
         offset = offset_at(zone, instant)
         day, time = divmod(instant + offset, DAY)
         edges = self.edges_on(day)
+        if not edges:
+            # Long spans let a search leap, and end, when the calendar is inverted.
+            before, after = self.neighbours(day)
+            if before is None or after is None or after - before > 2:
+                start = BEGINNING if before is None else instant_of(zone, (before + 1) * DAY)
+                stop = END if after is None else instant_of(zone, after * DAY)
+                return Span(False, min(start, instant), max(stop, instant + 1))
         index = bisect_right(edges, time)
         start = instant - time + (edges[index - 1] if index else 0)
         stop = instant - time + (edges[index] if index < len(edges) else DAY)
@@ -61,6 +83,19 @@ class WholeDays(_Daily):
         return _ALL_DAY if self._excludes(from_day(day)) else ()
 
 
+class Dates(_Daily):
+    def __init__(self, dates: Iterable[date]) -> None:
+        self._days = sorted(map(to_day, dates))
+
+    def edges_on(self, day: int) -> Sequence[int]:
+        return _ALL_DAY if self.neighbours(day)[0] == day else ()
+
+    def neighbours(self, day: int) -> tuple[int | None, int | None]:
+        index = bisect_right(self._days, day)
+        before = self._days[index - 1] if index else None
+        return before, self._days[index] if index < len(self._days) else None
+
+
 class Between(_Daily):
     """From one time of day through the whole last second of another, over midnight if need be."""
 
@@ -77,9 +112,14 @@ class CronMatches(_Daily):
 
     def __init__(self, pattern: CronPattern) -> None:
         self._pattern = pattern
+        self.work = 3 * pattern.work
 
     def edges_on(self, day: int) -> Sequence[int]:
         return self._edges if self._pattern.matches_day(day) else ()
+
+    def neighbours(self, day: int) -> tuple[int | None, int | None]:
+        before, after = self._pattern.last(day * DAY), self._pattern.first(day * DAY)
+        return before and before // DAY, after and after // DAY
 
     @cached_property
     def _edges(self) -> Sequence[int]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta, tzinfo
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -15,10 +15,19 @@ from dispatcher.schedules.events import Event, bounded, check_size
 from dispatcher.schedules.reading import parse_moment
 from dispatcher.schedules.rrule_pattern import rule_pattern
 from dispatcher.schedules.rrule_syntax import FREQUENCIES, parse_rule
-from dispatcher.schedules.zones import DAY, END_OF_TIME, instant_of, parse_zone, to_day, to_wall
+from dispatcher.schedules.zones import (
+    DAY,
+    END_OF_TIME,
+    YEAR,
+    instant_of,
+    parse_zone,
+    to_day,
+    to_wall,
+)
 
 LARGEST_FILE = 2_000_000
 _MOST_COUNTED = 10_000
+_MOST_COUNTED_YEARS = 1_000
 _TIMING = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")
 
 
@@ -32,16 +41,26 @@ def read_ics(data: bytes) -> list[Event]:
         if "RECURRENCE-ID" in component:
             replaced[str(component.get("UID"))].append(component["RECURRENCE-ID"])
     events: list[Event] = []
+    counted = 0
     for component in components:
         if str(component.get("STATUS", "")).strip().upper() == "CANCELLED":
             continue
         others = [] if "RECURRENCE-ID" in component else replaced[str(component.get("UID"))]
         try:
-            events += _events(component, others)
+            found = list(_events(component, others))
         except (ValueError, OverflowError) as error:
             name = str(component.get("SUMMARY", component.get("UID", "")))
             reason = error if isinstance(error, InvalidInput) else shown(str(error))
             raise InvalidInput(f"ics event {shown(name)}: {reason}") from error
+        events += found
+        # Finding where a COUNT runs out means walking through its years.
+        if any("COUNT" in recur for recur in _all(component, "RRULE")):
+            counted += sum(event.until - event.start for event in found if event.rule)
+        if counted > _MOST_COUNTED_YEARS * YEAR:
+            raise InvalidInput(
+                f"ics has rules with COUNT that span more than {_MOST_COUNTED_YEARS:,} years in "
+                "all; use UNTIL"
+            )
     return [event for event in events if event.start < event.stop]
 
 
@@ -132,7 +151,7 @@ def _recurring(event: Event, recur: str, clock: tzinfo | None) -> Event:
             raise InvalidInput(f"COUNT is {count:,}; use at most {_MOST_COUNTED:,}, or UNTIL")
         # DTSTART is the first occurrence, whether or not the rule matches it.
         later = rule_pattern(rule, event.start).between(event.start + 1, last)
-        last = max(islice(later, count - 1), default=event.start)
+        last = next(islice(chain([event.start], later), count - 1, None), last)
     return replace(event, rule=rule, until=min(last, END_OF_TIME))
 
 

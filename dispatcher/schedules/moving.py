@@ -82,7 +82,7 @@ class Mover:
             times = _without(times, self._open_times(source)) if times else []
             if not times:
                 return
-            search.spend(day * DAY, self._schedule.work)
+            search.spend(day * DAY)
             for start, stop, offset in self._clocks(source):
                 midnight = source * DAY - offset
                 for early, late in times:
@@ -93,10 +93,10 @@ class Mover:
     def _day_after(self, day: int, search: Search) -> int | None:
         """The next day, in the search's direction, that a fire could land on."""
         onward = 1 if search.forward else -1
-        if self._open_times(day) != _ALL_DAY:
-            return day + onward
-        # No fire moves across an open day, so the days up to the next instant can be passed over.
         start, stop = self._extent(day)
+        if self._open_times(day) != _ALL_DAY:
+            return self._day_of(search.beyond_exclusions(stop if search.forward else start - 1))
+        # No fire moves across an open day, so the days up to the next instant can be passed over.
         instant = self._schedule.first(stop) if search.forward else self._schedule.last(start - 1)
         if instant is None:
             return None

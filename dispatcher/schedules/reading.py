@@ -4,11 +4,13 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, tzinfo
+from zoneinfo import ZoneInfo
 
 from consumers.errors import InvalidInput, did_you_mean, shown
 from consumers.protocol.times import SECOND, from_micros, to_micros
 from dispatcher.schedules.zones import (
     DAY,
+    END_OF_TIME,
     FIRST_YEAR,
     HOUR,
     LAST_YEAR,
@@ -46,24 +48,31 @@ def parse_instant(value: object, field: str, zone: tzinfo | None) -> datetime:
     start of that day in `zone`, or in UTC.
     """
     moment = parse_moment(value, field)
-    if not FIRST_YEAR <= moment.year <= LAST_YEAR:
+    # A day's margin lets the first and last dates be written in any zone.
+    in_range = FIRST_YEAR - 1 <= moment.year <= LAST_YEAR + 1
+    if not in_range or not -DAY < (instant := _instant(moment, field, zone)) < END_OF_TIME + DAY:
         raise InvalidInput(
             f"{field} {moment.isoformat()} is out of range; "
             f"use the years {FIRST_YEAR} to {LAST_YEAR}"
         )
+    return from_micros(instant)
+
+
+def _instant(moment: date, field: str, zone: tzinfo | None) -> int:
     if not isinstance(moment, datetime):
-        return from_micros(instant_of(zone or UTC, to_day(moment) * DAY))
+        return instant_of(zone or UTC, to_day(moment) * DAY)
+    if isinstance(moment.tzinfo, ZoneInfo):
+        before, after = offsets_for(moment.tzinfo, to_wall(moment))
+        if before < after:
+            return instant_of(moment.tzinfo, to_wall(moment))
     if moment.utcoffset() is not None:
-        zone = moment.tzinfo
-        before, after = offsets_for(zone or UTC, to_wall(moment))
-        if before >= after:
-            return moment.astimezone(UTC)
+        return to_micros(moment)
     if zone is None:
         raise InvalidInput(
             f"{field} {moment.isoformat()} has no offset; "
             "add one, such as Z or +01:00, or set timezone"
         )
-    return from_micros(instant_of(zone, to_wall(moment)))
+    return instant_of(zone, to_wall(moment))
 
 
 def parse_moment(value: object, field: str) -> date:

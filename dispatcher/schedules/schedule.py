@@ -1,7 +1,7 @@
 """What every kind of schedule shares: a zone, bounds, an origin, and equality by value."""
 
 from abc import ABC, abstractmethod
-from datetime import UTC, date, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, tzinfo
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self
 
@@ -170,7 +170,7 @@ class Schedule(ABC):
 
     @property
     def work(self) -> int:
-        """The cost of one search, in the units of a search's budget."""
+        """How many simple searches one search of this schedule costs."""
         return 1
 
     def never_fires(self) -> InvalidInput:
@@ -252,7 +252,7 @@ def _rebuild(kind: Any, fields: dict[str, Any]) -> Any:
 
 @lru_cache(maxsize=4096)
 def _counted_end(schedule: Schedule) -> int:
-    return counted_end(schedule.series, *schedule.bounds, schedule.count or 1)
+    return counted_end(schedule.series, *schedule.bounds, schedule.count or 1, schedule.work)
 
 
 def read_instant(value: object, field: str, zone: tzinfo | None) -> datetime:
@@ -267,10 +267,9 @@ def read_end(value: object, field: str, zone: tzinfo | None) -> datetime | None:
     moment = parse_moment(value, field)
     if moment.year > LAST_YEAR:
         return None
-    instant = read_instant(value, field, zone)
-    if isinstance(moment, datetime):
-        return instant
-    last = instant_of(zone or UTC, to_day(moment + timedelta(days=1)) * DAY) - 1
+    last = to_micros(read_instant(value, field, zone))
+    if not isinstance(moment, datetime):
+        last = instant_of(zone or UTC, (to_day(moment) + 1) * DAY) - 1
     return from_micros(last) if last < END_OF_TIME else None
 
 

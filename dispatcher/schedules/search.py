@@ -9,8 +9,8 @@ from dispatcher.schedules.schedule import Schedule
 from dispatcher.schedules.series import Searchable
 from dispatcher.schedules.zones import YEAR
 
-#: One unit is about one leap over an excluded stretch.
-MOST_WORK = 5_000
+#: One unit is about one look at a simple calendar. A search by croniter takes four.
+MOST_WORK = 30_000
 MOST_YEARS = 50
 
 
@@ -28,7 +28,7 @@ class Search:
         self.work = 0
         self._zone = schedule.zone
         self._calendars = calendars
-        self._leap_work = schedule.work + len(calendars) // 4
+        self._leap_work = 4 * schedule.work + sum(calendar.work for calendar in calendars.values())
         self._year: int | None = None
         self._first_excluded: int | None = None
 
@@ -38,24 +38,28 @@ class Search:
             found = series.first(origin) if self.forward else series.last(origin)
             if found is None or (found > limit if self.forward else found < limit):
                 return None
-            self.spend(found, self._leap_work)
-            spans = [calendar.span_at(found, self._zone) for calendar in self._calendars.values()]
-            excluding = [span for span in spans if span.excluded]
-            if not excluding:
+            self.spend(found)
+            origin = self.beyond_exclusions(found)
+            if origin == found:
                 return found
             if self._first_excluded is None:
                 self._first_excluded = found
             if abs(found - self._first_excluded) > MOST_YEARS * YEAR:
                 raise self._too_long(f"for {MOST_YEARS} years")
-            if self.forward:
-                origin = max(span.stop for span in excluding)
-            else:
-                origin = min(span.start for span in excluding) - 1
         return None
 
-    def spend(self, instant: int, work: int = 1) -> None:
-        """Account for looking at the calendars near `instant`."""
-        year = instant // YEAR
+    def beyond_exclusions(self, instant: int) -> int:
+        """The far side of the longest excluded span that holds `instant`; itself if none does."""
+        beyond = instant
+        for calendar in self._calendars.values():
+            excluded, start, stop = calendar.span_at(instant, self._zone)
+            if excluded:
+                beyond = max(beyond, stop) if self.forward else min(beyond, start - 1)
+        return beyond
+
+    def spend(self, instant: int) -> None:
+        """Account for one look at the schedule and the calendars near `instant`."""
+        year, work = instant // YEAR, self._leap_work
         if self._year is None:
             self._year = year
         elif year > self._year if self.forward else year < self._year:
@@ -63,7 +67,7 @@ class Search:
             work += sum(calendar.work_per_year for calendar in self._calendars.values())
         self.work += work
         if self.work > MOST_WORK:
-            raise self._too_long(f"in a search of {MOST_WORK:,} steps")
+            raise self._too_long("in the longest search allowed")
 
     def _too_long(self, extent: str) -> SearchTooLong:
         return SearchTooLong(

@@ -47,11 +47,11 @@ class Series(Searchable, Protocol):
         """What a clock change between these offsets does to the series, if anything."""
 
 
-def counted_end(series: Series, start: int, end: int, count: int) -> int:
+def counted_end(series: Series, start: int, end: int, count: int, work: int) -> int:
     """The instant that uses up `count`, or `end` if that comes first."""
-    remaining = count
+    remaining, most_days = count, MOST_COUNTED_DAYS // work
     runs = series.runs(start)
-    for base, steps in islice(runs, MOST_COUNTED_DAYS):
+    for base, steps in islice(runs, most_days):
         if remaining <= len(steps):
             return min(end, base + steps[remaining - 1])
         if steps and base + steps[-1] >= end:
@@ -60,7 +60,7 @@ def counted_end(series: Series, start: int, end: int, count: int) -> int:
     if next(runs, None) is None:
         return end
     raise InvalidInput(
-        f"count {count} is spread over more than {MOST_COUNTED_DAYS:,} days with fires; "
+        f"count {count} is spread over more than {most_days:,} days with fires; "
         "use a smaller count, or end"
     )
 

@@ -12,13 +12,13 @@ from dispatcher.schedules.moving import Mover
 from dispatcher.schedules.reading import listed, parse_choice
 from dispatcher.schedules.schedule import Schedule
 from dispatcher.schedules.search import MOST_WORK, Search, leaving_out
-from dispatcher.schedules.zones import DAY, END_OF_TIME, YEAR, local_text
+from dispatcher.schedules.zones import BEGINNING, DAY, END, YEAR, local_text
 
 OnExcluded = Literal["skip", "next", "previous"]
 
 MOST_CALENDARS = 32
+_ON_EXCLUDED = get_args(OnExcluded)
 _MOST_STRETCHES = 64
-_BEGINNING, _END = -2 * YEAR, END_OF_TIME + 2 * YEAR
 _NO_CALENDARS: Mapping[str, Calendar] = MappingProxyType({})
 
 
@@ -60,7 +60,7 @@ class Timeline:
     def excluded_by(self, instant: datetime) -> str | None:
         """The name of the first calendar that leaves `instant` out."""
         micros = to_micros(aware_instant(instant, "instant"))
-        return self._exclusion(micros)[0] if _BEGINNING <= micros <= _END else None
+        return self._exclusion(micros)[0] if BEGINNING <= micros <= END else None
 
     def check(self, now: datetime) -> None:
         """Refuse a trigger that can never fire, or whose searches would take too long.
@@ -69,7 +69,7 @@ class Timeline:
         """
         present = to_micros(aware_instant(now, "now"))
         search = Search(self.schedule, self.calendars, forward=True)
-        upcoming = self._nearest(search, present + 1, _END)
+        upcoming = self._nearest(search, present + 1, END)
         if upcoming is None:
             self._check_past(present)
             return
@@ -77,15 +77,18 @@ class Timeline:
         work = search.work
         while self.calendars and upcoming is not None and upcoming < present + YEAR:
             search = Search(self.schedule, self.calendars, forward=True)
-            upcoming = self._nearest(search, upcoming + DAY // 4, _END)
+            upcoming = self._nearest(search, upcoming + DAY // 4, END)
             if (work := work + search.work) > MOST_WORK:
                 return
 
     def _check_past(self, present: int) -> None:
-        earliest, latest = self.schedule.bounds
-        if earliest == latest <= present or self.last(present) is not None:
+        start, end = self.schedule.start, self.schedule.end
+        # This is how a schedule is anchored when it was over before it was defined.
+        if start and end and (end - start).total_seconds() < 1 and to_micros(end) <= present:
             return
-        if self.schedule.first(_BEGINNING) is None:
+        if self.last(present) is not None:
+            return
+        if self.schedule.first(BEGINNING) is None:
             raise self.schedule.never_fires()
         raise InvalidInput(
             f"the trigger can never fire: {leaving_out(self.calendars)} every fire; "
@@ -94,14 +97,14 @@ class Timeline:
 
     # The rest of the package works in microseconds, through these.
 
-    def first(self, earliest: int, latest: int = _END) -> int | None:
+    def first(self, earliest: int, latest: int = END) -> int | None:
         """The first real fire from `earliest` to `latest`."""
         if self.calendars:
             return self._nearest(Search(self.schedule, self.calendars, True), earliest, latest)
         found = self.schedule.first(earliest)
         return found if found is not None and found <= latest else None
 
-    def last(self, latest: int, earliest: int = _BEGINNING) -> int | None:
+    def last(self, latest: int, earliest: int = BEGINNING) -> int | None:
         """The last real fire from `earliest` to `latest`."""
         return self._nearest(Search(self.schedule, self.calendars, False), latest, earliest)
 
@@ -112,14 +115,16 @@ class Timeline:
             return
         pending: tuple[int, int, str] | None = None
         for stretch in range(_MOST_STRETCHES + 1):
-            name, stop = self._exclusion(first)
-            if stretch == _MOST_STRETCHES or (len(self.calendars) == 1 and not self._mover):
-                name, stop = listed(self.calendars, "or"), _END
-            elif self._mover:
+            # Past the limit, the rest is one range that names every calendar.
+            in_detail = stretch < _MOST_STRETCHES and (len(self.calendars) > 1 or self._mover)
+            name, stop = (
+                self._exclusion(first) if in_detail else (listed(self.calendars, "or"), END)
+            )
+            if in_detail and self._mover:
                 stop = min(stop, self._mover.day_end(first))
             last = self.schedule.last(min(stop - 1, latest))
             assert last is not None
-            cause = f"{name}{self._move_text(first, last) if stop != _END else ''}"
+            cause = f"{name}{self._move_text(first, last) if in_detail else ''}"
             if pending and pending[2] != cause:
                 yield pending
                 pending = None
@@ -144,13 +149,10 @@ class Timeline:
 
     def _exclusion(self, instant: int) -> tuple[str | None, int]:
         """The first calendar that leaves an instant out, and until when it stays the first."""
-        stop = _END - 1
+        stop = END
         for name, calendar in self.calendars.items():
             span = calendar.span_at(instant, self.schedule.zone)
             stop = min(stop, span.stop)
             if span.excluded:
                 return name, stop
         return None, stop
-
-
-_ON_EXCLUDED = get_args(OnExcluded)

@@ -79,6 +79,8 @@ def weekday_of(day: int) -> int:
 
 
 END_OF_TIME = to_day(date(LAST_YEAR + 1, 1, 1)) * DAY
+#: No fire lies outside these two, even after a move.
+BEGINNING, END = -2 * YEAR, END_OF_TIME + 2 * YEAR
 
 
 def offset_at(zone: tzinfo, instant: int) -> int:
