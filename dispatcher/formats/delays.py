@@ -12,7 +12,7 @@ from consumers.protocol.names import checked_name
 from consumers.protocol.times import to_micros
 from dispatcher.validation import about, refuse_unknown
 
-GROUP = "delays/"
+DELAYS_GROUP = "delays"
 
 _JOB_OPTIONS = ("description", "tags", "rate_limit")
 _LAST_INSTANT = to_micros(datetime.fromisoformat("9999-01-01T00:00:00Z"))
@@ -35,17 +35,13 @@ def delay_job(name: str, fields: Mapping[str, Any]) -> tuple[str, dict[str, Any]
                 "name the exchange that your queues are bound to"
             )
     options = {option: fields[option] for option in _JOB_OPTIONS if option in fields}
-    return GROUP + name, {"publish": {"format": "forward", "exchange": target}, **options}
+    publish = {"format": "forward", "exchange": target}
+    return f"{DELAYS_GROUP}/{name}", {"publish": publish, **options}
 
 
 def delay_name(job_key: str) -> str:
     """The exchange that producers publish to, for a job whose format is `forward`."""
-    if not job_key.startswith(GROUP):
-        raise InvalidInput(
-            'format "forward" belongs to delays; write [delays."NAME"] with forward_to, '
-            "or choose another format"
-        )
-    return _exchange_name(job_key.removeprefix(GROUP))
+    return _exchange_name(job_key.removeprefix(f"{DELAYS_GROUP}/"))
 
 
 def _exchange_name(name: str) -> str:

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from consumers.broker.interface import Message
+from consumers.broker.properties import check_name
 from consumers.errors import InvalidInput
 from consumers.protocol.values import MAX_VALUE_BYTES, pack
 from dispatcher.formats.publish import HEADER_PREFIX
@@ -20,6 +21,7 @@ _ADDED_ON_THE_WAY = ("x-delivery-count", "x-acquired-count")
 
 def hold(message: Message) -> bytes:
     """Return the packed data of the run that will forward this message."""
+    check_name(message.routing_key, "the routing key")
     properties = {name: value for name, value in message.properties.items() if value is not None}
     headers = dict(properties.pop("headers", {}))
     for name in _ADDED_ON_THE_WAY:
@@ -46,7 +48,7 @@ def restore(exchange: str, data: Mapping[str, Any]) -> Message:
         routing_key, body = data["routing_key"], data["body"]
         properties = _restored(data["properties"])
         if len(data) == 3 and all(
-            map(isinstance, (routing_key, body, properties), (str | bytes, bytes, dict))
+            map(isinstance, (routing_key, body, properties), (str, bytes, dict))
         ):
             return Message(exchange, routing_key, body, properties)
     except (KeyError, TypeError, ValueError, ArithmeticError):
