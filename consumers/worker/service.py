@@ -94,6 +94,7 @@ class Worker:
         self._intake = Intake(broker, namespace, self.id, names, self._pulse)
         self._coordinator: Coordinator | None = None
         self._lifecycle = threading.Lock()
+        self._threads: list[threading.Thread] = []
         self._is_hurried = False
         self._stopped = threading.Event()
 
@@ -134,7 +135,9 @@ class Worker:
             else:
                 self._is_hurried = True
                 self._coordinator.abandon()
-        self._stopped.wait()
+        # A handler that stops its own worker cannot wait for itself.
+        if threading.current_thread() not in self._threads:
+            self._stopped.wait()
 
     def wait(self, timeout: float | None = None) -> bool:
         """Wait until the worker has stopped or failed, and say whether it has."""
@@ -162,6 +165,7 @@ class Worker:
                 self._fail(name, error)
 
         thread = threading.Thread(target=run_or_fail, name=f"worker-{name}", daemon=True)
+        self._threads.append(thread)
         thread.start()
         return thread
 

@@ -110,7 +110,7 @@ def test_a_graceful_stop_finishes_running_jobs_and_returns_the_rest(
     def stop_worker():
         scheduler.publish(waiting, queue="other")
         wait_until(lambda: len(worker._holdings.by_delivery) == 2 or scheduler.about(waiting))
-        worker._coordinator.drain()
+        worker.stop()
         scheduler.report(waiting, "returned")
 
     waiting = scheduler.job("tally", folder.data)
