@@ -15,11 +15,17 @@ if TYPE_CHECKING:
 def worker(
     modules: Annotated[
         list[str] | None,
-        typer.Argument(metavar="MODULE...", help="Modules with handlers, in the current folder."),
+        typer.Argument(metavar="MODULE", help="Modules with handlers, in the current folder."),
     ] = None,
     queue: Annotated[
         list[str] | None,
-        typer.Option("--queue", "-q", help="A queue to serve; repeatable.", show_default="default"),
+        typer.Option(
+            "--queue",
+            "-q",
+            metavar="NAME",
+            help="A queue to serve; repeatable.",
+            show_default="default",
+        ),
     ] = None,
     concurrency: Annotated[
         int | None,
@@ -45,11 +51,16 @@ def worker(
     ] = "5s",
     allow_program: Annotated[
         list[str] | None,
-        typer.Option(help="A program that dispatcher.run_program may run; repeatable."),
+        typer.Option(
+            metavar="PROGRAM", help="A program that dispatcher.run_program may run; repeatable."
+        ),
     ] = None,
     allow_host: Annotated[
         list[str] | None,
-        typer.Option(help="A HOST or HOST:PORT that dispatcher.call_url may call; repeatable."),
+        typer.Option(
+            metavar="HOST:PORT",
+            help="A host, with an optional port, for dispatcher.call_url; repeatable.",
+        ),
     ] = None,
     monitor_port: Annotated[
         int | None, typer.Option(help="Serve /healthz, /readyz and /metrics on this port.")

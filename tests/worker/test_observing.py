@@ -1,5 +1,6 @@
 """Logs and the monitoring port."""
 
+import contextlib
 import logging
 
 import pytest
@@ -11,17 +12,20 @@ from consumers.monitoring import serve_monitor
 from tests.worker.test_command import get
 
 
-@pytest.fixture
-def own_logging(monkeypatch):
+@contextlib.contextmanager
+def own_logging():
+    """Set pytest's handlers aside too: it can't pass a lone surrogate between its processes."""
     root = logging.getLogger()
     level = root.level
-    monkeypatch.setattr(root, "handlers", [])
-    monkeypatch.setattr(logs, "_settings", None)
-    yield
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(root, "handlers", [])
+        patch.setattr(logs, "_settings", None)
+        yield
     root.setLevel(level)
 
 
-def test_a_line_names_its_run_and_cannot_drive_the_terminal(own_logging, capsys):
+@own_logging()
+def test_a_line_names_its_run_and_cannot_drive_the_terminal(capsys):
     logs.configure_logging("debug")
     logs.configure_logging("INFO")
     token = current_run.set(Context("run-1", "ops/\x9bjob"))
