@@ -44,23 +44,25 @@ def _module_name(given: str, folder: Path) -> str:
     return name
 
 
-def _local_file(package: str, folder: Path) -> Path | None:
-    candidates = (folder / package / "__init__.py", folder / f"{package}.py")
-    return next((path for path in candidates if path.is_file()), None)
+def _is_in_folder(package: str, folder: Path) -> bool:
+    return (folder / f"{package}.py").is_file() or (folder / package / "__init__.py").is_file()
+
+
+def _clash(package: str) -> InvalidInput:
+    return InvalidInput(
+        f"your module {package!r} has the same name as Dispatcher's own package {package!r}; "
+        f"rename it, or move it into a package, such as app/{package}.py"
+    )
 
 
 def _refuse_clashes(modules: list[str], folder: Path) -> None:
     tops = {module.partition(".")[0] for module in modules}
     is_our_checkout = (folder / "consumers" / "protocol" / "codec.py").is_file()
     for package in _OUR_PACKAGES:
-        if package in tops or (_local_file(package, folder) and not is_our_checkout):
-            raise InvalidInput(
-                f"your module {package!r} has the same name as Dispatcher's own package "
-                f"{package!r}; rename it, or move it into a package, such as app/{package}.py"
-            )
+        if package in tops or (_is_in_folder(package, folder) and not is_our_checkout):
+            raise _clash(package)
     for top in tops:
-        local = _local_file(top, folder)
-        if local and top in sys.stdlib_module_names:
+        if _is_in_folder(top, folder) and top in sys.stdlib_module_names:
             raise InvalidInput(
                 f"your module {top!r} has the same name as one of Python's own; rename it"
             )
@@ -74,6 +76,10 @@ def _import(module: str, folder: Path) -> None:
             hint = did_you_mean(module, [path.stem for path in folder.glob("*.py")])
             hint = hint or "; run the command from the folder that holds it"
             raise InvalidInput(f"there is no module {shown(module)} in {folder}{hint}") from None
+        # A folder with no __init__.py clashes only once something is imported from it.
+        missing = (error.name or "").split(".") if isinstance(error, ModuleNotFoundError) else [""]
+        if missing[0] in _OUR_PACKAGES and _is_in_folder("/".join(missing), folder):
+            raise _clash(missing[0]) from None
         frames = traceback.extract_tb(error.__traceback__)[1:]
         own = [frame for frame in frames if _is_users(Path(frame.filename), folder)]
         place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""

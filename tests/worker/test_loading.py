@@ -51,3 +51,10 @@ def test_a_module_that_cannot_load_says_why(write, file, text, given, words):
     write(file, text)
     with pytest.raises(InvalidInput, match=words):
         load_modules([given])
+
+
+def test_importing_from_a_plain_folder_with_our_name_names_the_clash(write):
+    write("consumers/orders.py", "")
+    write("shop.py", "import consumers.orders")
+    with pytest.raises(InvalidInput, match="your module 'consumers' has the same name"):
+        load_modules(["shop"])
