@@ -34,7 +34,9 @@ def _listed(value: object) -> object:
 
 
 Span = Annotated[
-    timedelta, PlainValidator(_duration, json_schema_input_type=str), PlainSerializer(format_duration)
+    timedelta,
+    PlainValidator(_duration, json_schema_input_type=str),
+    PlainSerializer(format_duration),
 ]
 Priority = Annotated[int, Field(ge=0, le=255, strict=True)]
 Flag = Annotated[bool, Field(strict=True)]

@@ -71,10 +71,16 @@ class Namespace:
 
     def declare_reports(self, link: Link, store_id: str) -> None:
         name = self.reports(store_id)
-        link.declare_queue(self.durable_queue(name, REPORT_DELIVERY_LIMIT, single_consumer=True))
+        # No dead-letter exchange: every heartbeat that expires unread would be kept there.
+        arguments = {
+            "x-queue-type": "quorum",
+            "x-delivery-limit": REPORT_DELIVERY_LIMIT,
+            "x-single-active-consumer": True,
+        }
+        link.declare_queue(Queue(name, arguments))
         link.bind(name, self.heartbeats)
 
-    def durable_queue(self, name: str, delivery_limit: int, single_consumer: bool = False) -> Queue:
+    def durable_queue(self, name: str, delivery_limit: int) -> Queue:
         arguments: dict[str, object] = {
             "x-queue-type": "quorum",
             "x-delivery-limit": delivery_limit,
@@ -84,6 +90,4 @@ class Namespace:
             "x-dead-letter-strategy": "at-least-once",
             "x-overflow": "reject-publish",
         }
-        if single_consumer:
-            arguments["x-single-active-consumer"] = True
         return Queue(name, arguments)

@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,15 +31,21 @@ class Definitions:
     source: str | None = None
 
     def __post_init__(self) -> None:
-        kinds = {"calendar": self.calendars, "job": self.jobs, "trigger": self.triggers}
-        for kind, definitions in kinds.items():
-            seen = set()
-            for definition in definitions:
-                if definition.key in seen:
-                    raise InvalidInput(
-                        f"{kind} {definition.key!r} is defined twice, in two spellings; remove one"
-                    )
-                seen.add(definition.key)
+        for kind, keys in self.keys().items():
+            for key, count in Counter(keys).items():
+                if count > 1:
+                    raise InvalidInput(f"{kind} {key!r} is defined in two spellings; remove one")
+
+    def keys(self) -> dict[str, list[str]]:
+        return {
+            "calendar": [each.key for each in self.calendars],
+            "job": [each.key for each in self.jobs],
+            "trigger": [each.key for each in self.triggers],
+        }
+
+    @classmethod
+    def given(cls, file: str | os.PathLike[str] | Mapping[str, Any]) -> Self:
+        return cls.parse(file) if isinstance(file, Mapping) else cls.read(file)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:

@@ -61,6 +61,10 @@ class JobOptions(Model):
     on_failure: Keys = ()
 
     @cached_property
+    def packed(self) -> bytes:
+        return pack(self.to_fields())
+
+    @cached_property
     def needs_permit(self) -> bool:
         return self.publish is None and (self.overlap != "allow" or not self.recover)
 
@@ -195,12 +199,9 @@ class JobDefinition:
 
     @property
     def packed_options(self) -> bytes:
-        return pack(self.options.to_fields())
+        return self.options.packed
 
     def check_run_data(self, data: bytes) -> None:
         """Refuse data that this job's message format cannot carry."""
         if self.options.publish is not None:
             check_data(self.options.publish, unpack(data))
-
-    def to_fields(self) -> dict[str, Any]:
-        return {**self.options.to_fields(), "data": unpack(self.data)}

@@ -26,12 +26,15 @@ from dispatcher.schedules import (
 from dispatcher.validation import AnyCase, Model, Priority, Span, about
 
 
-class TriggerOptions(Model):
-    """All of a trigger but its key, schedule and data."""
-
-    other_options: ClassVar[frozenset[str]] = SCHEDULE_FIELDS | {"data"}
-
+class _Jobs(Model):
     job: Keys
+
+
+class TriggerOptions(Model):
+    """All of a trigger but its key, jobs, schedule and data."""
+
+    other_options: ClassVar[frozenset[str]] = SCHEDULE_FIELDS | {"job", "data"}
+
     description: Annotated[str, Field(max_length=2000)] | None = None
     calendars: Names = ()
     on_excluded: Annotated[Literal["skip", "next", "previous"], AnyCase] = "skip"
@@ -41,13 +44,15 @@ class TriggerOptions(Model):
     priority: Priority | None = None
 
     @cached_property
+    def packed(self) -> bytes:
+        return pack(self.to_fields())
+
+    @cached_property
     def threshold_micros(self) -> int:
         return to_micros(self.misfire_threshold)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if not self.job:
-            raise InvalidInput("job is empty; name at least one job")
         if self.on_excluded != "skip" and not self.calendars:
             raise InvalidInput(
                 f"on_excluded = {self.on_excluded!r} has no days to move from; add calendars"
@@ -63,6 +68,7 @@ class TriggerOptions(Model):
 @dataclass(frozen=True, slots=True)
 class TriggerDefinition:
     key: str
+    jobs: tuple[str, ...]
     schedule: Schedule
     options: TriggerOptions
     data: bytes
@@ -75,9 +81,12 @@ class TriggerDefinition:
             given = {name: value for name, value in fields.items() if value is not None}
             data = pack_data(given.pop("data", None))
             timing = {name: given.pop(name) for name in list(given) if name in SCHEDULE_FIELDS}
+            jobs = _Jobs.parse({"job": given.pop("job", ())}).job
             options = TriggerOptions.parse(given)
+            if not jobs:
+                raise InvalidInput('job is missing; add job = "KEY", or a list of keys')
             if schedule is None:
-                return cls(key, schedule_from_fields(timing), options, data)
+                return cls(key, jobs, schedule_from_fields(timing), options, data)
             if not isinstance(schedule, Schedule):
                 raise InvalidInput(
                     f"the schedule is {shown(schedule)}; "
@@ -88,14 +97,11 @@ class TriggerDefinition:
                 raise InvalidInput(
                     f"{name} belongs to the schedule; write {type(schedule).__name__}(..., {name}=)"
                 )
-            return cls(key, schedule, options, data)
+            return cls(key, jobs, schedule, options, data)
 
     @property
     def packed_options(self) -> bytes:
-        return pack(self.options.to_fields())
-
-    def to_fields(self) -> dict[str, Any]:
-        return {**self.options.to_fields(), **self.schedule.to_fields(), "data": unpack(self.data)}
+        return self.options.packed
 
 
 @lru_cache(maxsize=4096)
@@ -108,7 +114,7 @@ def stored_schedule(packed: bytes) -> Schedule:
     return schedule_from_fields(unpack(packed))
 
 
-@lru_cache(maxsize=16_384)
+@lru_cache(maxsize=4096)
 def stored_options(packed: bytes) -> TriggerOptions:
     return TriggerOptions.parse(unpack(packed))
 

@@ -1,0 +1,181 @@
+"""Reads the reports queue, applies what it holds, and acks only after the commit."""
+
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+
+from consumers.broker import BrokerRefused, BrokerUnavailable, Delivery, Subscription
+from consumers.protocol.codec import MalformedMessage, decode_inbound
+from consumers.protocol.messages import Heartbeat, Marker, Reports
+from consumers.protocol.times import SECOND
+from dispatcher.engine import claims
+from dispatcher.engine.links import KeptLink
+from dispatcher.engine.service import AT_ONCE, IDLE, Service, describe, isolating
+from dispatcher.formats import read_reply
+from dispatcher.lifecycle.ledger import Ledger
+from dispatcher.lifecycle.reports import Hearing
+from dispatcher.store import leases, nodes
+from dispatcher.store.outbox import BATCH_BYTES
+from dispatcher.store.store import Store
+from dispatcher.store.transaction import Transaction
+
+PREFETCH = 256
+REPORTS_PER_BATCH = 1000
+# Markers are sent every second. After a longer silence, heartbeats may have been missed too.
+LONGEST_SILENCE = 5 * SECOND // 2
+
+
+@dataclass(slots=True)
+class _Inbound:
+    delivery: Delivery
+    content: Reports | Heartbeat | Marker
+    is_reply: bool = False
+    # Why a copy belongs in the dead-letter queue.
+    problems: list[str] = field(default_factory=list)
+
+
+class Collect(Service):
+    name = "collect"
+
+    def __init__(self, store: Store, consuming: KeptLink, control: KeptLink) -> None:
+        super().__init__()
+        # Evidence for `recover`: see `Hearing.reached`.
+        self.reached: deque[dict[tuple[str, int], int]] = deque(maxlen=1000)
+        self._store = store
+        self._consuming = consuming
+        self._control = control
+        self._subscription: Subscription | None = None
+        self._arrived: deque[Delivery] = deque()
+        self._batch: list[_Inbound] = []
+        self._was_away = True
+
+    def step(self) -> timedelta:
+        subscription = self._subscribe()
+        # A batch is kept through a store outage: giving it back would use up its delivery limit.
+        self._batch = self._batch or self._decode_some()
+        if not self._batch:
+            return IDLE
+        isolating(self._batch, self._apply, self._pick_apart)
+        batch, self._batch = self._batch, []
+        subscription.ack([each.delivery.tag for each in batch if not each.problems])
+        try:
+            for each in batch:
+                if each.problems:
+                    self._control.set_aside(subscription, each.delivery, each.problems[0])
+        except BaseException:
+            subscription.close()
+            raise
+        return AT_ONCE
+
+    def _subscribe(self) -> Subscription:
+        if self._subscription is None or not self._subscription.is_active:
+            if self._subscription is not None:
+                # Whatever was unacked comes again, and the queue may need declaring again.
+                self._subscription = None
+                self._consuming.close()
+            arrived: deque[Delivery] = deque()
+
+            def on_deliveries(deliveries: list[Delivery]) -> None:
+                arrived.extend(deliveries)
+                self.wakeup.set()
+
+            self._arrived, self._batch, self._was_away = arrived, [], True
+            try:
+                link = self._consuming.link()
+                queue = self._consuming.reports_queue
+                self._subscription = link.consume(queue, PREFETCH, on_deliveries)
+            except BaseException:
+                self._consuming.close()
+                raise
+        return self._subscription
+
+    def _decode_some(self) -> list[_Inbound]:
+        batch, entries, size = [], 0, 0
+        while self._arrived and entries < REPORTS_PER_BATCH and size < BATCH_BYTES:
+            batch.append(inbound := _decode(self._arrived.popleft()))
+            entries += len(inbound.content.reports) if isinstance(inbound.content, Reports) else 1
+            size += len(inbound.delivery.message.body)
+        return batch
+
+    def _apply(self, batch: Sequence[_Inbound]) -> None:
+        contents = [each.content for each in batch]
+        with self._store.write() as tx:
+            ledger = Ledger(tx)
+            hearing = Hearing(ledger, [each for each in contents if not isinstance(each, Marker)])
+            for each in batch:
+                if isinstance(each.content, Heartbeat):
+                    hearing.heartbeat(each.content)
+                elif isinstance(each.content, Reports):
+                    for report in each.content.reports:
+                        if each.is_reply and not hearing.knows(report.run_id):
+                            each.problems.append(f"it answers {report.run_id!r}, an unknown run")
+                        hearing.report(each.content.worker, report)
+            ledger.write()
+            _note_workers(tx, [each for each in contents if isinstance(each, Heartbeat)])
+            markers = [each.sent_at for each in contents if isinstance(each, Marker)]
+            marked = self._note_markers(tx, markers)
+        self._was_away = self._was_away and not marked
+        if hearing.reached:
+            self.reached.append(hearing.reached)
+        with suppress(BrokerUnavailable, BrokerRefused):
+            self._control.command(hearing.commands)
+
+    def _note_markers(self, tx: Transaction, sent: list[int]) -> bool:
+        # One from the future was sent before the clock was set back.
+        if not (sent := [instant for instant in sent if instant <= tx.now]):
+            return False
+        last = leases.marker_at(tx)
+        if self._was_away or not 0 <= tx.now - last <= LONGEST_SILENCE:
+            leases.extend_all(tx)
+        leases.set_marker(tx, max(sent) if last > tx.now else max(last, *sent))
+        return True
+
+    def _pick_apart(self, inbound: _Inbound, error: Exception) -> None:
+        """A message failed by itself: apply its reports one by one, and fail the culprit's run."""
+        inbound.problems.append(f"it could not be applied: {describe(error)}")
+        if isinstance(content := inbound.content, Reports) and content.reports:
+            isolating(
+                content.reports,
+                lambda some: self._apply(
+                    [_Inbound(inbound.delivery, replace(content, reports=list(some)))]
+                ),
+                lambda report, error: claims.set_aside(self._store, report.run_id, error),
+            )
+
+
+def _decode(delivery: Delivery) -> _Inbound:
+    try:
+        if "correlation_id" in delivery.message.properties:
+            reply = read_reply(delivery.message)
+            return _Inbound(delivery, Reports("", [reply] if reply else []), is_reply=True)
+        content = decode_inbound(delivery.message.body)
+    except Exception as error:
+        problem = str(error) if isinstance(error, MalformedMessage) else describe(error)
+        return _Inbound(delivery, Reports("", []), problems=[problem])
+    return _Inbound(delivery, content, problems=list(getattr(content, "problems", ())))
+
+
+def _note_workers(tx: Transaction, beats: Sequence[Heartbeat]) -> None:
+    latest = {beat.worker: beat for beat in beats}
+    nodes.beat(
+        tx,
+        [
+            (
+                beat.worker,
+                "worker",
+                beat.leaving,
+                {
+                    "host": beat.host,
+                    "pid": beat.pid,
+                    "queues": beat.queues,
+                    "handlers": beat.handlers,
+                    "concurrency": beat.concurrency,
+                    "busy": beat.busy,
+                    "clock_offset": beat.sent_at - tx.now,
+                },
+            )
+            for beat in latest.values()
+        ],
+    )

@@ -1,0 +1,185 @@
+"""Puts the services together, and runs each on a thread of its own."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+from consumers.broker import Broker, BrokerUnavailable
+from consumers.protocol.names import Namespace
+from dispatcher.engine.admit import Admit
+from dispatcher.engine.announce import Announce
+from dispatcher.engine.collect import Collect
+from dispatcher.engine.fire import Fire
+from dispatcher.engine.links import KeptLink
+from dispatcher.engine.presence import Markers, Presence
+from dispatcher.engine.prune import Prune
+from dispatcher.engine.recover import Recover, reclaim_everything
+from dispatcher.engine.relay import Relay
+from dispatcher.engine.rewind import Rewind
+from dispatcher.engine.sending import Sender, Veto
+from dispatcher.engine.service import AT_ONCE, OUTAGES, Service, log, run_until_stopped
+from dispatcher.engine.watch import Watch
+from dispatcher.store.store import Store
+
+OnFailure = Callable[[Service, BaseException], None]
+
+
+def _raise(service: Service, error: BaseException) -> None:
+    raise error
+
+
+class Crew:
+    """Services that start and stop together. They stop in order, each closing after the last."""
+
+    def __init__(self, services: Sequence[Service], on_failure: OnFailure) -> None:
+        self.services = services
+        self._on_failure = on_failure
+        self._stop = threading.Event()
+        self._threads: list[threading.Thread] = []
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._threads)
+
+    def start(self) -> None:
+        if not self._threads:
+            self._stop = threading.Event()
+            self._threads = [
+                threading.Thread(None, self._run, f"dispatcher-{each.name}", [each], daemon=True)
+                for each in self.services
+            ]
+            for thread in self._threads:
+                thread.start()
+
+    def stop(self) -> None:
+        self._stop.set()
+        for service in self.services:
+            service.wakeup.set()
+        for thread in self._threads:
+            thread.join()
+        self._threads = []
+        for service in self.services:
+            service.problem = None
+            # What an outage leaves unfinished here is leased, and is taken over.
+            with suppress(*OUTAGES):
+                service.close()
+
+    def _run(self, service: Service) -> None:
+        try:
+            run_until_stopped(service, self._stop)
+        except BaseException as error:
+            self._on_failure(service, error)
+
+
+class Engine:
+    def __init__(
+        self,
+        store: Store,
+        broker: Broker,
+        namespace: Namespace,
+        *,
+        retention: timedelta,
+        vetoes: Sequence[Veto] = (),
+        embedded: bool = False,
+        on_queue: Callable[[str], object] | None = None,
+        on_failure: OnFailure = _raise,
+    ) -> None:
+        self._store = store
+        self._embedded = embedded
+        # Apart, because a broker that is short of memory stops reading from links that publish.
+        self._links = [
+            KeptLink(broker, namespace, store, purpose)
+            for purpose in ("relay", "collect", "control")
+        ]
+        publishing, consuming, self._control = self._links
+        self.relay = Relay(store, Sender(publishing, vetoes, on_queue))
+        self.fire = Fire(store, self.relay.handoff)
+        self.admit = Admit(store)
+        self.collect = Collect(store, consuming, self._control)
+        self.announce = Announce(store, self._control)
+        self.recover = Recover(store, self._control, self.collect.reached)
+        self.markers = Markers(store, self._control)
+        self.presence = Presence(store, embedded, self._status)
+        self._watch = Watch(
+            store,
+            trigger=self.fire,
+            waiting=self.admit,
+            line=self.admit,
+            pending=self.relay,
+            cancel=self.announce,
+        )
+        for service in (self.fire, self.admit, self.collect, self.recover):
+            service.after_work = self.poke
+        self._firing = Crew([self.fire, self.admit, self.relay], on_failure)
+        self._upkeep = Crew(
+            [
+                self._watch,
+                self.markers,
+                self.collect,
+                self.announce,
+                self.recover,
+                Rewind(store),
+                Prune(store, retention),
+                self.presence,
+            ],
+            on_failure,
+        )
+
+    @property
+    def id(self) -> str:
+        return self.presence.id
+
+    @property
+    def is_firing(self) -> bool:
+        return self._firing.is_running
+
+    @property
+    def problems(self) -> list[str]:
+        """What it is waiting out just now."""
+        services = (*self._firing.services, *self._upkeep.services)
+        found = list(dict.fromkeys(each.problem for each in services if each.problem))
+        return found or ([] if self._control.is_open else ["not connected to the broker"])
+
+    def join(self) -> None:
+        """Take a place on the store. A broker that refuses us is an error; an absent one is not."""
+        self._store.open()
+        try:
+            self._control.link()
+        except BrokerUnavailable as error:
+            log.warning("%s; runs wait in the store until it answers", error)
+        self.presence.step()
+        if self._embedded:
+            reclaim_everything(self._store)
+
+    def start(self) -> None:
+        self._upkeep.start()
+        self._firing.start()
+        self.presence.wakeup.set()
+
+    def standby(self) -> None:
+        """Stop firing and publishing. Reports are still collected."""
+        self._firing.stop()
+        self.presence.wakeup.set()
+
+    def stop(self) -> None:
+        self._firing.stop()
+        self._upkeep.stop()
+        if self._embedded:
+            with suppress(*OUTAGES):
+                while self.collect.step() == AT_ONCE:
+                    pass
+        for link in self._links:
+            link.close()
+
+    def poke(self) -> None:
+        """Look for due work now, because this process has just written some."""
+        self._watch.wakeup.set()
+
+    def run_once(self) -> bool:
+        """With no threads: step every service once, and say whether any had work."""
+        services = (*self._firing.services, *self._upkeep.services)
+        return AT_ONCE in [each.step() for each in services if each is not self._watch]
+
+    def _status(self) -> dict[str, object]:
+        return {"standby": not self.is_firing, "problems": self.problems}

@@ -1,0 +1,56 @@
+"""The short cut from `fire` to the relay, which saves reading back rows that were just written."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from dispatcher.definitions.job import JobOptions
+from dispatcher.store.run_row import RunRow
+
+_MOST_BATCHES = 3
+_PATIENCE_SECONDS = 0.5
+
+
+@dataclass(slots=True)
+class Batch:
+    """Committed runs that are leased to this relay. If it dies, the lease ends and they go on."""
+
+    runs: Sequence[RunRow]
+    options: Mapping[str, JobOptions]
+    sent_at: int
+    made: float = field(default_factory=time.monotonic)
+
+
+class Handoff:
+    """Open only while the relay is connected and has caught up, so that order is kept."""
+
+    def __init__(self, wakeup: threading.Event) -> None:
+        self._wakeup = wakeup
+        self._batches: deque[Batch] = deque()
+        self._changed = threading.Condition()
+        self._is_open = False
+
+    def has_room(self) -> bool:
+        """Wait briefly for room. A slow broker closes the short cut, and never holds up firing."""
+        with self._changed:
+            if not self._changed.wait_for(
+                lambda: not self._is_open or len(self._batches) < _MOST_BATCHES, _PATIENCE_SECONDS
+            ):
+                self._is_open = False
+            return self._is_open
+
+    def put(self, batch: Batch) -> None:
+        self._batches.append(batch)
+        self._wakeup.set()
+
+    def take(self) -> Batch | None:
+        with self._changed:
+            self._changed.notify()
+            return self._batches.popleft() if self._batches else None
+
+    def set_open(self, is_open: bool) -> None:
+        with self._changed:
+            self._is_open = is_open
+            self._changed.notify()

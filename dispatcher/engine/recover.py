@@ -1,0 +1,104 @@
+"""Finds what is stuck: expired leases, and messages that the broker has lost."""
+
+from collections import deque
+from datetime import timedelta
+
+from consumers.protocol.times import SECOND, format_duration
+from dispatcher.engine.claims import work_on_runs
+from dispatcher.engine.links import KeptLink
+from dispatcher.engine.service import AT_ONCE, IDLE, Service
+from dispatcher.lifecycle import transitions
+from dispatcher.lifecycle.ledger import Ledger
+from dispatcher.store import leases
+from dispatcher.store.run_row import Reason, RunRow, State
+from dispatcher.store.store import Store
+from dispatcher.store.transaction import Transaction
+
+BATCH = 500
+SUSPECTS_PER_BATCH = 5000
+# A worker says nothing of a message for its first second.
+GRACE = 2 * SECOND
+# RabbitMQ 4.0 to 4.2 interleave priorities below this with those from it up, two to one.
+HIGH_PRIORITY = 5
+
+
+class Recover(Service):
+    name = "recover"
+
+    def __init__(
+        self, store: Store, control: KeptLink, reached: deque[dict[tuple[str, int], int]]
+    ) -> None:
+        super().__init__()
+        self._store = store
+        self._control = control
+        self._reached = reached
+
+    def step(self) -> timedelta:
+        expired = work_on_runs(self._store, _claim_expired, expire)
+        suspected = self._suspect_lost_messages()
+        return AT_ONCE if expired or suspected == SUSPECTS_PER_BATCH else IDLE
+
+    def _suspect_lost_messages(self) -> int:
+        with self._store.read() as tx:
+            before = _heard_until(tx) - GRACE
+            overdue = {queue: at for queue, at in leases.oldest_by_queue(tx) if at < before}
+        reached: dict[tuple[str, int], int] = {}
+        while self._reached:
+            for place, sent_at in self._reached.popleft().items():
+                reached[place] = max(sent_at, reached.get(place, 0))
+        # Runs that were confirmed before a later one was sent should have started before it did.
+        evidence = [
+            (queue, min(sent_at, before), range(priority, _class_end(priority)))
+            for (queue, priority), sent_at in reached.items()
+            if overdue.get(queue, sent_at) < sent_at
+        ]
+        for queue in overdue:
+            status = self._control.link().queue_status(self._control.namespace.jobs(queue))
+            if status is None or status.ready == 0:
+                evidence.append((queue, before, range(256)))
+        if not evidence:
+            return 0
+        with self._store.write() as tx:
+            return max(leases.suspect(tx, *each, SUSPECTS_PER_BATCH) for each in evidence)
+
+
+def _class_end(priority: int) -> int:
+    return HIGH_PRIORITY if priority < HIGH_PRIORITY else 256
+
+
+def _heard_until(tx: Transaction) -> int:
+    """Reports up to this instant have been applied. Zero while the marker is from a wrong clock."""
+    marker_at = leases.marker_at(tx)
+    return marker_at if marker_at <= tx.now else 0
+
+
+def _claim_expired(tx: Transaction) -> list[RunRow]:
+    return leases.claim_expired(tx, _heard_until(tx), BATCH)
+
+
+def expire(ledger: Ledger, expired: list[RunRow]) -> None:
+    for run in expired:
+        if run.state == State.RUNNING:
+            transitions.lose(ledger, run, f"worker {run.worker} went silent while running it")
+        elif run.queue is None:
+            waited = timedelta(microseconds=(run.next_action_at or 0) - (run.queued_at or 0))
+            error = f"no reply came within the timeout of {format_duration(waited)}"
+            transitions.fail(ledger, run, error, timed_out=True)
+        elif run.cancel is not None:
+            transitions.finish(ledger, run, State.CANCELLED)
+        else:
+            transitions.admit(ledger, run)
+            run.reason = Reason.MESSAGE_LOST
+
+
+def reclaim_everything(store: Store) -> None:
+    """An embedded broker and its worker end with their process, and so does all that they held."""
+    while work_on_runs(store, lambda tx: leases.claim_held(tx, BATCH), _reclaim):
+        pass
+
+
+def _reclaim(ledger: Ledger, held: list[RunRow]) -> None:
+    for run in held:
+        if run.state == State.QUEUED and run.queue is None:
+            run.next_action_at = ledger.now
+    expire(ledger, held)

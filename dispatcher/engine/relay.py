@@ -1,0 +1,143 @@
+"""Publishes pending runs: leases them, publishes outside any transaction, and then marks them."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+
+from consumers.broker import Unsent
+from dispatcher.definitions.job import JobOptions
+from dispatcher.engine.claims import work_on_runs
+from dispatcher.engine.handoff import Batch, Handoff
+from dispatcher.engine.sending import Sender, Verdict, Vetoed
+from dispatcher.engine.service import AT_ONCE, IDLE, OUTAGES, Service
+from dispatcher.lifecycle import transitions
+from dispatcher.lifecycle.ledger import Ledger
+from dispatcher.lifecycle.pausing import Pauses
+from dispatcher.lifecycle.thinning import is_too_late
+from dispatcher.store import outbox, runs
+from dispatcher.store.run_row import Reason, RunRow, State
+from dispatcher.store.store import Store
+
+BATCH = 500
+# In a long burst of fires, enqueued runs get a turn this often.
+CLAIM_EVERY_SECONDS = 0.1
+# A batch older than this is given back, since its lease could end while it is being published.
+FRESH_FOR_SECONDS = 4.0
+
+_NOT_TRIED = Unsent("refused", "the broker was out of reach or busy")
+
+
+class Relay(Service):
+    name = "relay"
+
+    def __init__(self, store: Store, sender: Sender) -> None:
+        super().__init__()
+        self.handoff = Handoff(self.wakeup)
+        self._store = store
+        self._sender = sender
+        self._in_flight: deque[tuple[Batch, Callable[[], Sequence[Verdict]]]] = deque()
+        self._claimed = 0.0
+
+    def step(self) -> timedelta:
+        try:
+            self._sender.connect()
+        except OUTAGES:
+            self.close()
+            raise
+        batch = None
+        if time.monotonic() - self._claimed < CLAIM_EVERY_SECONDS:
+            batch = self.handoff.take()
+        worked = batch is not None or bool(self._in_flight)
+        if batch is None:
+            claimed, batch = self._claim()
+            batch = batch or self.handoff.take()
+            worked = worked or claimed or batch is not None
+        if batch is not None:
+            fresh = time.monotonic() - batch.made < FRESH_FOR_SECONDS
+            self._in_flight.append((batch, self._sender.send(batch) if fresh else _untried(batch)))
+        # While the broker works on the newest batch, we mark the one before it.
+        self._settle(keep=int(batch is not None))
+        return AT_ONCE if worked else IDLE
+
+    def close(self) -> None:
+        self.handoff.set_open(False)
+        while (batch := self.handoff.take()) is not None:
+            verdicts = self._sender.send(batch) if self._sender.is_connected else _untried(batch)
+            self._in_flight.append((batch, verdicts))
+        self._settle(keep=0)
+
+    def _claim(self) -> tuple[bool, Batch | None]:
+        leased: dict[str, RunRow] = {}
+        options: dict[str, JobOptions] = {}
+
+        def lease(ledger: Ledger, due: list[RunRow]) -> None:
+            leased.clear()
+            pauses = Pauses.over_runs(ledger, due)
+            for run in due:
+                job = ledger.options(run.job)
+                if job is None or run.cancel is not None:
+                    run.reason = run.reason if run.cancel else Reason.JOB_REMOVED
+                    transitions.finish(ledger, run, State.CANCELLED)
+                elif run.sends == 0 and is_too_late(run, ledger.now):
+                    transitions.skip(ledger, run, Reason.MISFIRE, run.reason or Reason.UNCONFIRMED)
+                elif not pauses.hold_back(run):
+                    transitions.lease_to_relay(run, job, ledger.now)
+                    ledger.change(run)
+                    leased[run.id], options[run.job] = run, job
+
+        with self._store.read() as tx:
+            any_due = outbox.any_due(tx)
+        count = 0
+        if any_due:
+            count = work_on_runs(self._store, lambda tx: outbox.claim_due(tx, BATCH), lease)
+        self._claimed = time.monotonic()
+        self.handoff.set_open(count < BATCH)
+        # Those that were worked on again after a fault lack their data, and go when the lease ends.
+        batch = [run for run in leased.values() if run.data]
+        batch.sort(key=lambda run: (-run.priority, run.scheduled_for, run.id))
+        return count > 0, Batch(batch, options, batch[0].sent_at or 0) if batch else None
+
+    def _settle(self, keep: int) -> None:
+        while len(self._in_flight) > keep:
+            # Kept until marked: after a store outage, marking late is better than sending twice.
+            batch, wait = self._in_flight[0]
+            self._mark(batch, wait())
+            self._in_flight.popleft()
+
+    def _mark(self, batch: Batch, verdicts: Sequence[Verdict]) -> None:
+        queued, others = [], {}
+        for run, verdict in zip(batch.runs, verdicts, strict=True):
+            if verdict is None and run.queue is not None:
+                queued.append(run.id)
+            else:
+                others[run.id] = verdict
+        with self._store.write() as tx:
+            if queued:
+                outbox.mark_queued(tx, queued, batch.sent_at)
+            if others:
+                ledger = Ledger(tx)
+                ledger.know_options(batch.options)
+                for run in runs.lock(tx, others):
+                    if run.state == State.PENDING and run.sent_at == batch.sent_at:
+                        _record(ledger, run, batch.options[run.job], others[run.id])
+                ledger.write()
+
+
+def _untried(batch: Batch) -> Callable[[], Sequence[Verdict]]:
+    return lambda: [_NOT_TRIED] * len(batch.runs)
+
+
+def _record(ledger: Ledger, run: RunRow, job: JobOptions, verdict: Verdict) -> None:
+    if isinstance(verdict, Vetoed):
+        transitions.skip(ledger, run, Reason.VETOED, verdict.reason)
+    elif verdict is not None:
+        if verdict.kind != "unknown":
+            run.sends -= 1
+        reason = Reason.UNCONFIRMED if verdict.kind == "unknown" else Reason(verdict.kind)
+        transitions.send_again(ledger, run, reason, verdict.detail)
+    elif job.publish is not None and job.publish.replies:
+        transitions.queue(ledger, run, ledger.now + (job.timeout_micros or 0))
+    else:
+        run.queued_at, run.reason, run.detail = ledger.now, None, None
+        transitions.finish(ledger, run, State.DELIVERED)

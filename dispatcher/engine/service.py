@@ -1,0 +1,85 @@
+"""What a service is, and the one loop that runs them all."""
+
+import logging
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import TypeVar
+
+from consumers.broker import Backoff, BrokerRefused, BrokerUnavailable
+from consumers.protocol.values import readable
+from dispatcher.errors import StoreRefused, StoreUnavailable
+
+log = logging.getLogger("dispatcher")
+
+AT_ONCE = timedelta(0)
+IDLE = timedelta(seconds=1)
+
+# A password that was right at the start may be in rotation, so refusals are waited out too.
+OUTAGES = (StoreUnavailable, StoreRefused, BrokerUnavailable, BrokerRefused)
+
+Item = TypeVar("Item")
+
+
+class Service(ABC):
+    name: str
+
+    def __init__(self) -> None:
+        self.wakeup = threading.Event()
+        # Why its last step failed, while that lasts.
+        self.problem: str | None = None
+        # Called after a step that did work, which may have made work for another service.
+        self.after_work: Callable[[], None] = lambda: None
+
+    @abstractmethod
+    def step(self) -> timedelta:
+        """Do one batch of work, and return how long to wait. `AT_ONCE` means that it did some."""
+
+    def close(self) -> None:  # noqa: B027
+        """Finish what is in hand, after the last step."""
+
+
+def run_until_stopped(service: Service, stop: threading.Event) -> None:
+    """Repeat the service's step, waiting out outages. Unexpected errors propagate."""
+    backoff = Backoff()
+    while not stop.is_set():
+        service.wakeup.clear()
+        try:
+            pause = service.step()
+        except OUTAGES as error:
+            if service.problem is None:
+                log.warning("%s is waiting: %s", service.name, error)
+            service.problem = str(error)
+            stop.wait(backoff.next())
+            continue
+        if service.problem is not None:
+            log.info("%s is working again", service.name)
+            service.problem = None
+            backoff.reset()
+        if pause == AT_ONCE:
+            service.after_work()
+        elif not stop.is_set():
+            service.wakeup.wait(pause.total_seconds())
+
+
+def isolating(
+    items: Sequence[Item],
+    handle: Callable[[Sequence[Item]], object],
+    set_aside: Callable[[Item, Exception], object],
+) -> None:
+    """Handle a batch. If it fails, halve it until the culprits stand alone, and set them aside."""
+    try:
+        handle(items)
+    except OUTAGES:
+        raise
+    except Exception as error:
+        if len(items) > 1:
+            isolating(items[: len(items) // 2], handle, set_aside)
+            isolating(items[len(items) // 2 :], handle, set_aside)
+        else:
+            set_aside(items[0], error)
+
+
+def describe(error: BaseException) -> str:
+    return readable(f"{type(error).__name__}: {error}", 1000)

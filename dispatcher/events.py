@@ -1,0 +1,51 @@
+"""What listeners and veto hooks are told."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+_ACTIONS = {
+    "run": "started succeeded failed retrying cancelled skipped delivered",
+    "trigger": "fired misfired finished added changed removed paused resumed unscheduled",
+    "job": "added changed removed paused resumed",
+    "calendar": "added changed removed",
+    "scheduler": "started standby shutdown error",
+}
+EVENT_KINDS = tuple(
+    f"{subject}.{action}" for subject, actions in _ACTIONS.items() for action in actions.split()
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Something that was committed. `kind`, such as "run.failed", says which fields are set."""
+
+    kind: str
+    at: datetime
+    job: str | None = None
+    trigger: str | None = None
+    calendar: str | None = None
+    run_id: str | None = None
+    scheduled_for: datetime | None = None
+    # The last instant of a skipped range.
+    until: datetime | None = None
+    attempt: int | None = None
+    queue: str | None = None
+    # How long after it was due the run began.
+    lateness: timedelta | None = None
+    result: Any = None
+    error: str | None = None
+    reason: str | None = None
+    detail: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Fire:
+    """A trigger's run that is about to be published."""
+
+    run_id: str
+    job: str
+    trigger: str
+    scheduled_for: datetime
+    data: Mapping[str, Any]

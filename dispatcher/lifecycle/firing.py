@@ -1,0 +1,219 @@
+"""Settling triggers: every instant up to now becomes a run, or part of a skipped range."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from consumers.protocol.times import from_micros, to_micros
+from consumers.protocol.values import EMPTY_MAP
+from dispatcher.definitions.data import merge_data
+from dispatcher.definitions.job import JobDefinition
+from dispatcher.definitions.trigger import TriggerOptions, stored_options, timeline_of
+from dispatcher.events import Event
+from dispatcher.lifecycle.births import not_found, place
+from dispatcher.lifecycle.ledger import Ledger
+from dispatcher.lifecycle.pausing import Pauses
+from dispatcher.schedules import Timeline, jitter_offset, settle
+from dispatcher.store import catalog, lines, triggers
+from dispatcher.store.catalog import LogEntry
+from dispatcher.store.ids import new_id
+from dispatcher.store.outbox import BATCH_BYTES
+from dispatcher.store.pauses import PauseRow
+from dispatcher.store.run_row import Origin, Reason, RunRow, State
+from dispatcher.store.transaction import Transaction
+from dispatcher.store.triggers import TriggerRow
+
+FIRES_PER_TURN = 100
+RUNS_PER_BATCH = 2000
+
+# The cursor of a trigger that a handler has unscheduled: past every instant that can be due.
+UNSCHEDULED = to_micros(datetime.fromisoformat("9000-01-01T00:00Z"))
+
+
+class _Range(NamedTuple):
+    first: int
+    last: int
+    reason: str
+    detail: str | None
+
+
+class _Settled(NamedTuple):
+    timeline: Timeline
+    options: TriggerOptions
+    # The trigger's policy if its runs may be thinned, else None.
+    thinning: str | None
+    one_off: bool
+    fires: list[int]
+    skipped: list[_Range]
+    cursor_at: int
+    next_fire_at: int | None
+    wake_at: int | None
+
+
+class Firing:
+    """Settles locked triggers into a ledger. The caller saves them, and writes the ledger."""
+
+    def __init__(self, ledger: Ledger, rows: Sequence[TriggerRow]) -> None:
+        self._ledger = ledger
+        self._rows = rows
+        names = {
+            name for each in {r.options for r in rows} for name in stored_options(each).calendars
+        }
+        self._calendars = catalog.packed_calendars(ledger.tx, names)
+        pairs = [(row.key, job) for row in rows for job in row.job_keys]
+        ledger.load_definitions(job for _, job in pairs)
+        self._pauses = Pauses(ledger, pairs, min(min(row.cursor_at for row in rows), ledger.now))
+        stale = lines.stale(ledger.tx, (row.key for row in rows))
+        self._backed_up = {(trigger, job) for trigger, job, _, _ in stale}
+        # Triggers that are alike, and as far along, share one search.
+        self._searched: dict[tuple[bytes, bytes, int], _Settled] = {}
+        self._bytes = 0
+
+    def settle(self) -> Sequence[TriggerRow]:
+        """Settle as many as fit in one batch, in order, and return those."""
+        for count, row in enumerate(self._rows, 1):
+            self._settle(row)
+            if len(self._ledger.born) >= RUNS_PER_BATCH or self._bytes >= BATCH_BYTES:
+                return self._rows[:count]
+        return self._rows
+
+    def _settle(self, row: TriggerRow) -> None:
+        ledger, alike = self._ledger, (row.anchored, row.options, row.cursor_at)
+        if (settled := self._searched.get(alike)) is None:
+            settled = self._searched[alike] = self._search(row)
+        for key in row.job_keys:
+            if (job := ledger.definition(key)) is None:
+                raise not_found(ledger.tx, "job", key)
+            self._record(row, job, settled)
+        if row.wake_at is not None and settled.wake_at is None and ledger.tx.events is not None:
+            ledger.tx.events.append(
+                Event("trigger.finished", from_micros(ledger.now), trigger=row.key)
+            )
+        row.cursor_at, row.next_fire_at = settled.cursor_at, settled.next_fire_at
+        row.wake_at, row.error = settled.wake_at, None
+
+    def _search(self, row: TriggerRow) -> _Settled:
+        options, now = stored_options(row.options), self._ledger.now
+        timeline = timeline_of(row.anchored, options, self._calendars)
+        found = settle(
+            timeline,
+            from_micros(row.cursor_at),
+            from_micros(max(now, row.cursor_at)),
+            misfire=options.misfire,
+            threshold=options.misfire_threshold,
+            limit=FIRES_PER_TURN,
+            first=None if row.next_fire_at is None else from_micros(row.next_fire_at),
+        )
+        one_off = timeline.schedule.kind == "at"
+        return _Settled(
+            timeline,
+            options,
+            None if one_off or options.misfire == "fire_all" else options.misfire,
+            one_off,
+            [to_micros(fire) for fire in found.fires],
+            [
+                _Range(to_micros(s.first), to_micros(s.last), s.reason, s.detail)
+                for s in found.skipped
+            ],
+            to_micros(found.cursor),
+            _micros(found.next_fire_at),
+            # One that is still catching up goes behind whatever else is due.
+            None if found.wake_at is None else max(to_micros(found.wake_at), now),
+        )
+
+    def _record(self, row: TriggerRow, job: JobDefinition, settled: _Settled) -> None:
+        ledger, now, options = self._ledger, self._ledger.now, settled.options
+        pauses = self._pauses.of(row.key, job.key)
+        ranges = [
+            part for each in settled.skipped for part in _split(each, pauses, settled.timeline)
+        ]
+        held = (row.key, job.key) in self._backed_up and settled.thinning is not None
+        held = held or any(pause.covers(now) for pause in pauses)
+        data = merge_data(job.data, row.data)
+        priority = job.options.priority if options.priority is None else options.priority
+        for instant in settled.fires:
+            if pauses and not settled.one_off and (pause := _covering(pauses, instant)):
+                ranges.append(_Range(instant, instant, Reason.PAUSED, pause.reason))
+                continue
+            due_at = instant
+            if options.jitter:
+                due_at += to_micros(jitter_offset(row.key, from_micros(instant), options.jitter))
+            run = RunRow(new_id(now), job.key, row.key, Origin.TRIGGER, instant, now, priority)
+            run.data = data
+            if settled.thinning is not None:
+                run.misfire = settled.thinning
+                run.stale_at = max(due_at, now) + options.threshold_micros
+            ledger.born.append(place(run, job.options, due_at, now, held))
+            self._bytes += len(data)
+        for first, last, reason, detail in ranges:
+            run = RunRow(new_id(now), job.key, row.key, Origin.TRIGGER, first, now, data=EMPTY_MAP)
+            run.state, run.until, run.finished_at, run.attempt = State.SKIPPED, last, now, 0
+            run.reason, run.detail = reason, detail
+            ledger.born.append(run)
+
+
+def _micros(instant: datetime | None) -> int | None:
+    return None if instant is None else to_micros(instant)
+
+
+def _covering(pauses: Sequence[PauseRow], instant: int) -> PauseRow | None:
+    return next((pause for pause in pauses if pause.covers(instant)), None)
+
+
+def _split(missed: _Range, pauses: Sequence[PauseRow], timeline: Timeline) -> Iterator[_Range]:
+    """Give the parts of a misfire that fell in a pause their true reason."""
+    if not pauses or missed.reason != Reason.MISFIRE:
+        yield missed
+        return
+    # A range holds both the schedule's own instants and those that a calendar moved.
+    sources = (timeline, timeline.schedule)
+    first = missed.first
+    while first <= missed.last:
+        pause = _covering(pauses, first)
+        edges = [pause.until] if pause else [each.paused_at for each in pauses]
+        end = from_micros(
+            min([missed.last, *(e - 1 for e in edges if e is not None and e > first)])
+        )
+        lasts = [_micros(source.last_between(from_micros(first), end)) for source in sources]
+        last = max([first, *filter(None, lasts)])
+        if pause:
+            yield _Range(first, last, Reason.PAUSED, pause.reason)
+        else:
+            yield missed._replace(first=first, last=last)
+        following = [_micros(source.next_after(end)) for source in sources]
+        first = min([missed.last + 1, *filter(None, following)])
+
+
+def settle_overdue(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
+    """Account for every instant up to now, before a definition changes under these triggers."""
+    overdue = [row for row in rows if row.wake_at is not None and row.error is None]
+    while overdue:
+        ledger = Ledger(tx)
+        settled = Firing(ledger, overdue[:500]).settle()
+        ledger.write()
+        unfinished = [row for row in settled if row.wake_at is not None and row.cursor_at < tx.now]
+        overdue[: len(settled)] = unfinished
+
+
+def aim(row: TriggerRow, timeline: Timeline) -> None:
+    """Work out when a trigger next fires and wakes, after its cursor or its definition changed."""
+    cursor, options = from_micros(row.cursor_at), stored_options(row.options)
+    row.next_fire_at = row.wake_at = row.error = None
+    if row.cursor_at != UNSCHEDULED:
+        threshold = options.misfire_threshold
+        found = settle(timeline, cursor, cursor, misfire="fire_all", threshold=threshold, limit=1)
+        row.next_fire_at, row.wake_at = _micros(found.next_fire_at), _micros(found.wake_at)
+
+
+def timeline_for(tx: Transaction, row: TriggerRow) -> Timeline:
+    options = stored_options(row.options)
+    return timeline_of(row.anchored, options, catalog.packed_calendars(tx, options.calendars))
+
+
+def unschedule(tx: Transaction, keys: Sequence[str], why: str) -> None:
+    """End these triggers. They stay, so that applying their file again doesn't revive them."""
+    rows = [row for row in triggers.lock(tx, keys) if row.wake_at is not None]
+    for row in rows:
+        row.cursor_at, row.next_fire_at, row.wake_at = UNSCHEDULED, None, None
+    triggers.save_progress(tx, rows)
+    catalog.log(tx, [LogEntry("trigger", row.key, "unscheduled", why) for row in rows])

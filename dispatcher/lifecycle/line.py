@@ -1,0 +1,115 @@
+"""Serving one limited job's line, under that job's row lock: overlap policies and rate limits."""
+
+from operator import attrgetter
+
+from consumers.protocol.times import SECOND
+from dispatcher.definitions.job import JobOptions
+from dispatcher.lifecycle import transitions
+from dispatcher.lifecycle.ledger import Ledger
+from dispatcher.lifecycle.pausing import Pauses
+from dispatcher.lifecycle.thinning import thin
+from dispatcher.store import lines
+from dispatcher.store.run_row import Origin, Reason, RunRow, State
+from dispatcher.store.transaction import Transaction
+
+BATCH = 500
+# Whatever frees a place wakes the line at once, so this is only a safety net.
+RECHECK = 30 * SECOND
+# A turn this late keeps its place on the rate's grid, so that fast rates are reached.
+RATE_SLACK = SECOND // 20
+
+
+class Line:
+    def __init__(self, tx: Transaction, key: str, rate_next_at: int | None) -> None:
+        self._ledger = Ledger(tx)
+        self._key = key
+        self.rate_next_at = rate_next_at
+        self._look_again_at = tx.now + RECHECK
+
+    def serve(self) -> int | None:
+        """Admit what may run now, and return when to look again; None if nothing is left."""
+        ledger, tx = self._ledger, self._ledger.tx
+        job = ledger.options(self._key)
+        assert job is not None, "the caller holds the job's row"
+        self._serve(job)
+        progressed = ledger.has_changes
+        ledger.write()
+        if not lines.has_line(tx, self._key):
+            return None
+        return tx.now if progressed else self._look_again_at
+
+    def _serve(self, job: JobOptions) -> None:
+        ledger = self._ledger
+        exclusive = job.overlap != "allow"
+        holders = lines.holders(ledger.tx, self._key, job.max_concurrent + 10 * BATCH)
+        free = max(0, job.max_concurrent - len(holders)) if exclusive else BATCH
+        turns = self._turns(job, sum(h.state in (State.PENDING, State.QUEUED) for h in holders))
+        retries = sum(holder.state == State.WAITING for holder in holders)
+        drops = job.overlap in ("skip", "replace")
+        head = self._head(BATCH if drops else min(free + retries, turns, BATCH - 1) + 1)
+
+        if drops:
+            # A backfill asks for every one of its runs, so they wait whatever the policy.
+            rivals = [run for run in head if not run.admitted and run.origin != Origin.BACKFILL]
+            if job.overlap == "replace":
+                self._replace(job, rivals, holders)
+            elif len(rivals) > free:
+                winner = holders[0].id if holders else rivals[0].id
+                for run in rivals[free:]:
+                    transitions.skip(ledger, run, Reason.OVERLAP, winner)
+
+        for run in head:
+            if run.state != State.WAITING or not (run.admitted or free):
+                continue
+            if not turns:
+                self._look_again_at = self.rate_next_at or ledger.now
+                break
+            free -= not run.admitted
+            turns -= 1
+            transitions.admit(ledger, run)
+            if job.spacing_micros is not None:
+                self.rate_next_at = (self.rate_next_at or ledger.now) + job.spacing_micros
+
+    def _head(self, limit: int) -> list[RunRow]:
+        ledger = self._ledger
+        head = ledger.adopt(lines.claim_head(ledger.tx, self._key, limit))
+        if len(head) < limit:
+            # Rows that another transaction holds were passed over.
+            self._look_again_at = ledger.now + (RECHECK if head else SECOND)
+        thin(ledger, head)
+        pauses = Pauses.over_runs(ledger, head)
+        return [run for run in head if run.state == State.WAITING and not pauses.hold_back(run)]
+
+    def _turns(self, job: JobOptions, unstarted: int) -> int:
+        """How many runs the rate limit allows now."""
+        now, spacing = self._ledger.now, job.spacing_micros
+        if spacing is None:
+            self.rate_next_at = None
+            return BATCH
+        # What piles up in the queue while workers are away would all start at once on their
+        # return. So only two seconds' worth may, and the time for those is then left unused.
+        most_unstarted = -(-2 * SECOND // spacing)
+        furthest = now + most_unstarted * spacing
+        if self.rate_next_at is None or self.rate_next_at < now - RATE_SLACK:
+            self.rate_next_at = now
+        if unstarted >= most_unstarted and self.rate_next_at <= now:
+            self.rate_next_at = furthest
+        self.rate_next_at = min(self.rate_next_at, furthest)
+        turns = (now - self.rate_next_at) // spacing + 1
+        return max(0, min(turns, most_unstarted - unstarted))
+
+    def _replace(self, job: JobOptions, rivals: list[RunRow], holders: list[RunRow]) -> None:
+        if not rivals:
+            return
+        ledger = self._ledger
+        rivals.sort(key=attrgetter("scheduled_for", "id"))
+        newest = rivals[-1].id
+        for run in rivals[: -job.max_concurrent]:
+            transitions.skip(ledger, run, Reason.OVERLAP, newest)
+        staying = sorted((h for h in holders if h.cancel is None), key=attrgetter("scheduled_for"))
+        excess = len(staying) + min(len(rivals), job.max_concurrent) - job.max_concurrent
+        if excess > 0:
+            self._look_again_at = ledger.now + SECOND
+            for run in ledger.adopt(lines.claim(ledger.tx, [h.id for h in staying[:excess]])):
+                if run.finished_at is None:
+                    transitions.cancel(ledger, run, Reason.REPLACED, newest)

@@ -1,0 +1,222 @@
+"""Applying what workers say. Reports may come twice, late or out of order."""
+
+from collections.abc import Sequence
+
+from consumers.errors import InvalidInput
+from consumers.protocol.messages import Command, FollowUp, Heartbeat, Packed, Report, Reports
+from consumers.protocol.times import SECOND
+from consumers.protocol.values import EMPTY_MAP, unpack
+from dispatcher.definitions.keys import parse_key, parse_name
+from dispatcher.lifecycle import firing, transitions
+from dispatcher.lifecycle.births import Call, run_for
+from dispatcher.lifecycle.ledger import Ledger
+from dispatcher.store import catalog, jobs, runs
+from dispatcher.store.catalog import Relation
+from dispatcher.store.run_row import Origin, Reason, RunRow, State
+
+UNHANDLED_FOR_AT_MOST = 24 * 3600 * SECOND
+LONGEST_DELAY = 100 * 366 * 24 * 3600 * SECOND
+
+
+class Hearing:
+    """One batch of reports and heartbeats. Send `commands` once it has committed."""
+
+    def __init__(self, ledger: Ledger, messages: Sequence[Reports | Heartbeat]) -> None:
+        self._ledger = ledger
+        self.commands: dict[str, list[Command]] = {}
+        # For each queue and priority, the latest time of sending among runs that have started.
+        self.reached: dict[tuple[str, int], int] = {}
+        ids = {
+            entry.run_id
+            for message in messages
+            for entry in (message.reports if isinstance(message, Reports) else message.held)
+        }
+        self._runs = {run.id: run for run in ledger.adopt(runs.lock(ledger.tx, ids))}
+
+    def knows(self, run_id: str) -> bool:
+        return run_id in self._runs
+
+    def heartbeat(self, beat: Heartbeat) -> None:
+        ledger = self._ledger
+        for run_id, attempt, delivery in beat.held:
+            # A run that we don't know is another store's.
+            if (run := self._runs.get(run_id)) is None:
+                continue
+            current = run.attempt == attempt and run.finished_at is None
+            if not current or run.cancel is not None:
+                self._send(beat.worker, Command("stop", run_id, attempt, delivery))
+            if not current:
+                continue
+            if run.state == State.RUNNING and (run.delivery == delivery or not run.needs_permit):
+                run.next_action_at = ledger.now + (run.lease or 0)
+                ledger.change(run)
+            elif run.state == State.QUEUED and run.next_action_at is not None:
+                run.next_action_at = None
+                ledger.change(run)
+        if beat.hello:
+            for run_id, attempt in runs.cancel_requests(ledger.tx):
+                self._send(beat.worker, Command("stop", run_id, attempt))
+            self._send(beat.worker, Command("welcome"))
+
+    def report(self, worker: str, report: Report) -> None:
+        run = self._runs.get(report.run_id)
+        # Someone else's consumer may name only the run. It then means the attempt that is out.
+        attempt = report.attempt or (run.attempt if run and run.sends else 0)
+        if run is None or run.attempt != attempt or run.finished_at is not None:
+            if report.type == "started" and report.needs_permit:
+                self._deny(worker, report)
+        elif report.type == "result":
+            self._result(run, worker, report)
+        elif report.type == "started":
+            self._started(run, worker, report)
+        elif report.type == "returned":
+            if run.state == State.QUEUED:
+                transitions.queue(self._ledger, run)
+        else:
+            self._released(run, report)
+
+    def _started(self, run: RunRow, worker: str, report: Report) -> None:
+        ours, running = run.delivery == report.delivery, run.state == State.RUNNING
+        # It has since released this delivery, or another one has the permit.
+        if (ours and not running) or (report.needs_permit and running and not ours):
+            if report.needs_permit:
+                self._deny(worker, report)
+            return
+        if report.needs_permit and run.cancel is not None:
+            # The holder may have begun already, so only its own word can end the run.
+            self._send(worker, Command("stop", run.id, run.attempt))
+            return
+        if report.needs_permit and run.state == State.WAITING:
+            self._deny(worker, report)
+            return
+        began = self._ledger.now if report.needs_permit else self._clamp(report.started_at, run)
+        self._start(run, worker, report, began)
+        if report.needs_permit:
+            state = self._state_of(run.job)
+            self._send(worker, Command("grant", run.id, run.attempt, report.delivery, state))
+        elif run.cancel is not None:
+            self._send(worker, Command("stop", run.id, run.attempt))
+
+    def _result(self, run: RunRow, worker: str, report: Report) -> None:
+        ledger = self._ledger
+        running = run.state == State.RUNNING
+        ours = running and run.delivery == report.delivery
+        if not ours and (run.needs_permit or (running and report.outcome == "cancelled")):
+            return
+        if report.outcome != "cancelled" or report.started_at is not None:
+            self._start(run, worker, report, self._clamp(report.started_at, run))
+        at = max(self._clamp(report.finished_at or ledger.now, run), run.started_at or 0)
+        error = report.error or f"the worker reported {report.outcome!r} and no error"
+        if report.outcome == "succeeded":
+            self._succeeded(run, report, at)
+        elif report.outcome == "retry":
+            transitions.record_attempt(ledger, run, "retry", report.error, at=at)
+            pause = min(max(report.retry_after or 0, 0), LONGEST_DELAY)
+            transitions.retry(ledger, run, Reason.RETRY, pause)
+        elif report.outcome == "cancelled" and (run.cancel is not None or run.queue is None):
+            if run.started_at is not None:
+                transitions.record_attempt(ledger, run, "cancelled", report.error, at=at)
+            transitions.finish(ledger, run, State.CANCELLED, at)
+        elif report.outcome in ("crashed", "cancelled"):
+            transitions.lose(ledger, run, error)
+        else:
+            transitions.fail(
+                ledger,
+                run,
+                error,
+                traceback=report.traceback,
+                final=report.final,
+                timed_out=report.outcome == "timed_out",
+                at=at,
+            )
+            if report.unschedule is not None:
+                self._unschedule(run, report.unschedule, error)
+
+    def _succeeded(self, run: RunRow, report: Report, at: int) -> None:
+        ledger = self._ledger
+        try:
+            follow_ups = [
+                run_for(ledger, _call(each), Origin.ENQUEUE, run.id)
+                for each in report.follow_ups or ()
+            ]
+        except InvalidInput as error:
+            problem = f"the handler returned, but its follow-up cannot be enqueued: {error}"
+            transitions.fail(ledger, run, problem, final=True, at=at)
+            return
+        ledger.born += follow_ups
+        if report.state is not None and (job := ledger.options(run.job)) and job.persist_state:
+            ledger.states[run.job] = report.state
+        transitions.succeed(ledger, run, report.result, at)
+
+    def _released(self, run: RunRow, report: Report) -> None:
+        ledger = self._ledger
+        ours, running = run.delivery == report.delivery, run.state == State.RUNNING
+        if ours != running or run.state == State.WAITING:
+            return
+        # The delivery is remembered so that a repeat of its reports changes nothing.
+        run.delivery, run.worker, run.started_at = report.delivery, None, None
+        run.sends = max(0, run.sends - 1)
+        job = ledger.options(run.job)
+        if report.type == "released" or run.cancel is not None or job is None:
+            transitions.send_again(ledger, run, None)
+            return
+        run.unhandled_since = run.unhandled_since or ledger.now
+        if ledger.now - run.unhandled_since < UNHANDLED_FOR_AT_MOST:
+            until = ledger.now + transitions.setback_pause(run)
+            transitions.hold(ledger, run, Reason.NO_HANDLER, job.handler, until)
+            return
+        error = f"for a day, no worker of queue {run.queue!r} had the handler {job.handler!r}"
+        transitions.record_attempt(ledger, run, "failed", error)
+        run.reason, run.detail = Reason.NO_HANDLER, job.handler
+        transitions.finish(ledger, run, State.FAILED)
+
+    def _start(self, run: RunRow, worker: str, report: Report, began: int) -> None:
+        if run.sends == 1 and run.queue is not None and run.sent_at is not None:
+            place = (run.queue, run.priority)
+            self.reached[place] = max(run.sent_at, self.reached.get(place, 0))
+        transitions.start(self._ledger, run, worker, report.delivery, began)
+
+    def _clamp(self, instant: int | None, run: RunRow) -> int:
+        """A worker's clock may be wrong, but it cannot act before we sent or after we heard."""
+        return min(max(instant or 0, run.sent_at or run.created_at), self._ledger.now)
+
+    def _state_of(self, key: str) -> Packed | None:
+        job = self._ledger.options(key)
+        if job is None or not job.persist_state:
+            return None
+        return Packed(jobs.states(self._ledger.tx, [key]).get(key) or EMPTY_MAP)
+
+    def _unschedule(self, run: RunRow, scope: str, error: str) -> None:
+        tx = self._ledger.tx
+        if scope == "job":
+            keys = [trigger for _, trigger in catalog.owners(tx, Relation.FIRES, [run.job])]
+        else:
+            keys = [run.trigger] if run.trigger and run.origin == Origin.TRIGGER else []
+        firing.unschedule(tx, keys, f"by run {run.id}: {error}")
+
+    def _deny(self, worker: str, report: Report) -> None:
+        self._send(worker, Command("deny", report.run_id, report.attempt, report.delivery))
+
+    def _send(self, worker: str, command: Command) -> None:
+        self.commands.setdefault(worker, []).append(command)
+
+
+def _call(wanted: FollowUp) -> Call:
+    if not isinstance(unpack(wanted.data), dict):
+        raise InvalidInput("its data is not a map")
+    if not 0 <= (wanted.priority or 0) <= 255:
+        raise InvalidInput(f"priority {wanted.priority} is out of range; use 0 to 255")
+    if not (
+        0 <= (wanted.after or 0) <= LONGEST_DELAY and 0 <= (wanted.at or 0) < firing.UNSCHEDULED
+    ):
+        raise InvalidInput("its time is out of range")
+    return Call(
+        parse_key(wanted.job or wanted.handler, "job"),
+        wanted.data,
+        wanted.handler,
+        wanted.after,
+        wanted.at,
+        None if wanted.key is None else parse_name(wanted.key, "key"),
+        wanted.priority,
+        wanted.trace,
+    )

@@ -1,0 +1,220 @@
+"""The state machine of a run. Each function takes a row that the transaction has locked.
+
+waiting -> pending -> queued -> running -> succeeded | failed | cancelled
+   |          ^---------+----------+  retry, lost worker, lost message
+   +-> skipped        pending -> delivered
+"""
+
+import random
+
+from consumers.protocol.times import SECOND, to_micros
+from consumers.protocol.values import pack, unpack
+from dispatcher.definitions.job import JobOptions
+from dispatcher.lifecycle.births import Call, run_for
+from dispatcher.lifecycle.ledger import Ledger
+from dispatcher.store.run_row import Cancel, Origin, Reason, RunRow, State
+from dispatcher.store.runs import AttemptRow
+
+# Longer than a publish may take, and short enough to take over from a dead scheduler promptly.
+RELAY_LEASE = 15 * SECOND
+MOST_LOSSES = 3
+LONGEST_BACKOFF = 3600 * SECOND
+
+
+def hold(
+    ledger: Ledger, run: RunRow, reason: Reason, detail: str | None, until: int | None
+) -> None:
+    """Keep it waiting until an instant or, with None, in its job's line."""
+    run.state, run.reason, run.detail, run.next_action_at = State.WAITING, reason, detail, until
+    if until is None:
+        ledger.lines_to_wake.add(run.job)
+    ledger.change(run)
+
+
+def admit(ledger: Ledger, run: RunRow) -> None:
+    run.state, run.admitted, run.next_action_at = State.PENDING, True, ledger.now
+    run.reason = run.detail = None
+    ledger.change(run)
+
+
+def lease_to_relay(run: RunRow, job: JobOptions, now: int) -> None:
+    """From this commit on, the broker may hold a copy."""
+    run.sends += 1
+    run.sent_at, run.next_action_at = now, now + RELAY_LEASE
+    run.needs_permit = job.needs_permit
+    run.queue, run.lease = (None, None) if job.publish else (job.queue, job.lease_micros)
+
+
+def queue(ledger: Ledger, run: RunRow, answer_by: int | None = None) -> None:
+    run.state, run.queued_at, run.next_action_at = State.QUEUED, ledger.now, answer_by
+    _clear_reason(run)
+    ledger.change(run)
+
+
+def send_again(
+    ledger: Ledger, run: RunRow, reason: Reason | None, detail: str | None = None
+) -> None:
+    """Publish the same attempt again, after a pause that grows with each setback."""
+    if run.cancel is not None and (run.sends == 0 or run.queue is None):
+        finish(ledger, run, State.CANCELLED)
+    elif run.cancel is not None:
+        queue(ledger, run)
+    else:
+        run.state, run.reason, run.detail = State.PENDING, reason, detail
+        run.next_action_at = ledger.now + setback_pause(run)
+        ledger.change(run)
+
+
+def setback_pause(run: RunRow) -> int:
+    run.setbacks += 1
+    return min(SECOND // 8 << run.setbacks, 30 * SECOND) if run.setbacks < 24 else 300 * SECOND
+
+
+def start(ledger: Ledger, run: RunRow, worker: str, delivery: str, started_at: int) -> None:
+    first_word = run.state != State.RUNNING
+    run.state, run.worker, run.delivery = State.RUNNING, worker, delivery
+    run.next_action_at = ledger.now + (run.lease or 0)
+    ledger.change(run)
+    if first_word:
+        run.started_at = started_at
+        _clear_reason(run)
+        _stop_thinning(ledger, run)
+        ledger.tell("run.started", run)
+
+
+def finish(ledger: Ledger, run: RunRow, state: State, at: int | None = None) -> None:
+    job = ledger.options(run.job)
+    if run.admitted and job is not None and job.is_limited:
+        ledger.lines_to_wake.add(run.job)
+    _stop_thinning(ledger, run)
+    run.state, run.finished_at = state, at or ledger.now
+    run.next_action_at = run.cancel = None
+    ledger.change(run)
+    ledger.tell(f"run.{state}", run)
+    if job is not None and state in (State.SUCCEEDED, State.FAILED):
+        _chain(ledger, run, job.on_success if state == State.SUCCEEDED else job.on_failure)
+
+
+def succeed(ledger: Ledger, run: RunRow, result: bytes | None, at: int) -> None:
+    run.result, run.error, run.reason, run.detail = result, None, None, None
+    finish(ledger, run, State.SUCCEEDED, at)
+
+
+def skip(ledger: Ledger, run: RunRow, reason: Reason, detail: str | None) -> None:
+    run.reason, run.detail = reason, detail
+    if run.origin == Origin.TRIGGER:
+        run.until = run.scheduled_for
+    finish(ledger, run, State.SKIPPED)
+
+
+def fail(
+    ledger: Ledger,
+    run: RunRow,
+    error: str,
+    *,
+    traceback: str | None = None,
+    final: bool = False,
+    timed_out: bool = False,
+    at: int | None = None,
+) -> None:
+    """End this attempt in failure, and retry if the job has retries left."""
+    record_attempt(ledger, run, "timed_out" if timed_out else "failed", error, traceback, at)
+    job = ledger.options(run.job)
+    run.failures += 1
+    if final or job is None or run.failures > job.retries:
+        run.reason, run.detail = Reason.TIMEOUT if timed_out else None, None
+        finish(ledger, run, State.FAILED, at)
+        return
+    first = to_micros(job.backoff)
+    pause = min(first << min(run.failures - 1, 40), max(first, LONGEST_BACKOFF))
+    # Jitter only lengthens, so that `backoff` is a minimum.
+    retry(ledger, run, Reason.RETRY, int(pause * random.uniform(1, 1.25)))
+
+
+def lose(ledger: Ledger, run: RunRow, error: str) -> None:
+    """The worker or its process died, so the outcome of this attempt is unknown."""
+    job = ledger.options(run.job)
+    run.losses += 1
+    if job is not None and not job.recover:
+        error = f"{error}; the outcome is unknown, and with recover = false it is not run again"
+    elif run.losses >= MOST_LOSSES:
+        error = f"{error}; gave up after {MOST_LOSSES} lost attempts"
+    record_attempt(ledger, run, "lost", error)
+    if run.cancel is None and (job is None or not job.recover or run.losses >= MOST_LOSSES):
+        run.reason, run.detail = Reason.WORKER_LOST, None
+        finish(ledger, run, State.FAILED)
+    else:
+        retry(ledger, run, Reason.WORKER_LOST, 0)
+
+
+def retry(ledger: Ledger, run: RunRow, reason: Reason, pause: int) -> None:
+    """Go on to the next attempt, keeping the run's place."""
+    if run.cancel is not None:
+        finish(ledger, run, State.CANCELLED)
+        return
+    run.reason = reason
+    ledger.tell("run.retrying", run)
+    _stop_thinning(ledger, run)
+    begin_attempt(run)
+    run.recovering = reason == Reason.WORKER_LOST
+    hold(ledger, run, reason, None, ledger.now + pause)
+
+
+def begin_attempt(run: RunRow) -> None:
+    run.attempt += 1
+    run.sends = run.setbacks = 0
+    run.delivery = run.worker = None
+    run.sent_at = run.queued_at = run.started_at = run.unhandled_since = None
+
+
+def cancel(ledger: Ledger, run: RunRow, reason: Reason, detail: str | None = None) -> None:
+    """Cancel for good if nothing can still run it. Otherwise ask, and await the real outcome."""
+    run.reason, run.detail = reason, detail
+    if run.state != State.RUNNING and (run.sends == 0 or run.needs_permit):
+        finish(ledger, run, State.CANCELLED)
+        return
+    run.cancel = run.cancel or Cancel.ASKED
+    if run.queue is not None and run.state in (State.WAITING, State.PENDING):
+        # A copy may be in the queue. If none is, it is found to be lost, and that ends it.
+        queue(ledger, run)
+    ledger.change(run)
+
+
+def record_attempt(
+    ledger: Ledger,
+    run: RunRow,
+    outcome: str,
+    error: str | None = None,
+    traceback: str | None = None,
+    at: int | None = None,
+) -> None:
+    run.error = error
+    ended_at = at or ledger.now
+    ledger.attempts.append(
+        AttemptRow(
+            run.id, run.attempt, outcome, run.worker, run.started_at, ended_at, error, traceback
+        )
+    )
+
+
+def _clear_reason(run: RunRow) -> None:
+    if run.cancel is None:
+        run.reason = run.detail = None
+
+
+def _stop_thinning(ledger: Ledger, run: RunRow) -> None:
+    if run.trigger and run.admitted and run.stale_at is not None and run.stale_at < ledger.now:
+        ledger.triggers_unblocked.add(run.trigger)
+    run.stale_at = None
+
+
+def _chain(ledger: Ledger, run: RunRow, followers: tuple[str, ...]) -> None:
+    if not followers:
+        return
+    result = None if run.result is None else unpack(run.result)
+    previous = pack({"run_id": run.id, "job": run.job, "result": result, "error": run.error})
+    for key in followers:
+        if ledger.definition(key) is not None:
+            follower = run_for(ledger, Call(key), Origin.CHAIN, run.id)
+            follower.previous = previous
+            ledger.born.append(follower)

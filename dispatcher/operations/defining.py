@@ -1,0 +1,57 @@
+"""Adding, replacing and removing definitions. One such transaction runs at a time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dispatcher.definitions.file import Definitions
+from dispatcher.definitions.job import JobDefinition, JobOptions
+from dispatcher.definitions.keys import Selector, parse_name
+from dispatcher.definitions.trigger import TriggerDefinition, TriggerOptions
+from dispatcher.lifecycle.births import not_found
+from dispatcher.operations.deployment import Deployment, Progress
+from dispatcher.operations.references import Removals, removal_of_jobs, selected_keys
+from dispatcher.records import Applied
+from dispatcher.schedules import SCHEDULE_FIELDS, Schedule
+from dispatcher.store import catalog
+from dispatcher.store.transaction import Transaction
+from dispatcher.validation import refuse_unknown
+
+
+def job_with_trigger(
+    key: str, handler: str, schedule: Schedule, options: Mapping[str, Any]
+) -> Definitions:
+    """Share the options out. One that both kinds have goes to the job."""
+    of_job = (JobOptions.model_fields.keys() | {"data"}) - {"handler", "publish"}
+    refuse_unknown(options, of_job | TriggerOptions.model_fields.keys() | SCHEDULE_FIELDS)
+    job_fields = {name: value for name, value in options.items() if name in of_job}
+    trigger_fields = {name: value for name, value in options.items() if name not in of_job}
+    return Definitions(
+        jobs=[JobDefinition.parse(key, {"handler": handler, **job_fields})],
+        triggers=[TriggerDefinition.parse(key, {"job": key, **trigger_fields}, schedule)],
+    )
+
+
+def apply(
+    tx: Transaction, wanted: Definitions, prune: bool = False, progress: Progress | None = None
+) -> Applied:
+    tx.lock("definitions")
+    deployment = Deployment(tx, wanted, Removals.pruned_by(tx, wanted) if prune else Removals())
+    deployment.write(progress)
+    return deployment.outcome
+
+
+def remove(tx: Transaction, kind: str, selector: str) -> Applied:
+    tx.lock("definitions")
+    wanted = Definitions()
+    if kind == "calendar":
+        name = parse_name(selector, "calendar name")
+        if not catalog.existing(tx, kind, [name]):
+            raise not_found(tx, kind, name)
+        removals = Removals(calendars={name})
+    elif kind == "trigger":
+        removals = Removals(triggers=selected_keys(tx, kind, Selector.parse(selector)))
+    else:
+        wanted, removals = removal_of_jobs(tx, selected_keys(tx, kind, Selector.parse(selector)))
+    deployment = Deployment(tx, wanted, removals)
+    deployment.write()
+    return deployment.outcome

@@ -1,0 +1,184 @@
+"""Reading the store into records."""
+
+import re
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from consumers.errors import InvalidInput, did_you_mean, shown
+from consumers.protocol.times import aware_instant, to_micros
+from consumers.protocol.values import unpack
+from dispatcher.definitions.job import stored_options as job_options
+from dispatcher.definitions.keys import Selector, parse_key
+from dispatcher.definitions.trigger import stored_calendar, stored_schedule
+from dispatcher.lifecycle.births import not_found
+from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
+from dispatcher.lifecycle.ledger import Ledger
+from dispatcher.lifecycle.pausing import Pauses
+from dispatcher.operations.steering import no_such_run
+from dispatcher.records import (
+    Attempt,
+    CalendarRecord,
+    JobRecord,
+    LoggedChange,
+    Pause,
+    RunRecord,
+    TriggerRecord,
+    instant,
+)
+from dispatcher.schedules import Timeline
+from dispatcher.store import listings
+from dispatcher.store import triggers as trigger_store
+from dispatcher.store.listings import RunFilter
+from dispatcher.store.run_row import State
+from dispatcher.store.transaction import Transaction
+from dispatcher.store.triggers import TriggerRow
+
+
+def checked_limit(limit: object, field: str = "limit") -> int:
+    if type(limit) is not int or not 1 <= limit <= 1_000_000:
+        raise InvalidInput(f"{field} is {shown(limit)}; use a whole number from 1 to 1,000,000")
+    return limit
+
+
+def run_filter(
+    job: str | None,
+    trigger: str | None,
+    state: str | Iterable[str],
+    since: datetime | None,
+    until: datetime | None,
+) -> RunFilter:
+    names = [str(name).strip().lower() for name in ([state] if isinstance(state, str) else state)]
+    known = [each.value for each in State]
+    for name in names:
+        if name not in known:
+            hint = did_you_mean(name, known) or f"; use {', '.join(known)}"
+            raise InvalidInput(f"there is no state {shown(name)}{hint}")
+    return RunFilter(
+        None if job is None else Selector.parse(job),
+        None if trigger is None else parse_key(trigger, "trigger"),
+        [State(name) for name in dict.fromkeys(names)],
+        None if since is None else to_micros(aware_instant(since, "since")),
+        None if until is None else to_micros(aware_instant(until, "until")),
+    )
+
+
+def runs(tx: Transaction, wanted: RunFilter, after: str | None, limit: int) -> list[RunRecord]:
+    position = None
+    if after is not None:
+        if not (match := re.fullmatch(r"(-?[0-9]{1,18})_([0-9a-f-]{36})", after)):
+            raise InvalidInput(f"after is {shown(after)}; give the position of a listed run")
+        position = (int(match[1]), match[2])
+    return [RunRecord.of(run) for run in listings.page_of_runs(tx, wanted, position, limit)]
+
+
+def run(tx: Transaction, run_id: str) -> RunRecord:
+    if (found := listings.whole_run(tx, run_id)) is None:
+        raise no_such_run(run_id)
+    attempts = [
+        Attempt(number, outcome, worker or None, instant(began), instant(ended), error, traceback)
+        for _, number, outcome, worker, began, ended, error, traceback in listings.attempts_of(
+            tx, run_id
+        )
+    ]
+    return RunRecord.of(found, attempts)
+
+
+def _paging(
+    selector: str | None, after: str | None, limit: int | None
+) -> tuple[Selector | None, str | None, int | None]:
+    return (
+        None if selector is None else Selector.parse(selector),
+        None if after is None else parse_key(after, "after"),
+        None if limit is None else checked_limit(limit),
+    )
+
+
+def job(tx: Transaction, key: str) -> JobRecord:
+    for found in jobs(tx, key, None, None):
+        return found
+    raise not_found(tx, "job", key)
+
+
+def jobs(
+    tx: Transaction, selector: str | None, after: str | None, limit: int | None
+) -> list[JobRecord]:
+    rows = listings.page_of_jobs(tx, *_paging(selector, after, limit))
+    ledger = Ledger(tx)
+    ledger.know_options({row.key: job_options(row.options) for row in rows})
+    pauses = Pauses(ledger, [(None, row.key) for row in rows], tx.now)
+    return [
+        JobRecord(
+            row.key,
+            job_options(row.options).handler,
+            unpack(row.options),
+            unpack(row.data),
+            None if row.state is None else unpack(row.state),
+            next(map(Pause.of, pauses.of(None, row.key)), None),
+            row.source,
+        )
+        for row in rows
+    ]
+
+
+def trigger_row(tx: Transaction, key: str) -> TriggerRow:
+    key = parse_key(key, "trigger")
+    for row in trigger_store.get(tx, [key]):
+        return row
+    raise not_found(tx, "trigger", key)
+
+
+def timeline(tx: Transaction, key: str) -> Timeline:
+    return timeline_for(tx, trigger_row(tx, key))
+
+
+def triggers(
+    tx: Transaction, selector: str | None, job: str | None, after: str | None, limit: int | None
+) -> list[TriggerRecord]:
+    job = None if job is None else parse_key(job, "job")
+    return trigger_records(tx, listings.page_of_triggers(tx, *_paging(selector, after, limit), job))
+
+
+def trigger_records(tx: Transaction, rows: Sequence[TriggerRow]) -> list[TriggerRecord]:
+    ledger = Ledger(tx)
+    pairs = [(row.key, job) for row in rows for job in row.job_keys]
+    ledger.load_options(job for _, job in pairs)
+    pauses = Pauses(ledger, pairs, tx.now)
+    return [_trigger(row, pauses) for row in rows]
+
+
+def _trigger(row: TriggerRow, pauses: Pauses) -> TriggerRecord:
+    # It counts as paused only if none of its jobs would run.
+    by_job = [pauses.of(row.key, job) for job in row.job_keys]
+    pause = Pause.of(by_job[0][0]) if all(by_job) else None
+    if row.error is not None:
+        state = "set_aside"
+    elif row.wake_at is None:
+        state = "unscheduled" if row.cursor_at == UNSCHEDULED else "finished"
+    else:
+        state = "paused" if pause else "active"
+    return TriggerRecord(
+        row.key,
+        row.job_keys,
+        stored_schedule(row.anchored),
+        unpack(row.options),
+        unpack(row.data),
+        state,
+        instant(row.next_fire_at),
+        pause,
+        row.error,
+        row.source,
+    )
+
+
+def calendars(tx: Transaction) -> list[CalendarRecord]:
+    return [
+        CalendarRecord(row.key, stored_calendar(row.definition), row.source)
+        for row in listings.all_calendars(tx)
+    ]
+
+
+def changes(tx: Transaction, key: str | None, limit: int) -> list[LoggedChange]:
+    return [
+        LoggedChange(row.kind, row.key, row.action, row.detail, instant(row.changed_at))
+        for row in listings.recent_changes(tx, key, limit)
+    ]

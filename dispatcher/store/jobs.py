@@ -1,0 +1,108 @@
+"""Stored jobs: their definitions, their state, and when their lines need a look."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from sqlalchemy import Text, select
+
+from dispatcher.definitions.job import JobDefinition, JobOptions, stored_options
+from dispatcher.definitions.keys import group_of
+from dispatcher.store.runs import LIMIT, claiming, locking
+from dispatcher.store.schema import jobs
+from dispatcher.store.statements import BulkInsert, among, bulk_update, param
+from dispatcher.store.transaction import Transaction
+
+_KEYS = among(jobs.c.key, "keys")
+
+_STORED = select(jobs.c.key, jobs.c.options, jobs.c.data, jobs.c.source).where(_KEYS)
+_OPTIONS = select(jobs.c.key, jobs.c.options).where(_KEYS)
+
+
+def stored(tx: Transaction, keys: Iterable[str]) -> dict[str, Any]:
+    """Rows of key, options, data and source, with options and data still packed."""
+    return {row.key: row for row in tx.rows(_STORED, keys=list(keys))}
+
+
+def definitions(tx: Transaction, keys: Iterable[str]) -> dict[str, JobDefinition]:
+    return {
+        key: JobDefinition(key, stored_options(packed), data)
+        for key, packed, data, _ in tx.tuples(_STORED, keys=list(keys))
+    }
+
+
+def options(tx: Transaction, keys: Iterable[str]) -> dict[str, JobOptions]:
+    return {key: stored_options(packed) for key, packed in tx.tuples(_OPTIONS, keys=list(keys))}
+
+
+_COLUMNS = ("key", "group_name", "options", "data", "source")
+_INSERT = BulkInsert(jobs, _COLUMNS)
+_UPSERT = BulkInsert(jobs, _COLUMNS, lambda new: {name: new[name] for name in _COLUMNS[2:]})
+_DELETE = jobs.delete().where(_KEYS)
+
+
+def put(tx: Transaction, rows: Iterable[tuple[str, bytes, bytes, str | None]]) -> None:
+    """Write each key, options, data and source, keeping the job's state."""
+    tx.change_each(_UPSERT, [(key, group_of(key), *rest) for key, *rest in rows])
+
+
+def add_if_missing(tx: Transaction, job: JobDefinition) -> bool:
+    row = (job.key, group_of(job.key), job.packed_options, job.data, None)
+    return tx.change_each(_INSERT, [row]) == 1
+
+
+def delete(tx: Transaction, keys: Iterable[str]) -> None:
+    tx.change(_DELETE, keys=list(keys))
+
+
+_STATES = select(jobs.c.key, jobs.c.state).where(_KEYS)
+_SET_STATE = bulk_update(jobs, "key", "state")
+
+
+def states(tx: Transaction, keys: Iterable[str]) -> dict[str, bytes | None]:
+    return dict(tx.tuples(_STATES, keys=list(keys)))
+
+
+def set_states(tx: Transaction, by_job: Mapping[str, bytes]) -> None:
+    tx.change_each(_SET_STATE, sorted(by_job.items()))
+
+
+_IN_KEY_ORDER = locking(select(jobs.c.key).where(_KEYS).order_by(jobs.c.key))
+_WAKE = (
+    jobs.update().where(jobs.c.key.in_(_IN_KEY_ORDER.correlate(None))).values(admit_at=param("now"))
+)
+_DUE_LINES = (
+    select(jobs.c.key).where(jobs.c.admit_at <= param("now")).order_by(jobs.c.admit_at).limit(LIMIT)
+)
+_CLAIM_LINES = claiming(select(jobs.c.key, jobs.c.rate_next_at).where(_KEYS).order_by(jobs.c.key))
+_SET_LINES = bulk_update(jobs, "key", "admit_at", "rate_next_at")
+_PULL_BACK = jobs.update().where(jobs.c.admit_at > param("horizon")).values(admit_at=param("now"))
+
+
+def wake_lines(tx: Transaction, keys: Iterable[str]) -> None:
+    if keys := list(keys):
+        tx.change(_WAKE, keys=keys, now=tx.now)
+
+
+def due_lines(tx: Transaction, limit: int) -> list[str]:
+    return tx.column(_DUE_LINES, now=tx.now, limit=limit)
+
+
+def claim_lines(tx: Transaction, keys: Iterable[str]) -> dict[str, int | None]:
+    """Lock these jobs, and return when each one's rate limit next allows a run."""
+    return dict(tx.tuples(_CLAIM_LINES, keys=list(keys)))
+
+
+def set_lines(tx: Transaction, rows: list[tuple[str, int | None, int | None]]) -> None:
+    tx.change_each(_SET_LINES, rows)
+
+
+def pull_back(tx: Transaction, horizon: int) -> None:
+    """Wake lines that were put to sleep while the clock was ahead."""
+    tx.change(_PULL_BACK, horizon=horizon, now=tx.now)
+
+
+_IN_GROUP = select(jobs.c.key).where(jobs.c.group_name == param("group", Text))
+
+
+def keys_in_group(tx: Transaction, group: str) -> list[str]:
+    return tx.column(_IN_GROUP, group=group)

@@ -1,0 +1,106 @@
+"""Leases on queued and running runs, and the marker that they are judged against."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import Integer, Text, case, func, select
+
+from dispatcher.store.run_row import RunRow, State
+from dispatcher.store.runs import LIMIT, SELECT_RUNS, claiming, in_state, load
+from dispatcher.store.schema import meta, runs
+from dispatcher.store.statements import Greatest, constant, param, unindexed
+from dispatcher.store.transaction import Transaction
+
+_MARKER = select(meta.c.marker_at)
+_SET_MARKER = meta.update().values(marker_at=param("at"))
+
+
+def marker_at(tx: Transaction) -> int:
+    return int(tx.scalar(_MARKER))
+
+
+def set_marker(tx: Transaction, at: int) -> None:
+    tx.change(_SET_MARKER, at=at)
+
+
+_HELD = in_state(State.QUEUED, State.RUNNING)
+_EXPIRED = claiming(SELECT_RUNS.where(_HELD, runs.c.next_action_at < param("before")).limit(LIMIT))
+_EXTEND_ALL = (
+    runs.update()
+    .where(_HELD, runs.c.next_action_at.is_not(None), runs.c.lease.is_not(None))
+    .values(next_action_at=Greatest(runs.c.next_action_at, runs.c.lease + param("now")))
+)
+_ALL_HELD = claiming(SELECT_RUNS.where(_HELD).limit(LIMIT))
+
+
+def claim_expired(tx: Transaction, before: int, limit: int) -> list[RunRow]:
+    return load(tx, _EXPIRED, before=before, limit=limit)
+
+
+def extend_all(tx: Transaction) -> None:
+    """Give every worker a full lease from now."""
+    tx.change(_EXTEND_ALL, now=tx.now)
+
+
+def claim_held(tx: Transaction, limit: int) -> list[RunRow]:
+    return load(tx, _ALL_HELD, limit=limit)
+
+
+_UNSUSPECTED = in_state(State.QUEUED) & runs.c.next_action_at.is_(None)
+_NEXT_QUEUE = (
+    select(runs.c.queue, runs.c.queued_at)
+    .where(_UNSUSPECTED, runs.c.queue > param("after", Text))
+    .order_by(runs.c.queue, runs.c.queued_at)
+    .limit(1)
+)
+
+
+def oldest_by_queue(tx: Transaction) -> Iterator[tuple[str, int]]:
+    """Each queue that should hold runs, and when its oldest was queued: one lookup a queue."""
+    queue = ""
+    while found := tx.tuples(_NEXT_QUEUE, after=queue):
+        queue, queued_at = found[0]
+        yield queue, queued_at
+
+
+_SUSPECTS = claiming(
+    select(runs.c.id)
+    .where(_UNSUSPECTED, runs.c.queue == param("queue", Text), runs.c.queued_at < param("before"))
+    .where(runs.c.priority.between(param("lowest", Integer), param("highest", Integer)))
+    .limit(LIMIT)
+)
+_BACKOFF = case((runs.c.sends > 3, 8), (runs.c.sends > 2, 4), (runs.c.sends > 1, 2), else_=1)
+_SUSPECT = (
+    runs.update()
+    .where(runs.c.id.in_(_SUSPECTS.correlate(None)))
+    .where(unindexed(runs.c.state) == constant(State.QUEUED))
+    .values(next_action_at=param("now") + runs.c.lease * _BACKOFF)
+)
+
+
+def suspect(tx: Transaction, queue: str, before: int, priorities: range, limit: int) -> int:
+    """Start a lease on runs that should have left their queue; any word of them ends it."""
+    lowest, highest = priorities[0], priorities[-1]
+    return tx.change(
+        _SUSPECT,
+        queue=queue,
+        before=before,
+        lowest=lowest,
+        highest=highest,
+        now=tx.now,
+        limit=limit,
+    )
+
+
+_PULL_BACK = (
+    runs.update()
+    .where(in_state(State.PENDING, State.QUEUED, State.RUNNING))
+    .where(runs.c.next_action_at > param("horizon"))
+    # The wait for someone else's reply may really be that long.
+    .where(~in_state(State.QUEUED) | (runs.c.queued_at > param("horizon")))
+    .values(next_action_at=param("now") + func.coalesce(runs.c.lease, 0))
+)
+
+
+def pull_back(tx: Transaction, horizon: int) -> None:
+    """Shorten leases that were set while the clock was ahead."""
+    tx.change(_PULL_BACK, horizon=horizon, now=tx.now)

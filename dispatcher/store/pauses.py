@@ -1,0 +1,58 @@
+"""Pauses. One that has ended stays on record, because instants in it may not be settled yet."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import or_, select
+
+from dispatcher.store.schema import pauses
+from dispatcher.store.statements import BulkInsert, among, param
+from dispatcher.store.transaction import Transaction
+
+
+class PauseRow(NamedTuple):
+    id: str
+    kind: str
+    selector: str
+    reason: str | None
+    paused_at: int
+    # The first instant that is no longer paused.
+    until: int | None
+
+    def covers(self, instant: int) -> bool:
+        return self.paused_at <= instant and (self.until is None or instant < self.until)
+
+
+_SINCE = or_(pauses.c.until.is_(None), pauses.c.until > param("since"))
+_ANY = select(pauses.c.id).where(_SINCE).limit(1)
+_ALL = select(pauses).where(_SINCE)
+_MATCHING = _ALL.where(among(pauses.c.selector, "selectors"))
+# Resuming waits for this lock, so that it then sees, and wakes, what we hold back.
+_MATCHING_SHARED = _MATCHING.with_for_update(read=True)
+_INSERT = BulkInsert(pauses, PauseRow._fields)
+_END = pauses.update().where(among(pauses.c.id, "ids")).values(until=param("now"))
+
+
+def any_since(tx: Transaction, since: int) -> bool:
+    return tx.scalar(_ANY, since=since) is not None
+
+
+def active(tx: Transaction) -> list[PauseRow]:
+    return [PauseRow(*row) for row in tx.tuples(_ALL, since=tx.now)]
+
+
+def matching(
+    tx: Transaction, selectors: Iterable[str], since: int, lock: bool = False
+) -> list[PauseRow]:
+    """Pauses with these selectors that had not ended by `since`."""
+    statement = _MATCHING_SHARED if lock else _MATCHING
+    return [PauseRow(*row) for row in tx.tuples(statement, selectors=list(selectors), since=since)]
+
+
+def insert(tx: Transaction, rows: Sequence[PauseRow]) -> None:
+    tx.change_each(_INSERT, rows)
+
+
+def end(tx: Transaction, rows: Sequence[PauseRow]) -> None:
+    if rows:
+        tx.change(_END, ids=[row.id for row in rows], now=tx.now)

@@ -1,0 +1,68 @@
+"""Deleting old records, a small batch at a time."""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, Delete, Table, func, select
+
+from dispatcher.store import runs as run_store
+from dispatcher.store.ids import id_floor
+from dispatcher.store.runs import LIMIT, claiming
+from dispatcher.store.schema import (
+    Key,
+    attempts,
+    changes,
+    meta,
+    nodes,
+    pauses,
+    runs,
+    tallies,
+    triggers,
+)
+from dispatcher.store.statements import Greatest, among, param
+from dispatcher.store.transaction import Transaction
+
+_BEFORE = param("before")
+
+
+def _delete_some(table: Table, old: ColumnElement[Any]) -> Delete:
+    batch = claiming(select(table.c.id).where(old).limit(LIMIT))
+    return table.delete().where(table.c.id.in_(batch.correlate(None)))
+
+
+_OLD_RUNS = claiming(
+    select(runs.c.id).where(runs.c.finished_at < _BEFORE).order_by(runs.c.finished_at).limit(LIMIT)
+)
+_DELETE_ATTEMPTS = attempts.delete().where(among(attempts.c.run_id, "ids"))
+_NOTE = meta.update().values(pruned_before=Greatest(meta.c.pruned_before, _BEFORE))
+_PRUNED_BEFORE = select(meta.c.pruned_before)
+_OLDEST_DUE = select(func.min(triggers.c.wake_at)).where(triggers.c.wake_at.is_not(None))
+_CHANGES = _delete_some(changes, changes.c.id < param("floor", Key))
+_NODES = _delete_some(nodes, nodes.c.heartbeat_at < _BEFORE)
+_PAUSES = _delete_some(pauses, pauses.c.until < _BEFORE)
+_TALLIES = tallies.delete().where(tallies.c.minute < _BEFORE)
+
+
+def prune_runs(tx: Transaction, before: int, limit: int) -> int:
+    ids = tx.column(_OLD_RUNS, before=before, limit=limit)
+    if ids:
+        tx.change(_DELETE_ATTEMPTS, ids=ids)
+        run_store.delete(tx, ids)
+        tx.change(_NOTE, before=before)
+    return len(ids)
+
+
+def prune_the_rest(tx: Transaction, before: int, limit: int) -> int:
+    """Return the size of the largest batch."""
+    tx.change(_TALLIES, before=before)
+    # A pause must outlive every instant in it that is not yet settled.
+    settled_before = min(before, tx.scalar(_OLDEST_DUE) or before)
+    return max(
+        tx.change(_CHANGES, floor=id_floor(before), limit=limit),
+        tx.change(_NODES, before=before, limit=limit),
+        tx.change(_PAUSES, before=settled_before, limit=limit),
+    )
+
+
+def pruned_before(tx: Transaction) -> int:
+    """Runs that finished before this instant may be gone. Zero if none ever was pruned."""
+    return int(tx.scalar(_PRUNED_BEFORE))

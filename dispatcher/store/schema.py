@@ -1,0 +1,261 @@
+"""The tables. They carry a prefix, because they may share a database with the user's own."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+SCHEMA_VERSION = 1
+VERSION_TABLE = "dispatcher_version"
+
+metadata = MetaData()
+
+# Byte order, so that both databases sort alike, and PostgreSQL compares quickly.
+Key = Text().with_variant(Text(collation="C"), "postgresql")
+
+
+def _required(name: str, type_: Any) -> Column[Any]:
+    return Column(name, type_, nullable=False)
+
+
+def _partial(name: str, *columns: Any, where: str, unique: bool = False) -> Index:
+    condition = text(where)
+    return Index(name, *columns, unique=unique, sqlite_where=condition, postgresql_where=condition)
+
+
+meta = Table(
+    "dispatcher_meta",
+    metadata,
+    Column("store_id", Key, primary_key=True),
+    # Leases are judged against this, the time of the last marker that came through the broker.
+    _required("marker_at", BigInteger),
+    _required("pruned_before", BigInteger),
+)
+
+calendars = Table(
+    "dispatcher_calendars",
+    metadata,
+    Column("key", Key, primary_key=True),
+    _required("definition", LargeBinary),
+    Column("source", Text),
+)
+
+jobs = Table(
+    "dispatcher_jobs",
+    metadata,
+    Column("key", Key, primary_key=True),
+    _required("group_name", Key),
+    _required("options", LargeBinary),
+    _required("data", LargeBinary),
+    Column("source", Text),
+    Column("state", LargeBinary),
+    # When to look at its line of waiting runs again. A hint: blocking is derived from the runs.
+    Column("admit_at", BigInteger),
+    Column("rate_next_at", BigInteger),
+    Index("dispatcher_jobs_group", "group_name", "key"),
+    _partial("dispatcher_jobs_admit", "admit_at", where="admit_at IS NOT NULL"),
+)
+
+triggers = Table(
+    "dispatcher_triggers",
+    metadata,
+    Column("key", Key, primary_key=True),
+    _required("group_name", Key),
+    # The definition. `jobs` holds one key a line.
+    _required("jobs", Text),
+    _required("schedule", LargeBinary),
+    _required("options", LargeBinary),
+    _required("data", LargeBinary),
+    _required("priority", Integer),
+    Column("source", Text),
+    # Its progress. `anchored` is the schedule with its origin filled in from `anchored_at`.
+    _required("anchored", LargeBinary),
+    _required("anchored_at", BigInteger),
+    _required("cursor_at", BigInteger),
+    Column("next_fire_at", BigInteger),
+    Column("wake_at", BigInteger),
+    Column("error", Text),
+    Index("dispatcher_triggers_group", "group_name", "key"),
+    _partial(
+        "dispatcher_triggers_due", "wake_at", text("priority DESC"), where="wake_at IS NOT NULL"
+    ),
+    _partial("dispatcher_triggers_set_aside", "key", where="error IS NOT NULL"),
+)
+
+# What definitions say about each other, turned round so that "what uses this?" is one lookup.
+mentions = Table(
+    "dispatcher_mentions",
+    metadata,
+    Column("relation", Key, primary_key=True),
+    Column("target", Key, primary_key=True),
+    Column("owner", Key, primary_key=True),
+    Index("dispatcher_mentions_owner", "owner", "relation"),
+)
+
+pauses = Table(
+    "dispatcher_pauses",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _required("kind", Text),
+    _required("selector", Key),
+    Column("reason", Text),
+    _required("paused_at", BigInteger),
+    Column("until", BigInteger),
+    Index("dispatcher_pauses_selector", "selector"),
+)
+
+runs = Table(
+    "dispatcher_runs",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _required("job", Key),
+    Column("trigger", Key),
+    _required("origin", Text),
+    _required("scheduled_for", BigInteger),
+    _required("created_at", BigInteger),
+    _required("priority", Integer),
+    Column("key", Key),
+    Column("parent", Key),
+    Column("misfire", Text),
+    _required("state", Key),
+    Column("until", BigInteger),
+    Column("reason", Text),
+    Column("detail", Text),
+    Column("next_action_at", BigInteger),
+    Column("stale_at", BigInteger),
+    _required("admitted", Boolean),
+    _required("attempt", Integer),
+    _required("failures", Integer),
+    _required("losses", Integer),
+    _required("sends", Integer),
+    _required("setbacks", Integer),
+    Column("unhandled_since", BigInteger),
+    Column("cancel", Text),
+    _required("recovering", Boolean),
+    Column("queue", Key),
+    Column("lease", BigInteger),
+    _required("needs_permit", Boolean),
+    Column("delivery", Text),
+    Column("worker", Text),
+    Column("sent_at", BigInteger),
+    Column("queued_at", BigInteger),
+    Column("started_at", BigInteger),
+    Column("finished_at", BigInteger),
+    Column("error", Text),
+    Column("result", LargeBinary),
+    # Large values come last: SQLite reads a row's columns in order.
+    Column("trace", LargeBinary),
+    Column("previous", LargeBinary),
+    _required("data", LargeBinary),
+    _partial(
+        "dispatcher_runs_instant",
+        "trigger",
+        "scheduled_for",
+        "job",
+        where="origin = 'trigger'",
+        unique=True,
+    ),
+    _partial(
+        "dispatcher_runs_key", "key", where="key IS NOT NULL AND finished_at IS NULL", unique=True
+    ),
+    _partial(
+        "dispatcher_runs_timer",
+        "state",
+        "next_action_at",
+        text("priority DESC"),
+        where="next_action_at IS NOT NULL",
+    ),
+    _partial(
+        "dispatcher_runs_line",
+        "job",
+        "state",
+        text("admitted DESC"),
+        text("priority DESC"),
+        "scheduled_for",
+        "id",
+        where="state = 'waiting' AND next_action_at IS NULL",
+    ),
+    _partial(
+        "dispatcher_runs_places", "job", "state", "admitted", where="state = 'waiting' AND admitted"
+    ),
+    _partial(
+        "dispatcher_runs_held",
+        "state",
+        "reason",
+        where="state = 'waiting' AND reason IS NOT NULL",
+    ),
+    _partial(
+        "dispatcher_runs_queued",
+        "state",
+        "queue",
+        "queued_at",
+        where="state = 'queued' AND next_action_at IS NULL",
+    ),
+    _partial("dispatcher_runs_unstarted", "trigger", "stale_at", where="stale_at IS NOT NULL"),
+    _partial("dispatcher_runs_cancel", "cancel", where="cancel IS NOT NULL"),
+    _partial("dispatcher_runs_ranges", "until", where="until IS NOT NULL"),
+    _partial("dispatcher_runs_finished", "finished_at", where="finished_at IS NOT NULL"),
+    _partial("dispatcher_runs_backfilled", "trigger", "scheduled_for", where="origin = 'backfill'"),
+    Index("dispatcher_runs_job", "job", "state", "id"),
+    Index("dispatcher_runs_state", "state", "id"),
+)
+
+# Every attempt that ended without success. A success is on the run itself.
+attempts = Table(
+    "dispatcher_attempts",
+    metadata,
+    Column("run_id", Key, primary_key=True),
+    Column("attempt", Integer, primary_key=True, autoincrement=False),
+    _required("outcome", Text),
+    Column("worker", Text),
+    Column("started_at", BigInteger),
+    _required("finished_at", BigInteger),
+    Column("error", Text),
+    Column("traceback", Text),
+)
+
+# Finished runs by the minute, so that charts never count runs. Publish jobs have the queue "".
+tallies = Table(
+    "dispatcher_tallies",
+    metadata,
+    Column("minute", BigInteger, primary_key=True, autoincrement=False),
+    Column("queue", Key, primary_key=True),
+    _required("succeeded", BigInteger),
+    _required("failed", BigInteger),
+    _required("lateness_total_ms", BigInteger),
+    _required("lateness_max_ms", BigInteger),
+)
+
+nodes = Table(
+    "dispatcher_nodes",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _required("kind", Text),
+    _required("started_at", BigInteger),
+    _required("heartbeat_at", BigInteger),
+    _required("stopped", Boolean),
+    _required("details", LargeBinary),
+    Index("dispatcher_nodes_heartbeat", "heartbeat_at"),
+)
+
+changes = Table(
+    "dispatcher_changes",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _required("kind", Text),
+    _required("key", Key),
+    _required("action", Text),
+    Column("detail", Text),
+    _required("changed_at", BigInteger),
+    Index("dispatcher_changes_key", "key", "id"),
+)

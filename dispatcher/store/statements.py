@@ -1,0 +1,114 @@
+"""Building blocks for statements that are compiled once and run on a driver's own cursor.
+
+Running on the bare cursor is what lets `connection=` take a plain psycopg or sqlite3 connection,
+and it keeps the cost of a statement to the driver's.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import BigInteger, ColumnElement, Table, Text, bindparam, literal_column
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql import ClauseElement
+from sqlalchemy.sql.functions import FunctionElement
+
+PARAM_PREFIX = "given_"
+
+
+def param(name: str, type_: Any = BigInteger) -> ColumnElement[Any]:
+    """A value that the caller gives by keyword each time the statement runs."""
+    return bindparam(PARAM_PREFIX + name, None, type_=type_)
+
+
+def constant(word: str) -> ColumnElement[Any]:
+    """One of our own words, in the SQL text, where planners can match it to a partial index."""
+    assert word.isidentifier()
+    return literal_column(f"'{word}'")
+
+
+def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
+    """A text column as a guard only.
+
+    Statistics go stale in a burst, and a planner then prefers an index on this column, which it
+    believes to be empty, to the primary key.
+    """
+    return column.concat(literal_column("''"))
+
+
+class _Among(FunctionElement[Any]):
+    inherit_cache = True
+
+
+class Greatest(FunctionElement[Any]):
+    inherit_cache = True
+    type = BigInteger()
+
+
+def among(column: ColumnElement[Any], name: str) -> ColumnElement[Any]:
+    """`column` is in a list of text, given by keyword. It is one parameter, however long."""
+    return _Among(column, param(name, Text))
+
+
+@compiles(_Among, "sqlite")
+def _among_sqlite(element: _Among, compiler: Any, **options: Any) -> str:
+    column, values = (compiler.process(clause, **options) for clause in element.clauses)
+    return f"{column} IN (SELECT value FROM json_each({values}))"
+
+
+@compiles(_Among, "postgresql")
+def _among_postgres(element: _Among, compiler: Any, **options: Any) -> str:
+    column, values = (compiler.process(clause, **options) for clause in element.clauses)
+    return f"{column} = ANY({values.partition('::')[0]}::TEXT[])"
+
+
+@compiles(Greatest, "sqlite")
+def _greatest_sqlite(element: Greatest, compiler: Any, **options: Any) -> str:
+    return f"max({compiler.process(element.clauses, **options)})"
+
+
+@compiles(Greatest, "postgresql")
+def _greatest_postgres(element: Greatest, compiler: Any, **options: Any) -> str:
+    return f"greatest({compiler.process(element.clauses, **options)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Bulk:
+    """One statement for many rows, which are tuples in the order of `columns`.
+
+    `build` gets an expression for each column. They are parameters on SQLite, which repeats the
+    statement, and the columns of `unnest` on PostgreSQL, which runs it once.
+    """
+
+    columns: Mapping[str, Any]
+    build: Callable[[Mapping[str, ColumnElement[Any]]], ClauseElement]
+
+
+@dataclass(frozen=True, eq=False)
+class BulkInsert:
+    """Insert many rows. A row that conflicts is left out, unless `merge` says how to update."""
+
+    table: Table
+    names: tuple[str, ...]
+    merge: Callable[[Any], Mapping[str, Any]] | None = None
+
+    @property
+    def columns(self) -> Mapping[str, Any]:
+        return columns_of(self.table, *self.names)
+
+
+def columns_of(table: Table, *names: str) -> dict[str, Any]:
+    return {name: table.c[name].type for name in names}
+
+
+def bulk_update(table: Table, *names: str) -> Bulk:
+    """Set the named columns, finding each row by the first of them."""
+    key, *changed = names
+    return Bulk(
+        columns_of(table, *names),
+        lambda row: (
+            table.update()
+            .where(table.c[key] == row[key])
+            .values({name: row[name] for name in changed})
+        ),
+    )

@@ -1,0 +1,183 @@
+"""The store: finds the database, checks its schema, and hands out transactions."""
+
+import os
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, column, make_url, select, table
+from sqlalchemy.exc import ArgumentError
+
+from consumers.errors import InvalidInput, shown
+from consumers.protocol.times import to_micros
+from dispatcher.clock import Clock
+from dispatcher.errors import StoreRefused
+from dispatcher.events import Event
+from dispatcher.store.schema import SCHEMA_VERSION, VERSION_TABLE, meta
+from dispatcher.store.sqlite import SqliteDatabase
+from dispatcher.store.transaction import Database, Transaction
+
+_VERSION = select(table(VERSION_TABLE, column("version_num")))
+_STORE_ID = select(meta.c.store_id)
+_URL_FORMS = 'use "postgresql://user:password@host/name", "sqlite:///file.db", a path or "memory"'
+
+
+class Store:
+    def __init__(
+        self, url: str | os.PathLike[str], *, create: bool = True, clock: Clock | None = None
+    ) -> None:
+        self.database = _open_database(os.fspath(url))
+        self.clock = clock
+        # Called after each commit with what happened in it.
+        self.on_events: Callable[[list[Event]], None] | None = None
+        self._create = create
+        if create and isinstance(self.database, SqliteDatabase):
+            # Now, since the first use may come inside a caller's transaction, which locks the file.
+            self.open()
+
+    @cached_property
+    def id(self) -> str:
+        """The store's random id. Asking for it opens the store, or creates it if allowed."""
+        found = self._schema_version()
+        if found is None:
+            if not self._create:
+                raise StoreRefused(
+                    f"there is no store at {self.database.address}; check --db or DISPATCHER_DB, "
+                    "or create one with `dispatcher apply` or `dispatcher migrate`"
+                )
+            found = self._upgrade(only_if_empty=True)
+        self._refuse_newer(found)
+        if found < SCHEMA_VERSION:
+            raise StoreRefused(
+                f"the store {self.database.address} has schema version {found}, and this release "
+                f"needs {SCHEMA_VERSION}; back it up and run `dispatcher migrate`"
+            )
+        with self.database.read() as tx:
+            return str(tx.scalar(_STORE_ID))
+
+    def open(self) -> str:
+        return self.id
+
+    def migrate(self) -> tuple[int | None, int]:
+        """Create or upgrade the schema, and return its versions before and after."""
+        before = self._schema_version()
+        self._refuse_newer(before or 0)
+        return before, self._upgrade(only_if_empty=False)
+
+    @contextmanager
+    def write(self, connection: object = None) -> Iterator[Transaction]:
+        """A transaction of our own or, given the caller's connection, a part of theirs."""
+        store_id = self.open()
+        if connection is not None:
+            with self.database.borrow(_driver_connection(connection)) as tx:
+                if not tx.has_table(meta.name) or tx.scalar(_STORE_ID) != store_id:
+                    raise InvalidInput(
+                        f"connection does not reach the store {self.database.address}; "
+                        "keep the store in the same database as the caller's tables"
+                    )
+                yield self._timed(tx)
+            return
+        on_events = self.on_events
+        with self.database.write() as tx:
+            tx.events = None if on_events is None else []
+            yield self._timed(tx)
+        if on_events is not None and tx.events:
+            on_events(tx.events)
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        self.open()
+        with self.database.read() as tx:
+            yield self._timed(tx)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def _timed(self, tx: Transaction) -> Transaction:
+        if self.clock is not None:
+            tx.now = to_micros(self.clock.now())
+        return tx
+
+    def _schema_version(self) -> int | None:
+        if not self.database.may_exist():
+            return None
+        with self.database.read() as tx:
+            return int(tx.scalar(_VERSION)) if tx.has_table(VERSION_TABLE) else None
+
+    def _refuse_newer(self, found: int) -> None:
+        if found > SCHEMA_VERSION:
+            raise StoreRefused(
+                f"the store {self.database.address} has schema version {found}, and this release "
+                f"knows only {SCHEMA_VERSION}; upgrade dispatcher-mq on this machine"
+            )
+
+    def _upgrade(self, only_if_empty: bool) -> int:
+        # Alembic is slow to import, and seldom needed.
+        from dispatcher.store.migrations import upgrade
+
+        with self.database.for_migration() as connection:
+            return upgrade(connection, only_if_empty)
+
+
+def _open_database(text: str) -> Database:
+    text = text.strip()
+    if text == "memory":
+        return _throwaway()
+    if not re.search(r"://|@|\bpassword\s*=|^(postgres|sqlite)\w*:", text):
+        return SqliteDatabase(Path(text).expanduser())
+    # None of these messages shows the text: a mistyped URL may hold a password anywhere.
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise InvalidInput(f"db is not a valid URL; {_URL_FORMS}") from None
+    scheme = url.get_backend_name().lower()
+    if scheme == "sqlite":
+        if url.host or url.database in (None, "", ":memory:"):
+            raise InvalidInput(f"db names no SQLite file; {_URL_FORMS}")
+        return SqliteDatabase(Path(str(url.database)).expanduser())
+    if scheme not in ("postgresql", "postgres"):
+        raise InvalidInput(f"db has the unsupported scheme {shown(scheme)}; {_URL_FORMS}")
+    if "@" in f"{url.host}{url.database}":
+        raise InvalidInput("db has more than one '@'; write one in a password as %40")
+    try:
+        from dispatcher.store.postgres import PostgresDatabase
+    except ImportError:
+        raise StoreRefused(
+            "PostgreSQL needs psycopg; install dispatcher-mq with the extra [postgres]"
+        ) from None
+    return PostgresDatabase(url)
+
+
+def _throwaway() -> Database:
+    # A file, since an in-memory SQLite database has no WAL and belongs to one connection.
+    folder = tempfile.mkdtemp(prefix="dispatcher-")
+    database = SqliteDatabase(Path(folder, "dispatcher.db"))
+    owner = os.getpid()
+
+    def remove() -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    weakref.finalize(database, remove)
+    return database
+
+
+def _driver_connection(connection: Any) -> object:
+    """Unwrap SQLAlchemy's session or connection, or Django's, down to the driver's own."""
+    if hasattr(connection, "get_bind"):
+        connection = connection.connection()
+    if isinstance(connection, Connection):
+        if not connection.in_transaction():
+            # Otherwise SQLAlchemy, having seen no statement, would ignore the caller's commit.
+            connection.begin()
+        return connection.connection.driver_connection
+    if hasattr(connection, "ensure_connection"):
+        connection.ensure_connection()
+        return connection.connection
+    return getattr(connection, "driver_connection", connection)

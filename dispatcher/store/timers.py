@@ -1,0 +1,41 @@
+"""When each service next has work: one statement, cheap enough to run fifty times a second."""
+
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, literal_column, select
+
+from dispatcher.store.run_row import Cancel, State
+from dispatcher.store.runs import in_state
+from dispatcher.store.schema import jobs, runs, triggers
+from dispatcher.store.statements import constant
+from dispatcher.store.transaction import Transaction
+
+
+class Timers(NamedTuple):
+    trigger: int | None
+    waiting: int | None
+    line: int | None
+    pending: int | None
+    cancel: int | None
+
+
+def _earliest(column: ColumnElement[int], *conditions: ColumnElement[bool]) -> Any:
+    found = select(column).where(column.is_not(None), *conditions)
+    return found.order_by(column).limit(1).scalar_subquery()
+
+
+_TIMERS = select(
+    _earliest(triggers.c.wake_at),
+    _earliest(runs.c.next_action_at, in_state(State.WAITING)),
+    _earliest(jobs.c.admit_at),
+    _earliest(runs.c.next_action_at, in_state(State.PENDING)),
+    select(literal_column("0"))
+    .where(runs.c.cancel == constant(Cancel.ASKED))
+    .order_by(runs.c.cancel)
+    .limit(1)
+    .scalar_subquery(),
+)
+
+
+def earliest(tx: Transaction) -> Timers:
+    return Timers(*tx.tuples(_TIMERS)[0])

@@ -1,0 +1,162 @@
+"""A transaction in progress, and what each database must provide to run statements in one."""
+
+from abc import ABC, abstractmethod
+from collections import namedtuple
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
+
+from sqlalchemy import ColumnElement, Connection
+from sqlalchemy.engine import Dialect
+from sqlalchemy.sql import ClauseElement
+
+from dispatcher.events import Event
+from dispatcher.store.statements import PARAM_PREFIX, Bulk, BulkInsert
+
+Statement = ClauseElement | Bulk | BulkInsert
+Rows = Sequence[tuple[Any, ...]]
+
+
+class Compiled:
+    """A statement's text, and where each of its parameters comes from."""
+
+    def __init__(self, statement: ClauseElement, dialect: Dialect) -> None:
+        compiled: Any = statement.compile(
+            dialect=dialect, compile_kwargs={"render_postcompile": True}
+        )
+        fixed = compiled.params
+        self.sql: str = compiled.string
+        self.slots: list[tuple[str | None, Any]] = [
+            (name.removeprefix(PARAM_PREFIX), None)
+            if name.startswith(PARAM_PREFIX)
+            else (None, fixed[name])
+            for name in compiled.positiontup
+        ]
+        self._names = list(getattr(statement, "exported_columns", {}).keys())
+
+    def arguments(self, values: Mapping[str, Any]) -> list[Any]:
+        return [fixed if name is None else values[name] for name, fixed in self.slots]
+
+    @cached_property
+    def named(self) -> Callable[[tuple[Any, ...]], Any]:
+        row: Any = namedtuple("row", self._names, rename=True)  # type: ignore[misc]
+        make: Callable[[tuple[Any, ...]], Any] = row._make
+        return make
+
+
+class Transaction(ABC):
+    """Runs statements on one cursor. `now` is the store's time, read once."""
+
+    dialect: ClassVar[Dialect]
+    _compiled: ClassVar["WeakKeyDictionary[Statement, Compiled]"]
+
+    def __init__(self, cursor: Any) -> None:
+        self.cursor = cursor
+        # What happened, for listeners after the commit; None while nobody listens.
+        self.events: list[Event] | None = None
+
+    @cached_property
+    def now(self) -> int:
+        return self._read_clock()
+
+    def tuples(self, statement: ClauseElement, **values: Any) -> list[tuple[Any, ...]]:
+        self._execute(self.compile(statement), values)
+        found: list[tuple[Any, ...]] = self.cursor.fetchall()
+        return found
+
+    def rows(self, statement: ClauseElement, **values: Any) -> list[Any]:
+        """Like `tuples`, with the columns as attributes."""
+        return list(map(self.compile(statement).named, self.tuples(statement, **values)))
+
+    def column(self, statement: ClauseElement, **values: Any) -> list[Any]:
+        return [row[0] for row in self.tuples(statement, **values)]
+
+    def scalar(self, statement: ClauseElement, **values: Any) -> Any:
+        return next(iter(self.column(statement, **values)), None)
+
+    def change(self, statement: ClauseElement, **values: Any) -> int:
+        """Run a statement, and return how many rows it changed."""
+        self._execute(self.compile(statement), values)
+        return int(self.cursor.rowcount)
+
+    def compile(self, statement: Statement) -> Compiled:
+        if (compiled := self._compiled.get(statement)) is None:
+            compiled = self._compiled[statement] = Compiled(self._clause(statement), self.dialect)
+        return compiled
+
+    def _clause(self, statement: Statement) -> ClauseElement:
+        if isinstance(statement, ClauseElement):
+            return statement
+        row = self._bulk_row(statement.columns)
+        if isinstance(statement, Bulk):
+            return statement.build(row)
+        insert = self._insert(statement, row)
+        if statement.merge is None:
+            insert = insert.on_conflict_do_nothing()
+        else:
+            insert = insert.on_conflict_do_update(
+                index_elements=list(statement.table.primary_key),
+                set_=statement.merge(insert.excluded),
+            )
+        assert isinstance(insert, ClauseElement)
+        return insert
+
+    @abstractmethod
+    def change_each(self, statement: Bulk | BulkInsert, rows: Rows) -> int:
+        """Run a statement for each of `rows`, and return how many rows it changed in all."""
+
+    @abstractmethod
+    def select_each(self, statement: Bulk, rows: Rows) -> list[Any]: ...
+
+    @abstractmethod
+    def lock(self, name: str) -> None:
+        """Wait for every other transaction that has taken this lock; hold it until the end."""
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def _read_clock(self) -> int: ...
+
+    @abstractmethod
+    def _execute(self, compiled: Compiled, values: Mapping[str, Any]) -> None: ...
+
+    @abstractmethod
+    def _bulk_row(self, columns: Mapping[str, Any]) -> Mapping[str, ColumnElement[Any]]: ...
+
+    @abstractmethod
+    def _insert(self, statement: BulkInsert, row: Mapping[str, ColumnElement[Any]]) -> Any: ...
+
+
+class Database(ABC):
+    """Connections to one database. Driver errors leave as StoreUnavailable or StoreRefused."""
+
+    address: str
+
+    @abstractmethod
+    def write(self) -> AbstractContextManager[Transaction]: ...
+
+    @abstractmethod
+    def read(self) -> AbstractContextManager[Transaction]:
+        """Statements that each see what is committed, and take no lock."""
+
+    @abstractmethod
+    def borrow(self, connection: object) -> AbstractContextManager[Transaction]:
+        """Join the transaction of a caller's driver connection, and leave it open."""
+
+    @abstractmethod
+    def for_migration(self) -> AbstractContextManager[Connection]:
+        """A SQLAlchemy connection, in a transaction that no other migration can overlap."""
+
+    @abstractmethod
+    def may_exist(self) -> bool:
+        """False if merely connecting would create something."""
+
+    @abstractmethod
+    def version(self) -> str: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close idle connections. Using the database again opens new ones."""

@@ -1,0 +1,108 @@
+"""Stored triggers: their definitions, and the cursors that say how far each has fired."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import starmap
+from operator import attrgetter
+
+from sqlalchemy import select
+
+from dispatcher.definitions.trigger import TriggerDefinition, stored_options, stored_schedule
+from dispatcher.store.run_row import RunRow
+from dispatcher.store.runs import LIMIT, SELECT_RUNS, claiming, load, locking
+from dispatcher.store.schema import runs, triggers
+from dispatcher.store.statements import BulkInsert, among, bulk_update, param
+from dispatcher.store.transaction import Transaction
+
+
+@dataclass(slots=True)
+class TriggerRow:
+    """The columns of `triggers`, in order."""
+
+    key: str
+    group_name: str
+    jobs: str
+    schedule: bytes
+    options: bytes
+    data: bytes
+    priority: int
+    source: str | None
+    anchored: bytes
+    anchored_at: int
+    # Every instant up to and including this one is accounted for.
+    cursor_at: int
+    next_fire_at: int | None = None
+    wake_at: int | None = None
+    # Why it was set aside.
+    error: str | None = None
+
+    @property
+    def job_keys(self) -> list[str]:
+        return self.jobs.split("\n")
+
+    def definition(self) -> TriggerDefinition:
+        schedule, options = stored_schedule(self.schedule), stored_options(self.options)
+        return TriggerDefinition(self.key, tuple(self.job_keys), schedule, options, self.data)
+
+
+_NAMES = tuple(triggers.c.keys())
+_PROGRESS = ("key", "cursor_at", "next_fire_at", "wake_at", "error")
+_KEYS = among(triggers.c.key, "keys")
+
+_BY_KEY = select(triggers).where(_KEYS)
+_LOCK = locking(_BY_KEY.order_by(triggers.c.key))
+_CLAIM = claiming(_BY_KEY)
+_DUE = claiming(
+    select(triggers)
+    .where(triggers.c.wake_at <= param("now"))
+    .order_by(triggers.c.wake_at, triggers.c.priority.desc())
+    .limit(LIMIT)
+)
+
+
+def get(tx: Transaction, keys: Iterable[str]) -> list[TriggerRow]:
+    return list(starmap(TriggerRow, tx.tuples(_BY_KEY, keys=list(keys))))
+
+
+def lock(tx: Transaction, keys: Iterable[str]) -> list[TriggerRow]:
+    return list(starmap(TriggerRow, tx.tuples(_LOCK, keys=list(keys))))
+
+
+def claim(tx: Transaction, keys: Iterable[str]) -> list[TriggerRow]:
+    return list(starmap(TriggerRow, tx.tuples(_CLAIM, keys=list(keys))))
+
+
+def claim_due(tx: Transaction, limit: int) -> list[TriggerRow]:
+    return list(starmap(TriggerRow, tx.tuples(_DUE, now=tx.now, limit=limit)))
+
+
+_SAVE_PROGRESS = bulk_update(triggers, *_PROGRESS)
+_UPSERT = BulkInsert(triggers, _NAMES, lambda new: {name: new[name] for name in _NAMES[2:]})
+_DELETE = triggers.delete().where(_KEYS)
+
+
+def save_progress(tx: Transaction, rows: Iterable[TriggerRow]) -> None:
+    tx.change_each(_SAVE_PROGRESS, list(map(attrgetter(*_PROGRESS), rows)))
+
+
+def put(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
+    tx.change_each(_UPSERT, list(map(attrgetter(*_NAMES), rows)))
+
+
+def delete(tx: Transaction, keys: Iterable[str]) -> None:
+    tx.change(_DELETE, keys=list(keys))
+
+
+_RANGES_AHEAD = claiming(
+    SELECT_RUNS.join_from(runs, triggers, runs.c.trigger == triggers.c.key)
+    .where(runs.c.until > param("horizon"))
+    # After an outage the clock may also be set back. Most of the way from now to the cursor is
+    # then instants that ran, which must stay behind it.
+    .where(triggers.c.cursor_at - runs.c.until < runs.c.until - param("now"))
+    .limit(LIMIT)
+)
+
+
+def claim_ranges_ahead(tx: Transaction, horizon: int, limit: int) -> list[RunRow]:
+    """Skipped ranges that end in the future, left by a clock that jumped and was put right."""
+    return load(tx, _RANGES_AHEAD, horizon=horizon, now=tx.now, limit=limit)

@@ -1,0 +1,27 @@
+"""A clock that moves only when told to."""
+
+from datetime import datetime
+
+from consumers.protocol.times import Duration, aware_instant, parse_duration
+
+
+class ManualClock:
+    def __init__(self, start: datetime) -> None:
+        self._now = aware_instant(start, "start")
+        self._elapsed = 0.0
+
+    def now(self) -> datetime:
+        return self._now
+
+    def monotonic(self) -> float:
+        return self._elapsed
+
+    def advance(self, duration: Duration) -> None:
+        """Let time pass, with nothing running meanwhile."""
+        passed = parse_duration(duration)
+        self._now += passed
+        self._elapsed += passed.total_seconds()
+
+    def set(self, instant: datetime) -> None:
+        """Make the wall clock jump, forward or back, while no time really passes."""
+        self._now = aware_instant(instant, "instant")
