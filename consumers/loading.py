@@ -6,24 +6,26 @@ import sys
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
 
 from consumers.errors import InvalidInput, did_you_mean, shown
 
 _OUR_PACKAGES = ("consumers", "dispatcher")
 
 
-def load_modules(names: Iterable[str]) -> None:
+def load_modules(names: Iterable[str]) -> list[ModuleType]:
     """Import modules given as `jobs`, `app.jobs`, `jobs.py` or `app/jobs.py`."""
     folder = Path.cwd()
     modules = [_module_name(name, folder) for name in names]
     if not modules:
-        return
+        return []
     _refuse_clashes(modules, folder)
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     for module in modules:
         _import(module, folder)
+    return [sys.modules[module] for module in modules]
 
 
 def _module_name(given: str, folder: Path) -> str:

@@ -34,7 +34,7 @@ from dispatcher.store.run_row import Origin
 from dispatcher.store.store import Store
 from dispatcher.store.transaction import Transaction
 
-ScheduleFile = str | os.PathLike[str] | Mapping[str, Any]
+ScheduleFile = str | os.PathLike[str] | Mapping[str, Any] | Definitions
 RunOrId = Run | records.RunRecord | str
 
 

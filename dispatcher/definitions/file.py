@@ -44,7 +44,11 @@ class Definitions:
         }
 
     @classmethod
-    def given(cls, file: str | os.PathLike[str] | Mapping[str, Any]) -> Self:
+    def given(
+        cls, file: "str | os.PathLike[str] | Mapping[str, Any] | Definitions"
+    ) -> "Definitions":
+        if isinstance(file, Definitions):
+            return file
         return cls.parse(file) if isinstance(file, Mapping) else cls.read(file)
 
     @classmethod

@@ -64,6 +64,9 @@ class Store:
     def open(self) -> str:
         return self.id
 
+    def exists(self) -> bool:
+        return self._schema_version() is not None
+
     def migrate(self) -> tuple[int | None, int]:
         """Create or upgrade the schema, and return its versions before and after."""
         before = self._schema_version()

@@ -1,0 +1,77 @@
+"""Printing. Users' text stays text: it is never read as markup, nor acted on by a terminal."""
+
+import json
+import sys
+from datetime import UTC, datetime, tzinfo
+
+from consumers.logs import terminal_safe
+from dispatcher.cli.tables import Table, print_table
+from dispatcher.masking import masked
+from dispatcher.plain import to_plain
+
+__all__ = [
+    "Table",
+    "clipped",
+    "complain",
+    "counted",
+    "fire_text",
+    "note",
+    "print_fields",
+    "print_json",
+    "print_table",
+    "say",
+    "time_text",
+    "value_text",
+]
+
+
+def say(line: str = "") -> None:
+    print(terminal_safe(line), flush=True)
+
+
+def note(line: str) -> None:
+    """An aside, on standard error, so that it stays out of pipes."""
+    print(terminal_safe(line), file=sys.stderr, flush=True)
+
+
+def complain(message: str) -> None:
+    note(f"error: {masked(message)}".replace("\n", " "))
+
+
+def print_json(*records: object) -> None:
+    """One object a line. Nothing is masked: programs need the real values."""
+    for record in records:
+        print(json.dumps(to_plain(record), allow_nan=False))
+    sys.stdout.flush()
+
+
+def print_fields(fields: dict[str, object]) -> None:
+    """Names and values, one pair a line, leaving out those with no value."""
+    given = {name: value for name, value in fields.items() if value not in (None, "")}
+    width = max(map(len, given)) + 1
+    for name, value in given.items():
+        say(f"{name + ':':<{width}} {value}")
+
+
+def value_text(value: object) -> str:
+    """Data, state or a result, for people: JSON on one line, with secrets masked."""
+    return json.dumps(masked(to_plain(value)), ensure_ascii=False)
+
+
+def time_text(instant: datetime | None, zone: tzinfo | None = None) -> str:
+    """To the second, in `zone` or UTC. The caller names the zone."""
+    return "" if instant is None else f"{instant.astimezone(zone or UTC):%Y-%m-%d %H:%M:%S}"
+
+
+def fire_text(instant: datetime) -> str:
+    """In the instant's own zone, with its weekday: "Mon 2027-01-04 23:30:00 EST"."""
+    fraction = f".{instant.microsecond // 1000:03}" if instant.microsecond else ""
+    return f"{instant:%a %Y-%m-%d %H:%M:%S}{fraction} {instant:%Z}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def clipped(text: str, limit: int = 72) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."

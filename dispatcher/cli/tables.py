@@ -1,0 +1,92 @@
+"""Tables that cut nothing: a row a line in a pipe, and folded to fit in a narrow terminal."""
+
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+
+import typer
+from rich.cells import cell_len
+
+from consumers.logs import terminal_safe
+
+_GAP = "  "
+_INDENT = "    "
+_NARROWEST_PROSE = 20
+_STATE_COLOURS = {
+    **dict.fromkeys(("succeeded", "delivered", "active", "ready"), "green"),
+    **dict.fromkeys(("failed", "set_aside", "problem"), "red"),
+    **dict.fromkeys(("skipped", "cancelled", "paused", "unscheduled", "standby"), "yellow"),
+}
+
+Row = Sequence[object]
+
+
+class Table:
+    """Prints rows a page at a time, under one header.
+
+    Where they don't fit, the column `prose` (by default the last) wraps, and any columns after it
+    move to a line beneath.
+    """
+
+    def __init__(self, headers: Sequence[str], prose: str | None = None) -> None:
+        self.count = 0
+        self._headers = list(headers)
+        self._prose = self._headers.index(prose) if prose else len(headers) - 1
+        self._widths = [cell_len(header) for header in headers]
+        has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
+        self._room = shutil.get_terminal_size().columns if has_width else sys.maxsize
+
+    def print(self, rows: Iterable[Row]) -> None:
+        page = [[_cell(value) for value in row] for row in rows]
+        if not page:
+            return
+        columns = zip(self._widths, *page, strict=True)
+        self._widths = [max(width, *map(cell_len, cells)) for width, *cells in columns]
+        lines = [line for row in page for line in self._lines(row)]
+        if not self.count:
+            lines[:0] = [typer.style(line, bold=True) for line in self._lines(self._headers)]
+        self.count += len(page)
+        # This drops the colours when the output is not a terminal.
+        typer.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
+
+    def _lines(self, row: list[str]) -> list[str]:
+        if self._span(len(row)) - len(_GAP) <= self._room:
+            return [self._aligned(row).rstrip()]
+        kept, margin = self._prose, self._span(self._prose)
+        if self._room - margin >= _NARROWEST_PROSE:
+            first, *more = _wrapped(row[kept], self._room - margin) or [""]
+            lines = [self._aligned(row[:kept]) + first, *(" " * margin + line for line in more)]
+            kept += 1
+        else:
+            while kept > 1 and self._span(kept) - len(_GAP) > self._room:
+                kept -= 1
+            lines = [self._aligned(row[:kept])]
+        rest = _wrapped(_GAP.join(filter(None, row[kept:])), self._room - len(_INDENT))
+        beneath = [_INDENT + typer.style(line, dim=True) for line in rest]
+        return [*(line.rstrip() for line in lines), *beneath]
+
+    def _span(self, columns: int) -> int:
+        return sum(self._widths[:columns]) + columns * len(_GAP)
+
+    def _aligned(self, cells: list[str]) -> str:
+        line = ""
+        for header, width, cell in zip(self._headers, self._widths, cells, strict=False):
+            colour = _STATE_COLOURS.get(cell) if header == "STATE" else None
+            line += typer.style(cell, fg=colour) if colour else cell
+            line += " " * (width - cell_len(cell)) + _GAP
+        return line
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Row], prose: str | None = None) -> None:
+    Table(headers, prose).print(rows)
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else terminal_safe(str(value).replace("\n", " ").replace("\t", " "))
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    # Words stay whole, so that an id or a key can still be copied.
+    return textwrap.wrap(text, max(width, 1), break_long_words=False, break_on_hyphens=False)
