@@ -147,7 +147,8 @@ class Collect(Service):
 
 def _decode(delivery: Delivery) -> _Inbound:
     try:
-        if "correlation_id" in delivery.message.properties:
+        # No msgpack map starts with a brace, so that is a reply which lacks its correlation_id.
+        if "correlation_id" in delivery.message.properties or delivery.message.body[:1] == b"{":
             reply = read_reply(delivery.message)
             return _Inbound(delivery, Reports("", [reply] if reply else []), is_reply=True)
         content = decode_inbound(delivery.message.body)

@@ -11,6 +11,7 @@ from dispatcher.engine.admit import Admit
 from dispatcher.engine.announce import Announce
 from dispatcher.engine.collect import Collect
 from dispatcher.engine.fire import Fire
+from dispatcher.engine.intake import Intake
 from dispatcher.engine.links import KeptLink
 from dispatcher.engine.presence import Markers, Presence
 from dispatcher.engine.prune import Prune
@@ -90,13 +91,14 @@ class Engine:
         # Apart, because a broker that is short of memory stops reading from links that publish.
         self._links = [
             KeptLink(broker, namespace, store, purpose)
-            for purpose in ("relay", "collect", "control")
+            for purpose in ("relay", "collect", "intake", "control")
         ]
-        publishing, consuming, self._control = self._links
+        publishing, consuming, taking_in, self._control = self._links
         self.relay = Relay(store, Sender(publishing, vetoes, on_queue))
         self.fire = Fire(store, self.relay.handoff)
         self.admit = Admit(store)
         self.collect = Collect(store, consuming, self._control)
+        self.intake = Intake(store, taking_in, self._control)
         self.announce = Announce(store, self._control)
         self.recover = Recover(store, self._control, self.collect.reached)
         self.markers = Markers(store, self._control)
@@ -109,7 +111,7 @@ class Engine:
             pending=self.relay,
             cancel=self.announce,
         )
-        for service in (self.fire, self.admit, self.collect, self.recover):
+        for service in (self.fire, self.admit, self.collect, self.intake, self.recover):
             service.after_work = self.poke
         self._firing = Crew([self.fire, self.admit, self.relay], on_failure)
         self._upkeep = Crew(
@@ -117,6 +119,7 @@ class Engine:
                 self._watch,
                 self.markers,
                 self.collect,
+                self.intake,
                 self.announce,
                 self.recover,
                 Rewind(store),
@@ -139,6 +142,7 @@ class Engine:
         """What it is waiting out just now."""
         services = (*self._firing.services, *self._upkeep.services)
         found = list(dict.fromkeys(each.problem for each in services if each.problem))
+        found += self.intake.blocked_delays
         return found or ([] if self._control.is_open else ["not connected to the broker"])
 
     def join(self) -> None:

@@ -9,7 +9,7 @@ import random
 
 from consumers.protocol.times import SECOND, to_micros
 from consumers.protocol.values import pack, unpack
-from dispatcher.definitions.job import JobOptions
+from dispatcher.definitions.job import RATE_HEADROOM, JobOptions
 from dispatcher.lifecycle.births import Call, run_for
 from dispatcher.lifecycle.ledger import Ledger
 from dispatcher.store.run_row import Cancel, Origin, Reason, RunRow, State
@@ -48,6 +48,9 @@ def lease_to_relay(run: RunRow, job: JobOptions, now: int) -> None:
 def queue(ledger: Ledger, run: RunRow, answer_by: int | None = None) -> None:
     run.state, run.queued_at, run.next_action_at = State.QUEUED, ledger.now, answer_by
     _clear_reason(run)
+    if answer_by is not None:
+        # Someone else's consumer never says that it has started, so silence shows no backlog.
+        _stop_thinning(ledger, run)
     ledger.change(run)
 
 
@@ -80,6 +83,9 @@ def start(ledger: Ledger, run: RunRow, worker: str, delivery: str, started_at: i
         _clear_reason(run)
         _stop_thinning(ledger, run)
         ledger.tell("run.started", run)
+        sat = started_at - (run.sent_at or started_at)
+        if sat > RATE_HEADROOM and (job := ledger.options(run.job)) and job.spacing_micros:
+            ledger.rate_holds[run.job] = started_at + job.most_unstarted * job.spacing_micros
 
 
 def finish(ledger: Ledger, run: RunRow, state: State, at: int | None = None) -> None:
