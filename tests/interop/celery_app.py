@@ -1,0 +1,35 @@
+"""An ordinary Celery application, which knows nothing of Dispatcher."""
+
+import os
+from pathlib import Path
+
+from celery import Celery
+
+app = Celery("shop", broker=os.environ["AMQP_URL"], backend="rpc://")
+
+
+@app.task(name="shop.add", bind=True)
+def add(task, first, second):
+    return {"sum": first + second, "id": task.request.id, "tenant": task.request.headers["tenant"]}
+
+
+@app.task(name="shop.fail")
+def fail():
+    raise LookupError("no such order")
+
+
+@app.task(name="shop.flaky", bind=True)
+def flaky(task):
+    if not task.request.retries:
+        raise task.retry(countdown=0)
+    return task.request.retries
+
+
+@app.task(name="shop.quiet", ignore_result=True)
+def quiet():
+    return "heard"
+
+
+@app.task(name="shop.write")
+def write(path, text):
+    Path(path).write_text(text)
