@@ -36,6 +36,7 @@ class Runtime:
     ) -> None:
         self.namespace = namespace
         self.is_embedded = isinstance(broker, str) and broker.strip() == EMBEDDED
+        self.has_broker = broker is not None
         self.vetoes: list[Veto] = []
         self.retention = retention
         self._store = store

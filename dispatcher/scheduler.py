@@ -21,6 +21,7 @@ from dispatcher.definitions.file import Definitions
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.keys import Kind, Selector, parse_key, parse_name
 from dispatcher.definitions.trigger import TriggerDefinition
+from dispatcher.diagnosis import Explanation, Finding, examine, explain
 from dispatcher.events import Event, Fire
 from dispatcher.listeners import Listener, checked_callback
 from dispatcher.operations import defining, enqueueing, lookups, pausing, planning, steering
@@ -359,6 +360,16 @@ class Scheduler:
         with self.store.read() as tx:
             live = sorted(nodes.live(tx), key=lambda node: (node.kind, node.id))
         return [records.NodeRecord.of(node) for node in live]
+
+    def why(self, key: RunOrId, at: datetime | str | None = None) -> Explanation:
+        """What became of a run, or of a trigger's or job's latest due instant, or the one `at`."""
+        return explain(self.store, key, at)
+
+    def doctor(self) -> list[Finding]:
+        """Check the store, the broker, schedulers, workers and all that waits on them."""
+        runtime = self.runtime
+        open_broker = runtime.open_broker if runtime.has_broker else None
+        return examine(self.store, open_broker, runtime.namespace)
 
     @contextmanager
     def _writing(self, connection: object = None) -> Iterator[Transaction]:

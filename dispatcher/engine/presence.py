@@ -53,7 +53,7 @@ class Presence(Service):
                 "pid": os.getpid(),
                 "pid_space": _pid_space(),
                 "embedded": self._embedded,
-                "clock_offset": time.time_ns() // 1000 - tx.now,
+                "clock_offset": 0 if self._store.clock else time.time_ns() // 1000 - tx.now,
                 **self._status(),
             }
             nodes.beat(tx, [(self.id, "scheduler", stopped, details)])

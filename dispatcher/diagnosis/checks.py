@@ -1,0 +1,214 @@
+"""The checks that need only the store. Each reads a bounded number of rows."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from consumers.protocol.times import SECOND, to_micros
+from dispatcher.diagnosis.answers import Finding
+from dispatcher.diagnosis.queues import BACKLOG_CAP, backlog_in
+from dispatcher.diagnosis.scene import Scene
+from dispatcher.diagnosis.targets import target_of
+from dispatcher.diagnosis.wording import brief, command, counted, named, span, start_worker
+from dispatcher.errors import StoreRefused, StoreUnavailable
+from dispatcher.store import evidence, lines, tallies, vitals
+from dispatcher.store.run_row import Reason, State
+from dispatcher.store.store import Store
+
+CAP = 1000
+OVERDUE_AFTER = 60 * SECOND
+LONG_WAIT = 300 * SECOND
+LONG_RUN = 600 * SECOND
+MOST_SKEW = timedelta(seconds=5)
+HOUR = 3600 * SECOND
+
+_MOST_OF_A_KIND = 10
+_UNSENT = (Reason.UNROUTABLE, Reason.REFUSED)
+
+
+def store_findings(store: Store, most_jobs: int = CAP) -> list[Finding]:
+    """Handlers are checked for the first `most_jobs` jobs, and for any run that was handed back."""
+    try:
+        with store.read() as tx:
+            scene = Scene(tx)
+            checks = (
+                _schedulers(scene),
+                _triggers(scene),
+                _queues(scene),
+                _handlers(scene, most_jobs),
+                _publishing(scene),
+                _blocking(scene),
+                _failures(scene),
+                _clocks(scene),
+            )
+            return [finding for check in checks for finding in _first_few(list(check))]
+    except (StoreRefused, StoreUnavailable) as error:
+        return [problem_from("store", error)]
+
+
+def problem_from(check: str, error: Exception) -> Finding:
+    """Our errors end with their fix, after a semicolon."""
+    cause, separator, fix = str(error).rpartition("; ")
+    if not separator:
+        cause, fix = fix, f"check the address, and that the {check} is up"
+    return Finding(check, "problem", _sentence(cause), _sentence(fix))
+
+
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."
+
+
+def _first_few(found: list[Finding]) -> list[Finding]:
+    found.sort(key=lambda each: each.level != "problem")
+    if len(found) <= _MOST_OF_A_KIND + 1:
+        return found
+    first, rest = found[:_MOST_OF_A_KIND], found[_MOST_OF_A_KIND:]
+    more = f"There are {len(rest):,} more like these."
+    return [*first, Finding(rest[0].check, rest[0].level, more, "Mend these, and look again.")]
+
+
+def _schedulers(scene: Scene) -> Iterator[Finding]:
+    if trouble := scene.stoppage or scene.broker_outage:
+        yield Finding("schedulers", "problem", trouble.lines[0], trouble.advice)
+    elif troubled := [node for node in scene.schedulers if node.problems]:
+        for node in troubled:
+            message = f"Scheduler {node.id} reports: {brief(node.problems[0])}"
+            yield Finding("schedulers", "warning", message, "See its log.")
+    else:
+        firing = sum(not node.standby for node in scene.schedulers)
+        resting = len(scene.schedulers) - firing
+        more = f", and {resting} in standby" if resting else ""
+        yield Finding("schedulers", "ok", f"{counted(firing, 'scheduler')} firing{more}.")
+
+
+def _triggers(scene: Scene) -> Iterator[Finding]:
+    overdue = vitals.overdue_triggers(scene.tx, scene.now - OVERDUE_AFTER, CAP)
+    aside = vitals.triggers_set_aside(scene.tx, CAP)
+    if overdue:
+        key, since = overdue[0]
+        yield Finding(
+            "triggers",
+            "problem",
+            f"Overdue: {counted(len(overdue), 'trigger', CAP)}; "
+            f"the oldest, {key!r}, by {span(scene.now - since)}.",
+            f"See {command('why', key)}.",
+        )
+    for key, error in aside:
+        message = f"Trigger {key!r} is set aside: {brief(error)}"
+        yield Finding("triggers", "problem", message, "Mend that, and apply its definition again.")
+    if not overdue and not aside:
+        yield Finding("triggers", "ok", "No trigger is overdue.")
+
+
+def _queues(scene: Scene) -> Iterator[Finding]:
+    if not scene.hears_workers:
+        message = "Workers cannot be seen until a scheduler collects their heartbeats."
+        yield Finding("queues", "warning", message, "Mend the scheduler first.")
+        return
+    found = []
+    for each in backlog_in(scene):
+        if each.oldest is None:
+            continue
+        waited = scene.now - to_micros(each.oldest)
+        held = f"Queue {each.queue!r} has {counted(each.unstarted, 'unstarted run', BACKLOG_CAP)}"
+        if not each.workers:
+            message = f"{held} and no worker; the oldest has waited {span(waited)}."
+            advice = f"Start one with {start_worker(each.queue)}."
+            found.append(Finding("queues", "problem", message, advice))
+        elif waited > LONG_WAIT:
+            message = (
+                f"{held}; the oldest has waited {span(waited)}, "
+                f"with {each.busy} of {each.slots} slots busy."
+            )
+            advice = f"Add a worker with {start_worker(each.queue)}, or raise --concurrency."
+            found.append(Finding("queues", "warning", message, advice))
+    well = f"{counted(len(scene.workers), 'worker')} live, and no queue is held up."
+    yield from found or [Finding("queues", "ok", well)]
+
+
+def _handlers(scene: Scene, most_jobs: int) -> Iterator[Finding]:
+    if not scene.hears_workers:
+        return
+    offered: dict[str, set[str]] = {}
+    for worker in scene.workers:
+        for queue in worker.queues:
+            offered.setdefault(queue, set()).update(worker.handlers)
+    handed_back = {(run.queue, run.detail) for run in vitals.handed_back(scene.tx, CAP)}
+    missing: dict[tuple[str, str], list[str]] = {
+        (queue, handler): []
+        for queue, handler in sorted(handed_back)
+        if handler not in offered.get(queue, ())
+    }
+    unserved: dict[str, list[str]] = {}
+    jobs = vitals.packed_job_options(scene.tx, most_jobs)
+    for key, packed in jobs:
+        name, handler = target_of(packed)
+        if name is not None and name not in offered:
+            unserved.setdefault(name, []).append(key)
+        elif name is not None and handler is not None and handler not in offered[name]:
+            missing.setdefault((name, handler), []).append(key)
+    for (queue, handler), keys in missing.items():
+        yield Finding(
+            "handlers",
+            "problem",
+            f"No worker of queue {queue!r} has the handler {handler!r}"
+            + (f", needed by {named(keys)}." if keys else "."),
+            f"Load its module with {start_worker(queue)}, or correct the job's handler.",
+        )
+    for queue, keys in unserved.items():
+        message = f"No worker takes from queue {queue!r}, which is used by {named(keys)}."
+        yield Finding("handlers", "warning", message, f"Start one with {start_worker(queue)}.")
+    if not missing and not unserved:
+        which = f"the first {most_jobs:,} jobs" if len(jobs) == most_jobs else "every job"
+        yield Finding("handlers", "ok", f"Workers have the handlers of {which}.")
+
+
+def _publishing(scene: Scene) -> Iterator[Finding]:
+    stuck = {run.job: run for run in vitals.pending(scene.tx, CAP) if run.reason in _UNSENT}
+    for job, run in stuck.items():
+        message = f"Messages of job {job!r} are {run.reason}: {brief(run.detail)}"
+        yield Finding("publishing", "problem", message, f"See {command('why', run.id)}.")
+    if not stuck:
+        yield Finding("publishing", "ok", "No message is refused or unroutable.")
+
+
+def _blocking(scene: Scene) -> Iterator[Finding]:
+    tx = scene.tx
+    long_runs = {
+        run.job: run
+        for run in sorted(vitals.running(tx, CAP), key=lambda run: -(run.started_at or 0))
+        if run.needs_permit and scene.now - (run.started_at or scene.now) > LONG_RUN
+    }
+    found = []
+    for job, run in long_runs.items():
+        skipped = evidence.made_before(tx, job, State.SKIPPED, scene.now + 1, 1)
+        if lines.has_line(tx, job) or any(each.detail == run.id for each in skipped):
+            message = (
+                f"Run {run.id} of job {job!r} has been running on {run.worker} "
+                f"for {span(scene.now - (run.started_at or 0))}, and blocks later runs."
+            )
+            advice = f"If it is stuck, run {command('cancel', run.id)}, and give the job a timeout."
+            found.append(Finding("blocking", "warning", message, advice))
+    yield from found or [Finding("blocking", "ok", "No long run blocks another.")]
+
+
+def _failures(scene: Scene) -> Iterator[Finding]:
+    if failed := sum(row.failed for row in tallies.since(scene.tx, scene.now - HOUR)):
+        message = f"{counted(failed, 'run')} failed in the last hour."
+        advice = f"List them with {command('runs', '--state', 'failed')}."
+        yield Finding("failures", "warning", message, advice)
+    else:
+        yield Finding("failures", "ok", "No run failed in the last hour.")
+
+
+def _clocks(scene: Scene) -> Iterator[Finding]:
+    skewed = [node for node in scene.nodes if abs(node.clock_offset) > MOST_SKEW]
+    for node in skewed:
+        way = "ahead of" if node.clock_offset > timedelta(0) else "behind"
+        doubt = ", or its heartbeats come late" * (node.kind == "worker" and way == "behind")
+        message = (
+            f"The clock of {node.kind} {node.id} is {span(to_micros(node.clock_offset))} "
+            f"{way} the store's{doubt}."
+        )
+        yield Finding("clocks", "warning", message, f"Set the time on {node.host} by NTP.")
+    if not skewed:
+        yield Finding("clocks", "ok", "No clock is more than 5s from the store's.")

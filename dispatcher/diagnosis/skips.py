@@ -1,0 +1,118 @@
+"""Why an instant was skipped."""
+
+from dispatcher.diagnosis.answers import Explanation, story
+from dispatcher.diagnosis.scene import Scene
+from dispatcher.diagnosis.unfinished import standing
+from dispatcher.diagnosis.wording import brief, command, span
+from dispatcher.store import evidence
+from dispatcher.store.run_row import Reason, RunRow
+
+_MOVED = ", moved to "
+_NOT_SENT = (Reason.UNCONFIRMED, Reason.REFUSED, Reason.UNROUTABLE, Reason.MESSAGE_LOST)
+
+
+def tell(scene: Scene, run: RunRow, instant: int) -> Explanation:
+    again = run_anyway(run.job)
+    if run.reason == Reason.CALENDAR:
+        told = left_out(run.trigger or "", run.detail or "", again)
+    elif run.reason == Reason.PAUSED:
+        told = _paused(scene, run, instant, again)
+    elif run.reason == Reason.VETOED:
+        told = story(
+            "vetoed",
+            f"A veto hook in the scheduler stopped it: {brief(run.detail)}",
+            advice=f"See the hooks given to scheduler.veto(). {again}",
+        )
+    elif run.reason == Reason.OVERLAP:
+        told = story(
+            "overlap",
+            "It was skipped, because the job may not overlap itself.",
+            f"It gave way to {standing(scene, run.detail)}",
+            advice='To keep every run, set overlap = "wait" and misfire = "fire_all". ' + again,
+        )
+    else:
+        told = _misfired(scene, run, instant, again)
+    if run.until is not None and run.until > run.scheduled_for:
+        told = told.followed_by(
+            f"The same goes for every fire from {scene.time(run.scheduled_for)} "
+            f"to {scene.time(run.until)}."
+        )
+    if run.reason == Reason.MISFIRE:
+        told = told.followed_by(_successor(scene, run))
+    return told
+
+
+def run_anyway(job: str) -> str:
+    return f"To run it now: {command('fire', job)}."
+
+
+def left_out(trigger: str, cause: str, again: str, tense: str = "left") -> Explanation:
+    """`cause` is the calendar's name, and where the fire moved to if it did."""
+    calendar, moved, target = cause.rpartition(_MOVED)
+    if not moved:
+        advice = f"If that is wrong, change the calendar. {again}"
+        return story("calendar", f"Calendar {cause!r} {tense} it out.", advice=advice)
+    return story(
+        "moved",
+        f"Calendar {calendar!r} {tense} it out, so the fire is moved to {target}.",
+        advice=f"Ask about that time: {command('why', trigger, '--at', target.split()[0])}.",
+    )
+
+
+def _paused(scene: Scene, run: RunRow, instant: int, again: str) -> Explanation:
+    # A run that was made before the pause began is skipped during it.
+    pause = scene.pause_over(run.trigger, run.job, instant) or scene.pause_over(
+        run.trigger, run.job, run.finished_at or instant
+    )
+    if pause and pause.covers(scene.now):
+        again = f"Resume with {command('resume', pause.selector)}; skipped fires stay skipped."
+    return story(
+        "paused",
+        "It was skipped, because of a pause.",
+        scene.describe_pause(pause) if pause else f"Reason: {brief(run.detail)}",
+        advice=again,
+    )
+
+
+def _misfired(scene: Scene, run: RunRow, instant: int, again: str) -> Explanation:
+    if run.trigger:
+        ends = scene.typed(run.scheduled_for), scene.typed(run.until or run.scheduled_for)
+        backfill = command("backfill", run.trigger, "--from", ends[0], "--to", ends[1])
+        again = f'To make up for it: {backfill}. With misfire = "fire_all", none is ever skipped.'
+    if run.detail == Reason.RATE_LIMIT:
+        cause = "The job's rate_limit held it back for too long, so it was skipped."
+    elif run.detail in _NOT_SENT:
+        cause = f"It could not be sent to the broker in time ({run.detail}), so it was skipped."
+    elif run.detail is not None:
+        cause = "It was skipped, so as not to pile up behind a run that no worker had started: "
+        cause += standing(scene, run.detail)
+    else:
+        cause = _outage(scene, instant)
+    return story("misfired", cause, advice=again)
+
+
+def _outage(scene: Scene, instant: int) -> str:
+    back = evidence.first_scheduler_since(scene.tx, instant)
+    if back is not None and back <= instant:
+        return (
+            "It was missed. A scheduler had been started, but did not get to it in time: "
+            "it was in standby, suspended, overloaded or cut off from the store."
+        )
+    last = evidence.last_scheduler_before(scene.tx, instant)
+    end = "now" if back is None else scene.time(back)
+    if last is None:
+        return f"It was missed: no scheduler had run on this store until {end}."
+    lasted = span((back or scene.now) - last.heartbeat_at)
+    return (
+        f"It was missed: no scheduler ran from {scene.time(last.heartbeat_at)} to {end} ({lasted})."
+    )
+
+
+def _successor(scene: Scene, run: RunRow) -> str | None:
+    if run.trigger is None:
+        return None
+    later = evidence.fired_after(scene.tx, run.trigger, run.until or run.scheduled_for, 20)
+    if (following := next((each for each in later if each.job == run.job), None)) is None:
+        return None
+    time = scene.time(following.scheduled_for)
+    return f"The fire after that, of {time}, became {standing(scene, following.id)}"

@@ -1,0 +1,24 @@
+"""Where a stored job's runs go, read without validating the rest of its options."""
+
+from typing import NamedTuple
+
+from consumers.protocol.fields import UNREADABLE
+from consumers.protocol.names import DEFAULT_QUEUE
+from consumers.protocol.values import unpack
+
+
+class Target(NamedTuple):
+    """Both are None for a job that publishes to someone else, or that cannot be read."""
+
+    queue: str | None = None
+    handler: str | None = None
+
+
+def target_of(packed_options: bytes) -> Target:
+    try:
+        options = unpack(packed_options)
+    except UNREADABLE:
+        return Target()
+    if not isinstance(options, dict) or not options.get("handler"):
+        return Target()
+    return Target(options.get("queue", DEFAULT_QUEUE), options["handler"])
