@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 
 from consumers.errors import InvalidInput, shown
 from consumers.protocol.names import DEFAULT_QUEUE, checked_name
-from consumers.protocol.times import format_duration, parse_duration, to_micros
+from consumers.protocol.times import SECOND, format_duration, parse_duration, to_micros
 from consumers.protocol.values import pack, unpack
 from dispatcher.definitions.data import pack_data
 from dispatcher.definitions.keys import parse_key, parse_name
@@ -20,6 +20,10 @@ from dispatcher.validation import AnyCase, Flag, Model, OneOrMore, Priority, Spa
 
 SHORTEST_LEASE = timedelta(seconds=3)
 LONGEST_LEASE = timedelta(hours=1)
+
+# What piles up in a queue while workers are away all starts on their return, so for a job with
+# a rate limit only this much time's worth of runs may, and that time is then left unused.
+RATE_HEADROOM = 2 * SECOND
 
 _NEED_A_WORKER = ("queue", "lease", "recover", "persist_state")
 _NEED_A_REPLY = ("overlap", "max_concurrent", "retries", "timeout", "on_success", "on_failure")
@@ -88,6 +92,11 @@ class JobOptions(Model):
             return None
         count, period = _parse_rate(self.rate_limit)
         return -(-to_micros(period) // count)
+
+    @cached_property
+    def most_unstarted(self) -> int:
+        """How many of a rate-limited job's runs may be on their way to workers at once."""
+        return -(-RATE_HEADROOM // (self.spacing_micros or 1))
 
     @field_validator("handler")
     @classmethod

@@ -1,6 +1,7 @@
 """Working on a claimed batch of runs so that one bad run blocks no other."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from dispatcher.engine.service import OUTAGES, describe, isolating, log
 from dispatcher.lifecycle import transitions
@@ -10,38 +11,49 @@ from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.store import Store
 from dispatcher.store.transaction import Transaction
 
+Outcome = TypeVar("Outcome")
+
 
 def work_on_runs(
     store: Store,
     claim: Callable[[Transaction], list[RunRow]],
-    work: Callable[[Ledger, list[RunRow]], object],
-) -> int:
-    """Claim runs and work on them in one transaction. Return how many were claimed."""
-    before: dict[str, tuple[str, int]] = {}
+    work: Callable[[Ledger, list[RunRow]], Outcome],
+) -> list[Outcome]:
+    """Claim runs and work on them, in one transaction unless one of them is at fault.
 
-    def apply(tx: Transaction, rows: list[RunRow]) -> None:
-        if rows:
+    Returns what `work` returned in each transaction that committed.
+    """
+    before: dict[str, tuple[str, int | None]] = {}
+    outcomes: list[Outcome] = []
+
+    def commit(claim: Callable[[Transaction], list[RunRow]]) -> None:
+        with store.write() as tx:
+            if not (rows := claim(tx)):
+                return
+            before.update((run.id, (run.state, run.next_action_at)) for run in rows)
             ledger = Ledger(tx)
-            work(ledger, ledger.adopt(rows))
+            outcome = work(ledger, ledger.adopt(rows))
             ledger.write()
+        outcomes.append(outcome)
 
     def again(ids: Sequence[str]) -> None:
-        with store.write() as tx:
-            rows = lines.claim(tx, list(ids))
-            apply(tx, [run for run in rows if (run.state, run.attempt) == before[run.id]])
+        commit(
+            lambda tx: [
+                run
+                for run in lines.claim(tx, list(ids))
+                if (run.state, run.next_action_at) == before[run.id]
+            ]
+        )
 
     try:
-        with store.write() as tx:
-            claimed = claim(tx)
-            before = {run.id: (run.state, run.attempt) for run in claimed}
-            apply(tx, claimed)
+        commit(claim)
     except OUTAGES:
         raise
     except Exception:
         if not before:
             raise
         isolating(list(before), again, lambda run_id, error: set_aside(store, run_id, error))
-    return len(before)
+    return outcomes
 
 
 def set_aside(store: Store, run_id: str, error: Exception) -> None:

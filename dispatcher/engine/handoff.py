@@ -45,10 +45,11 @@ class Handoff:
         self._batches.append(batch)
         self._wakeup.set()
 
-    def take(self) -> Batch | None:
+    def take(self) -> list[Batch]:
+        """The oldest batch, if there is one."""
         with self._changed:
             self._changed.notify()
-            return self._batches.popleft() if self._batches else None
+            return [self._batches.popleft()] if self._batches else []
 
     def set_open(self, is_open: bool) -> None:
         with self._changed:

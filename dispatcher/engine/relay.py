@@ -18,6 +18,7 @@ from dispatcher.lifecycle.thinning import is_too_late
 from dispatcher.store import outbox, runs
 from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.store import Store
+from dispatcher.store.transaction import Transaction
 
 BATCH = 500
 # In a long burst of fires, enqueued runs get a turn this often.
@@ -45,58 +46,36 @@ class Relay(Service):
         except OUTAGES:
             self.close()
             raise
-        batch = None
-        if time.monotonic() - self._claimed < CLAIM_EVERY_SECONDS:
-            batch = self.handoff.take()
-        worked = batch is not None or bool(self._in_flight)
-        if batch is None:
-            claimed, batch = self._claim()
-            batch = batch or self.handoff.take()
-            worked = worked or claimed or batch is not None
-        if batch is not None:
-            fresh = time.monotonic() - batch.made < FRESH_FOR_SECONDS
-            self._in_flight.append((batch, self._sender.send(batch) if fresh else _untried(batch)))
+        turn_to_claim = time.monotonic() - self._claimed >= CLAIM_EVERY_SECONDS
+        batches = [] if turn_to_claim else self.handoff.take()
+        batches = batches or self._claim() or self.handoff.take()
+        worked = bool(batches or self._in_flight)
+        self._send(batches)
         # While the broker works on the newest batch, we mark the one before it.
-        self._settle(keep=int(batch is not None))
+        self._settle(keep=min(1, len(batches)))
         return AT_ONCE if worked else IDLE
 
     def close(self) -> None:
         self.handoff.set_open(False)
-        while (batch := self.handoff.take()) is not None:
-            verdicts = self._sender.send(batch) if self._sender.is_connected else _untried(batch)
-            self._in_flight.append((batch, verdicts))
+        while batches := self.handoff.take():
+            self._send(batches)
         self._settle(keep=0)
 
-    def _claim(self) -> tuple[bool, Batch | None]:
-        leased: dict[str, RunRow] = {}
-        options: dict[str, JobOptions] = {}
-
-        def lease(ledger: Ledger, due: list[RunRow]) -> None:
-            leased.clear()
-            pauses = Pauses.over_runs(ledger, due)
-            for run in due:
-                job = ledger.options(run.job)
-                if job is None or run.cancel is not None:
-                    run.reason = run.reason if run.cancel else Reason.JOB_REMOVED
-                    transitions.finish(ledger, run, State.CANCELLED)
-                elif run.sends == 0 and is_too_late(run, ledger.now):
-                    transitions.skip(ledger, run, Reason.MISFIRE, run.reason or Reason.UNCONFIRMED)
-                elif not pauses.hold_back(run):
-                    transitions.lease_to_relay(run, job, ledger.now)
-                    ledger.change(run)
-                    leased[run.id], options[run.job] = run, job
-
+    def _claim(self) -> list[Batch]:
         with self._store.read() as tx:
             any_due = outbox.any_due(tx)
-        count = 0
-        if any_due:
-            count = work_on_runs(self._store, lambda tx: outbox.claim_due(tx, BATCH), lease)
+        batches = work_on_runs(self._store, _claim_due, _lease) if any_due else []
         self._claimed = time.monotonic()
-        self.handoff.set_open(count < BATCH)
-        # Those that were worked on again after a fault lack their data, and go when the lease ends.
-        batch = [run for run in leased.values() if run.data]
-        batch.sort(key=lambda run: (-run.priority, run.scheduled_for, run.id))
-        return count > 0, Batch(batch, options, batch[0].sent_at or 0) if batch else None
+        self.handoff.set_open(sum(len(batch.runs) for batch in batches) < BATCH)
+        return batches
+
+    def _send(self, batches: list[Batch]) -> None:
+        for batch in batches:
+            if not batch.runs:
+                continue
+            is_fresh = time.monotonic() - batch.made < FRESH_FOR_SECONDS
+            send = self._sender.send if is_fresh and self._sender.is_connected else _untried
+            self._in_flight.append((batch, send(batch)))
 
     def _settle(self, keep: int) -> None:
         while len(self._in_flight) > keep:
@@ -122,6 +101,30 @@ class Relay(Service):
                     if run.state == State.PENDING and run.sent_at == batch.sent_at:
                         _record(ledger, run, batch.options[run.job], others[run.id])
                 ledger.write()
+
+
+def _claim_due(tx: Transaction) -> list[RunRow]:
+    return outbox.claim_due(tx, BATCH)
+
+
+def _lease(ledger: Ledger, due: list[RunRow]) -> Batch:
+    leased, options = [], {}
+    pauses = Pauses.over_runs(ledger, due)
+    for run in due:
+        job = ledger.options(run.job)
+        if job is None or run.cancel is not None:
+            run.reason = run.reason if run.cancel else Reason.JOB_REMOVED
+            transitions.finish(ledger, run, State.CANCELLED)
+        elif run.sends == 0 and is_too_late(run, ledger.now):
+            transitions.skip(ledger, run, Reason.MISFIRE, run.reason or Reason.UNCONFIRMED)
+        elif not pauses.hold_back(run):
+            transitions.lease_to_relay(run, job, ledger.now)
+            ledger.change(run)
+            leased.append(run)
+            options[run.job] = job
+    outbox.load_payloads(ledger.tx, leased)
+    leased.sort(key=lambda run: (-run.priority, run.scheduled_for, run.id))
+    return Batch(leased, options, ledger.now)
 
 
 def _untried(batch: Batch) -> Callable[[], Sequence[Verdict]]:

@@ -83,6 +83,6 @@ def _restored(value: Any) -> Any:
     if value[_KIND] == "table":
         return {key: _restored(item) for key, item in value["value"]}
     # Imported late, so that a process which only enqueues never loads pika.
-    from pika.data import LongLong
+    from consumers.broker.rabbit import LongLong
 
     return {"long": LongLong, "decimal": Decimal}[value[_KIND]](value["value"])

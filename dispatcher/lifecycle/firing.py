@@ -9,12 +9,11 @@ from consumers.protocol.values import EMPTY_MAP
 from dispatcher.definitions.data import merge_data
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.trigger import TriggerOptions, stored_options, timeline_of
-from dispatcher.events import Event
 from dispatcher.lifecycle.births import not_found, place
 from dispatcher.lifecycle.ledger import Ledger
 from dispatcher.lifecycle.pausing import Pauses
 from dispatcher.schedules import Timeline, jitter_offset, settle
-from dispatcher.store import catalog, lines, triggers
+from dispatcher.store import catalog, lines, runs, triggers
 from dispatcher.store.catalog import LogEntry
 from dispatcher.store.ids import new_id
 from dispatcher.store.outbox import BATCH_BYTES
@@ -85,10 +84,8 @@ class Firing:
             if (job := ledger.definition(key)) is None:
                 raise not_found(ledger.tx, "job", key)
             self._record(row, job, settled)
-        if row.wake_at is not None and settled.wake_at is None and ledger.tx.events is not None:
-            ledger.tx.events.append(
-                Event("trigger.finished", from_micros(ledger.now), trigger=row.key)
-            )
+        if row.wake_at is not None and settled.wake_at is None:
+            ledger.triggers_finished.append(row.key)
         row.cursor_at, row.next_fire_at = settled.cursor_at, settled.next_fire_at
         row.wake_at, row.error = settled.wake_at, None
 
@@ -145,11 +142,14 @@ class Firing:
                 run.stale_at = max(due_at, now) + options.threshold_micros
             ledger.born.append(place(run, job.options, due_at, now, held))
             self._bytes += len(data)
-        for first, last, reason, detail in ranges:
-            run = RunRow(new_id(now), job.key, row.key, Origin.TRIGGER, first, now, data=EMPTY_MAP)
-            run.state, run.until, run.finished_at, run.attempt = State.SKIPPED, last, now, 0
-            run.reason, run.detail = reason, detail
-            ledger.born.append(run)
+        ledger.born += [_range_row(now, row.key, job.key, each) for each in ranges]
+
+
+def _range_row(now: int, trigger: str, job: str, skipped: _Range) -> RunRow:
+    run = RunRow(new_id(now), job, trigger, Origin.TRIGGER, skipped.first, now, data=EMPTY_MAP)
+    run.state, run.until, run.finished_at, run.attempt = State.SKIPPED, skipped.last, now, 0
+    run.reason, run.detail = skipped.reason, skipped.detail
+    return run
 
 
 def _micros(instant: datetime | None) -> int | None:
@@ -193,6 +193,21 @@ def settle_overdue(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
         ledger.write()
         unfinished = [row for row in settled if row.wake_at is not None and row.cursor_at < tx.now]
         overdue[: len(settled)] = unfinished
+
+
+def write_off(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
+    """Record all that is overdue as one range, for set-aside triggers whose schedules go."""
+    runs.insert(
+        tx,
+        [
+            _range_row(
+                tx.now, row.key, job, _Range(first, tx.now, Reason.MISFIRE, Reason.SET_ASIDE)
+            )
+            for row in rows
+            for job in row.job_keys
+            if (first := row.next_fire_at) is not None and first <= tx.now
+        ],
+    )
 
 
 def aim(row: TriggerRow, timeline: Timeline) -> None:

@@ -25,6 +25,9 @@ class Ledger:
         self.lines_to_wake: set[str] = set()
         # Triggers whose long-unstarted run has moved on, so that later ones may follow.
         self.triggers_unblocked: set[str] = set()
+        self.triggers_finished: list[str] = []
+        # For a rate-limited job, the instant before which no further run may be admitted.
+        self.rate_holds: dict[str, int] = {}
         self._changed: dict[str, RunRow] = {}
         self._loaded: dict[str, RunRow] = {}
         self._options: dict[str, JobOptions | None] = {}
@@ -89,15 +92,19 @@ class Ledger:
         if ranges := [run for run in (*changed, *inserted) if run.until is not None]:
             runs.fold_skipped(tx, ranges)
         lines.wake_behind(tx, self.triggers_unblocked)
-        jobs.wake_lines(tx, self.lines_to_wake | self.states.keys())
+        jobs.wake_lines(tx, self.lines_to_wake.union(self.states, self.rate_holds))
+        jobs.hold_rates(tx, self.rate_holds)
         jobs.set_states(tx, self.states)
         tallies.add(tx, (run for run in changed if run.state in _TALLIED))
         if tx.events is not None:
             for run in inserted:
                 if run.origin == Origin.TRIGGER:
                     self.tell(_birth_event(run), run)
+            now = from_micros(self.now)
+            tx.events += [Event("trigger.finished", now, trigger=k) for k in self.triggers_finished]
         self.born, self.attempts, self.states = [], [], {}
         self.lines_to_wake, self.triggers_unblocked = set(), set()
+        self.triggers_finished, self.rate_holds = [], {}
         self._changed, self._loaded = {}, {}
         return inserted
 

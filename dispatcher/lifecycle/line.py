@@ -86,9 +86,7 @@ class Line:
         if spacing is None:
             self.rate_next_at = None
             return BATCH
-        # What piles up in the queue while workers are away would all start at once on their
-        # return. So only two seconds' worth may, and the time for those is then left unused.
-        most_unstarted = -(-2 * SECOND // spacing)
+        most_unstarted = job.most_unstarted
         furthest = now + most_unstarted * spacing
         if self.rate_next_at is None or self.rate_next_at < now - RATE_SLACK:
             self.rate_next_at = now

@@ -203,6 +203,9 @@ class Deployment:
             # Read again under the lock: a scheduler may have fired them since.
             current = triggers.lock(tx, chunk)
             firing.settle_overdue(tx, current)
+            firing.write_off(
+                tx, [row for row in current if row.error and self._loses_schedule(row)]
+            )
             self.before |= {row.key: row for row in current}
         catalog.put_calendars(tx, [(name, *rest) for name, rest in self._calendars.items()])
         self._write_jobs()
@@ -212,6 +215,9 @@ class Deployment:
             catalog.set_source(tx, kind, keys, self._source)
         for chunk in chunks(self.changes):
             catalog.log(tx, [_log_entry(change) for change in chunk])
+
+    def _loses_schedule(self, row: TriggerRow) -> bool:
+        return row.key not in self.after or self.after[row.key].schedule != row.schedule
 
     def _write_jobs(self) -> None:
         tx = self.tx

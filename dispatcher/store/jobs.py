@@ -3,13 +3,21 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sqlalchemy import Text, select
+from sqlalchemy import Text, func, select
 
 from dispatcher.definitions.job import JobDefinition, JobOptions, stored_options
 from dispatcher.definitions.keys import group_of
 from dispatcher.store.runs import LIMIT, claiming, locking
 from dispatcher.store.schema import jobs
-from dispatcher.store.statements import BulkInsert, among, bulk_update, param
+from dispatcher.store.statements import (
+    Bulk,
+    BulkInsert,
+    Greatest,
+    among,
+    bulk_update,
+    columns_of,
+    param,
+)
 from dispatcher.store.transaction import Transaction
 
 _KEYS = among(jobs.c.key, "keys")
@@ -94,6 +102,20 @@ def claim_lines(tx: Transaction, keys: Iterable[str]) -> dict[str, int | None]:
 
 def set_lines(tx: Transaction, rows: list[tuple[str, int | None, int | None]]) -> None:
     tx.change_each(_SET_LINES, rows)
+
+
+_HOLD_RATES = Bulk(
+    columns_of(jobs, "key", "rate_next_at"),
+    lambda row: (
+        jobs.update()
+        .where(jobs.c.key == row["key"])
+        .values(rate_next_at=Greatest(func.coalesce(jobs.c.rate_next_at, 0), row["rate_next_at"]))
+    ),
+)
+
+
+def hold_rates(tx: Transaction, until: Mapping[str, int]) -> None:
+    tx.change_each(_HOLD_RATES, sorted(until.items()))
 
 
 def pull_back(tx: Transaction, horizon: int) -> None:

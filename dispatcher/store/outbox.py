@@ -33,18 +33,20 @@ def any_due(tx: Transaction) -> bool:
 
 
 def claim_due(tx: Transaction, limit: int) -> list[RunRow]:
-    """Lock pending runs whose time has come, and load their data."""
-    claimed: dict[str, RunRow] = {}
-    room = BATCH_BYTES
+    """Lock pending runs whose time has come."""
+    claimed, room = [], BATCH_BYTES
     for *columns, size in tx.tuples(_DUE, now=tx.now, limit=limit):
-        claimed[columns[0]] = RunRow(*columns)
+        claimed.append(RunRow(*columns))
         if (room := room - size) < 0:
             break
-    if claimed:
-        for run_id, *payload in tx.tuples(_PAYLOADS, ids=list(claimed)):
-            run = claimed[run_id]
-            run.trace, run.previous, run.data = payload
-    return list(claimed.values())
+    return claimed
+
+
+def load_payloads(tx: Transaction, rows: Sequence[RunRow]) -> None:
+    by_id = {run.id: run for run in rows}
+    for run_id, *payload in tx.tuples(_PAYLOADS, ids=list(by_id)):
+        run = by_id[run_id]
+        run.trace, run.previous, run.data = payload
 
 
 # A fast worker can report before we get here, and another relay can take over an expired lease;

@@ -123,15 +123,8 @@ def test_l10_workers_away_leave_a_short_queue(scheduler, misfire):
     with scheduler.workers_away():
         scheduler.advance("1h")
     scheduler.run_due()
-    assert ran(scheduler) == [at("1m"), at("2m"), at("60m")] or ran(scheduler) == [
-        at("1m"),
-        at("2m"),
-        at("59m"),
-        at("60m"),
-    ]
-    [(first, last, reason)] = skipped(scheduler)
-    assert (first, reason) == (at("3m"), "misfire")
-    assert last + timedelta(minutes=1) == ran(scheduler)[2]
+    assert ran(scheduler) == [at("1m"), at("2m"), at("59m"), at("60m")]
+    assert skipped(scheduler) == [(at("3m"), at("58m"), "misfire")]
 
 
 def test_fire_all_and_enqueued_runs_are_never_thinned(scheduler):

@@ -1,0 +1,203 @@
+"""Retries, state, chains, follow-ups, and steering runs by hand."""
+
+from datetime import timedelta
+from itertools import pairwise
+
+import pytest
+
+from dispatcher import Cron, Every, InvalidInput, NotFound, RunFailed, RunRequest
+from dispatcher.testing import ManualScheduler
+from tests.engine import handlers
+from tests.engine.looking import at, history, ran
+
+
+def test_retries_back_off_and_every_attempt_keeps_its_traceback(scheduler):
+    scheduler.add_job("j", "fail", retries=3, backoff="1m")
+    run = scheduler.enqueue("j")
+    scheduler.advance("1h")
+    attempts = run.record().attempts
+    assert [each.error for each in attempts] == [
+        f"RuntimeError: attempt {number} broke" for number in (1, 2, 3, 4)
+    ]
+    assert all("handlers.py" in each.traceback for each in attempts)
+    waits = [(b.started_at - a.finished_at).total_seconds() for a, b in pairwise(attempts)]
+    for wait, nominal in zip(waits, (60, 120, 240), strict=True):
+        assert nominal <= wait <= nominal * 1.25
+    with pytest.raises(RunFailed, match="attempt 4 broke") as failure:
+        run.result()
+    assert "handlers.py" in failure.value.traceback
+
+
+def test_a_retry_that_succeeds_has_no_error(scheduler):
+    scheduler.add_job("j", "fail", retries=1)
+    run = scheduler.enqueue("j", {"until_attempt": 2})
+    scheduler.advance("1m")
+    assert (run.result(), run.record().attempt, run.record().error) == ("mended", 2, None)
+
+
+def test_raising_retry_uses_no_retry(scheduler):
+    run = scheduler.enqueue(handlers.poll, {"ready_at": 4})
+    scheduler.advance("15m")
+    assert (run.result(), run.record().finished_at) == (4, at("15m"))
+
+
+@pytest.mark.parametrize(("scope", "left"), [(None, 2), ("trigger", 1), ("job", 0)])
+def test_abort_fails_for_good_and_can_unschedule(scheduler, scope, left):
+    definitions = {
+        "jobs": {"j": {"handler": "abort", "retries": 5, "data": {"unschedule": scope}}},
+        "triggers": {"t": {"job": "j", "every": "1h"}, "u": {"job": "j", "every": "1d"}},
+    }
+    scheduler.apply(definitions)
+    scheduler.advance("90m")
+    scheduler.apply(definitions)
+    assert [(run.state, run.attempt) for run in history(scheduler)] == [("failed", 1)]
+    assert sum(each.state == "active" for each in scheduler.triggers()) == left
+    scheduler.resume("t")
+    assert scheduler.get_trigger("t").next_fire_at == at("2h")
+
+
+def test_data_that_does_not_fit_fails_once_and_names_the_parameter(scheduler):
+    scheduler.add_job("j", "poll", retries=3)
+    run = scheduler.enqueue("j")
+    scheduler.advance("1h")
+    assert (run.record().state, run.record().attempt) == ("failed", 1)
+    assert "ready_at" in run.record().error
+
+
+def test_state_is_carried_by_successes_only_and_survives_an_edit(scheduler):
+    scheduler.add_job("j", "count", persist_state=True)
+    runs = scheduler.enqueue_many("j", [{}, {"crash": True}, {}])
+    scheduler.run_due()
+    scheduler.add_job("j", "count", persist_state=True, retries=1)
+    runs.append(scheduler.enqueue("j"))
+    scheduler.run_due()
+    assert [run.record().result for run in runs] == [1, None, 2, 3]
+    assert scheduler.get_job("j").state == {"count": 3}
+
+
+def test_chained_jobs_see_the_earlier_result_or_error(scheduler):
+    scheduler.add_job("next", "note")
+    scheduler.add_job("alarm", "note")
+    scheduler.add_job("j", "fail", retries=1, on_success="next", on_failure="alarm")
+    good, bad = scheduler.enqueue_many("j", [{"until_attempt": 1}, {}])
+    scheduler.advance("1m")
+    seen = {each.job: each.previous for each in handlers.calls if each.job != "j"}
+    assert (seen["next"].run_id, seen["next"].result) == (good.id, "mended")
+    assert (seen["alarm"].run_id, seen["alarm"].error) == (bad.id, "RuntimeError: attempt 2 broke")
+    assert len(history(scheduler)) == 4
+
+
+def test_follow_ups_commit_with_a_success_only(scheduler):
+    scheduler.add_job("j", "note")
+    scheduler.enqueue(handlers.fan_out, {"job": "j", "crash": True})
+    parent = scheduler.enqueue(handlers.fan_out, {"job": "j"})
+    scheduler.advance("1h")
+    assert [(r.result, r.scheduled_for, r.parent) for r in history(scheduler, job="j")] == [
+        ({"n": 1}, at(""), parent.id),
+        ({"n": 2}, at("1h"), parent.id),
+    ]
+
+
+def test_a_follow_up_for_an_unknown_job_fails_its_run_readably(scheduler):
+    run = scheduler.enqueue(handlers.fan_out, {"job": "nobody"})
+    scheduler.run_due()
+    with pytest.raises(RunFailed, match="there is no job 'nobody'"):
+        run.result()
+
+
+def test_a_missing_handler_uses_no_attempt_and_fails_after_a_day(sqlite_url):
+    with ManualScheduler(sqlite_url) as scheduler:
+        scheduler.add_job("j", "not.deployed")
+        run = scheduler.enqueue("j")
+        scheduler.advance("10m")
+        assert (run.record().state, run.record().reason) == ("waiting", "no_handler")
+        scheduler.outage("1d")
+        scheduler.run_due()
+        assert (run.record().state, run.record().attempt) == ("failed", 1)
+        assert "'not.deployed'" in run.record().error
+
+
+def test_a_key_is_unique_among_unfinished_runs(scheduler):
+    first = scheduler.enqueue(handlers.note, {"n": 1}, key="k", after="1h")
+    again = scheduler.enqueue_many("note", [RunRequest({"n": 2}, key="k"), {"n": 3}])
+    assert again[0] == first != again[1]
+    scheduler.advance("1h")
+    assert first.result() == {"n": 1}
+    assert scheduler.enqueue("note", key="k") != first
+
+
+def test_a_delayed_run_is_moved_and_cancelled_by_key(scheduler):
+    moved = scheduler.enqueue(handlers.note, key="a", after="1h")
+    dropped = scheduler.enqueue(handlers.note, key="b")
+    assert scheduler.move(key="a", at=at("2h")) == moved
+    assert [scheduler.cancel(key="b") for _ in range(2)] == ["cancelled", "not_found"]
+    scheduler.advance("3h")
+    assert ran(scheduler) == [at("2h")]
+    assert scheduler.cancel(moved) == "finished"
+    with pytest.raises(RunFailed, match="cancelled"):
+        dropped.result()
+    with pytest.raises(InvalidInput, match="too late to move"):
+        scheduler.move(moved, after="1h")
+
+
+@pytest.mark.parametrize(("overlap", "answer"), [("allow", "requested"), ("wait", "cancelled")])
+def test_cancelling_a_queued_run_says_whether_that_is_final(scheduler, overlap, answer):
+    scheduler.add_job("j", "note", overlap=overlap)
+    run = scheduler.enqueue("j")
+    with scheduler.workers_away():
+        scheduler.run_due()
+        assert scheduler.cancel(run) == answer
+        scheduler.run_due()
+    scheduler.run_due()
+    assert (run.record().state, handlers.calls) == ("cancelled", [])
+
+
+def test_failed_runs_are_retried_singly_or_by_filter(scheduler):
+    scheduler.add_job("ops/a", "fail", data={"until_attempt": 2})
+    scheduler.add_job("b", "fail", data={"until_attempt": 2})
+    many, one = scheduler.enqueue_many("ops/a", [{}] * 120), scheduler.enqueue("b")
+    scheduler.run_due()
+    assert set(scheduler.retry_failed(job="ops/*")) == set(many)
+    assert scheduler.retry(one) == [one]
+    scheduler.run_due()
+    assert len(ran(scheduler)) == 121
+    with pytest.raises(InvalidInput, match="it is succeeded"):
+        scheduler.retry(one)
+    with pytest.raises(NotFound, match="there is no run 'nope'"):
+        scheduler.retry("nope")
+
+
+def test_fire_and_backfill_stand_beside_the_triggers_own_runs(scheduler):
+    scheduler.schedule("note", Cron("0 0 * * *"), overlap="skip")
+    scheduler.advance("1d")
+    assert scheduler.fire("note", {"by": "hand"}).record().origin == "fire"
+    scheduler.run_due()
+    start = at("") - timedelta(days=2)
+    runs = scheduler.backfill("note", start, at("9d"))
+    scheduler.run_due()
+    assert [(run.record().scheduled_for, run.record().state) for run in runs] == [
+        (start + timedelta(days=day), "succeeded") for day in range(4)
+    ]
+    assert len(scheduler.runs(trigger="note")) == 5
+
+
+def test_retention_prunes_finished_runs_only(db_url):
+    with ManualScheduler(db_url, retention="1d") as scheduler:
+        scheduler.enqueue_many(handlers.fail, [{}] * 600)
+        waiting = scheduler.enqueue(handlers.note, after="30d")
+        scheduler.advance("23h")
+        assert len(history(scheduler)) == 601
+        scheduler.advance("2h")
+        assert [run.id for run in history(scheduler)] == [waiting.id]
+
+
+@pytest.mark.parametrize(
+    "filters", [{}, {"job": "note"}, {"trigger": "note"}, {"job": "default/*"}]
+)
+def test_runs_are_paged_newest_first(scheduler, filters):
+    scheduler.schedule("note", Every("1m"))
+    scheduler.advance("7m")
+    seen, after = [], None
+    while page := scheduler.runs(**filters, after=after, limit=3):
+        seen, after = seen + page, page[-1].position
+    assert [run.scheduled_for for run in seen] == [at(f"{n}m") for n in range(7, 0, -1)]

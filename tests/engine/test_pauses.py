@@ -1,0 +1,83 @@
+import pytest
+
+from dispatcher import At, Every, NotFound
+from tests.engine.looking import at, history, ran, skipped
+
+
+def test_a_pause_is_one_range_and_is_not_replayed(scheduler):
+    scheduler.schedule("note", Every("1m"), misfire="fire_all")
+    scheduler.advance("90s")
+    scheduler.pause("note", reason="maintenance")
+    scheduler.advance("5m")
+    scheduler.resume("note")
+    scheduler.advance("1m")
+    assert ran(scheduler) == [at("1m"), at("7m")]
+    assert skipped(scheduler) == [(at("2m"), at("6m"), "paused")]
+    assert history(scheduler, state="skipped")[0].detail == "maintenance"
+
+
+def test_a_pause_while_down_keeps_its_reason_apart_from_the_misfire(scheduler):
+    scheduler.schedule("note", Every("1m"))
+    scheduler.outage("150s")
+    scheduler.pause("note", duration="3m")
+    scheduler.outage("6m")
+    scheduler.run_due()
+    assert skipped(scheduler) == [
+        (at("1m"), at("2m"), "misfire"),
+        (at("3m"), at("5m"), "paused"),
+        (at("6m"), at("7m"), "misfire"),
+    ]
+    assert ran(scheduler) == [at("8m")]
+
+
+def test_a_one_off_that_came_due_in_a_pause_fires_on_resuming(scheduler):
+    scheduler.schedule("note", At(at("1m")))
+    scheduler.pause("note", kind="trigger")
+    scheduler.advance("20m")
+    assert [(run.state, run.reason) for run in history(scheduler)] == [("waiting", "paused")]
+    scheduler.resume("note")
+    scheduler.run_due()
+    assert ran(scheduler) == [at("1m")]
+
+
+@pytest.mark.parametrize("selector", ["ops/*", "tag:night"])
+def test_a_paused_group_holds_what_is_added_later(scheduler, selector):
+    scheduler.pause(selector, duration="150s")
+    scheduler.schedule("note", Every("1m"), key="ops/new", tags=["night"])
+    scheduler.schedule("note", Every("1m"), key="other")
+    scheduler.advance("3m")
+    assert ran(scheduler, job="ops/new") == [at("3m")]
+    assert len(ran(scheduler, job="other")) == 3
+
+
+@pytest.mark.parametrize("overlap", ["allow", "wait"])
+def test_pausing_a_job_holds_its_enqueued_runs(scheduler, overlap):
+    scheduler.add_job("j", "note", overlap=overlap)
+    earlier = scheduler.enqueue("j")
+    scheduler.pause("j", duration="1h")
+    later = scheduler.enqueue("j", after="1m")
+    scheduler.advance("59m")
+    assert {run.record().reason for run in (earlier, later)} == {"paused"}
+    scheduler.advance("1m")
+    assert {run.record().state for run in (earlier, later)} == {"succeeded"}
+
+
+def test_pausing_one_job_of_a_trigger_leaves_the_other(scheduler):
+    scheduler.add_job("a", "note")
+    scheduler.add_job("b", "note")
+    scheduler.add_trigger("t", ["a", "b"], Every("1m"))
+    scheduler.pause("a")
+    scheduler.advance("2m")
+    assert skipped(scheduler, job="a") == [(at("1m"), at("2m"), "paused")]
+    assert ran(scheduler, job="b") == [at("1m"), at("2m")]
+
+
+def test_resuming_says_what_still_holds_and_a_group_lifts_its_keys(scheduler):
+    scheduler.schedule("note", Every("1m"), key="ops/a")
+    scheduler.pause("ops/*")
+    assert {each.selector for each in scheduler.resume("ops/a").remaining} == {"ops/*"}
+    scheduler.pause("ops/a")
+    scheduler.resume("ops/*")
+    assert scheduler.pauses() == []
+    with pytest.raises(NotFound, match="did you mean 'ops/a'"):
+        scheduler.pause("ops/aa")

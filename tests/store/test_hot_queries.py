@@ -1,0 +1,112 @@
+"""The shape of the hot path: statements for each batch, and an index for each statement."""
+
+import json
+import re
+
+import pytest
+
+from dispatcher import At, Every
+from dispatcher.store.postgres import PostgresTransaction
+from dispatcher.store.sqlite import SqliteTransaction
+from dispatcher.testing import ManualScheduler
+from tests.engine import handlers
+from tests.engine.looking import at
+
+GROWING = "runs|triggers|jobs|attempts|mentions"
+
+
+class Recording:
+    """A cursor that notes each statement, with one set of its arguments."""
+
+    def __init__(self, cursor, seen):
+        self._cursor, self._seen = cursor, seen
+
+    def __getattr__(self, name):
+        return getattr(self._cursor, name)
+
+    def execute(self, sql, arguments=None, **options):
+        self._seen.append((sql, arguments))
+        return self._cursor.execute(sql, *([arguments] if arguments is not None else []), **options)
+
+    def executemany(self, sql, rows):
+        rows = list(rows)
+        self._seen.append((sql, rows[0]))
+        return self._cursor.executemany(sql, rows)
+
+
+@pytest.fixture
+def statements(monkeypatch):
+    seen = []
+    for kind in (SqliteTransaction, PostgresTransaction):
+
+        def recording(self, cursor, original=kind.__init__):
+            original(self, Recording(cursor, seen))
+
+        monkeypatch.setattr(kind, "__init__", recording)
+    return seen
+
+
+def test_a_batch_takes_as_many_statements_as_one_fire(db_url, statements):
+    counts = []
+    with ManualScheduler(db_url) as scheduler:
+        for minute, size in ((1, 1), (2, 1), (3, 400)):
+            when = at(f"{minute}m")
+            keys = [f"{minute}/{n}" for n in range(size)]
+            jobs = {key: {"handler": "note", "data": {"key": key}} for key in keys}
+            scheduler.apply({"jobs": jobs, "triggers": {k: {"job": k, "at": when} for k in keys}})
+            statements.clear()
+            scheduler.advance_to(when)
+            counts.append(len(statements))
+        assert len(scheduler.runs(state="succeeded", limit=1000)) == 402
+    assert counts[2] == counts[1]
+
+
+def exercise(scheduler):
+    scheduler.add_job("line", handlers.poll, overlap="wait", data={"ready_at": 2})
+    scheduler.add_job("rate", handlers.note, rate_limit="1/m")
+    scheduler.add_job("newest", handlers.poll, overlap="replace", data={"ready_at": 2})
+    scheduler.add_job("state", handlers.count, persist_state=True, on_success="rate")
+    scheduler.add_trigger("all", ["line", "rate", "newest", "state"], Every("50s"))
+    scheduler.schedule(handlers.note, Every("40s"))
+    scheduler.schedule(handlers.fail, At(at("1m")), retries=1)
+    scheduler.advance("3m")
+    with scheduler.workers_away():
+        queued = scheduler.enqueue("note", key="k")
+        scheduler.advance("3m")
+        scheduler.cancel(key="k")
+        scheduler.broker.purge("dispatcher.jobs.default")
+        for _ in range(20):
+            scheduler.advance("2s")
+    scheduler.pause("note", duration="2m")
+    scheduler.advance("10m")
+    return queued
+
+
+def scans(tx, sql, arguments):
+    """The steps of a plan that read a whole table or index, or all of one state's runs."""
+    if isinstance(tx, SqliteTransaction):
+        steps = [row[3] for row in tx.cursor.execute(f"EXPLAIN QUERY PLAN {sql}", arguments)]
+        wide = rf"SCAN dispatcher_({GROWING})|dispatcher_runs_state|AUTOMATIC"
+        return [step for step in steps if re.search(wide, step)]
+    [[plan]] = tx.cursor.execute(f"EXPLAIN (FORMAT JSON) {sql}", arguments).fetchone()
+    found, todo = [], [plan["Plan"]]
+    while todo:
+        node = todo.pop()
+        todo += node.pop("Plans", [])
+        index = node.get("Index Name", "")
+        partial = not re.search("pkey|_job$|_state$|_group$|_owner$", index) and index
+        is_scan = "Scan" in node["Node Type"]
+        is_wide = index == "dispatcher_runs_state" or not ("Index Cond" in node or partial)
+        if is_scan and is_wide and re.search(GROWING, node.get("Relation Name", "")):
+            found.append(json.dumps(node))
+    return found
+
+
+def test_every_statement_of_the_engine_goes_by_an_index(db_url, statements):
+    with ManualScheduler(db_url, retention="5m") as scheduler:
+        exercise(scheduler)
+        distinct = {sql: arguments for sql, arguments in statements if "dispatcher_" in sql}
+        assert len(distinct) > 50
+        with scheduler.store.write() as tx:
+            wide = {sql: scans(tx, sql, arguments or ()) for sql, arguments in distinct.items()}
+    assert {" ".join(sql.split())[-260:]: steps for sql, steps in wide.items() if steps} == {}
