@@ -1,0 +1,1 @@
+"""Dispatcher beside its peers, on the same work in the same run. Start with `scripts/benchmark`."""

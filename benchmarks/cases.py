@@ -1,0 +1,171 @@
+"""The cases: what work is done, at what size, beside whom, and against which target."""
+
+from statistics import median
+
+from benchmarks import fillings, ours
+from benchmarks.peers import apscheduler_peer, celery_peer, dramatiq_peer, pika_peer, quartz_peer
+from benchmarks.report import Row
+
+US = "Dispatcher"
+BURST = 10_000
+MILLION = 1_000_000
+STEADY_FIRES = 350
+STEADY_GAP = 0.02
+MEGABYTES = 120
+
+
+def burst(lab, expressions=1):
+    """Cron triggers due at once, with one expression, until the broker has confirmed them all."""
+    count = lab.scaled(BURST)
+    for store in lab.stores:
+        peers = {"APScheduler": (apscheduler_peer.burst, store, count, expressions)}
+        if store == "PostgreSQL":
+            peers["Quartz"] = (quartz_peer.burst, count, expressions)
+        got = lab.take_turns({US: (ours.burst, store, count, expressions)}, peers, once=peers)
+        variety = f", {expressions:,} expressions" if expressions > 1 else ""
+        work = f"{count:,} triggers due at once{variety}, {store}"
+        for peer in peers:
+            headline = None if variety else f"Firing a burst, {store}"
+            yield Row(work, "/s", got[US]["rate"], peer, got[peer]["rate"], 8, headline=headline)
+        yield Row(f"{work}: commits per fire", "", got[US]["commits"])
+        yield Row(f"{work}: peak memory", " MB", got[US]["memory"], at_most=MEGABYTES)
+
+
+def varied(lab):
+    """The same burst with 1,000 different expressions."""
+    return burst(lab, min(1000, lab.scaled(BURST)))
+
+
+def bare(lab):
+    """The burst as a share of pika's bare pipelined publishing."""
+    count = lab.scaled(BURST)
+    got = lab.take_turns(
+        {store: (ours.burst, store, count, 1) for store in lab.stores},
+        {"pika": (pika_peer.burst, count)},
+    )
+    for store in lab.stores:
+        work = f"{count:,} triggers due at once, {store}"
+        yield Row(work, "/s", got[store]["rate"], "bare pika", got["pika"]["rate"], 0.5)
+
+
+def processes(lab):
+    """No-op jobs drained with confirmed results, by two processes."""
+    return _drain(lab, 10_000, "process", 2, "Celery", celery_peer, 4)
+
+
+def threads(lab):
+    """The same by eight threads."""
+    return _drain(lab, 20_000, "thread", 8, "Dramatiq", dramatiq_peer, 1.5)
+
+
+def _drain(lab, size, pool, slots, peer, module, target):
+    count = lab.scaled(size, least=1000)
+    got = lab.take_turns(
+        {US: (ours.drain, lab.stores[0], count, pool, slots)}, {peer: (module.drain, count)}
+    )
+    work, headline = f"{count:,} no-op jobs, {pool} pool of {slots}", f"No-op jobs, {pool} pool"
+    yield Row(work, "/s", got[US]["rate"], peer, got[peer]["rate"], target, headline=headline)
+
+
+def results(lab):
+    """A burst of fires, until every result is stored."""
+    count, peer = lab.scaled(BURST), "APScheduler + Celery"
+    for store in lab.stores:
+        got = lab.take_turns(
+            {US: (ours.results, store, count)},
+            {peer: (apscheduler_peer.feeding_celery, store, count)},
+            once=[peer],
+        )
+        work, headline = f"{count:,} fires to stored results, {store}", f"Fire to result, {store}"
+        yield Row(work, "/s", got[US]["rate"], peer, got[peer]["rate"], 3, headline=headline)
+
+
+def lateness(lab):
+    """Lateness at 50 fires a second: we store a million more triggers, the peers no more."""
+    count, stored = _steady_fires(lab), lab.scaled(MILLION)
+    for store in lab.stores:
+        peers = {"APScheduler": (apscheduler_peer.lateness, store, count, STEADY_GAP)}
+        if store == "PostgreSQL":
+            peers["Quartz"] = (quartz_peer.lateness, count, STEADY_GAP)
+        entry = {US: (ours.lateness, store, count, STEADY_GAP, stored)}
+        got = lab.take_turns(entry, peers, once=[US, *peers])
+        for figure, name in (("median", "median"), ("p99", "99th percentile")):
+            _, best = min((median(got[peer][figure] or [0]), peer) for peer in peers)
+            work = f"Lateness with {stored:,} triggers stored, {store}: {name}"
+            yield Row(work, " ms", got[US][figure], best, got[best][figure], at_most=2)
+
+
+def startup(lab):
+    """Time to the first fire, and memory, with 100,000 triggers stored and with a million."""
+    for store in lab.stores:
+        sizes = {f"{size:,} triggers": size for size in map(lab.scaled, (100_000, MILLION))}
+        entries = {name: (ours.startup, store, _steady_fires(lab), n) for name, n in sizes.items()}
+        for name, got in lab.take_turns(entries, once=entries).items():
+            yield Row(f"Start-up with {name}, {store}", " s", got["seconds"], at_most=2)
+            yield Row(f"Peak memory with {name}, {store}", " MB", got["memory"], at_most=MEGABYTES)
+
+
+def _steady_fires(lab):
+    # The same in both cases, so that they share one filled store.
+    return lab.scaled(STEADY_FIRES, least=50)
+
+
+def enqueue(lab):
+    """From `enqueue` in another process until the handler starts; and an idle scheduler's CPU."""
+    count, idle_seconds = lab.scaled(40, least=10), lab.scaled(2)
+    entries = {store: (ours.enqueue, store, count, idle_seconds) for store in lab.stores}
+    for store, got in lab.take_turns(entries).items():
+        yield Row(f"`enqueue` to handler, {store}: median", " ms", got["median"], at_most=25)
+        yield Row(f"Idle scheduler, {store}", "% of a core", got["idle"], at_most=2)
+
+
+def apply(lab):
+    """`dispatcher apply` of 100,000 triggers, and `enqueue_many`; APScheduler adds 3,000 jobs."""
+    count, peer = lab.scaled(100_000), "APScheduler"
+    for store in lab.stores:
+        got = lab.take_turns(
+            {"apply": (ours.apply, store, count), "many": (ours.enqueue_many, store, count)},
+            {peer: (apscheduler_peer.add, store, lab.scaled(3000))},
+            once=["apply", "many", peer],
+        )
+        work, theirs = f"`apply` of {count:,} triggers, {store}", got[peer]["rate"]
+        headline = f"Adding triggers, {store}"
+        yield Row(work, "/s", got["apply"]["rate"], peer, theirs, 8, headline=headline)
+        work = f"`enqueue_many` of {count:,} runs, {store}"
+        yield Row(work, "/s", got["many"]["rate"], peer, theirs, 8)
+
+
+def growth(lab):
+    """A burst ten times the size; and one beside finished, delayed or waiting runs."""
+    count, many, some = lab.scaled(BURST), lab.scaled(MILLION), lab.scaled(100_000)
+    variants = {
+        "ten times the size": (12, count * 10, 1),
+        f"beside {many:,} finished runs": (1.2, count, many, fillings.beside_finished),
+        f"beside {many:,} delayed runs": (1.2, count, many, fillings.beside_delayed),
+        f"beside {some:,} runs behind a limit": (1.2, count, some, fillings.beside_waiting),
+    }
+    for store in lab.stores:
+        entries = {name: (ours.burst, store, *rest) for name, (_, *rest) in variants.items()}
+        got = lab.take_turns({"plain": (ours.burst, store, count, 1)} | entries, once=entries)
+        for name, (most, *_) in variants.items():
+            seconds, plain = got[name]["seconds"], got["plain"]["seconds"]
+            yield Row(f"Burst {name}, {store}", " s", seconds, "plain burst", plain, at_most=most)
+
+
+def workers(lab):
+    """Jobs of 50 ms on 1, 2, 4 and 8 workers."""
+    store, each = lab.stores[-1], lab.scaled(80, least=10)
+    entries = {f"{n} of them": (ours.workers, store, n, each) for n in (1, 2, 4, 8)}
+    alone, *others = lab.take_turns(entries, once=entries).values()
+    for count, got in zip((2, 4, 8), others, strict=True):
+        work = f"50 ms jobs on each of {count} workers, {store}"
+        yield Row(work, "/s", got["rate"], "one worker", alone["rate"], 0.9)
+
+
+CASES = {
+    case.__name__: case
+    for case in (
+        *(burst, varied, bare, processes, threads, results),
+        *(enqueue, workers, apply, lateness, startup, growth),
+    )
+}

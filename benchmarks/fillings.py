@@ -1,0 +1,88 @@
+"""Big stores, quickly: the API writes a few model rows, and SQL multiplies them."""
+
+import time
+
+from benchmarks.trial import cron_times, move_due_times
+from dispatcher import Scheduler
+from dispatcher.store.ids import id_floor
+
+LIMITED_QUEUE = "limited"
+DAY_MICROS = 86_400_000_000
+
+
+def jobs(database):
+    with Scheduler(database.url) as scheduler:
+        for name in ("noop", "nap", "clock"):
+            scheduler.add_job(name, name)
+
+
+def triggers(database, due, expressions, idle=0):
+    """Cron triggers of one job: `due` for `make_due` to move, and `idle` that never fire."""
+    jobs(database)
+    models = {
+        f"model/{i}": {"job": "noop", "cron": "{} {} {} * * ?".format(*fields)}
+        for i, fields in enumerate(cron_times(expressions))
+    }
+    with Scheduler(database.url) as scheduler:
+        scheduler.apply({"triggers": models})
+    for group, count in (("idle", idle), ("due", due)):
+        if count:
+            model = f"key = 'model/' || (i % {expressions})"
+            names = {"key": f"'{group}/' || i", "group_name": f"'{group}'"}
+            database.multiply("dispatcher_triggers", count, model, **names)
+    with Scheduler(database.url) as scheduler:
+        scheduler.remove_trigger("model/*")
+
+
+def make_due(database, count, gap=0):
+    """Move the next fires of the "due" triggers to very soon, `gap` seconds apart."""
+
+    def update(due):
+        at = f"{round(due * 1e6)} + CAST(substr(key, 5) AS bigint) * {round(gap * 1e6)}"
+        return (
+            f"UPDATE dispatcher_triggers SET next_fire_at = {at}, wake_at = {at} "
+            "WHERE group_name = 'due'"
+        )
+
+    return move_due_times(database, update, lead=0.4 + count / 30_000)
+
+
+def beside_finished(database, due, count):
+    """The triggers' own history, from yesterday."""
+    at = f"{time.time_ns() // 1000 - DAY_MICROS} + i * 1000"
+    times = ("scheduled_for", "created_at", "queued_at", "started_at", "finished_at")
+    _beside_runs(
+        database,
+        due,
+        count,
+        trigger=f"'due/' || (i % {due})",
+        origin="'trigger'",
+        state="'succeeded'",
+        next_action_at="NULL",
+        **dict.fromkeys(times, at),
+    )
+
+
+def beside_delayed(database, due, count):
+    _beside_runs(
+        database, due, count, scheduled_for="scheduled_for + i", next_action_at="next_action_at + i"
+    )
+
+
+def beside_waiting(database, due, count):
+    """No worker serves the limited job, so its first run holds back all the others."""
+    triggers(database, due, 1)
+    with Scheduler(database.url) as scheduler:
+        scheduler.add_job("limited", "noop", overlap="wait", queue=LIMITED_QUEUE)
+        scheduler.enqueue_many("limited", [{}] * count)
+    database.analyze("dispatcher_runs")
+
+
+def _beside_runs(database, due, count, **changes):
+    triggers(database, due, 1)
+    with Scheduler(database.url) as scheduler:
+        model = f"id = '{scheduler.enqueue('noop', after='1d').id}'"
+    yesterday = id_floor(time.time_ns() // 1000 - DAY_MICROS)
+    ids = f"'{yesterday}8000-' || (100000000000 + i)"
+    database.multiply("dispatcher_runs", count, model, id=ids, **changes)
+    database.execute(f"DELETE FROM dispatcher_runs WHERE {model}")
