@@ -19,6 +19,10 @@ class EngineFailed(DispatcherError):
     """The scheduler could not start, or has stopped because one of its services died."""
 
 
+class WebMissing(DispatcherError, ModuleNotFoundError):
+    """The dashboard was asked for, and its libraries are not installed."""
+
+
 class RunFailed(DispatcherError):
     """The run ended with no result: `state` is "failed", "cancelled" or "skipped"."""
 

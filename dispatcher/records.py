@@ -198,6 +198,7 @@ class LoggedChange:
     action: str
     detail: str | None
     changed_at: datetime
+    id: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -350,10 +350,13 @@ class Scheduler:
         with self.store.read() as tx:
             return [records.Pause.of(row) for row in pauses.active(tx)]
 
-    def changes(self, key: str | None = None, *, limit: int = 100) -> list[records.LoggedChange]:
+    def changes(
+        self, key: str | None = None, *, after: str | None = None, limit: int = 100
+    ) -> list[records.LoggedChange]:
         """When definitions were added, changed, removed, paused and resumed, newest first."""
+        key, after = key and parse_name(key, "key"), after and parse_name(after, "after")
         with self.store.read() as tx:
-            return lookups.changes(tx, key and parse_name(key, "key"), lookups.checked_limit(limit))
+            return lookups.changes(tx, key, after, lookups.checked_limit(limit))
 
     def workers(self) -> list[records.NodeRecord]:
         """Live schedulers and workers."""

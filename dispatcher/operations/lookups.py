@@ -177,8 +177,8 @@ def calendars(tx: Transaction) -> list[CalendarRecord]:
     ]
 
 
-def changes(tx: Transaction, key: str | None, limit: int) -> list[LoggedChange]:
+def changes(tx: Transaction, key: str | None, after: str | None, limit: int) -> list[LoggedChange]:
     return [
-        LoggedChange(row.kind, row.key, row.action, row.detail, instant(row.changed_at))
-        for row in listings.recent_changes(tx, key, limit)
+        LoggedChange(row.kind, row.key, row.action, row.detail, instant(row.changed_at), row.id)
+        for row in listings.recent_changes(tx, key, limit, after)
     ]

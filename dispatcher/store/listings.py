@@ -153,9 +153,18 @@ def all_calendars(tx: Transaction) -> list[Any]:
     return tx.rows(_page(calendars, None, None, None))
 
 
-_CHANGES = select(changes).order_by(changes.c.id.desc()).limit(LIMIT)
+_CHANGES = (
+    select(changes)
+    .where(changes.c.id < param("before", Text))
+    .order_by(changes.c.id.desc())
+    .limit(LIMIT)
+)
 _CHANGES_TO = _CHANGES.where(changes.c.key == param("key", Text))
 
 
-def recent_changes(tx: Transaction, key: str | None, limit: int) -> list[Any]:
-    return tx.rows(_CHANGES if key is None else _CHANGES_TO, key=key, limit=limit)
+def recent_changes(
+    tx: Transaction, key: str | None, limit: int, after: str | None = None
+) -> list[Any]:
+    query = _CHANGES if key is None else _CHANGES_TO
+    # Every id sorts before "g".
+    return tx.rows(query, key=key, before=after or "g", limit=limit)

@@ -1,0 +1,13 @@
+"""The HTTP API and the dashboard. Importing this without the extra `web` raises `WebMissing`."""
+
+from importlib.util import find_spec
+
+from dispatcher.errors import WebMissing
+
+if not all(map(find_spec, ("fastapi", "jinja2", "uvicorn"))):
+    raise WebMissing("the dashboard needs the extra [web]; pip install 'dispatcher-mq[web]'")
+
+from dispatcher.web.app import create_app
+from dispatcher.web.server import DEFAULT_PORT, WebServer, serve_in_background
+
+__all__ = ["DEFAULT_PORT", "WebServer", "create_app", "serve_in_background"]

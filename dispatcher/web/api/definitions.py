@@ -1,0 +1,144 @@
+"""Jobs, triggers, calendars and pauses. Fields are those of the schedule file."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Query
+
+from dispatcher import records
+from dispatcher.definitions.keys import parse_name
+from dispatcher.web.api import bodies
+from dispatcher.web.api.answers import After, Json, Limit, Page, as_sent
+from dispatcher.web.given import TheScheduler, optional_instant
+
+router = APIRouter(tags=["definitions"])
+
+Trigger: Any = as_sent(records.TriggerRecord)
+Calendar: Any = as_sent(records.CalendarRecord)
+Fields = Annotated[dict[str, Any], Body(description="As in the schedule file.")]
+Selector = Annotated[str | None, Query(description="A key, `group/*` or `tag:name`.")]
+
+
+def _with_ics_as_content(document: dict[str, Any]) -> dict[str, Any]:
+    """Over HTTP, `ics` is the file's text. A decoded document can never name a path."""
+    calendars = document.get("calendars")
+    for fields in calendars.values() if isinstance(calendars, dict) else ():
+        text = fields.get("ics") if isinstance(fields, dict) else None
+        if isinstance(text, str) and "BEGIN:VCALENDAR" in text.upper():
+            fields["ics"] = text.encode(errors="replace")
+    return document
+
+
+@router.post("/apply", response_model=records.Applied)
+def apply(scheduler: TheScheduler, document: Fields, prune: bool = False) -> Json:
+    """Apply a schedule file's content in one transaction. `prune` needs a `source` in it."""
+    return Json(scheduler.apply(_with_ics_as_content(document), prune=prune))
+
+
+@router.post("/plan", response_model=records.Applied)
+def plan(scheduler: TheScheduler, document: Fields, prune: bool = False) -> Json:
+    """What applying would do. Changes nothing."""
+    return Json(scheduler.plan(_with_ics_as_content(document), prune=prune))
+
+
+@router.get("/jobs", response_model=Page[records.JobRecord])
+def list_jobs(
+    scheduler: TheScheduler, selector: Selector = None, after: After = None, limit: Limit = 100
+) -> Json:
+    found = scheduler.jobs(selector, after=after, limit=limit + 1)
+    return Json(Page.of(found, limit, lambda job: job.key))
+
+
+@router.get("/jobs/{key:path}", response_model=records.JobRecord)
+def get_job(scheduler: TheScheduler, key: str) -> Json:
+    return Json(scheduler.get_job(key))
+
+
+@router.put("/jobs/{key:path}", response_model=records.Applied)
+def put_job(scheduler: TheScheduler, key: str, fields: Fields) -> Json:
+    """Add a job or replace it, keeping its state."""
+    return Json(scheduler.apply({"jobs": {key: fields}}))
+
+
+@router.delete("/jobs/{selector:path}", response_model=records.Applied)
+def remove_job(scheduler: TheScheduler, selector: str) -> Json:
+    """Remove jobs with their triggers, and cancel their unfinished runs."""
+    return Json(scheduler.remove_job(selector))
+
+
+@router.get("/triggers", response_model=Page[Trigger])
+def list_triggers(
+    scheduler: TheScheduler,
+    selector: Selector = None,
+    job: str | None = None,
+    after: After = None,
+    limit: Limit = 100,
+) -> Json:
+    found = scheduler.triggers(selector, job=job, after=after, limit=limit + 1)
+    return Json(Page.of(found, limit, lambda trigger: trigger.key))
+
+
+@router.get("/triggers/{key:path}", response_model=Trigger)
+def get_trigger(scheduler: TheScheduler, key: str) -> Json:
+    return Json(scheduler.get_trigger(key))
+
+
+@router.put("/triggers/{key:path}", response_model=records.Applied)
+def put_trigger(scheduler: TheScheduler, key: str, fields: Fields) -> Json:
+    """Add a trigger or replace it, keeping its progress."""
+    return Json(scheduler.apply({"triggers": {key: fields}}))
+
+
+@router.delete("/triggers/{selector:path}", response_model=records.Applied)
+def remove_trigger(scheduler: TheScheduler, selector: str) -> Json:
+    return Json(scheduler.remove_trigger(selector))
+
+
+@router.get("/upcoming", response_model=Page[datetime])
+def upcoming(
+    scheduler: TheScheduler, trigger: str, count: Limit = 5, after: str | None = None
+) -> Json:
+    """The next fires by the definition. `after` may be in the past."""
+    found = scheduler.upcoming(trigger, count + 1, optional_instant(after, "after"))
+    return Json(Page.of(found, count, datetime.isoformat))
+
+
+@router.get("/calendars", response_model=Page[Calendar])
+def list_calendars(scheduler: TheScheduler, after: After = None, limit: Limit = 100) -> Json:
+    start = parse_name(after, "after") if after else ""
+    found = [each for each in scheduler.calendars() if each.name > start]
+    return Json(Page.of(found, limit, lambda calendar: calendar.name))
+
+
+@router.put("/calendars/{name:path}", response_model=records.Applied)
+def put_calendar(scheduler: TheScheduler, name: str, fields: Fields) -> Json:
+    """`ics` is the text of a file, never its path."""
+    return Json(scheduler.apply(_with_ics_as_content({"calendars": {name: fields}})))
+
+
+@router.delete("/calendars/{name:path}", response_model=records.Applied)
+def remove_calendar(scheduler: TheScheduler, name: str) -> Json:
+    return Json(scheduler.remove_calendar(name))
+
+
+@router.get("/pauses", response_model=Page[records.Pause])
+def list_pauses(scheduler: TheScheduler, after: After = None, limit: Limit = 100) -> Json:
+    def position(pause: records.Pause) -> str:
+        return f"{pause.kind}:{pause.selector}"
+
+    found = [pause for pause in scheduler.pauses() if position(pause) > (after or "")]
+    return Json(Page.of(sorted(found, key=position), limit, position))
+
+
+@router.post("/pause", response_model=Page[records.Pause])
+def pause(scheduler: TheScheduler, body: bodies.Pause) -> Json:
+    """Pause jobs and triggers alike, unless `kind` says."""
+    made = scheduler.pause(
+        body.selector, kind=body.kind, reason=body.reason, duration=body.duration
+    )
+    return Json(Page(made))
+
+
+@router.post("/resume", response_model=records.Resumed)
+def resume(scheduler: TheScheduler, body: bodies.Resume) -> Json:
+    return Json(scheduler.resume(body.selector, kind=body.kind))

@@ -1,0 +1,133 @@
+"""Listing, making and steering runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from dispatcher.operations.steering import Cancelled
+from dispatcher.records import RunRecord
+from dispatcher.run import Run
+from dispatcher.schedules.reading import parse_instant
+from dispatcher.web.api import bodies
+from dispatcher.web.api.answers import After, Json, Limit, Page
+from dispatcher.web.given import TheScheduler, optional_instant
+
+router = APIRouter(tags=["runs"])
+
+
+@dataclass
+class RunId:
+    id: str
+
+
+@dataclass
+class RunIds:
+    ids: Sequence[str]
+
+
+@dataclass
+class Cancellation:
+    outcome: Cancelled
+
+
+def _ids(runs: Sequence[Run]) -> Json:
+    return Json(RunIds([run.id for run in runs]))
+
+
+@router.get("/runs", response_model=Page[RunRecord])
+def list_runs(
+    scheduler: TheScheduler,
+    state: Annotated[list[str], Query(default_factory=list)],
+    job: str | None = None,
+    trigger: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    after: After = None,
+    limit: Limit = 100,
+) -> Json:
+    """Runs and skipped ranges, newest first. `job` is a key, `group/*` or `tag:name`."""
+    found = scheduler.runs(
+        job=job,
+        trigger=trigger,
+        state=state,
+        since=optional_instant(since, "since"),
+        until=optional_instant(until, "until"),
+        after=after,
+        limit=limit + 1,
+    )
+    return Json(Page.of(found, limit, lambda run: run.position))
+
+
+@router.get("/runs/{id}", response_model=RunRecord)
+def get_run(scheduler: TheScheduler, id: str) -> Json:
+    """One run, with its data and failed attempts."""
+    return Json(scheduler.get_run(id))
+
+
+@router.get("/run", response_model=RunRecord)
+def get_run_by_key(scheduler: TheScheduler, key: str) -> Json:
+    """The unfinished run that has this key."""
+    return Json(scheduler.get_run(key=key))
+
+
+@router.post("/enqueue", response_model=RunId)
+def enqueue(scheduler: TheScheduler, body: bodies.Enqueue) -> Json:
+    """Run a job once. If an unfinished run has the key, its id is returned instead."""
+    return Json(RunId(scheduler.enqueue_many(body.job, [body.request()])[0].id))
+
+
+@router.post("/enqueue-many", response_model=RunIds)
+def enqueue_many(scheduler: TheScheduler, body: bodies.EnqueueMany) -> Json:
+    """Enqueue a run for each item, in one transaction."""
+    return _ids(scheduler.enqueue_many(body.job, [item.request() for item in body.items]))
+
+
+@router.post("/fire", response_model=RunId)
+def fire(scheduler: TheScheduler, body: bodies.Fire) -> Json:
+    """Run a stored job now, beside its triggers."""
+    return Json(RunId(scheduler.fire(body.job, body.data).id))
+
+
+@router.post("/cancel", response_model=Cancellation)
+def cancel(scheduler: TheScheduler, body: bodies.Target) -> Json:
+    """`cancelled` is final; `requested` means that a worker may have the run."""
+    return Json(Cancellation(scheduler.cancel(body.run, key=body.key)))
+
+
+@router.post("/move", response_model=RunId)
+def move(scheduler: TheScheduler, body: bodies.Move) -> Json:
+    """Give a new time to an enqueued run that has not been published."""
+    at = optional_instant(body.at, "at")
+    return Json(RunId(scheduler.move(body.run, key=body.key, after=body.after, at=at).id))
+
+
+@router.post("/retry", response_model=RunIds)
+def retry(scheduler: TheScheduler, body: bodies.Retry) -> Json:
+    """Run failed or cancelled runs again: all of them, or none."""
+    return _ids(scheduler.retry(*body.runs))
+
+
+@router.post("/retry-failed", response_model=RunIds)
+def retry_failed(scheduler: TheScheduler, body: bodies.RetryFailed) -> Json:
+    """Run again every failed run that matches."""
+    since, until = optional_instant(body.since, "since"), optional_instant(body.until, "until")
+    return _ids(
+        scheduler.retry_failed(job=body.job, trigger=body.trigger, since=since, until=until)
+    )
+
+
+@router.get("/backfill", response_model=Page[datetime])
+def backfill_instants(scheduler: TheScheduler, trigger: str, start: str, end: str) -> Json:
+    """The instants that a backfill would run."""
+    span = parse_instant(start, "start", None), parse_instant(end, "end", None)
+    return Json(Page(scheduler.backfill_instants(trigger, *span)))
+
+
+@router.post("/backfill", response_model=RunIds)
+def backfill(scheduler: TheScheduler, body: bodies.Backfill) -> Json:
+    """Run a trigger's past instants from `start` to `end`, both included."""
+    span = parse_instant(body.start, "start", None), parse_instant(body.end, "end", None)
+    return _ids(scheduler.backfill(body.trigger, *span))

@@ -1,0 +1,96 @@
+"""What the dashboard's buttons do. Each goes back to its page, with a note of what was done."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Annotated
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import RedirectResponse
+from starlette.datastructures import ImmutableMultiDict
+
+from consumers.errors import InvalidInput
+from dispatcher.web.given import TheScheduler
+from dispatcher.web.links import prefix
+from dispatcher.web.pages.finding import typed_period
+from dispatcher.web.pages.rendering import store_time
+
+router = APIRouter(prefix="/do")
+
+_MOST_FIELDS = 1000
+
+
+async def _form(request: Request) -> ImmutableMultiDict[str, str]:
+    text = (await request.body()).decode(errors="replace")
+    if text.count("&") >= _MOST_FIELDS:
+        raise InvalidInput(f"the form has over {_MOST_FIELDS:,} fields; select fewer runs")
+    return ImmutableMultiDict(parse_qsl(text))
+
+
+Form = Annotated[ImmutableMultiDict[str, str], Depends(_form)]
+
+
+def _go(request: Request, path: str, done: Mapping[str, int]) -> Response:
+    # One slash at the start, so that it can't lead to another site.
+    target = f"{prefix(request)}/{path.lstrip('/')}"
+    note = ",".join(f"{name}:{number}" for name, number in done.items() if number)
+    return RedirectResponse(f"{target}{'&' if '?' in target else '?'}done={note}", 303)
+
+
+def _selected(form: Form) -> list[str]:
+    if not (ids := form.getlist("run")):
+        raise InvalidInput("no run is selected; go back and tick at least one")
+    return list(dict.fromkeys(ids))
+
+
+@router.post("/pause")
+def pause(request: Request, scheduler: TheScheduler, form: Form) -> Response:
+    scheduler.pause(
+        form.get("selector", ""),
+        kind="job" if form.get("kind") == "job" else "trigger",
+        reason=form.get("reason"),
+        duration=form.get("duration", "").strip() or None,
+    )
+    return _go(request, form.get("back", ""), {"paused": 1})
+
+
+@router.post("/resume")
+def resume(request: Request, scheduler: TheScheduler, form: Form) -> Response:
+    left = scheduler.resume(form.get("selector", "")).remaining
+    return _go(request, form.get("back", ""), {"still_paused" if left else "resumed": 1})
+
+
+@router.post("/fire")
+def fire(request: Request, scheduler: TheScheduler, form: Form) -> Response:
+    if form.get("kind") == "job":
+        runs = [scheduler.fire(form.get("selector", ""))]
+    else:
+        trigger = scheduler.get_trigger(form.get("selector", ""))
+        runs = [scheduler.fire(job, trigger.data) for job in trigger.jobs]
+    return _go(request, f"runs/{runs[0].id}" if len(runs) == 1 else "runs", {"fired": len(runs)})
+
+
+@router.post("/retry")
+def retry(request: Request, scheduler: TheScheduler, form: Form) -> Response:
+    ids = _selected(form)
+    fit = [each for each in ids if scheduler.get_run(each).state in ("failed", "cancelled")]
+    scheduler.retry(*fit)
+    return _go(request, form.get("back", ""), {"retried": len(fit), "passed": len(ids) - len(fit)})
+
+
+@router.post("/retry-failed")
+def retry_failed(request: Request, scheduler: TheScheduler, form: Form) -> Response:
+    since, until = typed_period(form.get("since", ""), form.get("until", ""), store_time(scheduler))
+    retried = scheduler.retry_failed(
+        job=form.get("job", "").strip() or None,
+        trigger=form.get("trigger", "").strip() or None,
+        since=since,
+        until=until,
+    )
+    return _go(request, form.get("back", ""), {"retried": len(retried)})
+
+
+@router.post("/cancel")
+def cancel(request: Request, scheduler: TheScheduler, form: Form) -> Response:
+    outcomes: Counter[str] = Counter(scheduler.cancel(each) for each in _selected(form))
+    return _go(request, form.get("back", ""), outcomes)

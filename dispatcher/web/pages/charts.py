@@ -1,0 +1,106 @@
+"""The geometry of the charts and the timeline, in percent, so that they fit any width."""
+
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from consumers.errors import InvalidInput
+from consumers.protocol.times import SECOND, from_micros
+from dispatcher.schedules import Timeline
+from dispatcher.store.overview import Tally
+
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+BUCKETS = 60
+
+# Fires closer together than this are drawn as one band, which bounds the searches for a lane.
+_GRAIN = 20 * MINUTE
+_ROUND_SECONDS = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 4, 10, 20, 40, 120, 240, 600, 1200, 2400, 7200)
+
+
+@dataclass
+class Totals:
+    succeeded: int = 0
+    failed: int = 0
+    lateness_total: float = 0
+    lateness_max: float = 0
+
+    @classmethod
+    def of(cls, tallies: Iterable[Tally]) -> "Totals":
+        totals = cls()
+        for each in tallies:
+            totals.succeeded += each.succeeded
+            totals.failed += each.failed
+            totals.lateness_total += each.lateness_total_ms / 1000
+            totals.lateness_max = max(totals.lateness_max, each.lateness_max_ms / 1000)
+        return totals
+
+    @property
+    def finished(self) -> int:
+        return self.succeeded + self.failed
+
+    @property
+    def lateness_mean(self) -> float:
+        return self.lateness_total / (self.finished or 1)
+
+
+class Series(NamedTuple):
+    buckets: Sequence[tuple[datetime, Totals]]
+    # The tops of the two axes: round numbers whose halves are round too.
+    most_runs: int
+    most_lateness: float
+
+
+def series(tallies: Iterable[Tally], since: int, width: int) -> Series:
+    grouped: list[list[Tally]] = [[] for _ in range(BUCKETS)]
+    for each in tallies:
+        grouped[each.bucket].append(each)
+    totals = [Totals.of(each) for each in grouped]
+    runs = max(2, *(each.finished for each in totals))
+    step = 2 * 10 ** int(math.log10(runs / 2))
+    late = max(each.lateness_max for each in totals)
+    return Series(
+        [(from_micros(since + index * width), each) for index, each in enumerate(totals)],
+        math.ceil(runs / step) * step,
+        next((top for top in _ROUND_SECONDS if top >= late), math.ceil(late / 7200) * 7200),
+    )
+
+
+class Mark(NamedTuple):
+    """One fire or, with a width, a band of them."""
+
+    left: float
+    width: float
+    first: datetime
+    last: datetime
+
+
+def lane(timeline: Timeline, now: int) -> list[Mark]:
+    stretches: list[tuple[int, int]] = []
+    start, end = now + 1, now + DAY
+    with suppress(InvalidInput):
+        while start <= end and (first := timeline.first(start, end)) is not None:
+            last = timeline.last(min(first + _GRAIN - 1, end), first) or first
+            if stretches and first - stretches[-1][1] < _GRAIN:
+                first = stretches.pop()[0]
+            stretches.append((first, last))
+            start = last + 1
+    return [
+        Mark(_share(first - now), _share(last - first), from_micros(first), from_micros(last))
+        for first, last in stretches
+    ]
+
+
+def hours(now: int) -> list[tuple[float, datetime]]:
+    """Where to draw each third hour of the day ahead."""
+    step = 3 * HOUR
+    ticks = range(now - now % step + step, now + DAY, step)
+    return [(_share(at - now), from_micros(at)) for at in ticks]
+
+
+def _share(micros: int) -> float:
+    return round(100 * micros / DAY, 2)

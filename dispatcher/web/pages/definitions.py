@@ -1,0 +1,60 @@
+"""Pages about jobs and triggers."""
+
+from contextlib import suppress
+
+from fastapi import APIRouter, Request, Response
+
+from consumers.errors import InvalidInput
+from dispatcher.operations import lookups
+from dispatcher.web.api.answers import Page
+from dispatcher.web.given import TheScheduler
+from dispatcher.web.pages import finding
+from dispatcher.web.pages.finding import PAGE_SIZE
+from dispatcher.web.pages.rendering import page, store_time
+from dispatcher.web.pages.strips import strip
+
+router = APIRouter()
+
+
+@router.get("/trigger")
+def trigger(request: Request, scheduler: TheScheduler, key: str) -> Response:
+    with scheduler.store.read() as tx:
+        row = lookups.trigger_row(tx, key)
+        found, cells = lookups.trigger_records(tx, [row])[0], strip(tx, row, 60)
+    upcoming, notes = [], []
+    # One that was set aside may not be searchable, and its page is where that is explained.
+    with suppress(InvalidInput):
+        upcoming = scheduler.upcoming(key, 6) if found.state in ("active", "paused") else []
+        notes = found.schedule.notes(store_time(scheduler))
+    return page(
+        request,
+        "trigger.html",
+        trigger=found,
+        cells=cells,
+        upcoming=upcoming,
+        notes=notes,
+        runs=scheduler.runs(trigger=key, limit=10),
+        changes=[each for each in scheduler.changes(found.key, limit=20) if each.kind == "trigger"],
+    )
+
+
+@router.get("/jobs")
+def jobs(request: Request, scheduler: TheScheduler, q: str = "", after: str = "") -> Response:
+    with scheduler.store.read() as tx:
+        found = Page.of(finding.jobs(tx, q, after), PAGE_SIZE, lambda job: job.key)
+    return page(request, "jobs.html", jobs=found.items, q=q, after=after, next=found.next)
+
+
+@router.get("/job")
+def job(request: Request, scheduler: TheScheduler, key: str, after: str = "") -> Response:
+    found = scheduler.get_job(key)
+    triggers = scheduler.triggers(job=key, after=after or None, limit=11)
+    return page(
+        request,
+        "job.html",
+        job=found,
+        triggers=Page.of(triggers, 10, lambda trigger: trigger.key),
+        after=after,
+        runs=scheduler.runs(job=found.key, limit=10),
+        changes=[each for each in scheduler.changes(found.key, limit=20) if each.kind == "job"],
+    )

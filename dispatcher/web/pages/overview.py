@@ -1,0 +1,127 @@
+"""Pages about the whole: problems and triggers, the day ahead, queues and workers, the API."""
+
+from contextlib import suppress
+from datetime import timedelta
+from functools import cache
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+
+from consumers.errors import InvalidInput
+from dispatcher import diagnosis
+from dispatcher.lifecycle.firing import timeline_for
+from dispatcher.operations import lookups
+from dispatcher.store import overview
+from dispatcher.web.api.answers import Page
+from dispatcher.web.given import TheScheduler
+from dispatcher.web.pages import charts, finding
+from dispatcher.web.pages.finding import PAGE_SIZE
+from dispatcher.web.pages.rendering import page, store_time
+from dispatcher.web.pages.strips import strip
+
+router = APIRouter()
+
+_BUCKET_MINUTES = {"1h": 1, "6h": 6, "24h": 24}
+
+
+@router.get("/")
+def front(request: Request, scheduler: TheScheduler, q: str = "", after: str = "") -> Response:
+    with scheduler.store.read() as tx:
+        rows = Page.of(finding.trigger_rows(tx, q, after), PAGE_SIZE, lambda row: row.key)
+        triggers = lookups.trigger_records(tx, rows.items)
+        strips = {row.key: strip(tx, row, 20) for row in rows.items}
+        totals = charts.Totals.of(overview.tallies_by_bucket(tx, tx.now - charts.DAY, charts.DAY))
+    yesterday = store_time(scheduler) - timedelta(days=1)
+    failures = [
+        run
+        for run in scheduler.runs(state="failed", limit=3)
+        if run.finished_at and run.finished_at > yesterday
+    ]
+    findings = [
+        each
+        for each in diagnosis.store_findings(scheduler.store)
+        # The failed runs themselves say more than their count.
+        if each.level != "ok" and not (each.check == "failures" and failures)
+    ]
+    return page(
+        request,
+        "front.html",
+        findings=sorted(findings, key=lambda each: each.level != "problem"),
+        failures=failures,
+        nodes=scheduler.workers(),
+        totals=totals,
+        triggers=triggers,
+        strips=strips,
+        q=q,
+        after=after,
+        next=rows.next,
+    )
+
+
+@router.get("/timeline")
+def timeline(request: Request, scheduler: TheScheduler, q: str = "", after: str = "") -> Response:
+    with scheduler.store.read() as tx:
+        if q.strip():
+            found = finding.trigger_rows(tx, q, after)
+        else:
+            found = overview.soonest_triggers(tx, tx.now + charts.DAY, PAGE_SIZE + 1)
+        rows = Page.of(found, PAGE_SIZE, lambda row: row.key)
+        # Triggers that are alike share a timeline.
+        lane = cache(lambda shared: charts.lane(shared, tx.now))
+        lanes = []
+        for row, trigger in zip(rows.items, lookups.trigger_records(tx, rows.items), strict=True):
+            marks = []
+            if trigger.state in ("active", "paused"):
+                with suppress(InvalidInput):
+                    marks = lane(timeline_for(tx, row))
+            if marks or q.strip():
+                lanes.append((trigger, marks))
+        hours = charts.hours(tx.now)
+    return page(
+        request, "timeline.html", lanes=lanes, hours=hours, q=q.strip(), after=after, next=rows.next
+    )
+
+
+@router.get("/queues")
+def queues(
+    request: Request,
+    scheduler: TheScheduler,
+    period: Literal["1h", "6h", "24h"] = "1h",
+    queue: str = "",
+) -> Response:
+    width = _BUCKET_MINUTES[period] * charts.MINUTE
+    with scheduler.store.read() as tx:
+        since = tx.now - tx.now % width - (charts.BUCKETS - 1) * width
+        tallies = overview.tallies_by_bucket(tx, since, width)
+    nodes = scheduler.workers()
+    backlog = {each.queue: each for each in diagnosis.backlog(scheduler.store)}
+    names = {*backlog, *(t.queue for t in tallies), *(q for node in nodes for q in node.queues)}
+    return page(
+        request,
+        "queues.html",
+        queues=[
+            (
+                name,
+                backlog.get(name),
+                sum(node.kind == "worker" and name in node.queues for node in nodes),
+                charts.Totals.of(each for each in tallies if each.queue == name),
+            )
+            for name in sorted(names, key=lambda name: (not name, name))
+        ],
+        series=charts.series((t for t in tallies if queue in ("", t.queue)), since, width),
+        nodes=nodes,
+        cap=diagnosis.BACKLOG_CAP,
+        period=period,
+        periods=_BUCKET_MINUTES,
+        queue=queue,
+    )
+
+
+@router.get("/reference")
+def reference(request: Request) -> Response:
+    return page(request, "reference.html", api=request.app.openapi())
+
+
+@router.get("/unlock")
+def unlock(request: Request) -> Response:
+    return page(request, "unlock.html")

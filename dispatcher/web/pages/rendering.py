@@ -1,0 +1,53 @@
+"""Filling the templates. Everything is escaped; no value is ever marked as safe."""
+
+from datetime import datetime
+from functools import partial
+from urllib.parse import quote, urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from consumers.protocol.times import from_micros
+from dispatcher.scheduler import Scheduler
+from dispatcher.web.links import inner_path, link
+from dispatcher.web.pages import words
+
+_NOT_KEPT = ("done", "token")
+
+_templates = Environment(
+    loader=PackageLoader("dispatcher.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals["words"] = words
+
+
+def store_time(scheduler: Scheduler) -> datetime:
+    with scheduler.store.read() as tx:
+        return from_micros(tx.now)
+
+
+def page(request: Request, template: str, **values: object) -> HTMLResponse:
+    return _render(request, template, 200, now=store_time(request.app.state.scheduler), **values)
+
+
+def error_page(request: Request, status: int, message: str) -> HTMLResponse:
+    """This one reads nothing from the store, which may be what failed."""
+    return _render(request, "error.html", status, now=None, message=message)
+
+
+def _render(request: Request, template: str, status: int, **values: object) -> HTMLResponse:
+    query = [pair for pair in request.query_params.multi_items() if pair[0] not in _NOT_KEPT]
+    text = _templates.get_template(template).render(
+        link=partial(link, request),
+        here=f"{quote(inner_path(request))}{'?' if query else ''}{urlencode(query)}",
+        may_write=request.scope.get("dispatcher.may_write", False),
+        notice=words.notice(request.query_params.get("done", "")),
+        status=status,
+        **values,
+    )
+    return HTMLResponse(text, status)

@@ -1,0 +1,104 @@
+"""Serving the app on a thread of its own."""
+
+import os
+import secrets
+import socket
+import threading
+from collections.abc import Iterable
+from typing import Self
+from urllib.parse import urlencode
+
+import uvicorn
+
+from consumers.errors import DispatcherError, InvalidInput, shown
+from dispatcher.scheduler import Scheduler
+from dispatcher.web.app import create_app
+
+DEFAULT_PORT = 8080
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.settled = threading.Event()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        try:
+            await super().startup(sockets)
+        finally:
+            self.settled.set()
+
+
+class WebServer:
+    """A running dashboard. `url` carries the token, and `address` is the same without it."""
+
+    def __init__(self, config: uvicorn.Config, listener: socket.socket, token: str) -> None:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(config.host, config.host)
+        self.port: int = listener.getsockname()[1]
+        self.address = f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
+        self.token = token
+        self.url = f"{self.address}/?{urlencode({'token': token})}"
+        self._server = _Server(config)
+        self._thread = threading.Thread(
+            target=self._server.run, args=([listener],), name="dispatcher-web", daemon=True
+        )
+        self._thread.start()
+        if not (self._server.settled.wait(60) and self._server.started):
+            listener.close()
+            raise DispatcherError("the dashboard did not start; see the log above")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def wait(self) -> None:
+        self._thread.join()
+
+    def close(self) -> None:
+        """Finish the requests in progress, and free the port."""
+        self._server.should_exit = True
+        self.wait()
+
+
+def serve_in_background(
+    scheduler: Scheduler,
+    host: str = "127.0.0.1",
+    port: int = DEFAULT_PORT,
+    token: str | None = None,
+    *,
+    allowed_hosts: Iterable[str] = (),
+) -> WebServer:
+    """Return once it is listening. Port 0 takes any free one.
+
+    With no `token` and no DISPATCHER_WEB_TOKEN, one is made up.
+    """
+    token = (token or os.environ.get("DISPATCHER_WEB_TOKEN") or secrets.token_urlsafe(24)).strip()
+    if not (host := host.strip().strip("[]")):
+        raise InvalidInput("host is empty; give 127.0.0.1, or 0.0.0.0 for every address")
+    if not 0 <= port <= 65535:
+        raise InvalidInput(f"port is {shown(port)}; use 1 to 65535, or 0 for any free one")
+    config = uvicorn.Config(
+        create_app(scheduler, token=token, allowed_hosts=[host, *allowed_hosts]),
+        host=host,
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=5,
+    )
+    config.load()
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        cause = (error.strerror or "").partition(" (")[0]
+        raise InvalidInput(
+            f"cannot listen on {shown(host)}, port {port}: {cause}; choose another --port or --host"
+        ) from None
+    # Accepted sockets inherit this. Without it, each answer on a kept connection waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return WebServer(config, listener, token)
