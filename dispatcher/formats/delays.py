@@ -15,6 +15,7 @@ from dispatcher.validation import about, refuse_unknown
 DELAYS_GROUP = "delays"
 
 _JOB_OPTIONS = ("description", "tags", "rate_limit")
+DELAY_OPTIONS = ("forward_to", *_JOB_OPTIONS)
 _LAST_INSTANT = to_micros(datetime.fromisoformat("9999-01-01T00:00:00Z"))
 # As milliseconds this is 1973, and as seconds the year 5138.
 _SMALLEST_EPOCH_MILLISECONDS = 10**11
@@ -24,7 +25,7 @@ def delay_job(name: str, fields: Mapping[str, Any]) -> tuple[str, dict[str, Any]
     """Return the key and fields of the job that stands for a `[delays."NAME"]` entry."""
     name = _exchange_name(name.strip())
     with about(f"delay {name!r}"):
-        refuse_unknown(fields, ("forward_to", *_JOB_OPTIONS))
+        refuse_unknown(fields, DELAY_OPTIONS)
         target = fields.get("forward_to")
         if not isinstance(target, str):
             found = "missing" if target is None else shown(target)

@@ -1,0 +1,60 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<job-scheduling-data xmlns="http://www.quartz-scheduler.org/xml/JobSchedulingData" version="2.0">
+  <pre-processing-commands>
+    <delete-jobs-in-group>old</delete-jobs-in-group>
+  </pre-processing-commands>
+  <schedule>
+    <job>
+      <name>invoices</name>
+      <group>billing</group>
+      <description>Send the café's invoices</description>
+      <job-class>com.example.SendInvoices</job-class>
+      <durability>true</durability>
+      <recover>true</recover>
+      <job-data-map>
+        <entry><key>region</key><value>eu &amp; uk</value></entry>
+        <entry><key>limit</key><value>010</value></entry>
+      </job-data-map>
+    </job>
+    <job>
+      <name>poll</name>
+      <group>DEFAULT</group>
+      <job-class>com.example.Poll</job-class>
+    </job>
+    <trigger>
+      <cron>
+        <name>last-friday</name>
+        <group>billing</group>
+        <job-name>invoices</job-name>
+        <job-group>billing</job-group>
+        <priority>9</priority>
+        <calendar-name>holidays</calendar-name>
+        <job-data-map>
+          <entry><key>region</key><value>us</value></entry>
+        </job-data-map>
+        <misfire-instruction>MISFIRE_INSTRUCTION_DO_NOTHING</misfire-instruction>
+        <cron-expression>0 15 10 ? * 6L</cron-expression>
+        <time-zone>America/New_York</time-zone>
+      </cron>
+    </trigger>
+    <trigger>
+      <simple>
+        <name>four-times</name>
+        <job-name>poll</job-name>
+        <start-time>2040-01-01T09:00:00+01:00</start-time>
+        <repeat-count>3</repeat-count>
+        <repeat-interval>90000</repeat-interval>
+      </simple>
+    </trigger>
+    <trigger>
+      <calendar-interval>
+        <name>fortnightly</name>
+        <job-name>poll</job-name>
+        <start-time>2040-01-02T08:00:00</start-time>
+        <end-time>2040-06-04T08:00:00</end-time>
+        <repeat-interval>2</repeat-interval>
+        <repeat-interval-unit>WEEK</repeat-interval-unit>
+      </calendar-interval>
+    </trigger>
+  </schedule>
+</job-scheduling-data>

@@ -1,0 +1,86 @@
+import subprocess
+import sys
+import tomllib
+
+import pytest
+from typer.testing import CliRunner
+
+from dispatcher import Scheduler
+from dispatcher.cli.app import app
+from dispatcher.importers.source import MAX_SOURCE_BYTES
+from tests.importers.support import SAMPLES
+
+CELERY_APP = """
+from celery import Celery
+
+print("starting up")
+app = Celery("shop", include=["shop_tasks"])
+
+@app.on_after_finalize.connect
+def schedule(sender, **_):
+    sender.add_periodic_task(10, sender.signature("shop_tasks.tidy", args=[7]), name="tidy")
+"""
+CELERY_TASKS = """
+from celery import shared_task
+
+@shared_task(queue="chores")
+def tidy(days): ...
+"""
+
+
+def run(*arguments, **options):
+    return CliRunner().invoke(app, ["import", *map(str, arguments)], **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "sample", "triggers"),
+    [("crontab", "user.crontab", 4), ("quartz", "quartz-2.0.xml", 3)],
+)
+def test_the_output_is_a_file_to_apply_and_notes_go_to_standard_error(
+    kind, sample, triggers, tmp_path
+):
+    result = run(kind, "-", input=(SAMPLES / sample).read_bytes())
+
+    assert result.exit_code == 0
+    assert "UTC was assumed" in result.stderr
+    (tmp_path / "schedule.toml").write_bytes(result.stdout_bytes)
+    with Scheduler("memory") as scheduler:
+        scheduler.apply(tmp_path / "schedule.toml")
+        assert len(scheduler.triggers()) == triggers
+
+
+def test_a_celery_app_is_loaded_as_beat_loads_it(tmp_path):
+    (tmp_path / "shop.py").write_text(CELERY_APP)
+    (tmp_path / "shop_tasks.py").write_text(CELERY_TASKS)
+    command = [sys.executable, "-P", "-c", "from dispatcher.cli import main; main()"]
+
+    done = subprocess.run(
+        [*command, "import", "celery", "shop.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+
+    assert done.returncode == 0, done.stderr
+    publish = tomllib.loads(done.stdout)["jobs"]["celery/tidy"]["publish"]
+    assert (publish["routing_key"], publish["args"]) == ("chores", [7])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (("quartz", SAMPLES / "user.crontab"), "line 1: not well-formed XML"),
+        (("crontab", SAMPLES / "quartz-2.0.xml"), "line 1 is XML"),
+        (("crontab", SAMPLES / "absent"), "cannot be read"),
+        (("crontab", SAMPLES / "user.crontab", "--timezone", "Berlin"), "'Berlin'"),
+        (("celery", "no_such_module"), "can't be loaded"),
+        (("celery", "json:dumps"), "not a Celery app"),
+    ],
+)
+def test_a_fault_is_one_line_and_no_file(arguments, words):
+    result = run(*arguments)
+
+    assert (result.exit_code, result.stdout) == (1, "")
+    [line] = result.stderr.splitlines()
+    assert words in line
+
+
+def test_a_file_over_the_limit_is_refused():
+    assert "limit of 4 MiB" in run("crontab", "-", input=b"#" * (MAX_SOURCE_BYTES + 1)).stderr

@@ -1,0 +1,189 @@
+import os
+import shlex
+from datetime import UTC, datetime, timedelta
+from itertools import count, islice
+from pathlib import PurePath
+
+import pytest
+
+from consumers import Context
+from consumers.builtin.programs import ProgramRunner
+from consumers.errors import InvalidInput
+from dispatcher.importers.crontab import import_crontab, is_system_path
+from tests.importers.support import NOW, SAMPLES, applied, document, fires, instants, says, vectors
+
+SAMPLE = (SAMPLES / "user.crontab").read_bytes()
+
+
+def imported(text, **options):
+    return import_crontab(text.encode(), NOW, **options)
+
+
+@pytest.fixture
+def output_of(tmp_path, monkeypatch):
+    """Run a crontab's one job on a worker that allows what the importer says to allow."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+    def run(text):
+        result = imported(text)
+        [advice] = [line for line in result.messages if "--allow-program" in line]
+        [job] = document(result)["jobs"].values()
+        runner = ProgramRunner(shlex.split(advice.partition("--allow-program")[2]), grace=1)
+        return runner.run_program(Context(run_id="1", scheduled_for=NOW), **job["data"])["output"]
+
+    return run
+
+
+def test_the_sample_keeps_its_times_zones_and_comments():
+    result = import_crontab(SAMPLE, NOW, timezone="europe/berlin")
+
+    triggers = document(result)["triggers"]
+    assert {key: (each["cron"], each["timezone"]) for key, each in triggers.items()} == {
+        "cron/pg_dump": ("30 2 * * *", "Europe/Berlin"),
+        "cron/poll": ("*/15 9-17 * * mon-fri", "Europe/Berlin"),
+        "cron/mail": ("0 22 1-7 * 6", "Asia/Tokyo"),
+        "cron/tidy": ("@weekly", "Asia/Tokyo"),
+    }
+    assert '# Nightly dump, café included\n[jobs."cron/pg_dump"]' in result.text
+    assert says(result, "MAILTO is not carried over")
+    assert says(result, "@reboot is not a time")
+    assert result.summary == "Imported 5 jobs and 4 triggers; 1 left out."
+
+
+def test_fires_are_those_of_the_vectors():
+    cases = vectors("unix_cron.jsonl")
+    text = "".join(
+        f"CRON_TZ={case['timezone']}\n{case['expression']} job{index}\n"
+        for index, case in enumerate(cases)
+    )
+    with applied(imported(text)) as scheduler:
+        for index, case in enumerate(cases):
+            after = datetime.fromisoformat(case["after"])
+            assert fires(scheduler, f"cron/job{index}", 8, after) == instants(case["fires"]), case
+
+
+@pytest.mark.parametrize(
+    ("times", "matches"),
+    [
+        ("0 22 1-7 * 6", lambda t: t.hour == 22 and (t.day <= 7 or t.weekday() == 5)),
+        ("0 4 */2 * 7", lambda t: t.hour == 4 and t.day % 2 and t.weekday() == 6),
+        ("*/90 */30 * * *", lambda t: t.hour == 0),
+        ("@weekly", lambda t: t.hour == 0 and t.weekday() == 6),
+    ],
+)
+def test_the_next_fifty_fires_follow_crons_rules(times, matches):
+    hours = (datetime(2030, 1, 1, 11, tzinfo=UTC) + timedelta(hours=n) for n in count())
+    with applied(imported(f"{times} job")) as scheduler:
+        assert fires(scheduler, "cron/job") == list(islice(filter(matches, hours), 50))
+
+
+@pytest.mark.parametrize(
+    ("text", "output"),
+    [
+        ("@daily echo a b | tr a-z A-Z && echo $((1 + 2)) # why", "A B\n3\n"),
+        (r"@daily printf '\%s-\%s\n' a b", "a-b\n"),
+        (r"@daily cat%one%100\% two", "one\n100% two\n"),
+        ('A = " it\'s $HOME; `id` "\n@daily printenv A', " it's $HOME; `id` \n"),
+        ("A=1\nA=2 # kept\n@daily printenv A\nA=3", "2 # kept\n"),
+        ("PATH=/bin:/usr/bin\n@daily echo $PATH", "/bin:/usr/bin\n"),
+        ("SHELL=/bin/bash\n@daily echo {1..3}", "1 2 3\n"),
+        ("SHELL=/bin/echo\n@daily it's $A", "-c it's $A\n"),
+        ("@daily A=b printenv A", "b\n"),
+        ("@daily echo '\x1b\x7f\u2028\"'", '\x1b\x7f\u2028"\n'),
+    ],
+)
+def test_commands_keep_their_meaning(output_of, text, output):
+    assert output_of(text) == output
+
+
+def test_commands_start_in_the_home_folder(output_of, tmp_path):
+    assert output_of("@daily pwd -P") == f"{os.path.realpath(tmp_path)}\n"
+    assert output_of("HOME=/\n@daily pwd") == "/\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        SAMPLE.replace(b"\n", b"\r\n"),
+        SAMPLE.replace(b"\n", b"\r"),
+        b"\xef\xbb\xbf" + SAMPLE,
+        SAMPLE.rstrip(),
+        SAMPLE.replace(b"\n", b"\n \t"),
+        SAMPLE.replace(b" * ", b"\t*  "),
+    ],
+    ids=["crlf", "cr", "bom", "no final newline", "indented", "tabs"],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(saved):
+    assert document(import_crontab(saved, NOW)) == document(import_crontab(SAMPLE, NOW))
+
+
+def test_a_system_crontab_gives_each_user_a_queue():
+    result = imported("17 * * * * root\tcd / && run-parts /etc/cron.hourly\n@daily shop tidy\n")
+
+    jobs = document(result)["jobs"]
+    assert {key: job["queue"] for key, job in jobs.items()} == {
+        "cron/run-parts": "cron-root",
+        "cron/tidy": "cron-shop",
+    }
+    assert jobs["cron/tidy"]["data"] == {"args": ["sh", "-c", "cd || exit; tidy"]}
+    assert says(result, "As shop, on its host, run: dispatcher worker --queue cron-shop")
+    assert is_system_path(PurePath("/etc/cron.d/shop"))
+    assert not is_system_path(PurePath("/home/shop/crontab"))
+
+
+def test_alike_commands_get_keys_of_their_own():
+    result = imported("@daily tidy a\n@hourly tidy b\n@weekly tidy-2\n")
+
+    assert [each["job"] for each in document(result)["triggers"].values()] == [
+        "cron/tidy",
+        "cron/tidy-2",
+        "cron/tidy-2-2",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("@daily a", "UTC was assumed"),
+        ("0 0 31 2 * a", "can never fire"),
+        ("0~30 * * * * a", "random choice"),
+        ("*/90 * * * * a", "longer than its field"),
+        ("0 22-2 * * * a", "wraps round"),
+        ("0 0 * * fri-mon a", "wraps round"),
+        ("@daily date +%F", "the text after % is the command's input"),
+        ("TZ=Asia/Tokyo\n@daily a", "not to the times of fires"),
+        ("PATH=$PATH:/opt\n@daily a", "not expanded"),
+        ("a.b=1\n@daily a", "a shell can't set it"),
+        ("RANDOM_DELAY=5\n@daily a", "became jitter"),
+        ("CRON_TZ=Europe/Berlin\n*/15 2 * * * a", "cron just follows the clock"),
+    ],
+)
+def test_differences_are_named(text, words):
+    assert says(imported(text), words)
+
+
+def test_values_of_variables_stay_off_standard_error():
+    assert "hunter2" not in str(imported("PGPASSWORD=$hunter2\n@reboot login hunter2").messages)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"# a\n61 * * * * a", "line 2: .*minute is '61'"),
+        (b"\n\n* * * * *", "line 3 is not a crontab line"),
+        (b"0 5 * * /bin/backup now", "line 1: .*weekday"),
+        (b"0 0 5 * * ? backup", "line 1: .*more than five"),
+        (b"@dayly a", "line 1: .*did you mean '@daily'"),
+        (b"CRON_TZ=Mars/Base\n@daily a", "line 1: .*Mars/Base"),
+        (b"@daily root a\n@daily /bin/b c", "line 2: .*needs a user"),
+        (b"@daily a\n# caf\xe9", "line 2 is not UTF-8"),
+        (b"<?xml version='1.0'?>", "line 1 is XML"),
+        (b'<?xml version="1.0"?>\n<a b="c"/>', "line 1 is XML"),
+        (b"# nothing", "no jobs"),
+        (b"A=" + b"x" * 20_000 + b"\n@daily a", "line 1: .*over 16,384"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_broken_file_is_refused_with_its_line(content, message):
+    with pytest.raises(InvalidInput, match=message):
+        import_crontab(content, NOW)

@@ -1,0 +1,262 @@
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from consumers.errors import InvalidInput
+from consumers.protocol.times import parse_duration
+from dispatcher.importers.quartz import import_quartz
+from tests.importers.support import NOW, SAMPLES, applied, document, fires, instants, says, vectors
+
+SAMPLE = (SAMPLES / "quartz-2.0.xml").read_bytes()
+JOB = "<job><name>j</name><job-class>a.B</job-class></job>"
+START = datetime(2040, 1, 1, tzinfo=UTC)
+EARLY = datetime(1990, 1, 1, tzinfo=UTC)
+
+
+def trigger(kind, name="t", job_name="j", **elements):
+    given = {"name": name, "job_name": job_name, **elements}
+    tags = {tag.replace("_", "-"): value for tag, value in given.items() if value is not None}
+    inner = "".join(f"<{tag}>{value}</{tag}>" for tag, value in tags.items())
+    return f"<trigger><{kind}>{inner}</{kind}></trigger>"
+
+
+def simple(repeats, **elements):
+    elements = {"start_time": START.isoformat(), "repeat_interval": 60_000, **elements}
+    return trigger("simple", repeat_count=repeats, **elements)
+
+
+def cron(expression="0 0 9 * * ?", **elements):
+    return trigger("cron", cron_expression=expression, **elements)
+
+
+def imported(*parts, **options):
+    body = "\n".join([JOB, *parts])
+    xml = f"<job-scheduling-data><schedule>{body}</schedule></job-scheduling-data>"
+    return import_quartz(xml.encode(), NOW, **options)
+
+
+def test_the_sample_keeps_its_jobs_and_triggers():
+    result = import_quartz(SAMPLE, NOW, timezone="Europe/Berlin")
+
+    found = document(result)
+    assert found["jobs"] == {
+        "billing/invoices": {
+            "description": "Send the café's invoices",
+            "handler": "com.example.SendInvoices",
+            "data": {"region": "eu & uk", "limit": "010"},
+        },
+        "poll": {"handler": "com.example.Poll", "recover": False},
+    }
+    assert found["triggers"]["billing/last-friday"] == {
+        "job": "billing/invoices",
+        "cron": "0 15 10 ? * 6L",
+        "timezone": "America/New_York",
+        "misfire": "skip",
+        "calendars": ["holidays"],
+        "priority": 9,
+        "data": {"region": "us"},
+    }
+    assert found["triggers"]["four-times"]["priority"] == 5
+    for words in ("FILL THIS IN", "DisallowConcurrentExecution", "<delete-jobs-in-group>"):
+        assert says(result, words)
+    with applied(result) as scheduler:
+        fortnightly = fires(scheduler, "fortnightly")
+    assert [fortnightly[0], fortnightly[-1]] == instants(["2040-01-02T07:00Z", "2040-05-21T06:00Z"])
+
+
+def test_version_1_8_is_read():
+    result = import_quartz((SAMPLES / "quartz-1.8.xml").read_bytes(), NOW)
+
+    assert document(result)["triggers"]["monthly"]["calendar_interval"] == "1 month"
+    for words in ("listener 'audit'", "was volatile", "returns to day 31", "UTC was assumed"):
+        assert says(result, words)
+
+
+def test_publish_leaves_the_java_code_behind_a_queue():
+    assert document(import_quartz(SAMPLE, NOW, publish="legacy"))["jobs"]["poll"] == {
+        "publish": {"routing_key": "legacy", "headers": {"job-class": "com.example.Poll"}}
+    }
+
+
+def test_cron_fires_are_those_of_the_vectors():
+    cases = [case for case in vectors("cron.jsonl")[::4] if case["fires"]]
+    triggers = [
+        cron(case["expression"], name=index, time_zone=case["timezone"])
+        for index, case in enumerate(cases)
+    ]
+    with applied(imported(*triggers)) as scheduler:
+        for index, case in enumerate(cases):
+            after = datetime.fromisoformat(case["after"])
+            assert fires(scheduler, str(index), 8, after) == instants(case["fires"]), case
+
+
+def interval_trigger(name, fields):
+    """The XML for a vector's trigger, if XML can say the same."""
+    given = {"name": name, "start_time": fields.get("start")}
+    if fields.keys() <= {"every", "start", "count", "timezone"}:
+        interval = parse_duration(fields["every"], "every") // timedelta(milliseconds=1)
+        return simple(fields.get("count", 0) - 1, repeat_interval=interval, **given)
+    if fields.keys() <= {"calendar_interval", "start", "timezone"}:
+        amount, unit = fields["calendar_interval"].upper().removesuffix("S").split()
+        return trigger(
+            "calendar-interval", repeat_interval=amount, repeat_interval_unit=unit, **given
+        )
+    return None
+
+
+def test_interval_fires_are_those_of_the_vectors():
+    by_zone = defaultdict(list)
+    for name, case in enumerate(vectors("triggers.jsonl")):
+        if not case["calendars"] and (xml := interval_trigger(name, case["trigger"])):
+            by_zone[case["trigger"].get("timezone")].append((xml, str(name), case))
+
+    assert sum(map(len, by_zone.values())) >= 40
+    for zone, cases in by_zone.items():
+        with applied(imported(*(xml for xml, _, _ in cases), timezone=zone)) as scheduler:
+            for _, name, case in cases:
+                assert fires(scheduler, name, 8, EARLY) == instants(case["fires"]), case
+
+
+@pytest.mark.parametrize(
+    ("xml", "minutes"),
+    [
+        (simple(-1), range(50)),
+        (simple(0), [0]),
+        (simple(3), range(4)),
+        (simple(None, repeat_interval=None), [0]),
+        (simple(-1, end_time="2040-01-01T00:03:00Z"), range(3)),
+        (simple(-1, end_time="2040-01-01T00:03:01Z"), range(4)),
+        (simple(-1, end_time="9999-12-31T23:59:59Z"), range(50)),
+        (cron("0 * * * * ?", start_time=START.isoformat(), end_time="2040-01-01T00:01:00"), [0, 1]),
+        (cron("0 0/7 0 * * ?", start_time="2040-01-01T00:00:00.5Z"), [
+            day * 1440 + minute for day in range(6) for minute in range(0, 60, 7)
+        ][:50]),
+        (trigger(
+            "calendar-interval", start_time=START.isoformat(), repeat_interval=5,
+            repeat_interval_unit="HOUR",
+        ), range(0, 50 * 300, 300)),
+    ],
+)  # fmt: skip
+def test_the_next_fifty_fires_follow_quartzs_rules(xml, minutes):
+    with applied(imported(xml)) as scheduler:
+        assert fires(scheduler, "t") == [START + timedelta(minutes=n) for n in minutes]
+
+
+def test_seconds_in_future_count_from_the_import():
+    result = imported(simple(1, start_time=None, start_time_seconds_in_future=90))
+
+    assert says(result, "counted from this import")
+    with applied(result) as scheduler:
+        assert fires(scheduler, "t") == [NOW + timedelta(seconds=n) for n in (90, 150)]
+
+
+@pytest.mark.parametrize(
+    ("repeats", "instruction", "policy"),
+    [
+        (-1, "SMART_POLICY", "skip"),
+        (5, "SMART_POLICY", "fire_once"),
+        (5, "FIRE_NOW", "fire_once"),
+        (5, "RESCHEDULE_NOW_WITH_EXISTING_REPEAT_COUNT", "fire_once"),
+        (5, "RESCHEDULE_NOW_WITH_REMAINING_REPEAT_COUNT", "fire_once"),
+        (5, "RESCHEDULE_NEXT_WITH_EXISTING_COUNT", "skip"),
+        (5, "RESCHEDULE_NEXT_WITH_REMAINING_COUNT", "skip"),
+        (5, "IGNORE_MISFIRE_POLICY", "fire_all"),
+        (None, "SMART_POLICY", "fire_once"),
+        (None, "FIRE_ONCE_NOW", "fire_once"),
+        (None, "DO_NOTHING", "skip"),
+    ],
+)
+def test_misfire_instructions_become_policies(repeats, instruction, policy):
+    given = {"misfire_instruction": f"MISFIRE_INSTRUCTION_{instruction}"}
+    xml = simple(repeats, **given) if repeats else cron(**given)
+
+    assert document(imported(xml))["triggers"]["t"].get("misfire", "fire_once") == policy
+
+
+@pytest.mark.parametrize(
+    ("java", "iana"),
+    [("PST", "America/Los_Angeles"), ("GMT+2", "Etc/GMT-2"), ("GMT-1000", "Etc/GMT+10")],
+)
+def test_javas_zone_names_are_translated(java, iana):
+    assert document(imported(cron(time_zone=java)))["triggers"]["t"]["timezone"] == iana
+
+
+def test_names_become_distinct_valid_keys():
+    names = [("a/b", None), ("a*b", None), ("tag:x", None), ("t", "DEFAULT"), ("t", "default")]
+    names += [("x" * 300, "y" * 300), ("a&#10;[jobs.evil]", None)]
+    result = imported(*(cron(name=name, group=group) for name, group in names))
+
+    keys = list(document(result)["triggers"])
+    assert keys == ["a-b", "a-b-2", "tag-x", "t", "t-2", f"{'y' * 96}/{'x' * 96}", "a-[jobs.evil]"]
+    assert sum("Renamed" in message for message in result.messages) == 6
+    assert list(document(result)["jobs"]) == ["j"]
+
+
+@pytest.mark.parametrize(
+    ("xml", "words", "is_carried"),
+    [
+        (cron(priority=1000), "Priority 1000 became 255", True),
+        (cron("0 30 2 * * ?", time_zone="Europe/Berlin"), "Quartz drops a skipped time", True),
+        (cron() + cron(), "has the same key", True),
+        (simple(5), "Quartz makes up missed repeats", True),
+        (simple(5, start_time=None), "one interval after", True),
+        (simple(5, start_time="2020-01-01T00:00:00Z"), "stored as finished", True),
+        (simple(0, start_time=None), "as soon as it is first applied", True),
+        (cron(job_data_map="<entry><key>k</key><value/></entry>"), "Quartz gave null", True),
+        (cron(job_name="elsewhere"), "'elsewhere' is not in this file", False),
+        (cron("0 0 0 30 2 ?"), "can never fire", False),
+        (cron("0 0 0 5C * ?"), "uses C", False),
+        (cron(time_zone="GMT+05:30"), "has no IANA name", False),
+        (simple(5, repeat_interval=2**62), "over a century", False),
+    ],
+)
+def test_differences_are_named(xml, words, is_carried):
+    result = imported(xml, cron(name="other"))
+
+    assert says(result, words)
+    assert set(document(result)["triggers"]) == ({"t", "other"} if is_carried else {"other"})
+
+
+@pytest.mark.parametrize("encoding", ["UTF-16", "ISO-8859-1", "windows-1252"])
+def test_the_declared_encoding_and_crlf_are_read(encoding):
+    saved = SAMPLE.decode().replace("UTF-8", encoding).replace("\n", "\r\n").encode(encoding)
+
+    assert import_quartz(saved, NOW) == import_quartz(SAMPLE, NOW)
+
+
+@pytest.mark.parametrize(
+    ("xml", "message"),
+    [
+        (cron("0 9 * * *"), "cron '0 9"),
+        (cron(time_zone="Europe/Berln"), "Europe/Berln"),
+        (cron(timezone="UTC"), "did you mean 'time-zone'"),
+        (cron(misfire_instruction="FIRE_NOW"), "no misfire instruction"),
+        (cron(start_time="01/02/2040"), "ambiguous"),
+        (simple("many"), "whole number"),
+        (simple(5, repeat_interval=0), "from 1 up"),
+        (simple(None), "no <repeat-count>"),
+        (trigger("cron"), "no <cron-expression>"),
+        ("<job><name>a & b</name></job>", "not well-formed"),
+        ("<a>" * 50, "nested over"),
+    ],
+)
+def test_a_broken_file_is_refused_with_its_line(xml, message):
+    with pytest.raises(InvalidInput, match=f"^line 2: .*{message}"):
+        imported(xml)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"0 5 * * * backup", "line 1: not well-formed"),
+        (b"", "line 1: not well-formed"),
+        (b"\n<beans/>", "line 2: the root element is 'beans'"),
+        (b'<?xml version="1.0" encoding="nonsense"?><a/>', "line 1: "),
+        (b'\n<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>', "line 2: .*never expanded"),
+        (b'<!DOCTYPE a SYSTEM "absent.dtd"><a>&b;</a>', "line 1: .*never expanded"),
+    ],
+)
+def test_other_kinds_of_file_and_entities_are_refused(content, message):
+    with pytest.raises(InvalidInput, match=message):
+        import_quartz(content, NOW)
