@@ -1,5 +1,15 @@
 """Dispatcher: Quartz's scheduling model for Python and RabbitMQ."""
 
+from importlib.util import find_spec
+from os.path import dirname, isdir
+
+if (_found := find_spec("consumers")) and not isdir(f"{dirname(_found.origin or '')}/protocol"):
+    raise ImportError(
+        f"your module {_found.origin} has the same name as Dispatcher's own package 'consumers'; "
+        "rename it, or move it into a package, such as app/consumers.py",
+        name=__name__,
+    )
+
 from consumers.errors import DispatcherError, InvalidInput
 from dispatcher.errors import EngineFailed, NotFound, RunFailed, StoreUnavailable
 from dispatcher.events import Event, Fire

@@ -1,6 +1,7 @@
 """The schedule file, and the set of definitions that it or one API call holds."""
 
 import os
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -64,7 +65,9 @@ class Definitions:
             except RecursionError:
                 raise InvalidInput("values are nested too deeply; flatten them") from None
             except ValueError as error:
-                raise InvalidInput(f"not valid TOML: {error}; {_toml_hint(error)}") from None
+                raise InvalidInput(
+                    f"not valid TOML: {error}; {_toml_hint(error, content)}"
+                ) from None
             return cls.parse(document, file.parent, os.path.abspath(file))
 
     @classmethod
@@ -83,7 +86,12 @@ class Definitions:
         )
 
 
-def _toml_hint(error: ValueError) -> str:
+def _toml_hint(error: ValueError, content: bytes) -> str:
+    if place := re.search(r"at line (\d+), column (\d+)", str(error)):
+        line = content.decode("utf-8-sig").split("\n")[int(place[1]) - 1]
+        found = line[int(place[2]) - 1 :][:1]
+        if found and not found.isascii() and not found.isprintable():
+            return f"an invisible character, U+{ord(found):04X}, stands there; retype the line"
     if "table declaration" in str(error):
         return 'a key with "/", a space or an accent needs quotes, as in [jobs."ops/dump"]'
     if "Invalid value" in str(error) or "Expected newline" in str(error):

@@ -1,5 +1,6 @@
 """Reads the reports queue, applies what it holds, and acks only after the commit."""
 
+import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ from consumers.protocol.messages import Heartbeat, Marker, Reports
 from consumers.protocol.times import SECOND
 from dispatcher.engine import claims
 from dispatcher.engine.links import KeptLink
-from dispatcher.engine.service import AT_ONCE, IDLE, Service, describe, isolating
+from dispatcher.engine.service import AT_ONCE, IDLE, Service, describe, isolating, log
 from dispatcher.formats import read_reply
 from dispatcher.lifecycle.ledger import Ledger
 from dispatcher.lifecycle.reports import Hearing
@@ -25,6 +26,7 @@ PREFETCH = 256
 REPORTS_PER_BATCH = 1000
 # Markers are sent every second. After a longer silence, heartbeats may have been missed too.
 LONGEST_SILENCE = 5 * SECOND // 2
+GIVE_WAY_AFTER_SECONDS = 10.0
 
 
 @dataclass(slots=True)
@@ -49,16 +51,18 @@ class Collect(Service):
         self._subscription: Subscription | None = None
         self._arrived: deque[Delivery] = deque()
         self._batch: list[_Inbound] = []
+        self._batch_since: float | None = None
         self._was_away = True
 
     def step(self) -> timedelta:
         subscription = self._subscribe()
-        # A batch is kept through a store outage: giving it back would use up its delivery limit.
+        # A batch is kept through a short store outage: giving it back uses up its delivery limit.
         self._batch = self._batch or self._decode_some()
         if not self._batch:
             return IDLE
+        self._batch_since = self._batch_since or time.monotonic()
         isolating(self._batch, self._apply, self._pick_apart)
-        batch, self._batch = self._batch, []
+        batch, self._batch, self._batch_since = self._batch, [], None
         subscription.ack([each.delivery.tag for each in batch if not each.problems])
         try:
             for each in batch:
@@ -68,6 +72,14 @@ class Collect(Service):
             subscription.close()
             raise
         return AT_ONCE
+
+    def give_way_if_stuck(self) -> None:
+        """For another thread, since ours may be waiting on a link that has gone silent."""
+        since = self._batch_since
+        if since is not None and time.monotonic() - since > GIVE_WAY_AFTER_SECONDS:
+            log.warning("reports are not reaching the store, so any other scheduler may take them")
+            self._batch_since = None
+            self._consuming.close()
 
     def _subscribe(self) -> Subscription:
         if self._subscription is None or not self._subscription.is_active:
@@ -82,6 +94,7 @@ class Collect(Service):
                 self.wakeup.set()
 
             self._arrived, self._batch, self._was_away = arrived, [], True
+            self._batch_since = None
             try:
                 link = self._consuming.link()
                 queue = self._consuming.reports_queue
@@ -143,6 +156,20 @@ class Collect(Service):
                 ),
                 lambda report, error: claims.set_aside(self._store, report.run_id, error),
             )
+
+
+class GiveWay(Service):
+    """Reports go to one scheduler. If it is cut off from the store, it must not keep them."""
+
+    name = "give-way"
+
+    def __init__(self, collect: Collect) -> None:
+        super().__init__()
+        self._collect = collect
+
+    def step(self) -> timedelta:
+        self._collect.give_way_if_stuck()
+        return IDLE
 
 
 def _decode(delivery: Delivery) -> _Inbound:

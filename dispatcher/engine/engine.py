@@ -9,7 +9,7 @@ from consumers.broker import Broker, BrokerUnavailable
 from consumers.protocol.names import Namespace
 from dispatcher.engine.admit import Admit
 from dispatcher.engine.announce import Announce
-from dispatcher.engine.collect import Collect
+from dispatcher.engine.collect import Collect, GiveWay
 from dispatcher.engine.fire import Fire
 from dispatcher.engine.intake import Intake
 from dispatcher.engine.links import KeptLink
@@ -119,6 +119,7 @@ class Engine:
                 self._watch,
                 self.markers,
                 self.collect,
+                GiveWay(self.collect),
                 self.intake,
                 self.announce,
                 self.recover,

@@ -146,15 +146,16 @@ class Cluster(RuleBasedStateMachine):
 
     @rule(copies=st.integers(1, 2))
     def a_worker_takes_a_message(self, copies):
-        if (message := self.take_one(NAMES.jobs("default"))) is None:
-            return False
+        if message := self.take_one(NAMES.jobs("default")):
+            self.receive(message, copies)
+
+    def receive(self, message, copies):
         for _ in range(copies):
             work = Work(codec.decode_job(message.body), str(next(self.numbers)))
             self.held.append(work)
             self.say(work, "started", needs_permit=work.message.needs_permit)
             if not work.message.needs_permit:
                 self.begin(work)
-        return True
 
     @rule()
     def reports_and_answers_flow(self):
@@ -210,8 +211,8 @@ class Cluster(RuleBasedStateMachine):
         for key in JOBS:
             self.api.remove_trigger(key)
         for _ in range(400):
-            while self.a_worker_takes_a_message(1):
-                pass
+            while message := self.take_one(NAMES.jobs("default")):
+                self.receive(message, 1)
             self.reports_and_answers_flow()
             while self.held:
                 self.a_worker_finishes(0, "succeeded")

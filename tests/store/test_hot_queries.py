@@ -1,6 +1,5 @@
 """The shape of the hot path: statements for each batch, and an index for each statement."""
 
-import json
 import re
 
 import pytest
@@ -98,7 +97,7 @@ def scans(tx, sql, arguments):
         is_scan = "Scan" in node["Node Type"]
         is_wide = index == "dispatcher_runs_state" or not ("Index Cond" in node or partial)
         if is_scan and is_wide and re.search(GROWING, node.get("Relation Name", "")):
-            found.append(json.dumps(node))
+            found.append(f"{index}: {node.get('Index Cond')}")
     return found
 
 
@@ -109,4 +108,6 @@ def test_every_statement_of_the_engine_goes_by_an_index(db_url, statements):
         assert len(distinct) > 50
         with scheduler.store.write() as tx:
             wide = {sql: scans(tx, sql, arguments or ()) for sql, arguments in distinct.items()}
-    assert {" ".join(sql.split())[-260:]: steps for sql, steps in wide.items() if steps} == {}
+    assert not (found := [f"{sql}\n{steps}" for sql, steps in wide.items() if steps]), "\n".join(
+        found
+    )
