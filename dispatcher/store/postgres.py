@@ -207,8 +207,13 @@ class PostgresDatabase(Database):
                 pooled, cursor = self._checked_out(first)
             try:
                 yield cursor
+            except psycopg.errors.ReadOnlySqlTransaction:
+                # After a failover this session may be on the standby, and a new one may not.
+                pooled.invalidate()
+                raise
             finally:
-                if cursor.connection.pgconn.transaction_status != TransactionStatus.IDLE:
+                status = cursor.connection.pgconn.transaction_status
+                if pooled.is_valid and status != TransactionStatus.IDLE:
                     pooled.invalidate()
                 pooled.close()
 
