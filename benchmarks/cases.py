@@ -59,7 +59,7 @@ def threads(lab):
 
 
 def _drain(lab, size, pool, slots, peer, module, target):
-    count = lab.scaled(size, least=1000)
+    count = lab.scaled(size, least=2000)
     got = lab.take_turns(
         {US: (ours.drain, lab.stores[0], count, pool, slots)}, {peer: (module.drain, count)}
     )

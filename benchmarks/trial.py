@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import re
+import signal
 import statistics
 import sys
 import time
@@ -69,8 +70,8 @@ def peak_megabytes(process):
 
 
 def cpu_seconds(process):
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    # Linux's id for another process's CPU clock. /proc counts in ticks, which are too coarse.
+    return time.clock_gettime(~process.pid << 3 | 2)
 
 
 def apart(function, *arguments):
@@ -121,7 +122,7 @@ class Trial(ExitStack):
 
     def stop(self, process):
         self._processes.remove(process)
-        self._scratch.stop(process, 15)
+        self._scratch.stop(process, signal.SIGTERM)
 
     def wait(self, condition, what, since=None):
         """Return the time at which `condition` held, looking seldom: within 1%, or 5 ms."""
@@ -165,7 +166,7 @@ class Trial(ExitStack):
     def draining_rate(self, queue, count):
         """Messages a second over the last nine tenths, which leaves out the worker's start.
 
-        Every worker holds at most 64 messages, and takes another only when it has acked one.
+        A worker whose prefetch is full takes a message only when it has acked one.
         """
         start = [count, time.time()]
 

@@ -1,6 +1,6 @@
 """Celery: one prefork worker with two processes, late acks, rpc results and confirmed publishes.
 
-Its prefetch is raised from 8 to 64, which is our widest. Gossip, mingle and heartbeat events are
+Its prefetch is raised from 8 to the widest that ours gets. Gossip, mingle and heartbeat events are
 off, and it logs nothing for a task. Its queues are classic, its default, which costs the broker
 less than our quorum queues do.
 """
@@ -11,13 +11,15 @@ import uuid
 import pika
 from celery import Celery
 
+from consumers.worker.flow import WIDEST
+
 QUEUE = "celery"
 RESULTS = "celery.results"
 
 app = Celery(backend="rpc://")
 app.conf.update(
     task_acks_late=True,
-    worker_prefetch_multiplier=32,
+    worker_prefetch_multiplier=WIDEST // 2,
     worker_enable_remote_control=False,
     broker_transport_options={"confirm_publish": True},
 )

@@ -1,7 +1,7 @@
 """Dramatiq: one process with eight threads, as in our thread pool, and its default middleware.
 
-Its prefetch is raised from 16 to 64, which is our widest. It sends no results and logs nothing for
-a job, and its queue is classic, its only kind.
+Its prefetch is raised from 16 to the widest that ours gets. It sends no results and logs nothing
+for a job, and its queue is classic, its only kind.
 """
 
 import itertools
@@ -11,6 +11,7 @@ import dramatiq
 from dramatiq.brokers.rabbitmq import RabbitmqBroker
 
 from benchmarks.trial import PERSISTENT
+from consumers.worker.flow import WIDEST
 
 QUEUE = "dramatiq"
 
@@ -38,7 +39,7 @@ def drain(trial, count):
         message = dramatiq.Message(QUEUE, "noop", args=(count,), kwargs={}, options={})
         trial.channel.basic_publish("", QUEUE, message.encode(), PERSISTENT)
     trial.wait(lambda: trial.depth(QUEUE) == count, "Dramatiq's queue to fill")
-    settings = {"BROKER_URL": trial.broker_url, "dramatiq_queue_prefetch": "64"}
+    settings = {"BROKER_URL": trial.broker_url, "dramatiq_queue_prefetch": str(WIDEST)}
     trial.python("dramatiq", f"{__name__}:set_up", "--processes=1", "--threads=8", **settings)
     rate = trial.draining_rate(QUEUE, count)
     trial.wait_for_line("ran them all")
