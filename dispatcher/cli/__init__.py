@@ -2,7 +2,6 @@
 
 
 def main() -> None:
-    # Not at the top: a worker's child processes import this module, and need no command line.
     from dispatcher.cli.app import app
 
     app(prog_name="dispatcher")

@@ -11,13 +11,17 @@ from consumers.command import worker
 from consumers.errors import DispatcherError
 from dispatcher.cli import (
     defining,
+    diagnosing,
     enqueueing,
     history,
+    importing,
     listing,
     pausing,
     previewing,
     running,
+    simulating,
     steering,
+    web,
 )
 from dispatcher.cli.output import complain, say
 
@@ -85,14 +89,18 @@ def _about(
 app.command("apply")(defining.apply)
 app.command("plan")(defining.plan)
 app.command("run")(running.run)
-app.command("worker")(worker)
+app.command("worker", short_help="Run handlers for jobs that arrive from RabbitMQ.")(worker)
 app.command("dev")(running.dev)
+app.command("web")(web.web)
 app.command("runs")(history.runs)
 app.command("jobs")(listing.jobs)
 app.command("triggers")(listing.triggers)
 app.command("calendars")(listing.calendars)
 app.command("workers")(listing.workers)
+app.command("why")(diagnosing.why)
+app.command("doctor")(diagnosing.doctor)
 app.command("next")(previewing.next_)
+app.command("simulate")(simulating.simulate)
 app.command("enqueue")(enqueueing.enqueue)
 app.command("fire")(enqueueing.fire)
 app.command("backfill")(enqueueing.backfill)
@@ -103,3 +111,4 @@ app.command("move")(steering.move)
 app.command("retry")(steering.retry)
 app.command("remove")(defining.remove)
 app.command("migrate")(defining.migrate)
+app.add_typer(importing.commands, name="import")

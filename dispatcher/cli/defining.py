@@ -5,14 +5,24 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from consumers.errors import InvalidInput
 from dispatcher.cli.options import Db, File, Json, Prune, open_scheduler
-from dispatcher.cli.output import clipped, counted, fire_text, note, print_json, say, value_text
+from dispatcher.cli.output import (
+    clipped,
+    counted,
+    fire_text,
+    note,
+    print_json,
+    say,
+    say_wrapped,
+    value_text,
+)
 from dispatcher.definitions.file import Definitions
-from dispatcher.masking import masked
 from dispatcher.operations.deployment import Progress
 from dispatcher.records import Applied, Change
 
@@ -32,7 +42,7 @@ def apply(file: File, prune: Prune = False, db: Db = None, as_json: Json = False
     is_big = file.is_file() and file.stat().st_size > _BIG_FILE_BYTES
     with _progress_bar(is_big and sys.stderr.isatty()) as progress:
         # First, so that a bad file leaves no empty store behind.
-        wanted = Definitions.read(file)
+        wanted = read_file(file, prune)
         with open_scheduler(db, create=True) as scheduler:
             applied = scheduler.apply(wanted, prune=prune, progress=progress)
     if as_json:
@@ -48,7 +58,7 @@ def plan(file: File, prune: Prune = False, db: Db = None, as_json: Json = False)
 
     Example: dispatcher plan schedule.toml --prune
     """
-    wanted = Definitions.read(file)
+    wanted = read_file(file, prune)
     with open_scheduler(db) as scheduler:
         if scheduler.store.exists():
             planned = scheduler.plan(wanted, prune=prune)
@@ -112,14 +122,25 @@ def migrate(db: Db = None, as_json: Json = False) -> None:
         say(f"Upgraded the store {address} from schema version {before} to {after}.")
 
 
+def read_file(file: Path, prune: bool) -> Definitions:
+    wanted = Definitions.read(file)
+    # A failed template or download leaves one, and pruning by it would cancel every run.
+    if prune and not any(wanted.keys().values()):
+        raise InvalidInput(
+            f"{file} defines nothing, so --prune would remove all that it ever defined; "
+            "check the file, or use `dispatcher remove`"
+        )
+    return wanted
+
+
 def report_applied(applied: Applied, wanted: Definitions) -> None:
     schedules, now = {each.key: each.schedule for each in wanted.triggers}, datetime.now(UTC)
     for change in applied.changes[:_MOST_LISTED]:
         schedule = schedules.get(change.key) if change.kind == "trigger" else None
         _print_change(change.action, change)
         if schedule is not None:
-            for line in [schedule.describe(), *(f"note: {each}" for each in schedule.notes(now))]:
-                say(f"    {line}")
+            say_wrapped("    ", schedule.describe())
+            _print_notes(schedule.notes(now))
     if (more := len(applied.changes) - _MOST_LISTED) > 0:
         say(f"... and {counted(more, 'more change')}; --json lists every one")
     counts = Counter(change.action for change in applied.changes)
@@ -134,7 +155,9 @@ def _totals(counts: Counter[str], unchanged: int) -> str:
 def _print_change(verb: str, change: Change) -> None:
     say(f"{verb} {change.kind} {change.key}")
     for name, values in change.differences.items():
-        before, after = (clipped(value_text(masked({name: each})[name]), 200) for each in values)
+        before, after = (clipped(value_text(each), 200) for each in values)
+        if before == after:
+            after = "the same, but for a hidden part"
         say(f"    {name}: {before} -> {after}")
 
 
@@ -147,14 +170,20 @@ def _print_fires(change: Change) -> None:
     if change.kind != "trigger":
         return
     if change.description:
-        say(f"    {change.description}")
-    if change.action == "added" or change.fires_before == change.fires_after:
+        say_wrapped("    ", change.description)
+    if change.action == "removed":
+        listed("before:", change.fires_before)
+    elif change.action == "added" or change.fires_before == change.fires_after:
         listed("next:", change.fires_after)
     else:
         listed("before:", change.fires_before)
         listed("after:", change.fires_after)
-    for each in change.notes:
-        say(f"    note: {each}")
+    _print_notes(change.notes)
+
+
+def _print_notes(notes: Sequence[str]) -> None:
+    for each in notes:
+        say_wrapped("    note: ", each)
 
 
 @contextmanager

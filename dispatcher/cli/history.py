@@ -59,18 +59,27 @@ def runs(
         typer.Option("--key", metavar="KEY", help="Show the unfinished run with this key."),
     ] = None,
     limit: Annotated[
-        int, typer.Option("--limit", "-n", metavar="N", min=0, help="0 lists every one.")
-    ] = 50,
+        int | None,
+        typer.Option(
+            "--limit",
+            "-n",
+            metavar="N",
+            min=0,
+            help="0 lists every one. Default: 20, or 100 with --json.",
+        ),
+    ] = None,
     timezone: Timezone = None,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
     """List runs and skipped fires, or show one run.
 
-    The newest come first.
+    The most recently made come first.
 
     Example: dispatcher runs --job 'ops/*' --state failed --since 2d
     """
+    if limit is None:
+        limit = 100 if as_json else 20
     zone = read_zone(timezone)
     start, end = read_period(since, until, zone)
     states = [name for each in state or () for name in each.split(",")]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, tzinfo
+from functools import cache
 from typing import Annotated, TypeVar
 
 import typer
@@ -9,6 +10,7 @@ import typer
 from dispatcher.cli.options import Db, Json, Timezone, open_scheduler, read_zone
 from dispatcher.cli.output import Table, note, print_json, print_table, time_text
 from dispatcher.cli.pausing import pause_text
+from dispatcher.definitions.job import JobOptions
 from dispatcher.plain import to_plain
 from dispatcher.records import JobRecord, NodeRecord, TriggerRecord
 
@@ -105,19 +107,27 @@ def _pages(fetch: Callable[[str | None], Sequence[Keyed]]) -> Iterator[Sequence[
 
 
 def _job_row(job: JobRecord) -> list[str]:
-    from dispatcher.definitions.job import JobOptions
-
-    usual = JobOptions.parse({"handler": "any"}).to_fields()
     options = [
-        f"{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
+        f"{name}={_option_text(value)}"
         for name, value in to_plain(job.options).items()
-        if name not in ("handler", "publish", "description") and value != usual.get(name)
+        if name not in ("handler", "publish", "description") and value != _usual_options().get(name)
     ]
     publish = job.options.get("publish") or {}
     target = publish.get("routing_key") or publish.get("exchange") or ""
     what = job.handler or f"{publish.get('format', 'message')} to {target}"
     remarks = [" ".join(options), pause_text(job.pause) if job.pause else ""]
     return [job.key, what, "paused" if job.pause else "active", "; ".join(filter(None, remarks))]
+
+
+@cache
+def _usual_options() -> dict[str, object]:
+    return dict(to_plain(JobOptions.parse({"handler": "any"}).to_fields()))
+
+
+def _option_text(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _trigger_row(trigger: TriggerRecord, zone: tzinfo) -> list[str]:

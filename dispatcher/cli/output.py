@@ -5,7 +5,7 @@ import sys
 from datetime import UTC, datetime, tzinfo
 
 from consumers.logs import terminal_safe
-from dispatcher.cli.tables import Table, print_table
+from dispatcher.cli.tables import Table, print_table, room, wrapped
 from dispatcher.masking import masked
 from dispatcher.plain import to_plain
 
@@ -20,6 +20,7 @@ __all__ = [
     "print_json",
     "print_table",
     "say",
+    "say_wrapped",
     "time_text",
     "value_text",
 ]
@@ -27,6 +28,13 @@ __all__ = [
 
 def say(line: str = "") -> None:
     print(terminal_safe(line), flush=True)
+
+
+def say_wrapped(lead: str, text: str) -> None:
+    """Prose that fits the terminal, with its later lines starting under its first."""
+    for line in wrapped(text, max(room() - len(lead), 20)):
+        say(f"{lead}{line}")
+        lead = " " * len(lead)
 
 
 def note(line: str) -> None:
@@ -50,7 +58,7 @@ def print_fields(fields: dict[str, object]) -> None:
     given = {name: value for name, value in fields.items() if value not in (None, "")}
     width = max(map(len, given)) + 1
     for name, value in given.items():
-        say(f"{name + ':':<{width}} {value}")
+        say_wrapped(f"{name + ':':<{width}} ", str(value))
 
 
 def value_text(value: object) -> str:

@@ -1,6 +1,5 @@
 """Commands that stay up: run, and dev."""
 
-import importlib
 import logging
 import threading
 from collections.abc import Callable, Sequence
@@ -16,7 +15,7 @@ from consumers.logs import configure_logging
 from consumers.protocol.names import DEFAULT_QUEUE
 from consumers.registry import handler_names
 from consumers.signals import stop_on_signals
-from dispatcher.cli.defining import report_applied
+from dispatcher.cli.defining import read_file, report_applied
 from dispatcher.cli.options import (
     Broker,
     Db,
@@ -28,8 +27,7 @@ from dispatcher.cli.options import (
     open_scheduler,
 )
 from dispatcher.cli.output import say
-from dispatcher.definitions.file import Definitions
-from dispatcher.errors import EngineFailed
+from dispatcher.errors import EngineFailed, WebMissing
 from dispatcher.scheduler import Scheduler
 
 if TYPE_CHECKING:
@@ -108,11 +106,11 @@ def dev(
     ] = None,
     listeners: Listeners = None,
     port: Annotated[
-        int,
+        int | None,
         typer.Option(
-            "--port", metavar="PORT", min=0, max=65535, help="The dashboard's; 0 takes a free one."
+            "--port", metavar="PORT", help="The dashboard's; 0 takes a free one. Default: 8765."
         ),
-    ] = 8080,
+    ] = None,
     no_web: Annotated[bool, typer.Option("--no-web", help="Leave the dashboard out.")] = False,
     log_level: LogLevel = "info",
     log_json: LogJson = False,
@@ -127,7 +125,7 @@ def dev(
     configure_logging(log_level, log_json)
     broker = (broker or "").strip() or EMBEDDED
     open_broker(broker)
-    wanted = Definitions.read(file)
+    wanted = read_file(file, prune)
     load_modules(modules)
     if not handler_names():
         raise InvalidInput(
@@ -205,8 +203,7 @@ def _register(registers: dict[str, Callable[[Scheduler], object]], scheduler: Sc
 
 def _monitor(stack: ExitStack, scheduler: Scheduler, port: int, host: str) -> None:
     from consumers.monitoring import serve_monitor
-
-    scheduler_registry = importlib.import_module("dispatcher.metrics").scheduler_registry
+    from dispatcher.metrics import scheduler_registry
 
     def is_ready() -> bool:
         engine = scheduler.runtime.engine
@@ -219,12 +216,12 @@ def _monitor(stack: ExitStack, scheduler: Scheduler, port: int, host: str) -> No
     stack.enter_context(monitor)
 
 
-def _dashboard(stack: ExitStack, scheduler: Scheduler, port: int) -> str:
+def _dashboard(stack: ExitStack, scheduler: Scheduler, port: int | None) -> str:
     """Serve it if the extra is installed, and return a line that says where, or why not."""
     try:
-        web = importlib.import_module("dispatcher.web")
-        server = web.serve_in_background(scheduler, host="127.0.0.1", port=port)
-    except ModuleNotFoundError:
-        return "No dashboard: it needs an extra, pip install 'dispatcher-mq[web]'"
+        from dispatcher.web import DEFAULT_PORT, serve_in_background
+    except WebMissing as error:
+        return f"Note: {error}"
+    server = serve_in_background(scheduler, port=DEFAULT_PORT if port is None else port)
     stack.callback(server.close)
     return f"Dashboard: {server.url}"

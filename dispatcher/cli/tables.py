@@ -27,7 +27,7 @@ class Table:
     """Prints rows a page at a time, under one header.
 
     Where they don't fit, the column `prose` (by default the last) wraps, and any columns after it
-    move to a line beneath.
+    move to a line beneath, each after its name.
     """
 
     def __init__(self, headers: Sequence[str], prose: str | None = None) -> None:
@@ -35,8 +35,7 @@ class Table:
         self._headers = list(headers)
         self._prose = self._headers.index(prose) if prose else len(headers) - 1
         self._widths = [cell_len(header) for header in headers]
-        has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
-        self._room = shutil.get_terminal_size().columns if has_width else sys.maxsize
+        self._room = room()
 
     def print(self, rows: Iterable[Row]) -> None:
         page = [[_cell(value) for value in row] for row in rows]
@@ -46,7 +45,7 @@ class Table:
         self._widths = [max(width, *map(cell_len, cells)) for width, *cells in columns]
         lines = [line for row in page for line in self._lines(row)]
         if not self.count:
-            lines[:0] = [typer.style(line, bold=True) for line in self._lines(self._headers)]
+            lines.insert(0, typer.style(self._lines(self._headers)[0], bold=True))
         self.count += len(page)
         # This drops the colours when the output is not a terminal.
         typer.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
@@ -56,14 +55,16 @@ class Table:
             return [self._aligned(row).rstrip()]
         kept, margin = self._prose, self._span(self._prose)
         if self._room - margin >= _NARROWEST_PROSE:
-            first, *more = _wrapped(row[kept], self._room - margin) or [""]
+            first, *more = wrapped(row[kept], self._room - margin) or [""]
             lines = [self._aligned(row[:kept]) + first, *(" " * margin + line for line in more)]
             kept += 1
         else:
             while kept > 1 and self._span(kept) - len(_GAP) > self._room:
                 kept -= 1
             lines = [self._aligned(row[:kept])]
-        rest = _wrapped(_GAP.join(filter(None, row[kept:])), self._room - len(_INDENT))
+        pairs = zip(self._headers[kept:], row[kept:], strict=True)
+        labelled = _GAP.join(f"{header.lower()}: {cell}" for header, cell in pairs if cell)
+        rest = wrapped(labelled, self._room - len(_INDENT))
         beneath = [_INDENT + typer.style(line, dim=True) for line in rest]
         return [*(line.rstrip() for line in lines), *beneath]
 
@@ -83,10 +84,16 @@ def print_table(headers: Sequence[str], rows: Iterable[Row], prose: str | None =
     Table(headers, prose).print(rows)
 
 
+def room() -> int:
+    """The width to fit into. A pipe has none, unless COLUMNS gives one."""
+    has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
+    return shutil.get_terminal_size().columns if has_width else sys.maxsize
+
+
 def _cell(value: object) -> str:
     return "" if value is None else terminal_safe(str(value).replace("\n", " ").replace("\t", " "))
 
 
-def _wrapped(text: str, width: int) -> list[str]:
+def wrapped(text: str, width: int) -> list[str]:
     # Words stay whole, so that an id or a key can still be copied.
     return textwrap.wrap(text, max(width, 1), break_long_words=False, break_on_hyphens=False)

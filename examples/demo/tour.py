@@ -1,0 +1,132 @@
+"""What scripts/demo runs: the real commands, on a throwaway store, each shown as it is typed."""
+
+import argparse
+import os
+import secrets
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import pika
+
+from consumers.broker import open_broker
+from consumers.broker.addresses import parse_addresses
+from consumers.broker.rabbit.parameters import parameters_for
+from consumers.protocol.names import Namespace
+from dispatcher import DispatcherError, Scheduler
+
+HERE = Path(__file__).resolve().parent
+DISPATCHER = [sys.executable, "-m", "dispatcher"]
+QUIET = ["--log-level", "error"]
+PATIENCE_SECONDS = 60
+
+Process = subprocess.Popen[bytes]
+
+
+def command(*arguments: str) -> None:
+    print(f"\n$ dispatcher {shlex.join(arguments)}", flush=True)
+    if status := subprocess.call([*DISPATCHER, *arguments]):
+        sys.exit(status)
+
+
+@contextmanager
+def service(*arguments: str) -> Iterator[Process]:
+    print(f"\n$ dispatcher {shlex.join(arguments)} &", flush=True)
+    # A session of its own keeps Ctrl-C from it, so that it gets one signal, and in order.
+    with subprocess.Popen([*DISPATCHER, *arguments], start_new_session=True) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def wait_for(what: str, is_there: Callable[[], object], services: list[Process]) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not is_there():
+        if time.monotonic() > deadline or any(each.poll() is not None for each in services):
+            sys.exit(f"The demo gave up waiting for {what}.")
+        time.sleep(0.1)
+
+
+def has_shown_everything(scheduler: Scheduler) -> bool:
+    ended = [run.job for run in scheduler.runs(state=["succeeded", "failed"])]
+    return ended.count("greet") >= 3 and {"remind", "average"} <= set(ended)
+
+
+def remove_queues(url: str, namespace: Namespace, store_id: str) -> None:
+    """Leave someone's own broker as it was."""
+    parameters = parameters_for(parse_addresses(url)[0])
+    with suppress(pika.exceptions.AMQPError, OSError), pika.Connection(parameters) as connection:
+        channel = connection.channel()
+        queues = (namespace.jobs("default"), namespace.reports(store_id), namespace.dead_letters)
+        for queue in queues:
+            channel.queue_delete(queue)
+        for exchange in (namespace.heartbeats, namespace.commands):
+            channel.exchange_delete(exchange)
+
+
+def start_services(stack: ExitStack, scheduler: Scheduler, stay: bool) -> list[Process]:
+    if (url := os.environ.get("DISPATCHER_BROKER", "").strip()) in ("", "embedded"):
+        web = ["--port", "0"] if stay else ["--no-web"]
+        return [stack.enter_context(service("dev", "schedule.toml", "jobs", *web, *QUIET))]
+    command("apply", "schedule.toml")
+    open_broker(url).connect("dispatcher demo").close()
+    stack.callback(remove_queues, url, Namespace.configured(), scheduler.store.id)
+    worker = ["worker", "jobs", "--concurrency", "1", *QUIET]
+    lines = [["run", *QUIET], worker, worker, *([["web", "--port", "0"]] if stay else [])]
+    return [stack.enter_context(service(*line)) for line in lines]
+
+
+def tour(stack: ExitStack, stay: bool) -> None:
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dispatcher-demo-"))
+    for name in ("schedule.toml", "jobs.py"):
+        shutil.copy(HERE / name, folder)
+    os.chdir(folder)
+    # Never the store or the queues that this shell may be set up for.
+    os.environ["DISPATCHER_DB"] = "dispatcher.db"
+    os.environ["DISPATCHER_NAMESPACE"] = f"dispatcher-demo-{secrets.token_hex(3)}"
+    scheduler = stack.enter_context(Scheduler())
+    services = start_services(stack, scheduler, stay)
+    wait_for("a scheduler", scheduler.workers, services)
+    command("enqueue", "remind", "--data", '{"about": "tea"}', "--after", "3s")
+    command("enqueue", "average", "--data", '{"numbers": []}')
+    wait_for("the runs", lambda: has_shown_everything(scheduler), services)
+    command("runs")
+    if stay:
+        print(f"\nTry other commands with --db {folder}/dispatcher.db")
+        print("The dashboard's link is above. Ctrl-C ends the demo.", flush=True)
+        sys.exit(services[0].wait())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/demo", description="Show Dispatcher at work.")
+    parser.add_argument("--rabbitmq", action="store_true", help="start a private RabbitMQ node")
+    parser.add_argument("--stay", action="store_true", help="keep it up, with the dashboard")
+    options = parser.parse_args()
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        if options.rabbitmq:
+            sys.path.append(str(HERE.parents[1]))
+            from tests.support.servers import PrivateRabbit
+
+            print("Starting a private RabbitMQ node on loopback...", flush=True)
+            try:
+                os.environ["DISPATCHER_BROKER"] = stack.enter_context(PrivateRabbit()).url
+            except RuntimeError as error:
+                sys.exit(f"error: {error}")
+        try:
+            tour(stack, options.stay)
+        except DispatcherError as error:
+            sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()
