@@ -1,0 +1,191 @@
+"""The work that goes on while a fault is injected, and what the faults did to it."""
+
+import contextlib
+import secrets
+import threading
+import time
+from datetime import UTC, datetime
+
+from dispatcher.errors import StoreUnavailable
+from tests.faults.rig import SLOTS
+from tests.faults.witness import read_calls
+from tests.support.waiting import wait_until
+
+PATIENCE = 90
+MOST_ENQUEUED = 3000
+UNFINISHED = ("waiting", "pending", "queued", "running")
+
+# Each is a job and its trigger: the interval in milliseconds, then the options of each.
+TRIGGERED = {
+    "plain-a": (100, {"handler": "work"}, {}),
+    "plain-b": (130, {"handler": "work"}, {"misfire": "fire_all"}),
+    "every-5s": (5000, {"handler": "work"}, {}),
+    "hasty": (250, {"handler": "work"}, {"misfire": "skip", "misfire_threshold": "2s"}),
+    "counter": (900, {"handler": "count", "overlap": "wait", "persist_state": True}, {}),
+    "once": (300, {"handler": "work", "recover": False, "data": {"seconds": 0.05}}, {}),
+}
+# These run from before the fault until after it.
+LONG = {"long": {}, "long-alone": {"overlap": "wait"}, "long-once": {"recover": False}}
+ON_DEMAND = {
+    "enqueued": {"handler": "work"},
+    "filler": {"handler": "last", "data": {"until": "make-room"}},
+    "crash": {"handler": "crash"},
+    **{
+        name: {"handler": "last", "data": {"until": "finish"}, **options}
+        for name, options in LONG.items()
+    },
+}
+
+
+class Load:
+    """Jobs in a group of their own, so that one rig can serve one load after another."""
+
+    def __init__(self, rig, lease):
+        self.rig, self.lease = rig, lease
+        self.group = f"load-{secrets.token_hex(3)}"
+        self.folder = rig.folder / self.group
+        self.folder.mkdir()
+        self.enqueued = []
+        # What the faults declare. Each widens what the invariants allow, as the guarantees do.
+        self.harmed_workers = set()
+        self.cut_off_workers = set()
+        self.reports_were_erased = False
+        self._stop = threading.Event()
+        self._enqueuer = threading.Thread(target=self._keep_enqueueing, daemon=True)
+
+    def __enter__(self):
+        self.origin = int(time.time() * 1000) + 200
+        self.rig.client.apply(self._definitions())
+        self.defined_at = time.time()
+        self._enqueuer.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stop.set()
+        for name in ("finish", "make-room"):
+            (self.folder / name).touch()
+        # After a failure, the next load on this rig must not inherit this one's triggers.
+        with contextlib.suppress(StoreUnavailable):
+            self.rig.client.remove_job(self.key("*"))
+
+    def key(self, name):
+        return f"{self.group}/{name}"
+
+    def enqueue(self, name):
+        run = self.rig.client.enqueue(self.key(name))
+        self.enqueued.append(run.id)
+        return run
+
+    def calls(self, *jobs):
+        return [call for call in read_calls(self.folder) if not jobs or call.job in jobs]
+
+    def runs(self, *jobs, **filters):
+        found = []
+        for name in jobs or (*TRIGGERED, *ON_DEMAND):
+            after = None
+            while page := self.rig.client.runs(job=self.key(name), after=after, **filters):
+                found += page
+                after = page[-1].position
+        return found
+
+    def long_calls(self):
+        """The latest call of each long job, unless it has ended."""
+        latest = {call.job: call for call in self.calls(*LONG)}
+        return [call for call in latest.values() if not call.ended]
+
+    def wait_for(self, condition, what):
+        def look():
+            dead = [node.name for node in self.rig.nodes if not node.is_running]
+            assert not dead, f"{dead} exited unasked"
+            # Looking is costly, and takes the processor from what we are waiting for.
+            return condition() or time.sleep(0.1)
+
+        return wait_until(look, PATIENCE, what)
+
+    def warm_up(self):
+        for name in LONG:
+            self.enqueue(name)
+        self.wait_for(
+            lambda: len(self.runs(*LONG, state="running")) == len(self.long_calls()) == len(LONG),
+            "the long jobs to start",
+        )
+        self.wait_for_progress(since=0)
+
+    def wait_for_progress(self, since):
+        def has_moved(name):
+            moment = datetime.fromtimestamp(since, UTC)
+            return self.rig.client.runs(
+                job=self.key(name), state="succeeded", since=moment, limit=1
+            )
+
+        names = ("plain-a", "counter", "once", "enqueued")
+        self.wait_for(lambda: all(map(has_moved, names)), "every kind of job to go on")
+
+    def back_up(self):
+        """Take every slot, so that messages pile up, one of the `overlap = "wait"` job's too."""
+        (self.folder / "make-room").unlink(missing_ok=True)
+        for _ in range(SLOTS * len(self.rig.workers)):
+            self.enqueue("filler")
+        queue = self.rig.namespace.jobs("default")
+        with self.rig.channel() as channel:
+            self.wait_for(
+                lambda: (
+                    channel.queue_declare(queue, passive=True).method.consumer_count == 0
+                    and self.runs("counter", state="queued")
+                ),
+                "messages to pile up",
+            )
+
+    def make_room(self):
+        (self.folder / "make-room").touch()
+
+    def wind_down(self):
+        """Stop making work, let the long jobs end, and wait until all is final."""
+        client = self.rig.client
+        self.wait_for_progress(since=time.time())
+        self._stop.set()
+        self._enqueuer.join()
+        self.fired_until = time.time()
+        self.wait_for(
+            lambda: all(
+                trigger.next_fire_at.timestamp() > self.fired_until
+                for trigger in client.triggers(self.key("*"))
+            ),
+            "every trigger to catch up",
+        )
+        client.remove_trigger(self.key("*"))
+        self.removed_at = time.time()
+        (self.folder / "finish").touch()
+        try:
+            self.wait_for(lambda: not self.runs(state=UNFINISHED), "every run to end")
+        except TimeoutError:
+            raise AssertionError(f"runs are stuck: {self.runs(state=UNFINISHED)[:3]}") from None
+
+    def _keep_enqueueing(self):
+        while not self._stop.wait(0.1) and len(self.enqueued) < MOST_ENQUEUED:
+            # The caller was told that it failed, so nothing is promised of that one.
+            with contextlib.suppress(StoreUnavailable):
+                self.enqueue("enqueued")
+
+    def _definitions(self):
+        start = datetime.fromtimestamp(self.origin / 1000, UTC)
+        jobs = {name: job for name, (_, job, _) in TRIGGERED.items()} | ON_DEMAND
+        return {
+            "jobs": {
+                self.key(name): {
+                    **job,
+                    "lease": f"{self.lease}s",
+                    "data": {"folder": str(self.folder), **job.get("data", {})},
+                }
+                for name, job in jobs.items()
+            },
+            "triggers": {
+                self.key(name): {
+                    "job": self.key(name),
+                    "every": f"{every}ms",
+                    "start": start,
+                    **more,
+                }
+                for name, (every, _, more) in TRIGGERED.items()
+            },
+        }
