@@ -39,7 +39,7 @@ class InlineWorker:
         self._granted: deque[tuple[str, Packed | None]] = deque()
         self._stopped: set[tuple[str, int]] = set()
         self._deliveries = count(1)
-        self._last_beat: int | None = None
+        self._last_beat: tuple[int, int, list[str]] | None = None
         namespace.declare_shared(self._link)
         self._link.declare_queue(Queue(namespace.inbox(NAME), exclusive=True))
         self._link.bind(namespace.inbox(NAME), namespace.commands)
@@ -51,10 +51,10 @@ class InlineWorker:
 
     def step(self) -> bool:
         """Do all that has arrived, and say whether anything had."""
-        self._follow_presence()
+        worked = self._follow_presence()
         if self.is_away:
-            return False
-        worked = bool(self._commands or self._arrived)
+            return worked
+        worked = worked or bool(self._commands or self._arrived)
         self._obey()
         reports: dict[str, list[Report]] = {}
         while self._granted:
@@ -71,7 +71,8 @@ class InlineWorker:
             self._link.publish([Message("", reply_to, encode_reports(Reports(NAME, batch)), {})])()
         return worked
 
-    def _follow_presence(self) -> None:
+    def _follow_presence(self) -> bool:
+        """Come or go as asked, and say whether there was news for a heartbeat."""
         for queue, subscription in self._queues.items():
             if self.is_away and subscription is not None:
                 subscription.close()
@@ -80,14 +81,17 @@ class InlineWorker:
             elif not self.is_away and subscription is None:
                 name = self._namespace.jobs(queue)
                 self._queues[queue] = self._link.consume(name, PREFETCH, partial(self._on, queue))
-        now = to_micros(self._clock.now())
-        if self.is_away != (self._last_beat is None) or self._last_beat not in (None, now):
-            self._last_beat = None if self.is_away else now
-            beat = Heartbeat(NAME, now, NAME, 0, list(self._queues), handler_names(), 1)
+        now, handlers = to_micros(self._clock.now()), handler_names()
+        news = None if self.is_away else (now, len(self._queues), handlers)
+        if news != self._last_beat:
+            self._last_beat = news
+            beat = Heartbeat(NAME, now, NAME, 0, list(self._queues), handlers, 1)
             beat.leaving = self.is_away
             self._link.publish(
                 [Message(self._namespace.heartbeats, "", encode_heartbeat(beat), {})]
             )()
+            return True
+        return False
 
     def _on(self, queue: str, deliveries: list[Delivery]) -> None:
         self._arrived.extend((queue, delivery) for delivery in deliveries)

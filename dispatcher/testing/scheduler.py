@@ -1,28 +1,39 @@
 """A scheduler whose time is in the test's hands."""
 
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from typing import Any
 
-from consumers.broker import InProcessBroker
+from consumers.broker import Message
 from consumers.errors import InvalidInput
 from consumers.execution import execute
+from consumers.protocol.names import Namespace
 from consumers.protocol.times import Duration, aware_instant, from_micros, parse_duration
-from dispatcher.engine.engine import Engine
-from dispatcher.scheduler import Scheduler
-from dispatcher.store import timers
+from dispatcher.lifecycle.reports import UNHANDLED_FOR_AT_MOST
+from dispatcher.run import Run
+from dispatcher.store import stops
+from dispatcher.testing.assertions import AssertingScheduler
 from dispatcher.testing.clock import ManualClock
+from dispatcher.testing.engine import ManualEngine
 from dispatcher.testing.inline import Execute, InlineWorker
+from dispatcher.testing.publishing import Published, RecordingBroker
 
 DEFAULT_START = datetime(2030, 1, 1, tzinfo=UTC)
 
+_NAMESPACE = Namespace("dispatcher")
 # Work that makes more work at the same instant, without end, would otherwise hang the test.
 _MOST_ROUNDS = 2_000
 
 
-class ManualScheduler(Scheduler):
-    """Nothing happens until `advance` or `run_due`; handlers then run in the calling thread."""
+class ManualScheduler(AssertingScheduler):
+    """Nothing happens until `advance` or `run_due`; handlers then run in the calling thread.
+
+    It is started from the first. A publish job's message is accepted wherever it is sent, unless
+    `strict_routing` asks for its queue or exchange to exist on `broker`.
+    """
 
     def __init__(
         self,
@@ -31,53 +42,94 @@ class ManualScheduler(Scheduler):
         start: datetime = DEFAULT_START,
         retention: Duration = "36500d",
         execute: Execute = execute,
+        strict_routing: bool = False,
     ) -> None:
         self.clock = ManualClock(start)
-        self.broker = InProcessBroker(clock=self.clock.monotonic)
+        self.broker = RecordingBroker(self.clock, _NAMESPACE, strict_routing)
         super().__init__(
-            db, self.broker, namespace="dispatcher", retention=retention, clock=self.clock
+            db, self.broker, namespace=_NAMESPACE.name, retention=retention, clock=self.clock
         )
-        runtime = self.runtime
-        self._worker = InlineWorker(self.broker, runtime.namespace, self.clock, execute)
-        self._engine = Engine(
+        self._worker = InlineWorker(self.broker, _NAMESPACE, self.clock, execute)
+        self._is_working = False
+        self.runtime.before_poll = self.run_due
+        self._assemble()
+
+    def _assemble(self) -> None:
+        self._engine = self.runtime.engine = ManualEngine(
             self.store,
             self.broker,
-            runtime.namespace,
-            retention=runtime.retention,
-            vetoes=runtime.vetoes,
+            _NAMESPACE,
+            retention=self.runtime.retention,
+            vetoes=self.runtime.vetoes,
             on_queue=self._worker.add_queue,
         )
         self._engine.join()
+
+    def start(self) -> None:
+        """Undo `standby` or `shutdown`. It starts no thread."""
+        if self.runtime.engine is None:
+            self._assemble()
+        super().start()
 
     @property
     def now(self) -> datetime:
         return self.clock.now()
 
+    @property
+    def published(self) -> list[Published]:
+        """What publish jobs have sent, oldest first."""
+        return self.broker.published
+
+    def reply(self, message: Published, result: Any = None, *, error: str | None = None) -> None:
+        """Answer a message as its consumer would, with a result or an error."""
+        if "reply_to" not in message.properties:
+            raise InvalidInput("the message asks for no reply; add replies = true to its publish")
+        status = "succeeded" if error is None else "failed"
+        body = json.dumps({"status": status, "result": result, "error": error}).encode()
+        properties = {"correlation_id": message.properties["correlation_id"]}
+        link = self.broker.connect("consumer")
+        link.publish([Message("", message.properties["reply_to"], body, properties)])()
+        link.close()
+        self.run_due()
+
     def run_due(self) -> None:
         """Do all that is due now, and all that follows from it without time passing."""
-        for _ in range(_MOST_ROUNDS):
-            if not (self._engine.run_once() | self._worker.step()):
-                self.runtime.drain_listeners(None)
-                return
+        if self._is_working:
+            raise InvalidInput(
+                "a handler cannot wait for a run or move the clock here, as handlers run one at "
+                "a time; use context.enqueue, or on_success"
+            )
+        self._is_working = True
+        try:
+            for _ in range(_MOST_ROUNDS):
+                is_up = self.runtime.engine is not None
+                if not ((is_up and self._engine.run_once()) | self._worker.step()):
+                    self.runtime.drain_listeners(None)
+                    return
+        finally:
+            self._is_working = False
         raise AssertionError("runs keep making more runs, with no time between them")
 
     def advance(self, duration: Duration) -> None:
         """Let time pass, stopping at each instant at which something is due."""
         self.advance_to(self.now + parse_duration(duration))
 
-    def advance_to(self, instant: datetime) -> None:
+    def advance_to(self, instant: datetime, *, until: Callable[[], object] = bool) -> None:
+        """Stop early, at the first stop at which `until` returns something true."""
         if (end := aware_instant(instant, "instant")) < self.now:
             raise InvalidInput(f"{end.isoformat()} is before now; use clock.set() to go back")
         self.run_due()
-        while self.now < end:
+        while self.now < end and not until():
             with self.store.read() as tx:
-                ahead = [from_micros(at) for at in timers.earliest(tx) if at and at > tx.now]
-            self.clock.advance(min([end, *ahead]) - self.now)
+                stop = stops.next_stop(tx, UNHANDLED_FOR_AT_MOST)
+            self.clock.advance((end if stop is None else min(end, from_micros(stop))) - self.now)
             self.run_due()
 
     def outage(self, duration: Duration) -> None:
         """Let time pass with no scheduler running. It is back for the next `advance`."""
-        self.clock.advance(duration)
+        length = parse_duration(duration)
+        self._engine.leave()
+        self.clock.advance(length)
 
     @contextmanager
     def workers_away(self) -> Iterator[None]:
@@ -88,3 +140,26 @@ class ManualScheduler(Scheduler):
             yield
         finally:
             self._worker.is_away = False
+
+    def _handles(self, ids: Iterable[str]) -> list[Run]:
+        return [_ManualRun(run_id, self) for run_id in ids]
+
+
+class _ManualRun(Run):
+    __slots__ = ("_scheduler",)
+
+    def __init__(self, run_id: str, scheduler: ManualScheduler) -> None:
+        super().__init__(run_id, scheduler.store, scheduler.runtime.before_poll)
+        self._scheduler = scheduler
+
+    def result(self, timeout: Duration | None = None) -> Any:
+        """Do what is due and, given a `timeout`, advance the clock by up to that. Never sleep."""
+        scheduler = self._scheduler
+        end = scheduler.now + parse_duration(timeout or "0s", "timeout")
+        scheduler.advance_to(end, until=lambda: self.record().finished_at)
+        if self.record().finished_at is None:
+            raise TimeoutError(
+                f"run {self.id} has not ended; advance the clock, or give result() a timeout "
+                f"to advance it by.\n{scheduler.why(self.id)}"
+            )
+        return super().result()

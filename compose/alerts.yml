@@ -1,0 +1,85 @@
+# Example Prometheus rules. Add this file to rule_files, and tune the thresholds to your jobs.
+# Every scheduler gives the same gauges, so these take the max; counters are summed.
+groups:
+  - name: dispatcher
+    rules:
+      - alert: DispatcherNoScheduler
+        expr: absent(dispatcher_store_up) or max(dispatcher_schedulers) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No scheduler is firing. Run `dispatcher doctor`.
+
+      - alert: DispatcherStoreAway
+        expr: dispatcher_store_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Scheduler {{ $labels.instance }} cannot read the store."
+
+      - alert: DispatcherBrokerAway
+        expr: max(dispatcher_broker_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No scheduler can use the broker. Runs are waiting in the store.
+
+      - alert: DispatcherTriggersOverdue
+        expr: max(dispatcher_overdue_seconds) > 60 or max(dispatcher_triggers_set_aside) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A trigger is overdue or set aside. `dispatcher doctor` names it.
+
+      - alert: DispatcherQueueHasNoWorker
+        expr: >-
+          max by (queue) (dispatcher_backlog_runs) > 0
+          and max by (queue) (dispatcher_queue_workers) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Queue {{ $labels.queue }} has work and no worker."
+
+      - alert: DispatcherBacklogIsOld
+        expr: max by (queue) (dispatcher_backlog_age_seconds) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A run has waited {{ $value | humanizeDuration }} in queue {{ $labels.queue }}."
+
+      - alert: DispatcherRunsAreLate
+        expr: >-
+          histogram_quantile(0.95,
+            sum by (le, queue) (rate(dispatcher_lateness_seconds_bucket[15m]))) > 60
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "One run in twenty in queue {{ $labels.queue }} starts over a minute late."
+
+      - alert: DispatcherRunsFailed
+        expr: sum(increase(dispatcher_runs_total{outcome="failed"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Runs have failed. List them with `dispatcher runs --state failed`.
+
+      - alert: DispatcherFiresMissed
+        expr: sum(increase(dispatcher_skips_total{reason="misfire"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Fires were skipped as too late. See `dispatcher runs --state skipped`.
+
+      # Copy this one for each job that matters, with its key and a little over its period.
+      - alert: DispatcherNightlyJobHasNotSucceeded
+        expr: >-
+          time() - max by (job_key)
+            (dispatcher_last_success_timestamp_seconds{job_key="ops/dump"}) > 26 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "No success in 26 hours. Run `dispatcher why {{ $labels.job_key }}`."
+
+      - alert: DispatcherWorkerNotReady
+        expr: dispatcher_worker_ready == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Worker {{ $labels.instance }} is not taking jobs."

@@ -1,0 +1,44 @@
+"""A timeline's fires in blocks, so that a day of an every-second schedule is one step."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+
+from dispatcher.schedules import Schedule, Timeline
+
+# An instant, and what to add to it for each fire.
+Block = tuple[int, Sequence[int]]
+
+
+def blocks_of(timeline: Timeline, start: int, stop: int) -> Iterator[Block]:
+    """The fires from `start` up to, but not including, `stop`."""
+    schedule = timeline.schedule
+    if not timeline.calendars:
+        yield from _of_schedule(schedule, start, stop)
+        return
+    while (fire := timeline.first(start, stop - 1)) is not None:
+        if timeline.on_excluded != "skip":
+            # Moved fires mix with the schedule's own, so they are taken one at a time.
+            yield fire, (0,)
+            start = fire + 1
+            continue
+        spans = (each.span_at(fire, schedule.zone) for each in timeline.calendars.values())
+        start = min(stop, *(span.stop for span in spans))
+        yield from _of_schedule(schedule, fire, start)
+
+
+def _of_schedule(schedule: Schedule, start: int, stop: int) -> Iterator[Block]:
+    first, last = schedule.bounds
+    start, stop = max(start, first), min(stop, last + 1)
+    for base, steps in schedule.series.runs(start) if start < stop else ():
+        yield from clipped([(base, steps)], start, stop)
+        if steps and base + steps[-1] >= stop:
+            return
+
+
+def clipped(blocks: Iterable[Block], start: int, stop: int) -> Iterator[Block]:
+    for base, steps in blocks:
+        low, high = bisect_left(steps, start - base), bisect_left(steps, stop - base)
+        if low < high:
+            yield base, steps if high - low == len(steps) else steps[low:high]
+        if high < len(steps):
+            return

@@ -1,0 +1,18 @@
+import pytest
+
+from consumers.execution import execute
+from consumers.protocol.messages import Report
+from dispatcher.testing import ManualScheduler
+
+
+def execute_or_hang(message, delivery, state):
+    """A handler named "diagnosis.hang" is reported as started, and never ends."""
+    if message.handler == "diagnosis.hang":
+        return Report("started", message.run_id, message.attempt, delivery)
+    return execute(message, delivery, state)
+
+
+@pytest.fixture
+def scheduler(db_url):
+    with ManualScheduler(db_url, execute=execute_or_hang, strict_routing=True) as manual:
+        yield manual

@@ -1,0 +1,131 @@
+"""The scheduler's metrics, the alert rules that use them, and trace context."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+from consumers.broker import InProcessBroker
+from consumers.protocol.names import Namespace
+from consumers.worker import Worker
+from dispatcher import Scheduler, metrics
+from dispatcher.metrics import scheduler_registry
+from tests.diagnosis import handlers
+from tests.diagnosis.asking import HOURLY, at
+
+ROOT = Path(__file__).parents[2]
+
+
+def samples(registry):
+    return {
+        (sample.name.removeprefix("dispatcher_"), *sample.labels.values()): sample.value
+        for family in registry.collect()
+        for sample in family.samples
+    }
+
+
+def test_metrics_follow_what_happens(scheduler):
+    registry = scheduler_registry(scheduler)
+    assert samples(registry)["runs_total", "failed"] == 0
+    scheduler.schedule(handlers.work, HOURLY, key="sync")
+    scheduler.enqueue(handlers.fail)
+    scheduler.advance("1h")
+    scheduler.outage("3h 10m")
+    seen = samples(registry)
+    assert (seen["schedulers",], seen["overdue_seconds",]) == (0, 2 * 3600 + 600)
+    scheduler.run_due()
+    with scheduler.workers_away():
+        scheduler.advance("1h")
+        seen = samples(registry)
+    assert (seen["runs_total", "succeeded"], seen["runs_total", "failed"]) == (2, 1)
+    assert seen["skips_total", "misfire"] == 1
+    assert seen["lateness_seconds_bucket", "default", "300.0"] == 2
+    assert seen["lateness_seconds_bucket", "default", "900.0"] == 3
+    assert seen["lateness_seconds_sum", "default"] == 600
+    assert (seen["backlog_runs", "default"], seen["backlog_age_seconds", "default"]) == (1, 600)
+    assert (seen["queue_workers", "default"], seen["store_up",]) == (0, 1)
+    assert seen["last_success_timestamp_seconds", "sync"] == at("4h 10m").timestamp()
+    assert seen["last_success_timestamp_seconds", "diagnosis.fail"] == 0
+
+
+def test_labels_are_bounded_and_tagged_jobs_come_first(manual_scheduler):
+    scheduler, count = manual_scheduler, metrics.MOST_JOB_LABELS + 10
+    registry = scheduler_registry(scheduler)
+    jobs = {f"j{n:03}": {"handler": "diagnosis.work", "queue": f"q{n}"} for n in range(count)}
+    scheduler.apply({"jobs": jobs | {"z": {"handler": "diagnosis.work", "tags": ["monitored"]}}})
+    for key in jobs:
+        scheduler.enqueue(key)
+    scheduler.run_due()
+    seen = samples(registry)
+
+    def labels(name):
+        return {key[1]: value for key, value in seen.items() if key[0] == name}
+
+    assert len(labels("last_success_timestamp_seconds")) == metrics.MOST_JOB_LABELS
+    assert "z" in labels("last_success_timestamp_seconds")
+    assert len(labels("backlog_runs")) == metrics.MOST_QUEUES
+    assert len(labels("lateness_seconds_count")) == metrics.MOST_QUEUES + 1
+    assert sum(labels("lateness_seconds_count").values()) == count
+
+
+def test_a_scrape_answers_without_the_store(tmp_path):
+    with Scheduler(tmp_path / "none.db", create=False) as scheduler:
+        assert samples(scheduler_registry(scheduler))["store_up",] == 0
+
+
+def test_without_the_extra_there_is_no_registry(manual_scheduler, monkeypatch):
+    monkeypatch.setitem(sys.modules, "prometheus_client", None)
+    assert scheduler_registry(manual_scheduler) is None
+
+
+def test_alert_rules_and_the_manual_name_metrics_that_exist(manual_scheduler):
+    registry = scheduler_registry(manual_scheduler)
+    manual_scheduler.enqueue(handlers.work).result()
+    ours = {name for name, *_ in samples(registry) if not name.startswith("process_")}
+    worker = Worker(InProcessBroker(), Namespace("dispatcher"), pool="thread")
+    exported = ours | {name for name, *_ in samples(worker.activity)}
+    [group] = yaml.safe_load((ROOT / "compose/alerts.yml").read_text())["groups"]
+    for rule in group["rules"]:
+        named = set(re.findall(r"dispatcher_(\w+)", rule["expr"]))
+        assert named and named <= exported, rule["alert"]
+    manual = (ROOT / "docs/monitoring.md").read_text()
+    for name in ours:
+        assert "`" + re.sub("_(bucket|count|sum)$", "", name) in manual
+
+
+TRACING = """
+from opentelemetry import baggage, context, trace
+from opentelemetry.sdk.trace import TracerProvider
+from consumers import Context, handler
+from dispatcher import Scheduler
+
+trace.set_tracer_provider(TracerProvider())
+
+@handler
+def look(context: Context):
+    span = trace.get_current_span()
+    if context.attempt == 1:
+        raise RuntimeError("so that the context must outlive a retry")
+    return f"{span.context.trace_id} {span.parent.span_id} {baggage.get_baggage('tenant')}"
+
+with Scheduler("memory", "embedded") as scheduler:
+    scheduler.add_job("look", look, retries=1, backoff="1ms")
+    token = context.attach(baggage.set_baggage("tenant", "acme"))
+    with trace.get_tracer("shop").start_as_current_span("checkout") as span:
+        run = scheduler.enqueue("look")
+    context.detach(token)
+    scheduler.start()
+    print(span.context.trace_id, span.context.span_id, "acme")
+    print(run.result("40s"))
+"""
+
+
+def test_trace_context_goes_from_enqueue_to_the_handler(tmp_path):
+    # In a process of its own, since a tracer provider can be set only once.
+    (script := tmp_path / "shop.py").write_text(TRACING)
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=55)
+    assert done.returncode == 0, done.stderr
+    at_enqueue, in_handler = done.stdout.splitlines()
+    assert in_handler == at_enqueue
