@@ -24,7 +24,8 @@ _SURELY_USERS = frozenset({"root", "www-data", "nobody"})
 _MAIL_SETTINGS = frozenset({"MAILTO", "MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING"})
 # Words that come before the program that a job is best named after.
 _PRELUDE = re.compile(
-    r"(cd|test|\[|sleep|command|source|\.)\s[^;&|]*[;&|]+\s*|[({]\s*|\w+=\S*\s+|-\S*\s+"
+    r"(cd|test|\[|sleep|command|source|\.)\s[^;&|]*[;&|]+\s*|[({]\s*|-\S*\s+"
+    r"""|(export\s+)?\w+=("[^"]*"|'[^']*'|[^\s;&])*[\s;&]*"""
     r"|(\S*/)?(env|nice|ionice|exec|sudo|sh|bash|python[0-9.]*|php|perl|ruby|node)\s+|[0-9]+\s+"
 )
 

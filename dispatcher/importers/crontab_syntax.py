@@ -48,6 +48,8 @@ def parse_crontab(content: bytes) -> Iterator[Comment | Setting | Job]:
             yield Job(number, " ".join(job["times"].split()), _trimmed(job["command"]))
         elif text.startswith("<"):
             raise InvalidInput(f"line {number} is XML, not a crontab; try `import quartz`")
+        elif "\x1b" in text:
+            raise InvalidInput(f"line {number} holds a terminal's colour codes; remove them")
         elif text:
             # The line itself isn't shown, since commands hold passwords.
             raise InvalidInput(

@@ -67,11 +67,16 @@ class Timing:
 
     def fields(self) -> dict[str, Any]:
         start, end = self._start(), self._instant("end-time")
-        if self.trigger.name == "cron":
-            return self._cron(start, end)
         if self.trigger.name == "simple":
             return self._simple(start, end)
-        return self._calendar_interval(start, end)
+        read = self._cron if self.trigger.name == "cron" else self._calendar_interval
+        fields = read(start, end)
+        if fields.get("timezone", "UTC") != "UTC":
+            self.draft.note(
+                "Times that a clock change skips or repeats fire once here, which can differ "
+                "from Quartz. A trigger has a note if that happens in its next year of fires."
+            )
+        return fields
 
     def _cron(self, start: datetime | None, end: datetime | None) -> dict[str, Any]:
         expression = self.trigger.require("cron-expression")

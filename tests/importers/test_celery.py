@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from celery import Celery, signals
 from celery.beat import BeatLazyFunc, Scheduler
-from celery.schedules import BaseSchedule, crontab, maybe_schedule, schedule
+from celery.schedules import BaseSchedule, crontab, maybe_schedule, schedule, solar
 from kombu import Exchange, Queue
 from kombu.utils.json import loads
 
@@ -16,6 +16,10 @@ from tests.importers.support import NOW, applied, document, fires, says
 
 class Lunar(BaseSchedule):
     pass
+
+
+class Sunset(solar):
+    __init__ = BaseSchedule.__init__  # Solar's own needs an astronomy package.
 
 
 class Fiscal(crontab):
@@ -120,6 +124,7 @@ def test_the_message_is_the_one_that_beat_sends(settings, task_options, options)
     ("settings", "entry", "words", "sections"),
     [
         ({}, {"schedule": Lunar()}, "custom schedule (Lunar)", {"jobs"}),
+        ({}, {"schedule": Sunset()}, "solar schedule", {"jobs"}),
         ({}, {"schedule": Fiscal()}, "custom schedule (Fiscal)", {"jobs"}),
         ({}, {"args": [BeatLazyFunc(list)]}, "not plain data", set()),
         ({}, {"kwargs": {"a": [None]}}, "hold None", set()),

@@ -163,7 +163,9 @@ def test_differences_are_named(text, words):
 
 
 def test_values_of_variables_stay_off_standard_error():
-    assert "hunter2" not in str(imported("PGPASSWORD=$hunter2\n@reboot login hunter2").messages)
+    lines = ["A=$hunter2", "@reboot a hunter2", "@reboot B='x hunter2' b", "@reboot C=hunter2;c"]
+
+    assert "hunter2" not in str(imported("\n".join(lines)).messages)
 
 
 @pytest.mark.parametrize(
@@ -179,6 +181,7 @@ def test_values_of_variables_stay_off_standard_error():
         (b"@daily a\n# caf\xe9", "line 2 is not UTF-8"),
         (b"<?xml version='1.0'?>", "line 1 is XML"),
         (b'<?xml version="1.0"?>\n<a b="c"/>', "line 1 is XML"),
+        (b"\x1b[32m@daily a", "line 1 .*colour codes"),
         (b"# nothing", "no jobs"),
         (b"A=" + b"x" * 20_000 + b"\n@daily a", "line 1: .*over 16,384"),
     ],

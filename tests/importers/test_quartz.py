@@ -198,6 +198,7 @@ def test_names_become_distinct_valid_keys():
     [
         (cron(priority=1000), "Priority 1000 became 255", True),
         (cron("0 30 2 * * ?", time_zone="Europe/Berlin"), "Quartz drops a skipped time", True),
+        (cron("0 30 2 1 4 ?", time_zone="America/Mexico_City"), "a clock change skips", True),
         (cron() + cron(), "has the same key", True),
         (simple(5), "Quartz makes up missed repeats", True),
         (simple(5, start_time=None), "one interval after", True),
