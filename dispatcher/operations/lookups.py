@@ -28,7 +28,7 @@ from dispatcher.records import (
 from dispatcher.schedules import Timeline
 from dispatcher.store import listings
 from dispatcher.store import triggers as trigger_store
-from dispatcher.store.listings import RunFilter
+from dispatcher.store.run_listing import RunFilter, page_of_runs
 from dispatcher.store.run_row import State
 from dispatcher.store.transaction import Transaction
 from dispatcher.store.triggers import TriggerRow
@@ -68,7 +68,7 @@ def runs(tx: Transaction, wanted: RunFilter, after: str | None, limit: int) -> l
         if not (match := re.fullmatch(r"(-?[0-9]{1,18})_([0-9a-f-]{36})", after)):
             raise InvalidInput(f"after is {shown(after)}; give the position of a listed run")
         position = (int(match[1]), match[2])
-    return [RunRecord.of(run) for run in listings.page_of_runs(tx, wanted, position, limit)]
+    return [RunRecord.of(run) for run in page_of_runs(tx, wanted, position, limit)]
 
 
 def run(tx: Transaction, run_id: str) -> RunRecord:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlalchemy import Integer, Text, case, func, select
 
 from dispatcher.store.run_row import RunRow, State
-from dispatcher.store.runs import LIMIT, SELECT_RUNS, claiming, in_state, load
+from dispatcher.store.runs import LIMIT, SELECT_RUNS, claiming, in_state, load, locking
 from dispatcher.store.schema import meta, runs
 from dispatcher.store.statements import Greatest, constant, param, unindexed
 from dispatcher.store.transaction import Transaction
@@ -23,10 +23,21 @@ def set_marker(tx: Transaction, at: int) -> None:
 
 
 _HELD = in_state(State.QUEUED, State.RUNNING)
-_EXPIRED = claiming(SELECT_RUNS.where(_HELD, runs.c.next_action_at < param("before")).limit(LIMIT))
+# Asking for an index's order keeps a planner with stale statistics on that index.
+_BY_EXPIRY = (runs.c.state, runs.c.next_action_at)
+_EXPIRED = claiming(
+    SELECT_RUNS.where(_HELD, runs.c.next_action_at < param("before"))
+    .order_by(*_BY_EXPIRY)
+    .limit(LIMIT)
+)
+_LEASED = locking(
+    select(runs.c.id)
+    .where(_HELD, runs.c.next_action_at.is_not(None), runs.c.lease.is_not(None))
+    .order_by(*_BY_EXPIRY)
+)
 _EXTEND_ALL = (
     runs.update()
-    .where(_HELD, runs.c.next_action_at.is_not(None), runs.c.lease.is_not(None))
+    .where(runs.c.id.in_(_LEASED.correlate(None)))
     .values(next_action_at=Greatest(runs.c.next_action_at, runs.c.lease + param("now")))
 )
 _ALL_HELD = claiming(SELECT_RUNS.where(_HELD).limit(LIMIT))
@@ -66,6 +77,7 @@ _SUSPECTS = claiming(
     select(runs.c.id)
     .where(_UNSUSPECTED, runs.c.queue == param("queue", Text), runs.c.queued_at < param("before"))
     .where(runs.c.priority.between(param("lowest", Integer), param("highest", Integer)))
+    .order_by(runs.c.queued_at)
     .limit(LIMIT)
 )
 _BACKOFF = case((runs.c.sends > 3, 8), (runs.c.sends > 2, 4), (runs.c.sends > 1, 2), else_=1)

@@ -88,13 +88,14 @@ _BEHIND = claiming(
         unindexed(runs.c.reason) == constant(Reason.BEHIND)
     )
 )
-_WAKE_BEHIND = runs.update().where(runs.c.id.in_(_BEHIND.correlate(None)))
-_WAKE_BEHIND = _WAKE_BEHIND.values(next_action_at=param("now"))
-_WAKE_PAUSED = (
-    runs.update()
+_PAUSED = (
+    select(runs.c.id)
     .where(in_state(State.WAITING), runs.c.reason == constant(Reason.PAUSED))
-    .values(next_action_at=param("now"))
+    .order_by(runs.c.next_action_at)
 )
+_WAKE = runs.update().where(constant(State.WAITING) == _STATE).values(next_action_at=param("now"))
+_WAKE_BEHIND = _WAKE.where(runs.c.id.in_(_BEHIND.correlate(None)))
+_WAKE_PAUSED = _WAKE.where(runs.c.id.in_(_PAUSED.correlate(None)))
 
 
 def wake_behind(tx: Transaction, triggers: Iterable[str]) -> None:

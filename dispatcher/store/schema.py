@@ -18,6 +18,9 @@ from sqlalchemy import (
 SCHEMA_VERSION = 1
 VERSION_TABLE = "dispatcher_version"
 
+# True of every run. Only a query that says so can use the index, which the engine's never should.
+FOR_LISTINGS = "created_at >= 0"
+
 metadata = MetaData()
 
 # Byte order, so that both databases sort alike, and PostgreSQL compares quickly.
@@ -192,6 +195,7 @@ runs = Table(
         "dispatcher_runs_held",
         "state",
         "reason",
+        "next_action_at",
         where="state = 'waiting' AND reason IS NOT NULL",
     ),
     _partial(
@@ -203,9 +207,10 @@ runs = Table(
     ),
     _partial("dispatcher_runs_unstarted", "trigger", "stale_at", where="stale_at IS NOT NULL"),
     _partial("dispatcher_runs_cancel", "cancel", where="cancel IS NOT NULL"),
-    _partial("dispatcher_runs_ranges", "until", where="until IS NOT NULL"),
+    _partial("dispatcher_runs_ranges", "until", "scheduled_for", where="until IS NOT NULL"),
     _partial("dispatcher_runs_finished", "finished_at", where="finished_at IS NOT NULL"),
     _partial("dispatcher_runs_backfilled", "trigger", "scheduled_for", where="origin = 'backfill'"),
+    _partial("dispatcher_runs_due", "scheduled_for", "id", where=FOR_LISTINGS),
     Index("dispatcher_runs_job", "job", "state", "id"),
     Index("dispatcher_runs_state", "state", "id"),
 )

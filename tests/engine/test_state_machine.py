@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from itertools import count
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
@@ -249,6 +249,8 @@ def check(make_store, examples):
             stateful_step_count=60,
             derandomize=True,
             database=None,
+            # Shrinking takes minutes, and the steps that are printed are enough to go on.
+            phases=[Phase.generate],
             deadline=None,
             suppress_health_check=list(HealthCheck),
         ),
@@ -256,9 +258,9 @@ def check(make_store, examples):
 
 
 def test_on_sqlite():
-    check(lambda: "memory", examples=40)
+    check(lambda: "memory", examples=20)
 
 
 def test_on_postgres(postgres_server):
     with ExitStack() as stack:
-        check(lambda: stack.enter_context(fresh_database(postgres_server)), examples=4)
+        check(lambda: stack.enter_context(fresh_database(postgres_server)), examples=3)

@@ -150,6 +150,12 @@ def upgrade() -> None:
         "dispatcher_runs_cancel", "dispatcher_runs", ["cancel"], **_where("cancel IS NOT NULL")
     )
     op.create_index(
+        "dispatcher_runs_due",
+        "dispatcher_runs",
+        ["scheduled_for", "id"],
+        **_where("created_at >= 0"),
+    )
+    op.create_index(
         "dispatcher_runs_finished",
         "dispatcher_runs",
         ["finished_at"],
@@ -158,7 +164,7 @@ def upgrade() -> None:
     op.create_index(
         "dispatcher_runs_held",
         "dispatcher_runs",
-        ["state", "reason"],
+        ["state", "reason", "next_action_at"],
         **_where("state = 'waiting' AND reason IS NOT NULL"),
     )
     op.create_index(
@@ -195,7 +201,10 @@ def upgrade() -> None:
         **_where("state = 'queued' AND next_action_at IS NULL"),
     )
     op.create_index(
-        "dispatcher_runs_ranges", "dispatcher_runs", ["until"], **_where("until IS NOT NULL")
+        "dispatcher_runs_ranges",
+        "dispatcher_runs",
+        ["until", "scheduled_for"],
+        **_where("until IS NOT NULL"),
     )
     op.create_index("dispatcher_runs_state", "dispatcher_runs", ["state", "id"])
     op.create_index(
