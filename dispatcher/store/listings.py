@@ -1,93 +1,22 @@
-"""Reading for people: pages of runs and definitions, each found through an index."""
+"""Reading for people: single runs and pages of definitions, each found through an index."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import starmap
-from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Table, Text, func, select, tuple_
+from sqlalchemy import ColumnElement, Select, Table, Text, exists, select
 
-from dispatcher.definitions.keys import DEFAULT_GROUP, Selector
+from dispatcher.definitions.keys import Selector
 from dispatcher.store.catalog import Relation
-from dispatcher.store.run_row import Origin, RunRow, State
-from dispatcher.store.runs import LIMIT, SELECT_RUNS, in_state, load
+from dispatcher.store.run_listing import few
+from dispatcher.store.run_row import RunRow
+from dispatcher.store.runs import LIMIT, SELECT_RUNS, load
 from dispatcher.store.schema import attempts, calendars, changes, jobs, mentions, runs, triggers
-from dispatcher.store.statements import among, constant, param, unindexed
+from dispatcher.store.statements import among, constant, opaque, param
 from dispatcher.store.transaction import Transaction
 from dispatcher.store.triggers import TriggerRow
 
-
-@dataclass(frozen=True, slots=True)
-class RunFilter:
-    job: Selector | None = None
-    trigger: str | None = None
-    states: Sequence[State] = ()
-    since: int | None = None
-    until: int | None = None
-
-
-def page_of_runs(
-    tx: Transaction, wanted: RunFilter, after: tuple[int, str] | None, limit: int
-) -> list[RunRow]:
-    """Newest first. `after` is the scheduled time and id of the previous page's last run."""
-    query = SELECT_RUNS.limit(limit)
-    if wanted.since is not None:
-        query = query.where(func.coalesce(runs.c.until, runs.c.scheduled_for) >= wanted.since)
-    if wanted.until is not None:
-        query = query.where(runs.c.scheduled_for <= wanted.until)
-    if wanted.trigger is not None:
-        order = attrgetter("scheduled_for", "id")
-        queries = _of_trigger(query, wanted, after)
-    else:
-        order = attrgetter("id")
-        queries = _of_states(query, wanted, after)
-    # One short, ordered index scan each, merged here.
-    found = [run for each in queries for run in load(tx, each)]
-    return sorted(found, key=order, reverse=True)[:limit]
-
-
-def _of_trigger(
-    query: Select[Any], wanted: RunFilter, after: tuple[int, str] | None
-) -> list[Select[Any]]:
-    query = query.where(runs.c.trigger == wanted.trigger)
-    if wanted.job is not None:
-        query = query.where(_of_jobs(unindexed(runs.c.job), wanted.job))
-    if wanted.states:
-        query = query.where(unindexed(runs.c.state).in_(list(wanted.states)))
-    if after is not None:
-        query = query.where(runs.c.scheduled_for <= after[0])
-        query = query.where(tuple_(runs.c.scheduled_for, runs.c.id) < after)
-    query = query.order_by(runs.c.scheduled_for.desc(), runs.c.id.desc())
-    return [query.where(runs.c.origin == constant(o)) for o in (Origin.TRIGGER, Origin.BACKFILL)]
-
-
-def _of_states(
-    query: Select[Any], wanted: RunFilter, after: tuple[int, str] | None
-) -> list[Select[Any]]:
-    query = query.order_by(runs.c.id.desc())
-    if after is not None:
-        query = query.where(runs.c.id < after[1])
-    states = wanted.states
-    if wanted.job is not None and wanted.job.by == "key":
-        query, states = query.where(runs.c.job == wanted.job.value), states or list(State)
-    elif wanted.job is not None:
-        query = query.where(_of_jobs(unindexed(runs.c.job), wanted.job))
-    return [query.where(in_state(state)) for state in states] or [query]
-
-
-def _of_jobs(key: ColumnElement[str], selector: Selector) -> ColumnElement[bool]:
-    if selector.by == "key":
-        return key == selector.value
-    if selector.by == "tag":
-        return key.in_(_owners(Relation.TAGGED, mentions.c.target == selector.value))
-    if selector.value == DEFAULT_GROUP:
-        return key.not_like("%/%")
-    return func.substr(key, 1, len(selector.value) + 1) == f"{selector.value}/"
-
-
-def _owners(relation: Relation, target: ColumnElement[bool]) -> Select[Any]:
-    return select(mentions.c.owner).where(mentions.c.relation == constant(relation), target)
+_MOST_MERGED = 50
 
 
 _RUN = select(runs).where(runs.c.id == param("id", Text))
@@ -110,25 +39,32 @@ def attempts_of(tx: Transaction, run_id: str) -> list[Any]:
 
 
 def _page(table: Table, selector: Selector | None, after: str | None, limit: int | None) -> Any:
+    """A tag is left to the caller."""
     query = select(table).order_by(table.c.key).limit(limit)
     if after is not None:
         query = query.where(table.c.key > after)
-    if selector is None:
+    if selector is None or selector.by == "tag":
         return query
-    if selector.by != "tag":
-        return query.where(
-            table.c["key" if selector.by == "key" else "group_name"] == selector.value
-        )
-    tagged = _owners(Relation.TAGGED, mentions.c.target == selector.value)
-    if table is triggers:
-        tagged = _owners(Relation.FIRES, mentions.c.target.in_(tagged.correlate(None)))
-    return query.where(table.c.key.in_(tagged))
+    return query.where(table.c["key" if selector.by == "key" else "group_name"] == selector.value)
+
+
+def _owners(relation: Relation, target: str, after: str | None, limit: int | None) -> Select[Any]:
+    return (
+        select(mentions.c.owner)
+        .where(mentions.c.relation == constant(relation), mentions.c.target == target)
+        .where(mentions.c.owner > (after or ""))
+        .order_by(mentions.c.owner)
+        .limit(limit)
+    )
 
 
 def page_of_jobs(
     tx: Transaction, selector: Selector | None, after: str | None, limit: int | None
 ) -> list[Any]:
-    return tx.rows(_page(jobs, selector, after, limit))
+    query = _page(jobs, selector, after, limit)
+    if selector is not None and selector.by == "tag":
+        query = query.where(jobs.c.key.in_(_owners(Relation.TAGGED, selector.value, after, limit)))
+    return tx.rows(query)
 
 
 def page_of_triggers(
@@ -140,13 +76,45 @@ def page_of_triggers(
 ) -> list[TriggerRow]:
     """A tag selects the triggers of the jobs that have it."""
     query = _page(triggers, selector, after, limit)
+    tag = selector.value if selector is not None and selector.by == "tag" else None
     if job is not None:
-        of_job = _owners(Relation.FIRES, mentions.c.target == job)
-        if selector is None:
-            of_job = of_job.where(mentions.c.owner > (after or "")).order_by(mentions.c.owner)
-            of_job = of_job.limit(limit)
-        query = query.where(triggers.c.key.in_(of_job))
-    return list(starmap(TriggerRow, tx.tuples(query)))
+        query = query.where(opaque(_fires(mentions.c.target == job)))
+    if tag is not None:
+        query = query.where(opaque(_fires(*_of_tagged_job(tag))))
+    keys = None
+    if job is not None and selector is None:
+        keys = tx.column(_owners(Relation.FIRES, job, after, limit))
+    elif job is not None:
+        keys = few(tx, _owners(Relation.FIRES, job, after, None))
+    elif tag is not None:
+        keys = _triggers_of_tag(tx, tag, after, limit)
+    if keys is not None:
+        query = query.where(among(triggers.c.key, "keys"))
+    return list(starmap(TriggerRow, tx.tuples(query, keys=keys)))
+
+
+def _triggers_of_tag(
+    tx: Transaction, tag: str, after: str | None, limit: int | None
+) -> list[str] | None:
+    """Keys that include the page's, or None if so many match that walking will soon find them."""
+    tagged = tx.column(_owners(Relation.TAGGED, tag, None, _MOST_MERGED))
+    if len(tagged) == _MOST_MERGED:
+        all_tagged = _owners(Relation.TAGGED, tag, None, None).order_by(None).correlate(None)
+        firing = select(mentions.c.owner).where(mentions.c.relation == constant(Relation.FIRES))
+        return few(tx, firing.where(mentions.c.target.in_(all_tagged)))
+    pages = (tx.column(_owners(Relation.FIRES, job, after, limit)) for job in tagged)
+    return sorted({key for page in pages for key in page})[:limit]
+
+
+def _of_tagged_job(tag: str) -> list[ColumnElement[bool]]:
+    tags = mentions.alias()
+    tagged = tags.c.relation == constant(Relation.TAGGED)
+    return [tagged, tags.c.target == tag, tags.c.owner == mentions.c.target]
+
+
+def _fires(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    of_trigger = mentions.c.owner == triggers.c.key
+    return exists().where(mentions.c.relation == constant(Relation.FIRES), of_trigger, *conditions)
 
 
 def all_calendars(tx: Transaction) -> list[Any]:

@@ -8,7 +8,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Table, Text, bindparam, literal_column
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Table,
+    Text,
+    bindparam,
+    case,
+    false,
+    literal_column,
+    true,
+)
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql import ClauseElement
 from sqlalchemy.sql.functions import FunctionElement
@@ -34,6 +44,11 @@ def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
     believes to be empty, to the primary key.
     """
     return column.concat(literal_column("''"))
+
+
+def opaque(condition: ColumnElement[bool]) -> ColumnElement[bool]:
+    """A condition that no planner can use an index for, or take to be rare and so sort for."""
+    return case((condition, true()), else_=false())
 
 
 class _Among(FunctionElement[Any]):

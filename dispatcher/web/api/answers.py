@@ -49,4 +49,8 @@ class Json(Response):
     media_type = "application/json"
 
     def render(self, content: Any) -> bytes:
-        return json.dumps(masked(to_plain(content)), allow_nan=False).encode()
+        plain = masked(to_plain(content))
+        if isinstance(content, Page):
+            # A key that merely looks like a secret must still lead to the next page.
+            plain["next"] = content.next
+        return json.dumps(plain, allow_nan=False).encode()

@@ -51,6 +51,7 @@ def list_jobs(
 
 @router.get("/jobs/{key:path}", response_model=records.JobRecord)
 def get_job(scheduler: TheScheduler, key: str) -> Json:
+    """One job, with its options, data and state."""
     return Json(scheduler.get_job(key))
 
 
@@ -80,6 +81,7 @@ def list_triggers(
 
 @router.get("/triggers/{key:path}", response_model=Trigger)
 def get_trigger(scheduler: TheScheduler, key: str) -> Json:
+    """One trigger, with its state and next fire."""
     return Json(scheduler.get_trigger(key))
 
 
@@ -91,6 +93,7 @@ def put_trigger(scheduler: TheScheduler, key: str, fields: Fields) -> Json:
 
 @router.delete("/triggers/{selector:path}", response_model=records.Applied)
 def remove_trigger(scheduler: TheScheduler, selector: str) -> Json:
+    """Remove triggers. Their jobs and history stay."""
     return Json(scheduler.remove_trigger(selector))
 
 
@@ -141,4 +144,5 @@ def pause(scheduler: TheScheduler, body: bodies.Pause) -> Json:
 
 @router.post("/resume", response_model=records.Resumed)
 def resume(scheduler: TheScheduler, body: bodies.Resume) -> Json:
+    """Lift the pauses that were made with this selector."""
     return Json(scheduler.resume(body.selector, kind=body.kind))

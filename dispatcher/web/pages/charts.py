@@ -19,7 +19,7 @@ BUCKETS = 60
 
 # Fires closer together than this are drawn as one band, which bounds the searches for a lane.
 _GRAIN = 20 * MINUTE
-_ROUND_SECONDS = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 4, 10, 20, 40, 120, 240, 600, 1200, 2400, 7200)
+_ROUND_SECONDS = (0.01, 0.05, 0.1, 0.2, 0.4, 1, 2, 4, 10, 20, 40, 120, 240, 600, 1200, 2400, 7200)
 
 
 @dataclass
