@@ -15,7 +15,9 @@ def tell(scene: Scene, run: RunRow, instant: int | None = None) -> Explanation:
     """`instant` picks one of the instants in a skipped range."""
     instant = run.scheduled_for if instant is None else instant
     if run.state == State.SKIPPED:
-        told = skips.tell(scene, run, instant).followed_by(_made_up(scene, run, instant))
+        told = skips.tell(scene, run, instant)
+        if made_up := _made_up(scene, run, instant):
+            told = replace(told.followed_by(made_up), advice="Nothing more to do for this fire.")
     elif run.finished_at is None:
         told = unfinished.tell(scene, run)
     else:

@@ -40,7 +40,7 @@ class Scene:
     def when(self, instant: int) -> str:
         """The time, and how far it is from now."""
         if abs(gap := instant - self.now) < SECOND:
-            return f"{self.time(instant)} (just now)"
+            return f"{self.time(instant)} ({'in a moment' if gap > 0 else 'just now'})"
         return f"{self.time(instant)} ({f'in {span(gap)}' if gap > 0 else f'{span(gap)} ago'})"
 
     def typed(self, instant: int) -> str:

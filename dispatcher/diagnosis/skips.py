@@ -115,4 +115,4 @@ def _successor(scene: Scene, run: RunRow) -> str | None:
     if (following := next((each for each in later if each.job == run.job), None)) is None:
         return None
     time = scene.time(following.scheduled_for)
-    return f"The fire after that, of {time}, became {standing(scene, following.id)}"
+    return f"The fire after that, at {time}, is {standing(scene, following.id)}"

@@ -234,7 +234,7 @@ class TriggerStory:
         return story(
             "not_due",
             f"{self.key!r} {'is' if moment.at > scene.now else 'was'} not due {asked}.",
-            instants.timeline and f"Schedule: {instants.timeline.schedule.describe()}.",
+            f"Schedule: {instants.timeline.schedule.describe()}." if instants.timeline else None,
             self._edit_since(moment.at),
             self._side("The fire before", sides[0]),
             self._side("The fire after", sides[1]),
@@ -244,8 +244,9 @@ class TriggerStory:
     def _side(self, label: str, instant: int | None) -> str | None:
         if instant is None:
             return None
-        outcome = self._of_instant(instant).outcome.replace("_", " ")
-        return f"{label}: {self._scene.time(instant)} ({outcome})."
+        outcome = self._of_instant(instant).outcome
+        words = "left out by a calendar" if outcome == "calendar" else outcome.replace("_", " ")
+        return f"{label}: {self._scene.time(instant)} ({words})."
 
 
 def expired(scene: Scene, at: int) -> Explanation:

@@ -1,6 +1,7 @@
 """Works out what a key names, and which of its instants is meant."""
 
 import re
+from dataclasses import replace
 from datetime import datetime
 
 from consumers.errors import InvalidInput, did_you_mean
@@ -10,7 +11,7 @@ from dispatcher.diagnosis.answers import Explanation, story
 from dispatcher.diagnosis.moments import Moment, read_moment
 from dispatcher.diagnosis.scene import Scene
 from dispatcher.diagnosis.triggers import TriggerStory, expired
-from dispatcher.diagnosis.wording import command, named
+from dispatcher.diagnosis.wording import command, named, without_repeated_dates
 from dispatcher.errors import NotFound
 from dispatcher.operations.steering import no_such_run
 from dispatcher.store import catalog, evidence, listings, retention
@@ -30,20 +31,25 @@ def explain(store: Store, subject: object, at: When = None) -> Explanation:
     """`subject` is a run or its id, a trigger's or job's key, or an unfinished run's key."""
     name = parse_name(getattr(subject, "id", subject), "key")
     with store.read() as tx:
-        scene = Scene(tx)
-        for run in listings.runs_by_id(tx, [name.lower()]):
-            return _of_run(scene, run, at)
-        try:
-            key = parse_key(name)
-        except InvalidInput:
-            key = name  # A run's key may be any text.
-        if catalog.existing(tx, "trigger", [key]):
-            return TriggerStory(scene, key).tell(at)
-        if catalog.existing(tx, "job", [key]):
-            return _of_job(scene, key, at)
-        for run in listings.runs_by_id(tx, list(unfinished_by_key(tx, [name]).values())):
-            return _of_run(scene, run, at)
-        return _of_something_gone(scene, key, at)
+        told = _of_name(Scene(tx), name, at)
+    return replace(told, lines=without_repeated_dates(told.lines))
+
+
+def _of_name(scene: Scene, name: str, at: When) -> Explanation:
+    tx = scene.tx
+    for run in listings.runs_by_id(tx, [name.lower()]):
+        return _of_run(scene, run, at)
+    try:
+        key = parse_key(name)
+    except InvalidInput:
+        key = name  # A run's key may be any text.
+    if catalog.existing(tx, "trigger", [key]):
+        return TriggerStory(scene, key).tell(at)
+    if catalog.existing(tx, "job", [key]):
+        return _of_job(scene, key, at)
+    for run in listings.runs_by_id(tx, list(unfinished_by_key(tx, [name]).values())):
+        return _of_run(scene, run, at)
+    return _of_something_gone(scene, key, at)
 
 
 def _of_run(scene: Scene, run: RunRow, at: When) -> Explanation:

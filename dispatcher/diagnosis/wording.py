@@ -1,5 +1,6 @@
 """Durations, counts and commands as people read them."""
 
+import re
 import shlex
 from collections.abc import Iterable
 from datetime import timedelta
@@ -7,6 +8,9 @@ from datetime import timedelta
 from consumers.protocol.times import SECOND, format_duration
 
 _MOST_NAMED = 3
+_DATE_OF_A_TIME = re.compile(
+    r"[A-Z][a-z]{2} [0-9]{1,2} [A-Z][a-z]{2} [0-9]{4} (?=[0-9]{2}:[0-9]{2})"
+)
 
 
 def span(micros: int) -> str:
@@ -14,6 +18,16 @@ def span(micros: int) -> str:
     micros = abs(micros)
     micros -= micros % (SECOND if micros >= SECOND else 1000)
     return " ".join(format_duration(timedelta(microseconds=micros)).split()[:2])
+
+
+def without_repeated_dates(lines: tuple[str, ...]) -> tuple[str, ...]:
+    """If a story's times are all on one day, only the first of them needs the date."""
+    dates = {date for line in lines for date in _DATE_OF_A_TIME.findall(line)}
+    if len(dates) != 1:
+        return lines
+    [date] = dates
+    head, _, rest = "\n".join(lines).partition(date)
+    return tuple(f"{head}{date}{rest.replace(date, '')}".split("\n"))
 
 
 def counted(count: int, noun: str, cap: int | None = None) -> str:

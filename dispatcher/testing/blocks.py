@@ -1,7 +1,8 @@
 """A timeline's fires in blocks, so that a day of an every-second schedule is one step."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from dispatcher.schedules import Schedule, Timeline
 
@@ -30,15 +31,22 @@ def _of_schedule(schedule: Schedule, start: int, stop: int) -> Iterator[Block]:
     first, last = schedule.bounds
     start, stop = max(start, first), min(stop, last + 1)
     for base, steps in schedule.series.runs(start) if start < stop else ():
-        yield from clipped([(base, steps)], start, stop)
+        if inside := _inside(steps, start - base, stop - base):
+            yield base, inside
         if steps and base + steps[-1] >= stop:
             return
 
 
-def clipped(blocks: Iterable[Block], start: int, stop: int) -> Iterator[Block]:
-    for base, steps in blocks:
-        low, high = bisect_left(steps, start - base), bisect_left(steps, stop - base)
-        if low < high:
-            yield base, steps if high - low == len(steps) else steps[low:high]
-        if high < len(steps):
+def clipped(blocks: Sequence[Block], start: int, stop: int) -> Iterator[Block]:
+    """The part of some blocks, none empty and all in order, that lies in a stretch."""
+    first = bisect_left(blocks, start, key=lambda block: block[0] + block[1][-1])
+    for base, steps in islice(blocks, first, None):
+        if base + steps[0] >= stop:
             return
+        yield base, _inside(steps, start - base, stop - base)
+
+
+def _inside(steps: Sequence[int], start: int, stop: int) -> Sequence[int]:
+    if not steps or (start <= steps[0] and steps[-1] < stop):
+        return steps
+    return steps[bisect_left(steps, start) : bisect_left(steps, stop)]

@@ -144,7 +144,7 @@ def test_no_worker_and_runs_behind_it(scheduler):
         first = check(
             scheduler.why("sync", at("1h")),
             "no_worker",
-            "queue 'slow' since Tue 1 Jan 2030 01:00 UTC",
+            "queue 'slow' since 01:00 UTC",
             "`dispatcher worker MODULE --queue slow`",
         )
         check(scheduler.why("sync", at("2h")), "misfired", first.run_id, "no worker had started")

@@ -67,7 +67,7 @@ def test_left_out_by_a_calendar_past_and_future(scheduler):
     told = check(scheduler.why("report", at("5d 9h")), "calendar", "'weekend' left it out")
     assert told.instant == at("5d 9h")
     check(scheduler.why("report", at("11d 9h")), "calendar", "'weekend' leaves it out")
-    check(scheduler.why("report", at("4d 20h")), "not_due", "Sun 6 Jan 2030 09:00 UTC (calendar)")
+    check(scheduler.why("report", at("4d 20h")), "not_due", "Sun 6 Jan 2030 09:00 UTC (left out")
 
 
 def test_moved_by_a_calendar(scheduler):
@@ -105,7 +105,7 @@ def test_overdue_with_no_scheduler_and_then_misfired(scheduler):
     told = check(
         scheduler.why("sync"),
         "no_scheduler",
-        "the last stopped at Tue 1 Jan 2030 01:30 UTC (4h ago)",
+        "the last stopped at 01:30 UTC (4h ago)",
         "the latest missed fire runs",
     )
     assert (told.instant, told.run_id) == (at("5h"), None)
@@ -113,12 +113,12 @@ def test_overdue_with_no_scheduler_and_then_misfired(scheduler):
     check(
         scheduler.why("sync", at("3h")),
         "misfired",
-        "no scheduler ran from Tue 1 Jan 2030 01:30 UTC to Tue 1 Jan 2030 05:30 UTC (4h)",
+        "no scheduler ran from 01:30 UTC to 05:30 UTC (4h)",
         "backfill sync --from 2030-01-01T02:00:00+00:00 --to 2030-01-01T04:00:00+00:00",
     )
     scheduler.backfill("sync", at("2h"), at("4h"))
     scheduler.run_due()
-    check(scheduler.why("sync", at("3h")), "misfired", "since been backfilled")
+    check(scheduler.why("sync", at("3h")), "misfired", "since been backfilled", "Nothing more")
 
 
 def test_standby_and_the_misfire_that_it_causes(scheduler):
