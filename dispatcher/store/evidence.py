@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from sqlalchemy import Text, func, select
+from sqlalchemy import Select, Text, func, select, tuple_
 
 from dispatcher.store.ids import id_floor
 from dispatcher.store.run_row import Origin, RunRow, State
-from dispatcher.store.runs import LIMIT, SELECT_RUNS, in_state, load
+from dispatcher.store.runs import LIMIT, SELECT_RUNS, load
 from dispatcher.store.schema import Key, changes, nodes, runs
-from dispatcher.store.statements import constant, param
+from dispatcher.store.statements import constant, leading, param
 from dispatcher.store.transaction import Transaction
 
 _AT = param("at")
@@ -35,27 +35,30 @@ def backfilled(tx: Transaction, trigger: str, at: int) -> list[RunRow]:
     return load(tx, _BACKFILLED, trigger=trigger, at=at, limit=1000)
 
 
-_JOB = param("job", Text)
-_OF_JOB = {
-    state: SELECT_RUNS.where(runs.c.job == _JOB, in_state(state)).limit(LIMIT) for state in State
-}
-_MADE_BEFORE = {
-    state: query.where(runs.c.id < _FLOOR).order_by(runs.c.id.desc())
-    for state, query in _OF_JOB.items()
-}
-_MADE_SINCE = {
-    state: query.where(runs.c.id >= _FLOOR).order_by(runs.c.id) for state, query in _OF_JOB.items()
-}
+# A walk from one place in the job's index. Given equalities instead, PostgreSQL may walk all runs
+# by id, expecting to meet this job soon, which fails just when the job has stopped running.
+_INDEXED = (runs.c.job, runs.c.state, runs.c.id)
+_PLACE = tuple_(param("job", Text), param("state", Text), param("floor", Text))
+_WALK = SELECT_RUNS.limit(LIMIT)
+_MADE_BEFORE = _WALK.where(tuple_(*_INDEXED) < _PLACE).order_by(*(c.desc() for c in _INDEXED))
+_MADE_SINCE = _WALK.where(tuple_(*_INDEXED) >= _PLACE).order_by(*_INDEXED)
+
+
+def _walk(
+    tx: Transaction, query: Select[Any], job: str, state: State, at: int, limit: int
+) -> list[RunRow]:
+    found = load(tx, query, job=job, state=state.value, floor=id_floor(at), limit=limit)
+    return [run for run in found if (run.job, run.state) == (job, state)]
 
 
 def made_before(tx: Transaction, job: str, state: State, at: int, limit: int) -> list[RunRow]:
     """A job's runs in one state that were made before an instant, latest first."""
-    return load(tx, _MADE_BEFORE[state], job=job, floor=id_floor(at), limit=limit)
+    return _walk(tx, _MADE_BEFORE, job, state, at, limit)
 
 
 def made_around(tx: Transaction, job: str, state: State, at: int, limit: int) -> list[RunRow]:
     """Up to `limit` made before an instant, and as many made since."""
-    since = load(tx, _MADE_SINCE[state], job=job, floor=id_floor(at), limit=limit)
+    since = _walk(tx, _MADE_SINCE, job, state, at, limit)
     return made_before(tx, job, state, at, limit) + since
 
 
