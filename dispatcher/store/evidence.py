@@ -8,7 +8,7 @@ from dispatcher.store.ids import id_floor
 from dispatcher.store.run_row import Origin, RunRow, State
 from dispatcher.store.runs import LIMIT, SELECT_RUNS, load
 from dispatcher.store.schema import Key, changes, nodes, runs
-from dispatcher.store.statements import constant, leading, param
+from dispatcher.store.statements import constant, param
 from dispatcher.store.transaction import Transaction
 
 _AT = param("at")
