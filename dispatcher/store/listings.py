@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import starmap
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Table, Text, exists, select
+from sqlalchemy import ColumnElement, Select, Table, Text, select
 
 from dispatcher.definitions.keys import Selector
 from dispatcher.store.catalog import Relation
@@ -12,7 +12,7 @@ from dispatcher.store.run_listing import few
 from dispatcher.store.run_row import RunRow
 from dispatcher.store.runs import LIMIT, SELECT_RUNS, load
 from dispatcher.store.schema import attempts, calendars, changes, jobs, mentions, runs, triggers
-from dispatcher.store.statements import among, constant, opaque, param
+from dispatcher.store.statements import among, any_row, constant, opaque, param
 from dispatcher.store.transaction import Transaction
 from dispatcher.store.triggers import TriggerRow
 
@@ -97,11 +97,16 @@ def _triggers_of_tag(
     tx: Transaction, tag: str, after: str | None, limit: int | None
 ) -> list[str] | None:
     """Keys that include the page's, or None if so many match that walking will soon find them."""
-    tagged = tx.column(_owners(Relation.TAGGED, tag, None, _MOST_MERGED))
-    if len(tagged) == _MOST_MERGED:
-        all_tagged = _owners(Relation.TAGGED, tag, None, None).order_by(None).correlate(None)
-        firing = select(mentions.c.owner).where(mentions.c.relation == constant(Relation.FIRES))
-        return few(tx, firing.where(mentions.c.target.in_(all_tagged)))
+    fires = mentions.alias()
+    firing = fires.c.relation == constant(Relation.FIRES)
+    # Asked in order, or PostgreSQL reads the table for each job when one job has most triggers.
+    following = select(fires.c.target).where(firing, fires.c.target >= mentions.c.owner)
+    has_trigger = mentions.c.owner == following.order_by(fires.c.target).limit(1).scalar_subquery()
+    if (tagged := few(tx, _owners(Relation.TAGGED, tag, None, None).where(has_trigger))) is None:
+        return None
+    if len(tagged) >= _MOST_MERGED:
+        of_tagged = select(fires.c.owner).where(firing, fires.c.target.in_(tagged))
+        return few(tx, of_tagged.order_by(fires.c.target, fires.c.owner))
     pages = (tx.column(_owners(Relation.FIRES, job, after, limit)) for job in tagged)
     return sorted({key for page in pages for key in page})[:limit]
 
@@ -114,7 +119,7 @@ def _of_tagged_job(tag: str) -> list[ColumnElement[bool]]:
 
 def _fires(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
     of_trigger = mentions.c.owner == triggers.c.key
-    return exists().where(mentions.c.relation == constant(Relation.FIRES), of_trigger, *conditions)
+    return any_row(mentions.c.relation == constant(Relation.FIRES), of_trigger, *conditions)
 
 
 def all_calendars(tx: Transaction) -> list[Any]:

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, and_, exists, func, select, text, true, tuple_
+from sqlalchemy import ColumnElement, Select, and_, func, select, text, true, tuple_
 
 from dispatcher.definitions.keys import DEFAULT_GROUP, Selector
 from dispatcher.store.catalog import Relation
 from dispatcher.store.run_row import Origin, RunRow, State
 from dispatcher.store.runs import SELECT_RUNS, in_state, load
 from dispatcher.store.schema import FOR_LISTINGS, mentions, runs
-from dispatcher.store.statements import among, constant, opaque
+from dispatcher.store.statements import among, any_row, constant, leading, opaque, unindexed
 from dispatcher.store.transaction import Transaction
 
 # Fewer matches than this are fetched and sorted. More are soon met by walking in order.
@@ -36,6 +36,11 @@ class RunFilter:
         return not (self.trigger is None and self.since is None and self.until is None)
 
     @property
+    def only_failed(self) -> bool:
+        """Failed runs have indexes of their own, which cost other runs nothing."""
+        return list(self.states) == [State.FAILED]
+
+    @property
     def job_key(self) -> str | None:
         return self.job.value if self.job is not None and self.job.by == "key" else None
 
@@ -48,19 +53,31 @@ def page_of_runs(
     `after` is the scheduled time and id of the previous page's last run.
     """
     order = ("scheduled_for", "id") if wanted.by_due_time else ("id",)
-    query = SELECT_RUNS.order_by(*(runs.c[name].desc() for name in order)).limit(limit)
+    query = SELECT_RUNS.limit(limit)
+    newest_first = [runs.c[name].desc() for name in order]
     checks = list(_checks(wanted, after))
 
     def fetch(ids: list[str] | None, bounds: list[Condition], *more: Condition) -> list[RunRow]:
         checked = query.where(opaque(and_(true(), *checks, *more)))
         if ids is not None:
-            return load(tx, checked.where(among(runs.c.id, "ids")), ids=ids) if ids else []
+            chosen = checked.where(among(runs.c.id, "ids")).order_by(*newest_first)
+            return load(tx, chosen, ids=ids) if ids else []
         # One short, ordered index scan each, merged here.
-        found = [run for walk in _walks(wanted) for run in load(tx, checked.where(walk, *bounds))]
+        checked = checked.where(*bounds).order_by(*_leading_columns(wanted), *newest_first)
+        found = [run for walk in _walks(wanted) for run in load(tx, checked.where(walk))]
         return sorted(found, key=attrgetter(*order), reverse=True)[:limit]
 
     bounds = list(_upper_bounds(wanted, after))
     ids = _few_of_a_filter(tx, wanted)
+    if ids is None and wanted.job is not None and not (wanted.job_key or wanted.by_due_time):
+        # A group or a tag with many runs. If they aren't among the latest, sort all their ids.
+        latest = _IDS.where(*bounds).order_by(runs.c.id.desc()).offset(5 * FEW).limit(1)
+        found = fetch(None, [*bounds, runs.c.id >= (tx.scalar(latest) or "")])
+        if len(found) == limit:
+            return found
+        rest = opaque(and_(in_state(*wanted.states or State), *bounds))
+        of_jobs = _IDS.where(_from_job_index(wanted.job), rest)
+        ids = tx.column(of_jobs.order_by(unindexed(runs.c.id).desc()).limit(limit))
     if ids is not None or wanted.since is None:
         return fetch(ids, bounds)
     found = fetch(None, [*bounds, runs.c.scheduled_for >= wanted.since])
@@ -99,6 +116,9 @@ def _upper_bounds(wanted: RunFilter, after: tuple[int, str] | None) -> Iterator[
 
 def _walks(wanted: RunFilter) -> list[Any]:
     """Conditions that each pick a stretch of an index, in the listing's order."""
+    if wanted.by_due_time and wanted.only_failed:
+        of_trigger = true() if wanted.trigger is None else runs.c.trigger == wanted.trigger
+        return [and_(of_trigger, in_state(State.FAILED))]
     if wanted.trigger is not None:
         return [
             and_(runs.c.trigger == wanted.trigger, runs.c.origin == constant(origin))
@@ -107,19 +127,25 @@ def _walks(wanted: RunFilter) -> list[Any]:
     if wanted.by_due_time:
         return [text(FOR_LISTINGS)]
     if wanted.job_key is not None:
-        return [and_(runs.c.job == wanted.job_key, in_state(s)) for s in wanted.states or State]
-    return [in_state(state) for state in wanted.states] or [true()]
+        of_job = leading(runs.c.job, wanted.job_key)
+        return [and_(of_job, in_state(state)) for state in wanted.states or State]
+    return [leading(runs.c.state, constant(state)) for state in wanted.states] or [true()]
+
+
+def _leading_columns(wanted: RunFilter) -> list[Any]:
+    if wanted.by_due_time or not (wanted.job_key or wanted.states):
+        return []
+    return [(runs.c.job if wanted.job_key else runs.c.state).desc()]
 
 
 def _few_of_a_filter(tx: Transaction, wanted: RunFilter) -> list[str] | None:
     """The ids that a filter matches, if they are few and a walk would have to search for them."""
     job, probes = wanted.job, []
     of_jobs = _IDS.order_by(runs.c.job, runs.c.state, runs.c.id)
-    if wanted.states and wanted.by_due_time:
+    if wanted.states and wanted.by_due_time and not wanted.only_failed:
         probes.append(_IDS.where(in_state(*wanted.states)).order_by(runs.c.state, runs.c.id))
     if job is not None and job.by == "tag":
-        tagged = select(mentions.c.owner).where(_TAGGED, mentions.c.target == job.value)
-        if (keys := few(tx, tagged)) is not None:
+        if (keys := few(tx, _tagged(job.value))) is not None:
             probes.append(of_jobs.where(runs.c.job.in_(keys)))
     elif job is not None and job.by == "group":
         # A bare key has no prefix to look up, so the default group can only be walked.
@@ -135,13 +161,19 @@ def few(tx: Transaction, probe: Select[Any]) -> list[str] | None:
     return found if len(found) < FEW else None
 
 
+def _tagged(tag: str) -> Select[Any]:
+    return select(mentions.c.owner).where(_TAGGED, mentions.c.target == tag)
+
+
+def _from_job_index(selector: Selector) -> Condition:
+    return runs.c.job.in_(_tagged(selector.value)) if selector.by == "tag" else _of_jobs(selector)
+
+
 def _of_jobs(selector: Selector) -> Condition:
     if selector.by == "key":
         return runs.c.job == selector.value
     if selector.by == "tag":
-        return exists().where(
-            _TAGGED, mentions.c.target == selector.value, mentions.c.owner == runs.c.job
-        )
+        return any_row(_TAGGED, mentions.c.target == selector.value, mentions.c.owner == runs.c.job)
     if selector.value == DEFAULT_GROUP:
         return runs.c.job.not_like("%/%")
     # "0" is the character after "/".

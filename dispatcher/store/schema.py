@@ -211,6 +211,15 @@ runs = Table(
     _partial("dispatcher_runs_finished", "finished_at", where="finished_at IS NOT NULL"),
     _partial("dispatcher_runs_backfilled", "trigger", "scheduled_for", where="origin = 'backfill'"),
     _partial("dispatcher_runs_due", "scheduled_for", "id", where=FOR_LISTINGS),
+    _partial("dispatcher_runs_failed", "state", "scheduled_for", "id", where="state = 'failed'"),
+    _partial(
+        "dispatcher_runs_failed_fires",
+        "trigger",
+        "state",
+        "scheduled_for",
+        "id",
+        where="state = 'failed'",
+    ),
     Index("dispatcher_runs_job", "job", "state", "id"),
     Index("dispatcher_runs_state", "state", "id"),
 )

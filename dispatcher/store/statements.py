@@ -17,6 +17,7 @@ from sqlalchemy import (
     case,
     false,
     literal_column,
+    select,
     true,
 )
 from sqlalchemy.ext.compiler import compiles
@@ -49,6 +50,20 @@ def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
 def opaque(condition: ColumnElement[bool]) -> ColumnElement[bool]:
     """A condition that no planner can use an index for, or take to be rare and so sort for."""
     return case((condition, true()), else_=false())
+
+
+def leading(column: ColumnElement[str], value: Any) -> ColumnElement[bool]:
+    """`column = value`, for a query that also orders by `column`, to name the index it starts.
+
+    Given a plain "=" and a common value, PostgreSQL walks the primary key and hopes to meet it.
+    """
+    return column.in_([value, value])
+
+
+def any_row(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    """EXISTS, looked up for each outer row. PostgreSQL may read a whole table for a plain one."""
+    found: Any = literal_column("1")
+    return select(found).where(*conditions).limit(1).scalar_subquery().is_not(None)
 
 
 class _Among(FunctionElement[Any]):

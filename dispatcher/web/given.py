@@ -22,6 +22,6 @@ def optional_instant(text: str | None, field: str) -> datetime | None:
         return None
     # An offset's plus sign, pasted into a URL as it is, arrives as a space.
     head, _, tail = text.rpartition(" ")
-    return parse_instant(
-        f"{head}+{tail}" if ":" in head and tail[:1].isdigit() else text, field, None
-    )
+    if ":" in head and tail[:1].isdigit():
+        text = f"{head}+{tail}"
+    return parse_instant(text, field, None)

@@ -6,6 +6,7 @@ from consumers import Context, handler
 
 START = datetime(2030, 3, 5, 6, 0, tzinfo=UTC)
 MARKUP = "<img src=x onerror=alert(1)>"
+TOKEN = "a-token-for-these-tests"
 
 broken = set()
 

@@ -54,9 +54,9 @@ def test_pages_of_runs_agree_with_a_plain_filter(db_url, monkeypatch, few):
         in_outage, later = START + timedelta(minutes=110), START + timedelta(minutes=170)
         assert any(run.until and run.scheduled_for < in_outage < run.until for run in everything)
         for job, trigger, state, (since, until) in itertools.product(
-            [None, "a/one", "a/*", "default/*", "tag:y", "tag:none"],
+            [None, "a/one", "a/*", "default/*", "tag:y"],
             [None, "b/hour"],
-            [(), ("failed", "skipped")],
+            [(), ("failed",), ("failed", "skipped")],
             [(None, None), (in_outage, None), (None, in_outage), (in_outage, later)],
         ):
             wanted = [

@@ -156,6 +156,18 @@ def upgrade() -> None:
         **_where("created_at >= 0"),
     )
     op.create_index(
+        "dispatcher_runs_failed",
+        "dispatcher_runs",
+        ["state", "scheduled_for", "id"],
+        **_where("state = 'failed'"),
+    )
+    op.create_index(
+        "dispatcher_runs_failed_fires",
+        "dispatcher_runs",
+        ["trigger", "state", "scheduled_for", "id"],
+        **_where("state = 'failed'"),
+    )
+    op.create_index(
         "dispatcher_runs_finished",
         "dispatcher_runs",
         ["finished_at"],

@@ -1,0 +1,154 @@
+"""The HTTP API does to a store what `Scheduler` does."""
+
+from pathlib import Path
+
+import pytest
+
+from dispatcher.errors import StoreUnavailable
+
+ICS = Path(__file__).parent.parent / "schedules" / "closures.ics"
+
+
+def call(client, method, path, body=None, **query):
+    answer = client.request(method, f"/api/{path}", json=body, params=query)
+    assert answer.status_code == 200, answer.text
+    return answer.json()
+
+
+def test_definitions_can_be_made_read_paused_and_removed(client, scheduler):
+    call(client, "PUT", "calendars/weekend", {"weekdays": ["sat", "sun"]})
+    call(client, "PUT", "jobs/ops/dump", {"handler": "shop.work", "retries": 2})
+    trigger = {"job": "ops/dump", "cron": "0 9 * * *", "calendars": ["weekend"]}
+    assert call(client, "PUT", "triggers/ops/daily", trigger)["changes"][0]["action"] == "added"
+    assert call(client, "GET", "jobs/ops/dump")["options"]["retries"] == 2
+    assert call(client, "GET", "calendars")["items"][0]["name"] == "weekend"
+    fires = call(client, "GET", "upcoming", trigger="ops/daily", count=4)["items"]
+    assert [fire[:10] for fire in fires] == ["2030-03-06", "2030-03-07", "2030-03-08", "2030-03-11"]
+
+    call(client, "POST", "pause", {"selector": "ops/*", "reason": "move", "duration": "2h"})
+    assert call(client, "GET", "triggers/ops/daily")["pause"]["reason"] == "move"
+    assert call(client, "POST", "resume", {"selector": "ops/*"})["lifted"]
+    assert call(client, "GET", "pauses")["items"] == []
+
+    for path in ("triggers/ops/daily", "jobs/ops/*", "calendars/weekend"):
+        assert call(client, "DELETE", path)["changes"][0]["action"] == "removed"
+    assert scheduler.jobs("ops/*") == scheduler.calendars() == []
+
+
+def test_a_document_is_planned_applied_and_pruned(client, scheduler):
+    document = {"source": "deploy", "jobs": {"new": {"handler": "shop.work"}}}
+    assert call(client, "POST", "plan", document)["changes"][0]["key"] == "new"
+    assert not scheduler.jobs("new")
+    call(client, "POST", "apply", document)
+    assert scheduler.jobs("new")
+    call(client, "POST", "apply", {"source": "deploy"}, prune=True)
+    assert not scheduler.jobs("new")
+
+
+def test_ics_is_content_and_never_a_path(client, scheduler):
+    for method, path, body in [
+        ("PUT", "/api/calendars/closed", {"ics": str(ICS)}),
+        ("POST", "/api/apply", {"calendars": {"closed": {"ics": str(ICS)}}}),
+        ("POST", "/api/plan", {"calendars": {"closed": {"ics": str(ICS)}}}),
+    ]:
+        answer = client.request(method, path, json=body)
+        assert answer.status_code == 422
+        assert "send the file's content" in answer.json()["error"]
+    assert client.post("/api/apply", json=str(ICS)).status_code == 422
+    call(client, "PUT", "calendars/sent", {"ics": ICS.read_text(encoding="utf-8")})
+    scheduler.add_calendar("read", ics=str(ICS))
+    read, sent = scheduler.calendars()
+    assert sent.calendar.to_fields() == read.calendar.to_fields()
+
+
+def test_runs_can_be_made_and_steered(client, scheduler):
+    job = {"job": "billing/charge"}
+    run = call(client, "POST", "enqueue", {**job, "data": {"n": 1}, "after": "1h", "key": "k"})
+    assert call(client, "POST", "enqueue", {**job, "key": "k"}) == run
+    call(client, "POST", "move", {"key": "k", "at": "2030-04-01T10:00:00+02:00"})
+    assert call(client, "GET", "run", key="k")["scheduled_for"] == "2030-04-01T08:00:00Z"
+    assert call(client, "POST", "cancel", {"key": "k"}) == {"outcome": "cancelled"}
+    ids = call(client, "POST", "retry", {"runs": [run["id"]]})["ids"]
+    ids += call(client, "POST", "retry-failed", {"job": "tag:money"})["ids"]
+    ids += call(client, "POST", "enqueue-many", {**job, "items": [{}, {"priority": 3}]})["ids"]
+    ids += [call(client, "POST", "fire", job)["id"]]
+    span = {"trigger": "billing/hourly", "start": "2030-03-05T07:00Z", "end": "2030-03-05T08:00Z"}
+    assert len(call(client, "GET", "backfill", **span)["items"]) == 2
+    ids += call(client, "POST", "backfill", span)["ids"]
+    scheduler.run_due()
+    assert [call(client, "GET", f"runs/{each}")["state"] for each in ids] == ["succeeded"] * 7
+
+
+def test_why_and_health_are_served(client):
+    told = call(client, "GET", "why", key="billing/hourly", at="08:00")
+    assert (told["outcome"], told["instant"]) == ("failed", "2030-03-05T08:00:00Z")
+    assert "store" in {each["check"] for each in call(client, "GET", "doctor")["items"]}
+    assert call(client, "GET", "queues")["items"][0]["queue"] == "default"
+    kinds = {each["kind"] for each in call(client, "GET", "workers")["items"]}
+    assert kinds == {"scheduler", "worker"}
+
+
+def test_every_listing_pages_without_gaps_or_repeats(client, scheduler):
+    scheduler.add_job("token=looks-secret", "shop.work")
+    scheduler.add_job("z", "shop.work")
+    scheduler.pause("billing/*")
+    for name in ("a", "b"):
+        scheduler.add_calendar(name, weekdays=["sun"])
+    for path in ("runs", "jobs", "triggers", "calendars", "pauses", "changes"):
+        whole = call(client, "GET", path)
+        assert whole["next"] is None and len(whole["items"]) > 1
+        paged, after = [], {}
+        for _ in whole["items"]:
+            page = call(client, "GET", path, limit=1, **after)
+            paged, after = paged + page["items"], {"after": page["next"]}
+        assert (paged, page["next"]) == (whole["items"], None)
+
+
+def test_a_plus_in_a_pasted_time_is_its_offset(client):
+    answer = client.get("/api/runs?trigger=billing/hourly&since=2030-03-05T10:00:00+01:00")
+    assert [run["scheduled_for"] for run in answer.json()["items"]] == ["2030-03-05T09:00:00Z"]
+
+
+def test_bad_input_gets_one_line_and_changes_nothing(client, scheduler):
+    before = scheduler.runs()
+    job = '"job": "billing/charge"'
+    for path, body, status, words in [
+        ("fire", '{"job": "billing/chrge"}', 404, "did you mean 'billing/charge'"),
+        ("fire", f'{{{job}, "dta": "body-secret"}}', 422, "body.dta"),
+        ("fire", '{"job": ', 422, "JSON"),
+        ("fire", '{"job": "\\ud800"}', 422, ""),
+        ("fire", f'{{{job}, "data": {{"n": {"9" * 30}}}}}', 422, "data"),
+        ("fire", f'{{{job}, "data": {"[" * 5000}}}', 400, "body"),
+        ("enqueue", f'{{{job}, "at": "2030-05-01T09:00"}}', 422, "offset"),
+        ("enqueue", f'{{{job}, "after": "5"}}', 422, "unit"),
+        ("cancel", "{}", 422, "either a run, or its key"),
+        ("apply", '{"calendars": 3}', 422, "not a table"),
+    ]:
+        json = {"Content-Type": "application/json"}
+        answer = client.post(f"/api/{path}", content=body, headers=json)
+        error = answer.json()["error"]
+        assert answer.status_code == status and words in error, error
+        assert "\n" not in error and "body-secret" not in error
+    assert scheduler.runs() == before
+
+
+def test_a_store_that_is_down_is_a_503(client, scheduler, monkeypatch):
+    def down():
+        raise StoreUnavailable("the store is down; start it")
+
+    monkeypatch.setattr(scheduler.store, "read", down)
+    for path in ("/", "/api/runs"):
+        answer = client.get(path)
+        assert answer.status_code == 503 and "store is down" in answer.text
+
+
+@pytest.mark.parametrize("path", ["runs", "jobs", "triggers", "workers", "changes"])
+def test_openapi_names_the_fields_that_are_sent(client, path):
+    document = call(client, "GET", "openapi.json")
+
+    def follow(schema):
+        return document["components"]["schemas"][schema["$ref"].rpartition("/")[2]]["properties"]
+
+    content = document["paths"][f"/api/{path}"]["get"]["responses"]["200"]["content"]
+    fields = follow(follow(content["application/json"]["schema"])["items"]["items"])
+    assert fields.keys() == call(client, "GET", path)["items"][0].keys()
