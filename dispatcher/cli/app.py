@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
+from pydantic import ValidationError
 from typer.core import TyperGroup
 
 from consumers.command import worker
-from consumers.errors import DispatcherError
+from consumers.errors import DispatcherError, shown
 from dispatcher.cli import (
     defining,
     diagnosing,
@@ -24,6 +25,7 @@ from dispatcher.cli import (
     web,
 )
 from dispatcher.cli.output import complain, say
+from dispatcher.masking import masked
 
 
 @contextmanager
@@ -35,7 +37,11 @@ def _one_line_errors(command: str) -> Iterator[None]:
         raise typer.Exit(1) from None
     except typer.TyperException as error:
         path = getattr(getattr(error, "ctx", None), "command_path", command)
-        complain(f"{' '.join(error.format_message().split())} (see `{path} --help`)")
+        message = " ".join(error.format_message().split())
+        if isinstance(cause := error.__cause__, ValidationError):
+            given = shown(masked(cause.errors()[0]["input"]))
+            message = message.replace("Invalid value", f"Invalid value {given}", 1)
+        complain(f"{message} (see `{path} --help`)")
         raise typer.Exit(error.exit_code) from None
 
 

@@ -72,7 +72,7 @@ def run(
 
     Example: dispatcher run --broker amqp://guest:guest@localhost
     """
-    configure_logging(log_level, log_json)
+    _start_logging(log_level, log_json)
     if not (broker := (broker or "").strip()):
         raise InvalidInput(
             "no broker is set; give --broker amqp://... or DISPATCHER_BROKER, "
@@ -122,7 +122,7 @@ def dev(
 
     Example: dispatcher dev schedule.toml jobs
     """
-    configure_logging(log_level, log_json)
+    _start_logging(log_level, log_json)
     broker = (broker or "").strip() or EMBEDDED
     open_broker(broker)
     wanted = read_file(file, prune)
@@ -143,6 +143,12 @@ def dev(
         if link:
             say(link)
         _serve(scheduler, None if broker == EMBEDDED else _worker_for(scheduler, concurrency))
+
+
+def _start_logging(level: str, as_json: bool) -> None:
+    configure_logging(level, as_json)
+    # Alembic narrates the making of a store, which would be a new user's first lines.
+    logging.getLogger("alembic").setLevel(logging.WARNING)
 
 
 def _serve(scheduler: Scheduler, worker: "Worker | None" = None) -> None:

@@ -119,7 +119,9 @@ def test_each_overlap_policy_on_two_workers(example, spawn, amqp_url, namespace,
         ("skipped", "overlap"),
     }
     assert replace[-1].result == "done"
-    assert {run.reason for run in replace if run.state != "succeeded"} == {"replaced"}
+    # One that is overtaken before it starts is skipped instead.
+    reasons = {run.reason for run in replace if run.state != "succeeded"}
+    assert reasons in ({"replaced"}, {"replaced", "overlap"}, {"overlap"})
     assert len({run.worker for run in allow + wait}) == 2
 
 
