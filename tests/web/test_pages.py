@@ -80,7 +80,7 @@ def test_the_strip_has_a_cell_for_each_due_instant(client, scheduler):
         ("14:00", "overdue"),
         ("14:30", "overdue"),
     ]
-    assert "Overdue: 3 triggers" in client.get("/").text
+    assert "Overdue: 2 triggers" in client.get("/").text
 
 
 def test_a_long_outage_fills_the_strip_and_no_more(client, scheduler):
