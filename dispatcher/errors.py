@@ -11,6 +11,10 @@ class StoreUnavailable(DispatcherError):
     """The database cannot be reached or written to just now. Trying again may work."""
 
 
+class StoreBusy(StoreUnavailable):
+    """Another transaction holds rows that this one needs. Nothing was changed."""
+
+
 class StoreRefused(InvalidInput):
     """The database cannot serve as given: a wrong password or name, or another schema version."""
 

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
 from consumers.errors import InvalidInput, did_you_mean, shown
+from consumers.protocol.values import pack
 from dispatcher.definitions.keys import Selector
 from dispatcher.events import EVENT_KINDS, Event
 from dispatcher.store import jobs
@@ -15,6 +16,7 @@ from dispatcher.store.store import Store
 log = logging.getLogger("dispatcher")
 
 BACKLOG = 50_000
+BACKLOG_BYTES = 64 * 1024 * 1024
 
 
 def checked_callback(callback: object, role: str) -> None:
@@ -37,26 +39,31 @@ class Listener:
         self.dropped = 0
         self._store = store
         self._callback = callback
-        self._kinds = _expand([kinds] if isinstance(kinds, str) else list(kinds))
+        self._kinds = _expand([kinds] if isinstance(kinds, str) else list(kinds or ()))
         self._selector = None if match is None else Selector.parse(match)
         self._on_close = on_close
         self.forget_thread()
 
     def forget_thread(self) -> None:
         """Start afresh, as after a fork, which no thread survives."""
-        self._backlog: deque[Event] = deque()
+        self._backlog: deque[tuple[Event, int]] = deque()
+        self._bytes = 0
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
 
     def offer(self, events: Sequence[Event]) -> None:
-        if not (wanted := [event for event in events if event.kind in self._kinds]):
+        if not (wanted := [e for e in events if e.kind in self._kinds and self._may_match(e)]):
             return
         with self._changed:
-            room = BACKLOG - len(self._backlog)
-            if len(wanted) > room and not self.dropped:
-                log.warning("listener %r is too slow; it will miss events", self._callback)
-            self.dropped += max(0, len(wanted) - room)
-            self._backlog.extend(wanted[:room])
+            for event in wanted:
+                size = 0 if event.result is None else len(pack(event.result))
+                if len(self._backlog) < BACKLOG and self._bytes + size <= BACKLOG_BYTES:
+                    self._backlog.append((event, size))
+                    self._bytes += size
+                    continue
+                if not self.dropped:
+                    log.warning("listener %r is too slow; it will miss events", self._callback)
+                self.dropped += 1
             if self._thread is None:
                 self._thread = threading.Thread(None, self._run, "dispatcher-listener", daemon=True)
                 self._thread.start()
@@ -79,25 +86,30 @@ class Listener:
                 if not self._changed.wait_for(lambda: self._backlog, timeout=5):
                     self._thread = None
                     return
-                event = self._backlog[0]
+                event, size = self._backlog[0]
             try:
-                if self._matches(event):
+                if self._has_tag(event):
                     self._callback(event)
             except BaseException:
                 log.exception("listener %r failed on %s", self._callback, event.kind)
             with self._changed:
                 self._backlog.popleft()
+                self._bytes -= size
                 if not self._backlog:
                     self._changed.notify_all()
 
-    def _matches(self, event: Event) -> bool:
-        if self._selector is None:
+    def _may_match(self, event: Event) -> bool:
+        if self._selector is None or (self._selector.by == "tag" and event.job):
             return True
         keys = filter(None, (event.job, event.trigger))
-        if any(str(self._selector) in Selector.matching(key) for key in keys):
+        return any(str(self._selector) in Selector.matching(key) for key in keys)
+
+    def _has_tag(self, event: Event) -> bool:
+        """Asked on the listener's own thread, since it reads the store."""
+        if self._selector is None or self._selector.by != "tag":
             return True
-        if self._selector.by != "tag" or event.job is None:
-            return False
+        if event.job is None or event.job == str(self._selector):
+            return True
         with self._store.read() as tx:
             job = jobs.options(tx, [event.job]).get(event.job)
         return job is not None and self._selector.value in job.tags

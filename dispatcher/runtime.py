@@ -34,6 +34,8 @@ class Runtime:
         retention: timedelta,
         concurrency: int | None,
     ) -> None:
+        if not (broker is None or isinstance(broker, str) or hasattr(broker, "connect")):
+            raise InvalidInput(f'broker is a {type(broker).__name__}; give a URL, or "embedded"')
         self.namespace = namespace
         self.is_embedded = isinstance(broker, str) and broker.strip() == EMBEDDED
         self.has_broker = broker is not None

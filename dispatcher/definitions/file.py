@@ -50,6 +50,8 @@ class Definitions:
     ) -> "Definitions":
         if isinstance(file, Definitions):
             return file
+        if not isinstance(file, Mapping | str | os.PathLike):
+            raise InvalidInput(f"the schedule file is {shown(file)}; give its path, or a dict")
         return cls.parse(file) if isinstance(file, Mapping) else cls.read(file)
 
     @classmethod

@@ -39,7 +39,7 @@ class Admit(Service):
         return AT_ONCE if timed or self._served else IDLE
 
     def _serve(self, keys: Sequence[str]) -> None:
-        with self._store.write() as tx:
+        with self._store.work() as tx:
             served = []
             for key, rate_next_at in jobs.claim_lines(tx, keys).items():
                 line = Line(tx, key, rate_next_at)
@@ -49,7 +49,7 @@ class Admit(Service):
 
     def _set_aside(self, key: str, error: Exception) -> None:
         log.error("the waiting runs of job %r are set aside: %s", key, describe(error))
-        with self._store.write() as tx:
+        with self._store.work() as tx:
             for rate_next_at in jobs.claim_lines(tx, [key]).values():
                 jobs.set_lines(tx, [(key, tx.now + RECHECK, rate_next_at)])
 
@@ -67,7 +67,7 @@ def _route(ledger: Ledger, due: list[RunRow]) -> None:
             transitions.cancel(ledger, run, Reason.JOB_REMOVED)
         elif earlier is not None and job.overlap == "allow":
             transitions.hold(ledger, run, Reason.BEHIND, earlier, ledger.now + BEHIND_RECHECK)
-        elif job.overlap != "allow" and not run.admitted:
+        elif job.overlap != "allow":
             transitions.hold(ledger, run, Reason.OVERLAP, None, None)
         elif job.rate_limit is not None:
             transitions.hold(ledger, run, Reason.RATE_LIMIT, None, None)

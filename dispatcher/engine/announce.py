@@ -27,9 +27,9 @@ class Announce(Service):
             return IDLE
         # Sent before it is marked: a crash in between repeats it, which is harmless.
         self._control.command({EVERY_WORKER: [Command("stop", *each) for each in asked]})
-        with self._store.write() as tx:
-            rows = [run for run in runs.lock(tx, dict(asked)) if run.cancel == Cancel.ASKED]
+        with self._store.work() as tx:
+            rows = [run for run in runs.claim(tx, dict(asked)) if run.cancel == Cancel.ASKED]
             for run in rows:
                 run.cancel = Cancel.ANNOUNCED
             runs.save(tx, rows)
-        return AT_ONCE
+        return AT_ONCE if rows else IDLE

@@ -6,7 +6,7 @@ from typing import TypeVar
 from dispatcher.engine.service import OUTAGES, describe, isolating, log
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.ledger import Ledger
-from dispatcher.store import lines, runs
+from dispatcher.store import runs
 from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.store import Store
 from dispatcher.store.transaction import Transaction
@@ -27,7 +27,7 @@ def work_on_runs(
     outcomes: list[Outcome] = []
 
     def commit(claim: Callable[[Transaction], list[RunRow]]) -> None:
-        with store.write() as tx:
+        with store.work() as tx:
             if not (rows := claim(tx)):
                 return
             before.update((run.id, (run.state, run.next_action_at)) for run in rows)
@@ -40,7 +40,7 @@ def work_on_runs(
         commit(
             lambda tx: [
                 run
-                for run in lines.claim(tx, list(ids))
+                for run in runs.claim(tx, ids)
                 if (run.state, run.next_action_at) == before[run.id]
             ]
         )
@@ -60,7 +60,7 @@ def set_aside(store: Store, run_id: str, error: Exception) -> None:
     """Fail a run that we cannot work on, saying why. `dispatcher retry` brings it back."""
     problem = f"the scheduler could not work on this run: {describe(error)}"
     log.error("run %s is set aside: %s", run_id, problem)
-    with store.write() as tx:
+    with store.work() as tx:
         ledger = Ledger(tx)
         for run in runs.lock(tx, [run_id]):
             if run.finished_at is None:

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from itertools import pairwise
 
 from consumers.broker import BrokerRefused, BrokerUnavailable, Delivery, Subscription
 from consumers.protocol.codec import MalformedMessage, decode_inbound
-from consumers.protocol.messages import Heartbeat, Marker, Reports
+from consumers.protocol.messages import Heartbeat, Held, Marker, Report, Reports
 from consumers.protocol.times import SECOND
 from dispatcher.engine import claims
 from dispatcher.engine.links import KeptLink
 from dispatcher.engine.service import AT_ONCE, IDLE, Service, describe, isolating, log
+from dispatcher.errors import StoreBusy
 from dispatcher.formats import read_reply
 from dispatcher.lifecycle.ledger import Ledger
 from dispatcher.lifecycle.reports import Hearing
@@ -24,6 +26,7 @@ from dispatcher.store.transaction import Transaction
 
 PREFETCH = 256
 REPORTS_PER_BATCH = 1000
+PUT_OFF_SECONDS = 1.0
 # Markers are sent every second. After a longer silence, heartbeats may have been missed too.
 LONGEST_SILENCE = 5 * SECOND // 2
 GIVE_WAY_AFTER_SECONDS = 10.0
@@ -36,6 +39,8 @@ class _Inbound:
     is_reply: bool = False
     # Why a copy belongs in the dead-letter queue.
     problems: list[str] = field(default_factory=list)
+    # Reports that a user's open transaction is in the way of. The message stays unacked.
+    put_off: list[Report] = field(default_factory=list)
 
 
 class Collect(Service):
@@ -52,17 +57,23 @@ class Collect(Service):
         self._arrived: deque[Delivery] = deque()
         self._batch: list[_Inbound] = []
         self._batch_since: float | None = None
+        self._put_off: list[_Inbound] = []
+        self._put_off_until = 0.0
         self._was_away = True
 
     def step(self) -> timedelta:
         subscription = self._subscribe()
         # A batch is kept through a short store outage: giving it back uses up its delivery limit.
-        self._batch = self._batch or self._decode_some()
+        self._batch = self._batch or self._take_up_again() or self._decode_some()
         if not self._batch:
             return IDLE
         self._batch_since = self._batch_since or time.monotonic()
-        isolating(self._batch, self._apply, self._pick_apart)
-        batch, self._batch, self._batch_since = self._batch, [], None
+        isolating(self._batch, self._apply, self._pick_apart, even_if_busy=True)
+        batch = [each for each in self._batch if not each.put_off]
+        if len(batch) < len(self._batch):
+            self._put_off += [each for each in self._batch if each.put_off]
+            self._put_off_until = time.monotonic() + PUT_OFF_SECONDS
+        self._batch, self._batch_since = [], None
         subscription.ack([each.delivery.tag for each in batch if not each.problems])
         try:
             for each in batch:
@@ -94,7 +105,7 @@ class Collect(Service):
                 self.wakeup.set()
 
             self._arrived, self._batch, self._was_away = arrived, [], True
-            self._batch_since = None
+            self._batch_since, self._put_off = None, []
             try:
                 link = self._consuming.link()
                 queue = self._consuming.reports_queue
@@ -103,6 +114,23 @@ class Collect(Service):
                 self._consuming.close()
                 raise
         return self._subscription
+
+    def _take_up_again(self) -> list[_Inbound]:
+        if not self._put_off or time.monotonic() < self._put_off_until:
+            return []
+        # Their workers have let go of these runs, so we keep the leases from ending meanwhile.
+        held = [
+            Held(r.run_id, r.attempt, r.delivery) for each in self._put_off for r in each.put_off
+        ]
+        with self._store.work() as tx:
+            ledger, beat = Ledger(tx), Heartbeat("", tx.now, held=held)
+            Hearing(ledger, [beat]).heartbeat(beat)
+            ledger.write()
+        batch, self._put_off = self._put_off, []
+        for each in batch:
+            assert isinstance(each.content, Reports)
+            each.content.reports, each.put_off = each.put_off, []
+        return batch
 
     def _decode_some(self) -> list[_Inbound]:
         batch, entries, size = [], 0, 0
@@ -114,7 +142,7 @@ class Collect(Service):
 
     def _apply(self, batch: Sequence[_Inbound]) -> None:
         contents = [each.content for each in batch]
-        with self._store.write() as tx:
+        with self._store.work() as tx:
             ledger = Ledger(tx)
             hearing = Hearing(ledger, [each for each in contents if not isinstance(each, Marker)])
             for each in batch:
@@ -140,22 +168,35 @@ class Collect(Service):
         if not (sent := [instant for instant in sent if instant <= tx.now]):
             return False
         last = leases.marker_at(tx)
-        if self._was_away or not 0 <= tx.now - last <= LONGEST_SILENCE:
+        # Their own times, not ours: a collector that is merely behind has missed nothing.
+        times = [last, *sorted(instant for instant in sent if instant > last)]
+        was_silent = any(later - earlier > LONGEST_SILENCE for earlier, later in pairwise(times))
+        if self._was_away or was_silent or last > tx.now:
             leases.extend_all(tx)
         leases.set_marker(tx, max(sent) if last > tx.now else max(last, *sent))
         return True
 
     def _pick_apart(self, inbound: _Inbound, error: Exception) -> None:
-        """A message failed by itself: apply its reports one by one, and fail the culprit's run."""
-        inbound.problems.append(f"it could not be applied: {describe(error)}")
-        if isinstance(content := inbound.content, Reports) and content.reports:
-            isolating(
-                content.reports,
-                lambda some: self._apply(
-                    [_Inbound(inbound.delivery, replace(content, reports=list(some)))]
-                ),
-                lambda report, error: claims.set_aside(self._store, report.run_id, error),
-            )
+        """A message failed by itself: find the reports at fault, and apply the others."""
+
+        def apply(reports: Sequence[Report]) -> None:
+            self._apply([replace(inbound, content=Reports(worker, list(reports)))])
+
+        def at_fault(report: Report, error: Exception) -> None:
+            if isinstance(error, StoreBusy):
+                inbound.put_off.append(report)
+            else:
+                inbound.problems.append(f"a report could not be applied: {describe(error)}")
+                claims.set_aside(self._store, report.run_id, error)
+
+        if isinstance(inbound.content, Reports) and inbound.content.reports:
+            worker = inbound.content.worker
+            isolating(inbound.content.reports, apply, at_fault, even_if_busy=True)
+        elif isinstance(error, StoreBusy):
+            # Passing over a heartbeat, and not the markers after it, could end a sound lease.
+            raise error
+        else:
+            inbound.problems.append(f"it could not be applied: {describe(error)}")
 
 
 class GiveWay(Service):

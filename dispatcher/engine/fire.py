@@ -31,7 +31,7 @@ class Fire(Service):
         due: list[TriggerRow] = []
         direct = self._handoff.has_room()
         try:
-            with self._store.write() as tx:
+            with self._store.work() as tx:
                 due = triggers.claim_due(tx, BATCH)
                 batch = _fire(tx, due, direct)
         except OUTAGES:
@@ -46,13 +46,13 @@ class Fire(Service):
         return AT_ONCE if due else IDLE
 
     def _fire_these(self, keys: Sequence[str]) -> None:
-        with self._store.write() as tx:
+        with self._store.work() as tx:
             _fire(tx, triggers.claim(tx, keys), direct=False)
 
     def _set_aside(self, key: str, error: Exception) -> None:
         # The cursor stays, so its instants are accounted for once it is mended.
         log.error("trigger %r is set aside for a minute: %s", key, describe(error))
-        with self._store.write() as tx:
+        with self._store.work() as tx:
             rows = triggers.claim(tx, [key])
             for row in rows:
                 row.error, row.wake_at = describe(error), tx.now + SET_ASIDE_FOR

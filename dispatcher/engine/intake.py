@@ -170,7 +170,7 @@ class Intake(Service):
     ) -> dict[int, str] | None:
         """Return why each refused delivery was, by tag; or None if the delay has been removed."""
         refused = {}
-        with self._store.write() as tx:
+        with self._store.work() as tx:
             ledger = Ledger(tx)
             options = ledger.options(job)
             if options is None or options.publish is None or options.publish.format != "forward":

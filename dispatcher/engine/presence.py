@@ -44,7 +44,7 @@ class Presence(Service):
             self._beat(stopped=True)
 
     def _beat(self, stopped: bool) -> None:
-        with self._store.write() as tx:
+        with self._store.work() as tx:
             tx.lock("presence")
             for other in [] if stopped else nodes.live(tx):
                 self._refuse_to_share_with(other)

@@ -25,7 +25,7 @@ class Prune(Service):
         self._began: tuple[int, float] | None = None
 
     def step(self) -> timedelta:
-        with self._store.write() as tx:
+        with self._store.work() as tx:
             before = self._trusted(tx.now) - to_micros(self._keep)
             pruned = retention.prune_runs(tx, before, BATCH)
             if pruned < BATCH:

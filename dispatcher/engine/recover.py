@@ -58,7 +58,7 @@ class Recover(Service):
                 evidence.append((queue, before, range(256)))
         if not evidence:
             return 0
-        with self._store.write() as tx:
+        with self._store.work() as tx:
             return max(leases.suspect(tx, *each, SUSPECTS_PER_BATCH) for each in evidence)
 
 

@@ -11,6 +11,7 @@ from dispatcher.engine.claims import work_on_runs
 from dispatcher.engine.handoff import Batch, Handoff
 from dispatcher.engine.sending import Sender, Verdict, Vetoed
 from dispatcher.engine.service import AT_ONCE, IDLE, OUTAGES, Service
+from dispatcher.errors import StoreBusy
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.ledger import Ledger
 from dispatcher.lifecycle.pausing import Pauses
@@ -81,17 +82,25 @@ class Relay(Service):
         while len(self._in_flight) > keep:
             # Kept until marked: after a store outage, marking late is better than sending twice.
             batch, wait = self._in_flight[0]
-            self._mark(batch, wait())
+            try:
+                self._mark(batch, wait(), pass_over_locked=False)
+            except StoreBusy:
+                # A user is cancelling one. If that rolls back, its lease ends and it is sent again.
+                self._mark(batch, wait(), pass_over_locked=True)
             self._in_flight.popleft()
 
-    def _mark(self, batch: Batch, verdicts: Sequence[Verdict]) -> None:
+    def _mark(self, batch: Batch, verdicts: Sequence[Verdict], pass_over_locked: bool) -> None:
         queued, others = [], {}
         for run, verdict in zip(batch.runs, verdicts, strict=True):
             if verdict is None and run.queue is not None:
                 queued.append(run.id)
             else:
                 others[run.id] = verdict
-        with self._store.write() as tx:
+        with self._store.work() as tx:
+            if pass_over_locked:
+                free = set(outbox.unlocked(tx, [run.id for run in batch.runs]))
+                queued = [run_id for run_id in queued if run_id in free]
+                others = {run_id: others[run_id] for run_id in others.keys() & free}
             if queued:
                 outbox.mark_queued(tx, queued, batch.sent_at)
             if others:
@@ -132,7 +141,10 @@ def _untried(batch: Batch) -> Callable[[], Sequence[Verdict]]:
 
 
 def _record(ledger: Ledger, run: RunRow, job: JobOptions, verdict: Verdict) -> None:
-    if isinstance(verdict, Vetoed):
+    if isinstance(verdict, Vetoed) and run.sends > 1:
+        # A relay died with this run, perhaps after publishing it.
+        transitions.cancel(ledger, run, Reason.VETOED, verdict.reason)
+    elif isinstance(verdict, Vetoed):
         transitions.skip(ledger, run, Reason.VETOED, verdict.reason)
     elif verdict is not None:
         if verdict.kind != "unknown":

@@ -6,7 +6,7 @@ from consumers.protocol.times import SECOND, from_micros, to_micros
 from dispatcher.definitions.job import LONGEST_LEASE
 from dispatcher.engine.service import AT_ONCE, Service, describe, log
 from dispatcher.lifecycle.firing import UNSCHEDULED, aim, timeline_for
-from dispatcher.store import jobs, leases, runs, triggers
+from dispatcher.store import jobs, leases, lines, runs, triggers
 from dispatcher.store.run_row import RunRow
 from dispatcher.store.store import Store
 from dispatcher.store.transaction import Transaction
@@ -24,9 +24,10 @@ class Rewind(Service):
         self._store = store
 
     def step(self) -> timedelta:
-        with self._store.write() as tx:
+        with self._store.work() as tx:
             horizon = tx.now + to_micros(LONGEST_LEASE) * 9
             leases.pull_back(tx, horizon)
+            lines.pull_back(tx, horizon)
             jobs.pull_back(tx, horizon)
             taken_back = _take_back(tx, triggers.claim_ranges_ahead(tx, tx.now + TOLERANCE, BATCH))
         return AT_ONCE if taken_back else timedelta(seconds=5)

@@ -91,8 +91,7 @@ class Sender:
         return failed
 
     def _veto(self, run: RunRow) -> Vetoed | None:
-        # Once a copy may be in the broker, it is too late to stop it.
-        if run.trigger is None or run.origin != Origin.TRIGGER or run.attempt > 1 or run.sends > 1:
+        if run.trigger is None or run.origin != Origin.TRIGGER or run.attempt > 1:
             return None
         fire = Fire(run.id, run.job, run.trigger, from_micros(run.scheduled_for), unpack(run.data))
         for veto in list(self._vetoes):

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from consumers.broker import Backoff, BrokerRefused, BrokerUnavailable
 from consumers.protocol.values import readable
-from dispatcher.errors import StoreRefused, StoreUnavailable
+from dispatcher.errors import StoreBusy, StoreRefused, StoreUnavailable
 
 log = logging.getLogger("dispatcher")
 
@@ -47,6 +47,9 @@ def run_until_stopped(service: Service, stop: threading.Event) -> None:
         service.wakeup.clear()
         try:
             pause = service.step()
+        except StoreBusy:
+            stop.wait(0.05)
+            continue
         except OUTAGES as error:
             if service.problem is None:
                 log.warning("%s is waiting: %s", service.name, error)
@@ -67,16 +70,17 @@ def isolating(
     items: Sequence[Item],
     handle: Callable[[Sequence[Item]], object],
     set_aside: Callable[[Item, Exception], object],
+    even_if_busy: bool = False,
 ) -> None:
     """Handle a batch. If it fails, halve it until the culprits stand alone, and set them aside."""
     try:
         handle(items)
-    except OUTAGES:
-        raise
     except Exception as error:
+        if isinstance(error, OUTAGES) and not (even_if_busy and isinstance(error, StoreBusy)):
+            raise
         if len(items) > 1:
-            isolating(items[: len(items) // 2], handle, set_aside)
-            isolating(items[len(items) // 2 :], handle, set_aside)
+            isolating(items[: len(items) // 2], handle, set_aside, even_if_busy)
+            isolating(items[len(items) // 2 :], handle, set_aside, even_if_busy)
         else:
             set_aside(items[0], error)
 

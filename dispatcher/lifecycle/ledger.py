@@ -6,6 +6,7 @@ from datetime import timedelta
 from consumers.protocol.times import from_micros
 from consumers.protocol.values import unpack
 from dispatcher.definitions.job import JobDefinition, JobOptions
+from dispatcher.errors import StoreBusy
 from dispatcher.events import Event
 from dispatcher.store import jobs, lines, runs, tallies
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
@@ -92,7 +93,7 @@ class Ledger:
         if ranges := [run for run in (*changed, *inserted) if run.until is not None]:
             runs.fold_skipped(tx, ranges)
         lines.wake_behind(tx, self.triggers_unblocked)
-        jobs.wake_lines(tx, self.lines_to_wake.union(self.states, self.rate_holds))
+        self._wake_lines(changed)
         jobs.hold_rates(tx, self.rate_holds)
         jobs.set_states(tx, self.states)
         tallies.add(tx, (run for run in changed if run.state in _TALLIED))
@@ -107,6 +108,16 @@ class Ledger:
         self.triggers_finished, self.rate_holds = [], {}
         self._changed, self._loaded = {}, {}
         return inserted
+
+    def _wake_lines(self, changed: list[RunRow]) -> None:
+        # A job's row is not ours to hold for a caller. Its line is looked at again soon anyway.
+        if self.tx.is_borrowed:
+            return
+        keys = self.lines_to_wake.union(self.states, self.rate_holds)
+        if jobs.wake_lines(self.tx, keys) < len(keys) and any(
+            run.state == State.WAITING and run.next_action_at is None for run in changed
+        ):
+            raise StoreBusy("a job was removed while runs were joining its line; try again")
 
     def _event(self, kind: str, run: RunRow) -> Event:
         began = run.attempt == 1 and (run.started_at or run.state == State.DELIVERED)

@@ -8,13 +8,13 @@ from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.ledger import Ledger
 from dispatcher.lifecycle.pausing import Pauses
 from dispatcher.lifecycle.thinning import thin
-from dispatcher.store import lines
+from dispatcher.store import lines, runs
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 from dispatcher.store.transaction import Transaction
 
 BATCH = 500
-# Whatever frees a place wakes the line at once, so this is only a safety net.
-RECHECK = 30 * SECOND
+# Whatever frees a place wakes the line at once, except a cancel in a caller's transaction.
+RECHECK = 10 * SECOND
 # A turn this late keeps its place on the rate's grid, so that fast rates are reached.
 RATE_SLACK = SECOND // 20
 
@@ -43,14 +43,22 @@ class Line:
         exclusive = job.overlap != "allow"
         holders = lines.holders(ledger.tx, self._key, job.max_concurrent + 10 * BATCH)
         free = max(0, job.max_concurrent - len(holders)) if exclusive else BATCH
-        turns = self._turns(job, sum(h.state in (State.PENDING, State.QUEUED) for h in holders))
+        # Someone else's consumer never says that it has started.
+        unstarted = (State.PENDING,) if job.publish else (State.PENDING, State.QUEUED)
+        turns = self._turns(job, sum(holder.state in unstarted for holder in holders))
         retries = sum(holder.state == State.WAITING for holder in holders)
+        # More runs than this hold places if the limit was set or lowered while they did.
+        room = job.max_concurrent - (len(holders) - retries) if exclusive else BATCH
         drops = job.overlap in ("skip", "replace")
         head = self._head(BATCH if drops else min(free + retries, turns, BATCH - 1) + 1)
 
         if drops:
-            # A backfill asks for every one of its runs, so they wait whatever the policy.
-            rivals = [run for run in head if not run.admitted and run.origin != Origin.BACKFILL]
+            # Backfills and runs retried by hand were asked for one by one, so they wait.
+            rivals = [
+                run
+                for run in head
+                if not run.admitted and run.origin != Origin.BACKFILL and run.attempt == 1
+            ]
             if job.overlap == "replace":
                 self._replace(job, rivals, holders)
             elif len(rivals) > free:
@@ -59,13 +67,13 @@ class Line:
                     transitions.skip(ledger, run, Reason.OVERLAP, winner)
 
         for run in head:
-            if run.state != State.WAITING or not (run.admitted or free):
+            if run.state != State.WAITING or room <= 0 or not (run.admitted or free):
                 continue
             if not turns:
                 self._look_again_at = self.rate_next_at or ledger.now
                 break
             free -= not run.admitted
-            turns -= 1
+            turns, room = turns - 1, room - 1
             transitions.admit(ledger, run)
             if job.spacing_micros is not None:
                 self.rate_next_at = (self.rate_next_at or ledger.now) + job.spacing_micros
@@ -106,8 +114,9 @@ class Line:
             transitions.skip(ledger, run, Reason.OVERLAP, newest)
         staying = sorted((h for h in holders if h.cancel is None), key=attrgetter("scheduled_for"))
         excess = len(staying) + min(len(rivals), job.max_concurrent) - job.max_concurrent
-        if excess > 0:
+        staying = [holder for holder in staying if holder.origin != Origin.BACKFILL]
+        if excess > 0 and staying:
             self._look_again_at = ledger.now + SECOND
-            for run in ledger.adopt(lines.claim(ledger.tx, [h.id for h in staying[:excess]])):
+            for run in ledger.adopt(runs.claim(ledger.tx, [h.id for h in staying[:excess]])):
                 if run.finished_at is None:
                     transitions.cancel(ledger, run, Reason.REPLACED, newest)

@@ -26,12 +26,13 @@ class Hearing:
         self.commands: dict[str, list[Command]] = {}
         # For each queue and priority, the latest time of sending among runs that have started.
         self.reached: dict[tuple[str, int], int] = {}
-        ids = {
-            entry.run_id
-            for message in messages
-            for entry in (message.reports if isinstance(message, Reports) else message.held)
+        reported = {
+            r.run_id for each in messages if isinstance(each, Reports) for r in each.reports
         }
-        self._runs = {run.id: run for run in ledger.adopt(runs.lock(ledger.tx, ids))}
+        held = {h.run_id for each in messages if isinstance(each, Heartbeat) for h in each.held}
+        # A run that someone else has locked can do without one heartbeat.
+        rows = runs.lock(ledger.tx, reported) + runs.claim(ledger.tx, held - reported)
+        self._runs = {run.id: run for run in ledger.adopt(rows)}
 
     def knows(self, run_id: str) -> bool:
         return run_id in self._runs
@@ -144,7 +145,9 @@ class Hearing:
             transitions.fail(ledger, run, problem, final=True, at=at)
             return
         ledger.born += follow_ups
-        if report.state is not None and (job := ledger.options(run.job)) and job.persist_state:
+        # One that was sent before the job kept state never got it, so must not replace it.
+        job = ledger.options(run.job)
+        if report.state is not None and run.needs_permit and job and job.persist_state:
             ledger.states[run.job] = report.state
         transitions.succeed(ledger, run, report.result, at)
 

@@ -23,7 +23,7 @@ from dispatcher.lifecycle.ledger import Ledger
 from dispatcher.operations.references import Removals, check_references
 from dispatcher.records import Applied, Change
 from dispatcher.schedules import At, Timeline
-from dispatcher.store import catalog, jobs, pauses, runs, triggers
+from dispatcher.store import catalog, jobs, lines, pauses, runs, triggers
 from dispatcher.store.catalog import LogEntry, Relation
 from dispatcher.store.run_row import Reason
 from dispatcher.store.transaction import Transaction
@@ -236,6 +236,7 @@ class Deployment:
             each.key for each in self.changes if (each.kind, each.action) == ("job", "changed")
         ]
         jobs.wake_lines(tx, changed)
+        lines.recall_unsent(tx, [key for key in changed if self._jobs[key][0].options.is_limited])
 
     def _write_triggers(self, progress: Progress | None) -> None:
         tx, done = self.tx, 0
@@ -270,12 +271,26 @@ class Deployment:
             return now
         return max(old.cursor_at, now)
 
+    def _cancel_what_pauses_hold(self) -> None:
+        """A removed trigger's pause ends with it, which must not set its held runs going."""
+        own = pauses.matching(self.tx, self.removals.triggers, self.tx.now)
+        ledger = Ledger(self.tx)
+        for run in ledger.adopt(lines.lock_waiting(self.tx, [pause.selector for pause in own])):
+            transitions.cancel(
+                ledger, run, Reason.REQUESTED, "its trigger was removed while paused"
+            )
+        ledger.write()
+
     def _remove(self) -> None:
         tx, removals = self.tx, self.removals
         if removals.triggers:
+            self._cancel_what_pauses_hold()
             triggers.delete(tx, removals.triggers)
             for relation in (Relation.FIRES, Relation.OBSERVES):
                 catalog.set_mentions(tx, relation, removals.triggers, [])
+        # First, so that `admit` cannot put a run in the line of one after we have swept it.
+        if removals.jobs:
+            jobs.delete(tx, removals.jobs)
         for key in sorted(removals.jobs):
             while unfinished := runs.lock_uncancelled(tx, key, CHUNK):
                 ledger = Ledger(tx)
@@ -283,10 +298,8 @@ class Deployment:
                 for run in unfinished:
                     transitions.cancel(ledger, run, Reason.JOB_REMOVED)
                 ledger.write()
-        if removals.jobs:
-            jobs.delete(tx, removals.jobs)
-            for relation in (Relation.TAGGED, Relation.CHAINS_TO):
-                catalog.set_mentions(tx, relation, removals.jobs, [])
+        for relation in (Relation.TAGGED, Relation.CHAINS_TO):
+            catalog.set_mentions(tx, relation, removals.jobs, [])
         if removals.calendars:
             catalog.delete_calendars(tx, removals.calendars)
         for kind, keys in removals.items():

@@ -57,7 +57,7 @@ def checked_timing(after: Duration | None, at: datetime | None) -> tuple[int | N
 def checked_calls(
     job: JobOrHandler, items: Iterable[Mapping[str, Any] | RunRequest], trace: bytes | None
 ) -> list[Call]:
-    if isinstance(items, Mapping | str):
+    if isinstance(items, Mapping | str) or not isinstance(items, Iterable):
         raise InvalidInput(f"items is {shown(items)}; give a list, with the data of each run")
     handler = handler_name(job) if callable(job) else None
     job_key = parse_key(handler or job, "job")
@@ -103,7 +103,7 @@ def backfill_instants(
             f"the backfill ends at {end.isoformat()}, before its start; swap the two"
         )
     instants: list[datetime] = []
-    cursor, last = start - timedelta.resolution, min(end, from_micros(now))
+    cursor, last = max(start, from_micros(0)) - timedelta.resolution, min(end, from_micros(now))
     while (fire := timeline.next_after(cursor)) is not None and fire <= last:
         instants.append(cursor := fire)
         if len(instants) > MAX_BACKFILL:

@@ -47,7 +47,9 @@ def run_filter(
     since: datetime | None,
     until: datetime | None,
 ) -> RunFilter:
-    names = [str(name).strip().lower() for name in ([state] if isinstance(state, str) else state)]
+    names = [
+        str(name).strip().lower() for name in ([state] if isinstance(state, str) else state or ())
+    ]
     known = [each.value for each in State]
     for name in names:
         if name not in known:
@@ -65,7 +67,7 @@ def run_filter(
 def runs(tx: Transaction, wanted: RunFilter, after: str | None, limit: int) -> list[RunRecord]:
     position = None
     if after is not None:
-        if not (match := re.fullmatch(r"(-?[0-9]{1,18})_([0-9a-f-]{36})", after)):
+        if not (match := re.fullmatch(r"(-?[0-9]{1,18})_([0-9a-f-]{36})", str(after))):
             raise InvalidInput(f"after is {shown(after)}; give the position of a listed run")
         position = (int(match[1]), match[2])
     return [RunRecord.of(run) for run in page_of_runs(tx, wanted, position, limit)]

@@ -86,9 +86,10 @@ _SET_LINES = bulk_update(jobs, "key", "admit_at", "rate_next_at")
 _PULL_BACK = jobs.update().where(jobs.c.admit_at > param("horizon")).values(admit_at=param("now"))
 
 
-def wake_lines(tx: Transaction, keys: Iterable[str]) -> None:
-    if keys := list(keys):
-        tx.change(_WAKE, keys=keys, now=tx.now)
+def wake_lines(tx: Transaction, keys: Iterable[str]) -> int:
+    """Return how many of these jobs exist."""
+    keys = list(keys)
+    return tx.change(_WAKE, keys=keys, now=tx.now) if keys else 0
 
 
 def due_lines(tx: Transaction, limit: int) -> list[str]:

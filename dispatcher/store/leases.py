@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlalchemy import Integer, Text, case, func, select
 
 from dispatcher.store.run_row import RunRow, State
-from dispatcher.store.runs import LIMIT, SELECT_RUNS, claiming, in_state, load, locking
+from dispatcher.store.runs import LIMIT, SELECT_RUNS, claiming, in_state, load
 from dispatcher.store.schema import meta, runs
 from dispatcher.store.statements import Greatest, constant, param, unindexed
 from dispatcher.store.transaction import Transaction
@@ -30,7 +30,7 @@ _EXPIRED = claiming(
     .order_by(*_BY_EXPIRY)
     .limit(LIMIT)
 )
-_LEASED = locking(
+_LEASED = claiming(
     select(runs.c.id)
     .where(_HELD, runs.c.next_action_at.is_not(None), runs.c.lease.is_not(None))
     .order_by(*_BY_EXPIRY)

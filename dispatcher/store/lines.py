@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import Text, literal_column, select, union_all
+from sqlalchemy import Text, exists, literal_column, select, union_all
 
-from dispatcher.store.run_row import Reason, RunRow, State
-from dispatcher.store.runs import LIMIT, SELECT_RUNS, claiming, in_state, load
-from dispatcher.store.schema import runs
+from dispatcher.store.run_row import Origin, Reason, RunRow, State
+from dispatcher.store.runs import LIMIT, SELECT_RUNS, claiming, in_state, load, locking
+from dispatcher.store.schema import attempts, runs
 from dispatcher.store.statements import among, constant, param, unindexed
 from dispatcher.store.transaction import Transaction
 
@@ -42,7 +42,9 @@ def claim_head(tx: Transaction, job: str, limit: int) -> list[RunRow]:
     return load(tx, _HEAD, job=job, limit=limit)
 
 
-_HOLDER = select(runs.c.id, runs.c.state, runs.c.cancel, runs.c.scheduled_for).where(_OF_JOB)
+_HOLDER = select(runs.c.id, runs.c.state, runs.c.origin, runs.c.cancel, runs.c.scheduled_for).where(
+    _OF_JOB
+)
 _HOLDERS = union_all(
     _HOLDER.where(in_state(State.PENDING, State.QUEUED, State.RUNNING)),
     _HOLDER.where(in_state(State.WAITING), literal_column("admitted")),
@@ -50,15 +52,8 @@ _HOLDERS = union_all(
 
 
 def holders(tx: Transaction, job: str, limit: int) -> list[Any]:
-    """Rows of id, state, cancel and scheduled_for, for the runs that hold the job's places."""
+    """Rows of id, state, origin, cancel and scheduled_for: the runs in the job's places."""
     return tx.rows(_HOLDERS, job=job, limit=limit)
-
-
-_BY_ID = claiming(SELECT_RUNS.where(among(runs.c.id, "ids")))
-
-
-def claim(tx: Transaction, ids: list[str]) -> list[RunRow]:
-    return load(tx, _BY_ID, ids=ids) if ids else []
 
 
 _STALE = select(runs.c.trigger, runs.c.job, runs.c.id, runs.c.admitted).where(
@@ -88,7 +83,8 @@ _BEHIND = claiming(
         unindexed(runs.c.reason) == constant(Reason.BEHIND)
     )
 )
-_PAUSED = (
+# One that `admit` holds is passed over: it is about to see for itself that the pause has ended.
+_PAUSED = claiming(
     select(runs.c.id)
     .where(in_state(State.WAITING), runs.c.reason == constant(Reason.PAUSED))
     .order_by(runs.c.next_action_at)
@@ -106,3 +102,49 @@ def wake_behind(tx: Transaction, triggers: Iterable[str]) -> None:
 
 def wake_paused(tx: Transaction) -> None:
     tx.change(_WAKE_PAUSED, now=tx.now)
+
+
+_RECALL = (
+    runs.update()
+    .where(among(runs.c.job, "jobs"), in_state(State.PENDING), runs.c.sends == 0)
+    .values(state=constant(State.WAITING), next_action_at=param("now"))
+)
+
+
+def recall_unsent(tx: Transaction, jobs: list[str]) -> None:
+    """Put these jobs' runs before `admit` again, because their limits have changed."""
+    if jobs:
+        tx.change(_RECALL, jobs=jobs, now=tx.now)
+
+
+_UNSTARTED = locking(
+    SELECT_RUNS.where(_OF_TRIGGERS, runs.c.origin == constant(Origin.TRIGGER)).where(
+        constant(State.WAITING) == _STATE, runs.c.attempt == 1
+    )
+)
+
+
+def lock_waiting(tx: Transaction, triggers: list[str]) -> list[RunRow]:
+    return load(tx, _UNSTARTED, triggers=triggers) if triggers else []
+
+
+# A handler may ask for any wait, so a retry counts only if its last attempt ended in the future.
+_ENDED_AHEAD = exists().where(
+    attempts.c.run_id == runs.c.id,
+    attempts.c.attempt == runs.c.attempt - 1,
+    attempts.c.finished_at > param("horizon"),
+)
+_OUR_WAITS = (Reason.RETRY, Reason.WORKER_LOST, Reason.NO_HANDLER, Reason.PAUSED, Reason.BEHIND)
+_AHEAD = claiming(
+    select(runs.c.id)
+    .where(in_state(State.WAITING), runs.c.reason.in_([constant(each) for each in _OUR_WAITS]))
+    .where(runs.c.next_action_at > param("horizon"))
+    .where((runs.c.reason != constant(Reason.RETRY)) | _ENDED_AHEAD)
+    .order_by(runs.c.reason, runs.c.next_action_at)
+)
+_PULL_BACK = _WAKE.where(runs.c.id.in_(_AHEAD.correlate(None)))
+
+
+def pull_back(tx: Transaction, horizon: int) -> None:
+    """End waits that were set while the clock was ahead."""
+    tx.change(_PULL_BACK, horizon=horizon, now=tx.now)

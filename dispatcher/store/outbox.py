@@ -49,6 +49,8 @@ def load_payloads(tx: Transaction, rows: Sequence[RunRow]) -> None:
         run.trace, run.previous, run.data = payload
 
 
+_UNLOCKED = claiming(select(runs.c.id).where(among(runs.c.id, "ids")))
+
 # A fast worker can report before we get here, and another relay can take over an expired lease;
 # the guards keep what they wrote.
 _MARK_QUEUED = (
@@ -63,6 +65,11 @@ _MARK_QUEUED = (
         detail=None,
     )
 )
+
+
+def unlocked(tx: Transaction, ids: Sequence[str]) -> list[str]:
+    """Lock those of these runs that no other transaction holds."""
+    return tx.column(_UNLOCKED, ids=list(ids))
 
 
 def mark_queued(tx: Transaction, ids: Sequence[str], sent_at: int) -> None:

@@ -27,24 +27,32 @@ from sqlalchemy.dialects.postgresql import psycopg as psycopg_dialect
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from consumers.errors import InvalidInput
-from dispatcher.errors import StoreRefused, StoreUnavailable
+from dispatcher.errors import StoreBusy, StoreRefused, StoreUnavailable
 from dispatcher.store.statements import Bulk, BulkInsert, param
 from dispatcher.store.transaction import Compiled, Database, Rows, Statement, Transaction
 
 ANSWER_TIMEOUT_SECONDS = 60
-# The longest that a frozen scheduler can hold the triggers that it has claimed.
-IDLE_TRANSACTION_TIMEOUT = "10s"
 
 _CLOCK = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 
-# One round trip. Every write goes by an index, and a burst outruns the statistics that would
-# tell the planner so.
-_BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; {_CLOCK},
-    set_config('idle_in_transaction_session_timeout', '{IDLE_TRANSACTION_TIMEOUT}', true),
+
+def _begin(idle_timeout: str, lock_timeout: str) -> str:
+    # One round trip. Every write goes by an index, and a burst outruns the statistics that
+    # would tell the planner so.
+    return f"""BEGIN ISOLATION LEVEL READ COMMITTED; {_CLOCK},
+    set_config('idle_in_transaction_session_timeout', '{idle_timeout}', true),
+    set_config('lock_timeout', '{lock_timeout}', true),
     set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
     set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
     set_config('enable_sort', 'off', true), set_config('jit', 'off', true),
     set_config('plan_cache_mode', 'force_custom_plan', true)"""
+
+
+# A frozen engine holds the triggers that it has claimed for ten seconds at most. It gives way to
+# a lock well within the deadlock timeout, so that a user's transaction is never the victim.
+_BEGIN_BRISKLY = _begin(idle_timeout="10s", lock_timeout="300ms")
+# Checking a large file's schedules takes a while between statements.
+_BEGIN_PATIENTLY = _begin(idle_timeout="5min", lock_timeout="50s")
 
 _MISCONFIGURED = ("authentication failed", "does not exist", "pg_hba.conf", "no password supplied")
 _OUT_OF_SERVICE = (
@@ -131,8 +139,8 @@ class PostgresDatabase(Database):
         self._pool = self._new_pool()
 
     @contextmanager
-    def write(self) -> Iterator[Transaction]:
-        with self._cursor(_BEGIN) as cursor:
+    def write(self, patient: bool) -> Iterator[Transaction]:
+        with self._cursor(_BEGIN_PATIENTLY if patient else _BEGIN_BRISKLY) as cursor:
             tx = PostgresTransaction(cursor)
             cursor.nextset()
             tx.now = cursor.fetchone()[0]
@@ -236,6 +244,10 @@ class PostgresDatabase(Database):
             cause = " ".join(str(error).partition("\n")[0].rpartition("failed: ")[2].split())
             if "invalid connection option" in cause:
                 raise StoreRefused(f"{self.address}: {cause}; remove it from the URL") from None
+            if isinstance(error, psycopg.errors.LockNotAvailable | psycopg.errors.DeadlockDetected):
+                raise StoreBusy(
+                    f"another transaction on {self.address} is in the way ({cause}); try again"
+                ) from error
             too_large = isinstance(error, psycopg.errors.ProgramLimitExceeded)
             if too_large or not isinstance(error, _OUT_OF_SERVICE):
                 raise

@@ -81,13 +81,24 @@ def lock(tx: Transaction, ids: Iterable[str]) -> list[RunRow]:
     return load(tx, _BY_ID, ids=ids) if ids else []
 
 
+_FREE_BY_ID = claiming(SELECT_RUNS.where(among(runs.c.id, "ids")))
+
+
+def claim(tx: Transaction, ids: Iterable[str]) -> list[RunRow]:
+    ids = list(ids)
+    return load(tx, _FREE_BY_ID, ids=ids) if ids else []
+
+
 _BY_KEY = select(runs.c.key, runs.c.id).where(
-    among(runs.c.key, "keys"), runs.c.key.is_not(None), runs.c.finished_at.is_(None)
+    among(runs.c.key, "keys"),
+    runs.c.key.is_not(None),
+    runs.c.finished_at.is_(None),
+    runs.c.cancel.is_(None),
 )
 
 
 def unfinished_by_key(tx: Transaction, keys: Iterable[str]) -> dict[str, str]:
-    """The id of the unfinished run that has each key."""
+    """The id of the unfinished run that has each key. Cancelling frees a key at once."""
     return dict(tx.tuples(_BY_KEY, keys=list(keys)))
 
 

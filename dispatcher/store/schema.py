@@ -169,7 +169,10 @@ runs = Table(
         unique=True,
     ),
     _partial(
-        "dispatcher_runs_key", "key", where="key IS NOT NULL AND finished_at IS NULL", unique=True
+        "dispatcher_runs_key",
+        "key",
+        where="key IS NOT NULL AND finished_at IS NULL AND cancel IS NULL",
+        unique=True,
     ),
     _partial(
         "dispatcher_runs_timer",

@@ -150,7 +150,7 @@ class SqliteDatabase(Database):
             _slots.update((self._writer, self._reader))
 
     @contextmanager
-    def write(self) -> Iterator[Transaction]:
+    def write(self, patient: bool) -> Iterator[Transaction]:
         with self._using(self._writer) as connection, _immediate(connection):
             yield SqliteTransaction(connection.cursor())
 

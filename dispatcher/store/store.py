@@ -32,6 +32,8 @@ class Store:
     def __init__(
         self, url: str | os.PathLike[str], *, create: bool = True, clock: Clock | None = None
     ) -> None:
+        if not isinstance(url, str | os.PathLike):
+            raise InvalidInput(f"db is a {type(url).__name__}; {_URL_FORMS}")
         self.database = _open_database(os.fspath(url))
         self.clock = clock
         # Called after each commit with what happened in it.
@@ -84,10 +86,18 @@ class Store:
                         f"connection does not reach the store {self.database.address}; "
                         "keep the store in the same database as the caller's tables"
                     )
+                tx.is_borrowed = True
                 yield self._timed(tx)
             return
+        with self.work(patient=True) as tx:
+            yield tx
+
+    @contextmanager
+    def work(self, patient: bool = False) -> Iterator[Transaction]:
+        """A transaction for the engine, which gives way to any other."""
+        self.open()
         on_events = self.on_events
-        with self.database.write() as tx:
+        with self.database.write(patient) as tx:
             tx.events = None if on_events is None else []
             yield self._timed(tx)
         if on_events is not None and tx.events:
@@ -132,8 +142,8 @@ def _open_database(text: str) -> Database:
     text = text.strip()
     if text == "memory":
         return _throwaway()
-    if not re.search(r"://|@|\bpassword\s*=|^(postgres|sqlite)\w*:", text):
-        return SqliteDatabase(Path(text).expanduser())
+    if not re.search(r"://|@|\b(password|host|dbname)\s*=|^(postgres|sqlite)\w*:|^:memory:", text):
+        return SqliteDatabase(Path(os.path.expanduser(text)))
     # None of these messages shows the text: a mistyped URL may hold a password anywhere.
     try:
         url = make_url(text)
@@ -143,18 +153,22 @@ def _open_database(text: str) -> Database:
     if scheme == "sqlite":
         if url.host or url.database in (None, "", ":memory:"):
             raise InvalidInput(f"db names no SQLite file; {_URL_FORMS}")
-        return SqliteDatabase(Path(str(url.database)).expanduser())
+        return SqliteDatabase(Path(os.path.expanduser(str(url.database))))
     if scheme not in ("postgresql", "postgres"):
         raise InvalidInput(f"db has the unsupported scheme {shown(scheme)}; {_URL_FORMS}")
-    if "@" in f"{url.host}{url.database}":
-        raise InvalidInput("db has more than one '@'; write one in a password as %40")
+    # The rest of such a password is read as the host, which messages show.
+    if text.count("@") > 1:
+        raise InvalidInput("db has more than one '@'; write each but the last as %40")
     try:
         from dispatcher.store.postgres import PostgresDatabase
     except ImportError:
         raise StoreRefused(
             "PostgreSQL needs psycopg; install dispatcher-mq with the extra [postgres]"
         ) from None
-    return PostgresDatabase(url)
+    try:
+        return PostgresDatabase(url)
+    except ArgumentError:
+        raise InvalidInput("db has a host or port option that cannot be read; mend it") from None
 
 
 def _throwaway() -> Database:

@@ -54,6 +54,8 @@ class Transaction(ABC):
 
     def __init__(self, cursor: Any) -> None:
         self.cursor = cursor
+        # A caller's transaction may stay open for long, so it must lock as little as it can.
+        self.is_borrowed = False
         # What happened, for listeners after the commit; None while nobody listens.
         self.events: list[Event] | None = None
 
@@ -136,7 +138,8 @@ class Database(ABC):
     address: str
 
     @abstractmethod
-    def write(self) -> AbstractContextManager[Transaction]: ...
+    def write(self, patient: bool) -> AbstractContextManager[Transaction]:
+        """One that is not `patient` soon raises StoreBusy, rather than wait for a row."""
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Transaction]:

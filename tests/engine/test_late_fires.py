@@ -153,3 +153,13 @@ def test_higher_priority_goes_first_among_fires_due_together(scheduler):
     scheduler.schedule("note", At(at("1m")), key="c", priority=5)
     scheduler.advance("1m")
     assert [context.job for context in handlers.calls] == ["b", "c", "a"]
+
+
+def test_a_retry_set_while_the_clock_was_ahead_comes_back_with_it(scheduler):
+    scheduler.add_job("j", "fail", retries=1, data={"until_attempt": 2})
+    scheduler.clock.set(at("3650d"))
+    run = scheduler.enqueue("j")
+    scheduler.run_due()
+    scheduler.clock.set(at("1m"))
+    scheduler.run_due()
+    assert run.record().state == "succeeded"

@@ -1,10 +1,12 @@
 """Overlap policies and rate limits. A run that waits to be polled again holds its place."""
 
+from datetime import timedelta
 from itertools import pairwise
 
 import pytest
 
-from dispatcher import Every
+from consumers.broker import Queue
+from dispatcher import Cron, Every
 from tests.engine.looking import at, history, ran, skipped
 
 SLOW = {"ready_at": 2}  # takes five minutes
@@ -79,3 +81,40 @@ def test_a_rate_limit_holds_when_workers_come_back(scheduler):
     scheduler.advance("5m")
     starts = [run.record().started_at for run in runs]
     assert min((b - a).total_seconds() for a, b in pairwise(starts)) >= 15
+
+
+def test_replace_leaves_a_backfill_alone(scheduler):
+    scheduler.schedule("poll", Cron("0 0 1 * *"), data=SLOW, overlap="replace")
+    runs = scheduler.backfill("poll", at("") - timedelta(days=70), at(""))
+    scheduler.run_due()
+    runs.append(scheduler.fire("poll"))
+    scheduler.advance("20m")
+    assert states(runs) == ["succeeded"] * 4
+
+
+def test_runs_retried_by_hand_wait_their_turn_even_under_skip(scheduler):
+    scheduler.schedule("fail", Every("1m", count=3), data={"until_attempt": 2}, overlap="skip")
+    scheduler.advance("3m")
+    runs = scheduler.retry_failed()
+    scheduler.run_due()
+    assert states(runs) == ["succeeded"] * 3
+
+
+def test_a_new_limit_binds_runs_that_were_admitted_without_it(scheduler):
+    scheduler.add_job("j", "fail", retries=1)
+    runs = scheduler.enqueue_many("j", [{}] * 2)
+    scheduler.run_due()
+    runs += scheduler.enqueue_many("j", [{}] * 2)
+    scheduler.add_job("j", "count", persist_state=True, retries=1)
+    scheduler.outage("1m")
+    scheduler.run_due()
+    assert sorted(run.result() for run in runs) == [1, 2, 3, 4]
+
+
+def test_runs_that_await_replies_do_not_slow_a_rate_limit(scheduler):
+    scheduler.broker.connect("test").declare_queue(Queue("theirs"))
+    publish = {"routing_key": "theirs", "replies": True}
+    scheduler.add_job("j", publish=publish, timeout="1h", rate_limit="60/m")
+    runs = scheduler.enqueue_many("j", [{}] * 6)
+    scheduler.advance("5s")
+    assert states(runs) == ["queued"] * 6

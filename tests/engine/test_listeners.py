@@ -3,6 +3,7 @@ import threading
 import pytest
 
 from dispatcher import At, Every, InvalidInput, Scheduler, listeners
+from dispatcher.engine.handoff import Handoff
 from tests.engine import handlers
 from tests.engine.looking import at, history, ran, skipped
 from tests.support.waiting import wait_until
@@ -75,3 +76,15 @@ def test_a_veto_stops_fires_on_record_and_never_an_enqueued_run(scheduler):
     assert ran(scheduler) == [at(""), at("3m")]
     assert skipped(scheduler) == [(at("1m"), at("2m"), "vetoed")]
     assert history(scheduler, state="skipped")[0].detail == "no disk"
+
+
+def test_a_veto_holds_when_another_relay_takes_the_run_over(scheduler, monkeypatch):
+    scheduler.veto(lambda fire: "never")
+    scheduler.schedule("note", At(at("1s")))
+    with monkeypatch.context() as patch:
+        patch.setattr(Handoff, "put", lambda self, batch: None)
+        scheduler.advance("2s")
+    for _ in range(50):
+        scheduler.advance("2s")
+    assert [(run.state, run.reason) for run in history(scheduler)] == [("cancelled", "vetoed")]
+    assert handlers.calls == []

@@ -201,3 +201,14 @@ def test_runs_are_paged_newest_first(scheduler, filters):
     while page := scheduler.runs(**filters, after=after, limit=3):
         seen, after = seen + page, page[-1].position
     assert [run.scheduled_for for run in seen] == [at(f"{n}m") for n in range(7, 0, -1)]
+
+
+def test_a_cancel_request_frees_the_key_at_once(scheduler):
+    old = scheduler.enqueue(handlers.note, {"n": 1}, key="k")
+    with scheduler.workers_away():
+        scheduler.run_due()
+        assert scheduler.cancel(key="k") == "requested"
+        new = scheduler.enqueue("note", {"n": 2}, key="k")
+        scheduler.run_due()
+    scheduler.run_due()
+    assert (old.record().state, new.result()) == ("cancelled", {"n": 2})

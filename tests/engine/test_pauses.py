@@ -81,3 +81,12 @@ def test_resuming_says_what_still_holds_and_a_group_lifts_its_keys(scheduler):
     assert scheduler.pauses() == []
     with pytest.raises(NotFound, match="did you mean 'ops/a'"):
         scheduler.pause("ops/aa")
+
+
+def test_removing_a_paused_trigger_does_not_run_what_it_held(scheduler):
+    scheduler.schedule("note", At(at("1m")))
+    scheduler.pause("note", kind="trigger")
+    scheduler.advance("2m")
+    scheduler.remove_trigger("note")
+    scheduler.advance("10m")
+    assert [run.state for run in history(scheduler)] == ["cancelled"]

@@ -16,8 +16,9 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from consumers.broker import InProcessBroker, Message, Queue
 from consumers.protocol import codec
-from consumers.protocol.messages import Heartbeat, Held, JobMessage, Report, Reports
+from consumers.protocol.messages import Heartbeat, Held, JobMessage, Marker, Report, Reports
 from consumers.protocol.names import Namespace
+from consumers.protocol.times import to_micros
 from consumers.protocol.values import pack, unpack
 from dispatcher import Every, Scheduler
 from dispatcher.engine.engine import Engine
@@ -264,3 +265,19 @@ def test_on_sqlite():
 def test_on_postgres(postgres_server):
     with ExitStack() as stack:
         check(lambda: stack.enter_context(fresh_database(postgres_server)), examples=3)
+
+
+def test_a_collector_that_is_behind_still_ends_a_dead_workers_lease():
+    cluster = Cluster("memory")
+    run, engine = cluster.api.enqueue("plain"), cluster.engines[0]
+    cluster.settle()
+    cluster.a_worker_takes_a_message(1)
+    cluster.reports_and_answers_flow()
+    assert run.record().state == "running"
+    cluster.clock.advance("4s")
+    for _ in range(10):
+        cluster.clock.advance("1s")
+        cluster.send(codec.encode_marker(Marker(to_micros(cluster.clock.now()) - 4_000_000)))
+        engine.collect.step()
+        engine.recover.step()
+    assert (run.record().attempt, run.record().reason) == (2, "worker_lost")

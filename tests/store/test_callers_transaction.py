@@ -10,6 +10,7 @@ from sqlalchemy import create_engine, make_url
 from sqlalchemy.orm import Session
 
 from dispatcher import InvalidInput, NotFound, Scheduler
+from tests.engine import handlers
 
 
 def plain_connection(url, autocommit=False):
@@ -82,3 +83,19 @@ def test_a_connection_to_somewhere_else_is_refused(scheduler, tmp_path):
             with pytest.raises(InvalidInput, match=r"does not reach|the store is PostgreSQL"):
                 scheduler.enqueue("j", connection=connection)
             assert connection.total_changes == 0
+
+
+def test_an_open_transaction_holds_up_only_the_runs_that_it_has_touched(postgres_url):
+    with Scheduler(postgres_url, "embedded") as scheduler:
+        scheduler.add_job("j", "note")
+        scheduler.start()
+        with closing(plain_connection(postgres_url)) as connection:
+            # The handler's follow-up wants this key, and must wait to learn whether it is taken.
+            scheduler.enqueue("j", key="later", connection=connection)
+            blocked = scheduler.enqueue(handlers.fan_out, {"job": "j"})
+            for _ in range(3):
+                assert scheduler.enqueue("j").result("60s") == {}
+            assert blocked.record().finished_at is None
+            connection.rollback()
+        blocked.result("60s")
+        assert scheduler.get_run(key="later").parent == blocked.id

@@ -103,7 +103,12 @@ def test_another_kind_of_file_is_named_and_left_alone(tmp_path):
         "postgresql:/me:s3cret@127.0.0.1/db",
         "postgresql://me:s3cret@127.0.0.1:port/db",
         "postgresql://me:p@s3cret@127.0.0.1/db",
+        "postgresql://me:p@s3cret?z@127.0.0.1/db",
+        "postgresql://me:s3cret@127.0.0.1/db?port=x",
         "host=127.0.0.1 password=s3cret",
+        "host=127.0.0.1 dbname=shop",
+        ":memory:",
+        5,
     ],
 )
 def test_a_bad_url_is_refused_without_showing_its_password(url):

@@ -192,7 +192,7 @@ def upgrade() -> None:
         "dispatcher_runs",
         ["key"],
         unique=True,
-        **_where("key IS NOT NULL AND finished_at IS NULL"),
+        **_where("key IS NOT NULL AND finished_at IS NULL AND cancel IS NULL"),
     )
     op.create_index(
         "dispatcher_runs_line",
