@@ -56,6 +56,7 @@ class ConfirmChannel:
         on_closed: Callable[["ConfirmChannel", Exception], None],
     ) -> None:
         self.is_ready = False
+        self.has_nacked = False
         self.unconfirmed: dict[int, Outgoing] = {}
         self._amqp = connection.amqp
         self._on_progress = on_progress
@@ -89,6 +90,7 @@ class ConfirmChannel:
         if first == self._confirmed_through + 1:
             self._confirmed_through = max(last, self._confirmed_through)
         outcome = None if isinstance(frame.method, spec.Basic.Ack) else NACKED
+        self.has_nacked |= outcome is NACKED
         for tag in range(first, last + 1):
             if item := self.unconfirmed.pop(tag, None):
                 item.batch.settle(item.index, item.returned or outcome)

@@ -153,11 +153,20 @@ class Publisher:
     def _retire_if_stuck(self, channel: ConfirmChannel, held_up: Outgoing) -> None:
         """A queue that has lost its majority confirms nothing, and must not stall the others."""
         if channel is self._channel and self._backlog and self._backlog[0] is held_up:
-            self._channel = self._on_trial = self._held_up = None
+            self._retire(channel)
+
+    def _retire(self, channel: ConfirmChannel) -> None:
+        self._channel = self._on_trial = self._held_up = None
+        if channel.unconfirmed:
             self._connection.loop.call_later(RETIRED_CHANNEL_SECONDS, channel.close)
-            self._send_backlog()
+        self._send_backlog()
 
     def _on_progress(self, channel: ConfirmChannel) -> None:
+        # A channel that first used a queue while it had no leader may nack all it sends there.
+        if channel.has_nacked and channel is self._channel:
+            if self._on_trial:
+                self._trust.accepted(self._on_trial.message)
+            self._retire(channel)
         if channel.unconfirmed:
             return
         if channel is not self._channel:
