@@ -5,7 +5,6 @@ import random
 import resource
 import signal
 import sqlite3
-import threading
 import time
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime, timedelta
@@ -14,7 +13,9 @@ from urllib.parse import urlsplit
 import pika
 import psycopg
 
-from tests.faults.load import TRIGGERED
+from consumers.protocol.codec import decode_inbound
+from consumers.protocol.messages import Reports
+from tests.faults.load import LONG, TRIGGERED
 from tests.support import janitor
 
 MOST_REPLAYED = 5000
@@ -37,9 +38,24 @@ def scheduler_killed(load):
 
 @contextmanager
 def scheduler_killed_while_publishing(load):
-    _freeze_while_publishing(load, load.rig.schedulers[0])
-    with scheduler_killed(load):
-        yield
+    """It dies with runs leased whose messages never reach the broker."""
+    victim = load.rig.schedulers[0]
+    with victim.proxies["broker"].silent():
+        load.wait_for(lambda: _leased(load, older_than=0.5), "it to lease a run")
+        victim.end()
+        victim.proxies["broker"].close()
+    yield
+    load.rig.add_scheduler()
+
+
+def _leased(load, older_than):
+    now = datetime.now(UTC)
+    return [
+        run
+        for run in load.runs(*TRIGGERED, state="pending")
+        if now - run.created_at > timedelta(seconds=older_than)
+        and run.next_try_at - now > timedelta(seconds=5)
+    ]
 
 
 @contextmanager
@@ -56,11 +72,9 @@ def _freeze_while_publishing(load, victim):
     """Try for the worst moment, when it has leased runs and not yet marked them as sent."""
     for _ in range(60):
         os.kill(victim.pid, signal.SIGSTOP)
-        now = datetime.now(UTC)
         time.sleep(0.1)
-        for run in load.runs(*TRIGGERED, state="pending"):
-            if run.created_at < now and run.next_try_at > now + timedelta(seconds=10):
-                return
+        if _leased(load, older_than=0.1):
+            return
         os.kill(victim.pid, signal.SIGCONT)
         time.sleep(random.uniform(0.02, 0.1))
     os.kill(victim.pid, signal.SIGSTOP)
@@ -272,43 +286,42 @@ def leader_killed(load):
 
 @contextmanager
 def reports_replayed(load):
-    """Record all that reaches the collector, and keep sending it again, shuffled and ever older.
+    """Record all that reaches the collector, and send it again: backwards, then shuffled.
 
-    The long jobs' processes are killed meanwhile, so that some of it is of an earlier attempt.
+    The long jobs' processes are killed first, so that some of it is of an earlier attempt.
     """
-    rig, stop, replayed = load.rig, threading.Event(), []
+    rig, heard, chance = load.rig, {}, random.Random(5)
     reports = rig.namespace.reports(rig.client.store.id)
 
-    def replay(channel, tap):
-        chance, heard = random.Random(5), []
-        while not stop.wait(0.1) and len(replayed) < MOST_REPLAYED:
-            while (got := channel.basic_get(tap, auto_ack=True))[0]:
-                headers, body = got[1].headers, got[2]
-                is_inbound = headers["exchange_name"] or reports in headers["routing_keys"]
-                if is_inbound and body not in heard:
-                    heard.append(body)
-            recent = heard[:-6:-1]
-            for body in recent + chance.sample(heard, min(len(heard), 5)):
-                channel.basic_publish("", reports, body, pika.BasicProperties(delivery_mode=2))
-                replayed.append(body)
+    def on_traced(_channel, _method, properties, body):
+        if properties.headers["exchange_name"] or reports in properties.headers["routing_keys"]:
+            heard[body] = decode_inbound(body)
+
+    def holds_stale_reports():
+        lists = [each.reports for each in list(heard.values()) if isinstance(each, Reports)]
+        crashed = {each.run_id for some in lists for each in some if each.outcome == "crashed"}
+        again = [run for run in load.runs(*LONG, state="running") if run.attempt == 2]
+        return len(again) == 2 and {run.id for run in again} <= crashed
 
     rig.rabbit.ctl("trace_on")
     with rig.channel() as channel:
         tap = channel.queue_declare("", exclusive=True).method.queue
         for exchange in ("", rig.namespace.heartbeats):
             channel.queue_bind(tap, "amq.rabbitmq.trace", f"publish.{exchange}")
-        thread = threading.Thread(target=replay, args=[channel, tap])
-        thread.start()
-        try:
-            load.wait_for(lambda: len(replayed) > 50, "reports to replay")
-            with child_killed(load):
-                load.wait_for(lambda: len(load.calls("long")) > 1, "a second attempt")
-                seen = len(replayed)
-                load.wait_for(lambda: len(replayed) > seen + 100, "stale reports to replay")
-                yield
-        finally:
-            stop.set()
-            thread.join()
+        channel.basic_consume(tap, on_traced, auto_ack=True)
+        load.wait_for(lambda: len(heard) > 20, "reports to record")
+        with child_killed(load):
+            load.wait_for(holds_stale_reports, "reports of an earlier attempt")
+        for shuffled in (False, True, True):
+            bodies = list(heard)[-MOST_REPLAYED:][::-1]
+            if shuffled:
+                chance.shuffle(bodies)
+            for body in bodies:
+                channel.basic_publish("", reports, body, pika.BasicProperties(delivery_mode=2))
+        # The collector reads in order, so newer work is recorded only after all of that.
+        load.wait_for_progress(since=time.time())
+    assert [run.attempt for run in load.runs("long", "long-alone")] == [2, 2]
+    yield
     rig.rabbit.ctl("trace_off")
 
 

@@ -50,7 +50,7 @@ def scenarios(seed):
     return [
         harmless("none; 3 schedulers, 3 workers", faults.nothing, nodes=(3, 3)),
         brief("random mix", faults.random_mix(seed, rounds=4, longest=OUTAGE), lease=10),
-        scheduler("scheduler killed", faults.scheduler_killed_while_publishing),
+        scheduler("scheduler killed", faults.scheduler_killed_while_publishing, proxied=True),
         scheduler("scheduler frozen", faults.scheduler_frozen, POSTGRES),
         # It may hold the file's write lock, which nobody can take from it.
         Scenario("scheduler frozen", faults.scheduler_frozen, SQLITE),
