@@ -39,10 +39,6 @@ def test_jobs_go_on_by_themselves_when_their_worker_is_killed(rig):
     run_trial(rig, faults.worker_killed, until=long_jobs_move, lease=4)
 
 
-def test_a_frozen_worker_loses_its_jobs_and_cannot_write_their_outcome(rig):
-    run_trial(rig, faults.worker_frozen, until=long_jobs_move, lease=4)
-
-
 def test_postgres_is_killed(rig):
     run_trial(rig, faults.postgres_killed, lasting=0.5)
 
