@@ -14,7 +14,11 @@ class InvalidInput(DispatcherError, ValueError):
 
 def shown(value: object, limit: int = 80) -> str:
     """Quote a user's value for a message: on one line, escaped, and of bounded length."""
-    text = repr(value)
+    try:
+        text = repr(value)
+    except RecursionError:
+        # msgpack decodes deeper nesting than Python can print.
+        return f"a deeply nested {type(value).__name__}"
     return text if len(text) <= limit else f"{text[:limit]}..."
 
 

@@ -73,6 +73,13 @@ def test_damaged_bytes_raise_nothing_but_malformed_message(message, encode, deco
             decode(bytes(damaged))
 
 
+@pytest.mark.parametrize("decode", [codec.decode_job, codec.decode_inbound, codec.decode_commands])
+def test_a_field_nested_past_what_python_can_print_is_only_malformed(decode):
+    for depth in range(900, 1100):
+        with pytest.raises(MalformedMessage):
+            decode(b"\x81\xa1v" + b"\x91" * depth + b"\x01")
+
+
 def test_values_stand_inline_and_are_not_encoded_again():
     assert msgpack.unpackb(codec.encode_job(JOB))["data"] == {"to": "/backup"}
     roundabout_one = b"\xcd\x00\x01"
