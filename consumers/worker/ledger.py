@@ -106,6 +106,8 @@ class Ledger:
         self._send(task, encode_report(report), is_last=True)
 
     def _send(self, task: Task, encoded: bytes, is_last: bool) -> None:
+        if is_last:
+            task.drop_inputs()
         entry = Entry(task, encoded, is_last)
         self.unsent.append(entry)
         self.unsettled.add(entry)

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 
 from consumers.broker.interface import Subscription
 from consumers.pools.interface import Work
-from consumers.protocol.messages import Report
+from consumers.protocol.messages import Packed, Report
+from consumers.protocol.values import EMPTY_MAP
 
 Attempt = tuple[str, int]
 
@@ -43,6 +44,11 @@ class Task(Work):
 
     def report(self, kind: Literal["started", "result", "released", "returned"]) -> Report:
         return Report(kind, self.message.run_id, self.message.attempt, self.delivery)
+
+    def drop_inputs(self) -> None:
+        """For a task that has ended: its report may be kept for long, and these can be large."""
+        self.body, self.state = b"", None
+        self.message.data, self.message.previous, self.message.trace = Packed(EMPTY_MAP), None, None
 
     def take_receipts(self) -> list[Receipt]:
         receipts, self.receipts = self.receipts, []

@@ -6,6 +6,7 @@ import pytest
 
 from consumers.broker import BrokerUnavailable, InProcessBroker, Queue, open_broker
 from consumers.protocol.names import Namespace
+from consumers.protocol.values import pack
 from consumers.worker import Worker, coordinator, outbox
 from tests.support.servers import PrivateRabbit
 from tests.support.waiting import wait_until
@@ -134,6 +135,21 @@ def test_reports_kept_for_a_missing_queue_are_bounded(scheduler, start_worker, m
     absent.publish(*(absent.job("echo") for _ in range(50)))
     scheduler.round_trip()
     wait_until(lambda: len(worker._holdings.by_delivery) == 10)
+
+
+def test_a_kept_report_does_not_keep_its_jobs_data(scheduler, start_worker, monkeypatch):
+    monkeypatch.setattr(outbox, "STRANDED_AFTER_SECONDS", 0)
+    absent = StandIn(scheduler.broker, scheduler.namespace, "other", is_declared=False)
+    worker = start_worker(concurrency=1)
+    job = absent.job("unknown", {"text": "x" * 100_000}, previous=pack({"result": "x" * 100_000}))
+    absent.publish(job)
+    scheduler.round_trip()
+    [kept] = [
+        task
+        for task in worker._holdings.by_delivery.copy().values()
+        if task.message.run_id == job.run_id
+    ]
+    assert len(kept.body) + len(repr(kept.message)) < 1_000
 
 
 def test_on_rabbitmq_jobs_outlive_an_ack_timeout_a_crash_and_a_new_disk(folder, namespace):
