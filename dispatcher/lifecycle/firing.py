@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 from consumers.protocol.times import from_micros, to_micros
@@ -91,32 +92,13 @@ class Firing:
 
     def _search(self, row: TriggerRow) -> _Settled:
         options, now = stored_options(row.options), self._ledger.now
+        due = row.next_fire_at
+        if due is not None and 0 <= now - due <= options.threshold_micros and not options.calendars:
+            on_time = _settle_on_time(row.anchored, row.options, due)
+            if on_time.wake_at is None or on_time.wake_at > now:
+                return on_time._replace(cursor_at=now)
         timeline = timeline_of(row.anchored, options, self._calendars)
-        found = settle(
-            timeline,
-            from_micros(row.cursor_at),
-            from_micros(max(now, row.cursor_at)),
-            misfire=options.misfire,
-            threshold=options.misfire_threshold,
-            limit=FIRES_PER_TURN,
-            first=None if row.next_fire_at is None else from_micros(row.next_fire_at),
-        )
-        one_off = timeline.schedule.kind == "at"
-        return _Settled(
-            timeline,
-            options,
-            None if one_off or options.misfire == "fire_all" else options.misfire,
-            one_off,
-            [to_micros(fire) for fire in found.fires],
-            [
-                _Range(to_micros(s.first), to_micros(s.last), s.reason, s.detail)
-                for s in found.skipped
-            ],
-            to_micros(found.cursor),
-            _micros(found.next_fire_at),
-            # One that is still catching up goes behind whatever else is due.
-            None if found.wake_at is None else max(to_micros(found.wake_at), now),
-        )
+        return _settle(timeline, options, row.cursor_at, due, now)
 
     def _record(self, row: TriggerRow, job: JobDefinition, settled: _Settled) -> None:
         ledger, now, options = self._ledger, self._ledger.now, settled.options
@@ -125,7 +107,7 @@ class Firing:
             part for each in settled.skipped for part in _split(each, pauses, settled.timeline)
         ]
         held = (row.key, job.key) in self._backed_up and settled.thinning is not None
-        held = held or any(pause.covers(now) for pause in pauses)
+        held = held or bool(pauses and _covering(pauses, now))
         data = merge_data(job.data, row.data)
         priority = job.options.priority if options.priority is None else options.priority
         for instant in settled.fires:
@@ -143,6 +125,40 @@ class Firing:
             ledger.born.append(place(run, job.options, due_at, now, held))
             self._bytes += len(data)
         ledger.born += [_range_row(now, row.key, job.key, each) for each in ranges]
+
+
+@lru_cache(maxsize=4096)
+def _settle_on_time(anchored: bytes, packed_options: bytes, due: int) -> _Settled:
+    """The usual case. It is the same for equal triggers, in whichever batch they come."""
+    options = stored_options(packed_options)
+    return _settle(timeline_of(anchored, options, {}), options, due - 1, due, due)
+
+
+def _settle(
+    timeline: Timeline, options: TriggerOptions, cursor: int, first: int | None, now: int
+) -> _Settled:
+    found = settle(
+        timeline,
+        from_micros(cursor),
+        from_micros(now),
+        misfire=options.misfire,
+        threshold=options.misfire_threshold,
+        limit=FIRES_PER_TURN,
+        first=None if first is None else from_micros(first),
+    )
+    one_off = timeline.schedule.kind == "at"
+    return _Settled(
+        timeline,
+        options,
+        None if one_off or options.misfire == "fire_all" else options.misfire,
+        one_off,
+        [to_micros(fire) for fire in found.fires],
+        [_Range(to_micros(s.first), to_micros(s.last), s.reason, s.detail) for s in found.skipped],
+        to_micros(found.cursor),
+        _micros(found.next_fire_at),
+        # One that is still catching up goes behind whatever else is due.
+        None if found.wake_at is None else max(to_micros(found.wake_at), now),
+    )
 
 
 def _range_row(now: int, trigger: str, job: str, skipped: _Range) -> RunRow:

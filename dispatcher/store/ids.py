@@ -3,6 +3,7 @@
 import itertools
 import os
 import secrets
+from functools import lru_cache
 
 _counter = itertools.count()
 
@@ -16,6 +17,7 @@ _reseed()
 os.register_at_fork(after_in_child=_reseed)
 
 
+@lru_cache(maxsize=4)
 def id_floor(micros: int) -> str:
     """Text that sorts before every id made at or after this instant."""
     millis, rest = divmod(max(micros, 0), 1000)

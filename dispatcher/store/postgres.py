@@ -10,17 +10,12 @@ import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 from sqlalchemy import (
-    ARRAY,
     URL,
-    ColumnElement,
     Connection,
     NullPool,
     QueuePool,
-    Text,
-    cast,
+    Table,
     create_engine,
-    func,
-    select,
 )
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql import psycopg as psycopg_dialect
@@ -28,8 +23,16 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from consumers.errors import InvalidInput
 from dispatcher.errors import StoreBusy, StoreRefused, StoreUnavailable
-from dispatcher.store.statements import Bulk, BulkInsert, param
-from dispatcher.store.transaction import Compiled, Database, Rows, Statement, Transaction
+from dispatcher.store.statements import Bulk, BulkInsert
+from dispatcher.store.transaction import (
+    BATCH,
+    Compiled,
+    Database,
+    Rows,
+    Statement,
+    Transaction,
+    split_batch,
+)
 
 ANSWER_TIMEOUT_SECONDS = 60
 
@@ -54,6 +57,7 @@ _BEGIN_BRISKLY = _begin(idle_timeout="10s", lock_timeout="300ms")
 # Checking a large file's schedules takes a while between statements.
 _BEGIN_PATIENTLY = _begin(idle_timeout="5min", lock_timeout="50s")
 
+_TYPE_NAMES = {str: "text", int: "bigint", bytes: "bytea", bool: "boolean"}
 _MISCONFIGURED = ("authentication failed", "does not exist", "pg_hba.conf", "no password supplied")
 _OUT_OF_SERVICE = (
     psycopg.OperationalError,
@@ -94,29 +98,20 @@ class PostgresTransaction(Transaction):
         self.cursor.execute(compiled.sql, compiled.arguments(values))
 
     def _execute_each(self, statement: Bulk | BulkInsert, rows: Rows) -> None:
-        values: dict[str, Any] = {}
-        for index, (name, column) in enumerate(
-            zip(statement.columns, zip(*rows, strict=True), strict=True)
-        ):
-            # In a batch most columns hold one value, and encoding arrays is most of the cost.
-            # The first column always goes in full, since it sets the number of rows.
-            shared = index > 0 and column.count(column[0]) == len(column)
-            values[name] = None if shared else list(column)
-            values[f"shared_{name}"] = column[0] if shared else None
-        compiled = self.compile(statement)
-        self.cursor.execute(compiled.sql.replace("%s", "%b"), compiled.arguments(values))
+        compiled, columns = self.compile(statement), statement.columns
+        shared, varying = split_batch(columns, rows)
+        types = {name: _TYPE_NAMES[type_.python_type] for name, type_ in columns.items()}
+        outputs = ", ".join(["*", *(f'%b::{types[name]} AS "{name}"' for name in shared)])
+        arrays = ", ".join(f"%b::{types[name]}[]" for name in varying)
+        names = ", ".join(f'"{name}"' for name in varying)
+        self.cursor.execute(
+            f"WITH {BATCH} AS (SELECT {outputs} FROM unnest({arrays}) AS given({names})) "
+            + compiled.sql,
+            [*shared.values(), *map(list, varying.values()), *compiled.arguments({})],
+        )
 
-    def _bulk_row(self, columns: Mapping[str, Any]) -> Mapping[str, ColumnElement[Any]]:
-        types = {name: Text() if isinstance(t, Text) else t for name, t in columns.items()}
-        arrays = [param(name, ARRAY(type_)) for name, type_ in types.items()]
-        batch = func.unnest(*arrays).table_valued(*types).render_derived(name="batch")
-        return {
-            name: func.coalesce(batch.c[name], cast(param(f"shared_{name}", type_), type_))
-            for name, type_ in types.items()
-        }
-
-    def _insert(self, statement: BulkInsert, row: Mapping[str, ColumnElement[Any]]) -> Any:
-        return postgresql.insert(statement.table).from_select(list(row), select(*row.values()))
+    def _insert(self, table: Table) -> Any:
+        return postgresql.insert(table)
 
 
 class _Connection(psycopg.Connection[tuple[Any, ...]]):

@@ -7,19 +7,27 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from operator import itemgetter
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary, WeakSet
 
-from sqlalchemy import ColumnElement, Connection, StaticPool, create_engine
+from sqlalchemy import Connection, StaticPool, Table, create_engine
 from sqlalchemy.dialects import sqlite
 
 from consumers.errors import InvalidInput
 from dispatcher.errors import StoreRefused, StoreUnavailable
 from dispatcher.store.schema import meta
-from dispatcher.store.statements import Bulk, BulkInsert, param
-from dispatcher.store.transaction import Compiled, Database, Rows, Statement, Transaction
+from dispatcher.store.statements import Bulk, BulkInsert
+from dispatcher.store.transaction import (
+    BATCH,
+    Compiled,
+    Database,
+    Rows,
+    Statement,
+    Transaction,
+    split_batch,
+)
 
 BUSY_TIMEOUT_SECONDS = 30
 OLDEST_LIBRARY = (3, 35)
@@ -30,18 +38,26 @@ class SqliteTransaction(Transaction):
     _compiled: ClassVar["WeakKeyDictionary[Statement, Compiled]"] = WeakKeyDictionary()
 
     def change_each(self, statement: Bulk | BulkInsert, rows: Rows) -> int:
-        if not rows:
-            return 0
-        self.cursor.executemany(self.compile(statement).sql, self._each(statement, rows))
-        return int(self.cursor.rowcount)
+        # The driver's own count overlooks a statement that starts with WITH.
+        before = self.cursor.connection.total_changes
+        self.select_each(statement, rows)
+        return int(self.cursor.connection.total_changes - before)
 
-    def select_each(self, statement: Bulk, rows: Rows) -> list[Any]:
+    def select_each(self, statement: Bulk | BulkInsert, rows: Rows) -> list[Any]:
+        if not rows:
+            return []
         compiled = self.compile(statement)
-        return [
-            compiled.named(found)
-            for arguments in self._each(statement, rows)
-            for found in self.cursor.execute(compiled.sql, arguments).fetchall()
-        ]
+        shared, varying = split_batch(statement.columns, rows)
+        outputs = [f'column{place} AS "{name}"' for place, name in enumerate(varying, 1)]
+        outputs += [f'? AS "{name}"' for name in shared]
+        one_row = f"({','.join('?' * len(varying))})"
+        values, found = chain.from_iterable(zip(*varying.values(), strict=True)), []
+        for count in _statement_sizes(len(rows)):
+            batch = f"SELECT {', '.join(outputs)} FROM (VALUES {','.join([one_row] * count)})"
+            arguments = [*shared.values(), *islice(values, count * len(varying))]
+            sql = f"WITH {BATCH} AS ({batch}) {compiled.sql}"
+            found += self.cursor.execute(sql, arguments + compiled.arguments({})).fetchall()
+        return list(map(compiled.named, found)) if found else []
 
     def lock(self, name: str) -> None:
         """A write transaction already excludes every other."""
@@ -58,18 +74,15 @@ class SqliteTransaction(Transaction):
             compiled.sql, [json.dumps(each) if type(each) is list else each for each in arguments]
         )
 
-    def _each(self, statement: Bulk | BulkInsert, rows: Rows) -> Iterator[Any]:
-        compiled = self.compile(statement)
-        names = list(statement.columns)
-        if len(compiled.slots) > 1 and all(name for name, _ in compiled.slots):
-            return map(itemgetter(*(names.index(str(name)) for name, _ in compiled.slots)), rows)
-        return (compiled.arguments(dict(zip(names, row, strict=True))) for row in rows)
+    def _insert(self, table: Table) -> Any:
+        return sqlite.insert(table)
 
-    def _bulk_row(self, columns: Mapping[str, Any]) -> Mapping[str, ColumnElement[Any]]:
-        return {name: param(name, type_) for name, type_ in columns.items()}
 
-    def _insert(self, statement: BulkInsert, row: Mapping[str, ColumnElement[Any]]) -> Any:
-        return sqlite.insert(statement.table).values(row)
+def _statement_sizes(rows: int) -> Iterator[int]:
+    """Powers of two, so that few statements are prepared; none nears the limit on variables."""
+    while rows:
+        yield (size := min(256, 1 << rows.bit_length() - 1))
+        rows -= size
 
 
 class _Slot:
@@ -83,12 +96,18 @@ class _Slot:
     def connection(self) -> sqlite3.Connection:
         if self._connection is None:
             connection = sqlite3.connect(
-                self._path, BUSY_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
+                self._path,
+                BUSY_TIMEOUT_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=256,
             )
             try:
                 _enter_wal_mode(connection)
                 # Anything less can forget a commit on power loss, and so fire twice.
                 connection.execute("PRAGMA synchronous = FULL")
+                connection.execute("PRAGMA temp_store = MEMORY")
+                connection.execute("PRAGMA wal_autocheckpoint = 4000")
                 connection.execute("PRAGMA cache_size = -16000")
                 connection.execute("PRAGMA journal_size_limit = 67108864")
             except BaseException:

@@ -106,12 +106,11 @@ def _greatest_postgres(element: Greatest, compiler: Any, **options: Any) -> str:
 class Bulk:
     """One statement for many rows, which are tuples in the order of `columns`.
 
-    `build` gets an expression for each column. They are parameters on SQLite, which repeats the
-    statement, and the columns of `unnest` on PostgreSQL, which runs it once.
+    `build` gets the columns of a table that holds those rows.
     """
 
     columns: Mapping[str, Any]
-    build: Callable[[Mapping[str, ColumnElement[Any]]], ClauseElement]
+    build: Callable[[Any], ClauseElement]
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
-from sqlalchemy import ColumnElement, Connection
+from sqlalchemy import Connection, Table, column, select, table, true
 from sqlalchemy.engine import Dialect
 from sqlalchemy.sql import ClauseElement
 
@@ -16,6 +16,9 @@ from dispatcher.events import Event
 from dispatcher.store.statements import PARAM_PREFIX, Bulk, BulkInsert
 
 Statement = ClauseElement | Bulk | BulkInsert
+# The name under which a bulk statement finds its rows.
+BATCH = "batch"
+
 Rows = Sequence[tuple[Any, ...]]
 
 
@@ -91,10 +94,13 @@ class Transaction(ABC):
     def _clause(self, statement: Statement) -> ClauseElement:
         if isinstance(statement, ClauseElement):
             return statement
-        row = self._bulk_row(statement.columns)
+        row = table(BATCH, *(column(name, type_) for name, type_ in statement.columns.items())).c
         if isinstance(statement, Bulk):
             return statement.build(row)
-        insert = self._insert(statement, row)
+        # Without a WHERE, SQLite would read ON CONFLICT as the start of a join's condition.
+        insert = self._insert(statement.table).from_select(
+            statement.names, select(*row).where(true())
+        )
         if statement.merge is None:
             insert = insert.on_conflict_do_nothing()
         else:
@@ -126,10 +132,26 @@ class Transaction(ABC):
     def _execute(self, compiled: Compiled, values: Mapping[str, Any]) -> None: ...
 
     @abstractmethod
-    def _bulk_row(self, columns: Mapping[str, Any]) -> Mapping[str, ColumnElement[Any]]: ...
+    def _insert(self, table: Table) -> Any:
+        """This database's INSERT, which knows ON CONFLICT."""
 
-    @abstractmethod
-    def _insert(self, statement: BulkInsert, row: Mapping[str, ColumnElement[Any]]) -> Any: ...
+
+def split_batch(
+    names: Iterable[str], rows: Rows
+) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
+    """The columns that hold one value throughout, which most do, and those that vary.
+
+    Sending values is most of a bulk statement's cost. The first column always counts as
+    varying, since it sets the number of rows.
+    """
+    shared: dict[str, Any] = {}
+    varying: dict[str, Sequence[Any]] = {}
+    for name, values in zip(names, zip(*rows, strict=True), strict=True):
+        if varying and values[0] == values[-1] and values.count(values[0]) == len(values):
+            shared[name] = values[0]
+        else:
+            varying[name] = values
+    return shared, varying
 
 
 class Database(ABC):
