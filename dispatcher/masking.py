@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from consumers.errors import InvalidInput, shown
+
 MASK = "***"
 
 _SECRET_KEY = re.compile(
@@ -12,7 +14,13 @@ _SECRET_KEY = re.compile(
 )
 # Up to the last "@", since people do leave one unescaped in a password.
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)\S{1,500}@")
-_NAMED_PASSWORD = re.compile(r"(?i)((?:password|secret|token|api_?key)=)[^\s&'\"]+")
+_NAME = r"(?:passw(?:or)?d|pwd|secret|token|(?:api|access|secret|private)[-_]?key)"
+_NAMED_PASSWORD = re.compile(rf"(?i)({_NAME}=)[^\s&'\"]+")
+# As an error quotes an object, a dict or JSON.
+_QUOTED_PASSWORD = re.compile(rf"""(?i)({_NAME}(?:=|['"]: ?)(['"]))(?:\\.|(?!\2)[^\\\n])+""")
+_MASKED_TEXT = re.compile(
+    rf"""(?i)://[^\s:/@]{{0,200}}:\*{{3}}@|{_NAME}(?:=['"]?|['"]: ?['"])\*{{3}}(?![^\s&'"])"""
+)
 
 
 def masked(value: Any) -> Any:
@@ -22,8 +30,32 @@ def masked(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [masked(item) for item in value]
     if isinstance(value, str):
-        return _NAMED_PASSWORD.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}@", value))
+        text = _QUOTED_PASSWORD.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}@", value))
+        return _NAMED_PASSWORD.sub(rf"\1{MASK}", text)
     return value
+
+
+def refuse_masked(value: Any) -> None:
+    """Refuse a value that came from `masked`: storing it would put the mask over the secret."""
+    # A loop, since nothing has limited the nesting yet.
+    unseen: list[tuple[object, Any]] = [("", value)]
+    while unseen:
+        key, item = unseen.pop()
+        if isinstance(item, Mapping):
+            unseen.extend(item.items())
+        elif isinstance(item, list):
+            unseen.extend((key, each) for each in item)
+        elif isinstance(item, str) and MASK in item and _is_mask(key, item):
+            raise InvalidInput(
+                f"{shown(key)} holds {MASK}, which is how a secret is shown, not the secret; "
+                "send the real value"
+            )
+
+
+def _is_mask(key: object, text: str) -> bool:
+    if text == MASK:
+        return _is_secret(key)
+    return bool(_MASKED_TEXT.search(text))
 
 
 def _is_secret(key: object) -> bool:

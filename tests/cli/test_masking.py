@@ -22,6 +22,10 @@ def test_other_values_stay(key):
         ("amqp://app:p@ss@mq/ is down", "amqp://app:***@mq/ is down"),
         ("host=db password=hunter2 port=1", "host=db password=*** port=1"),
         ("https://shop.example/a?token=abc&page=2", "https://shop.example/a?token=***&page=2"),
+        ("Login(user='a', password='hunter 2')", "Login(user='a', password='***')"),
+        ("bad {'db_password': 'hunter2', 'n': 1}", "bad {'db_password': '***', 'n': 1}"),
+        (r'{"api_key":"hun\"ter2"}', '{"api_key":"***"}'),
+        ("UID=app PWD=hunter2", "UID=app PWD=***"),
         ("https://shop.example:8443/a", "https://shop.example:8443/a"),
     ],
 )

@@ -152,3 +152,37 @@ def test_openapi_names_the_fields_that_are_sent(client, path):
     content = document["paths"][f"/api/{path}"]["get"]["responses"]["200"]["content"]
     fields = follow(follow(content["application/json"]["schema"])["items"]["items"])
     assert fields.keys() == call(client, "GET", path)["items"][0].keys()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"login": {"password": "hunter2"}},
+        {"urls": ["postgresql://app:hunter2@db/app"]},
+        {"dsn": "host=db password=hunter2 port=1"},
+        {"body": '{"token": "hunter2"}'},
+    ],
+)
+def test_what_was_read_masked_cannot_be_written_back(client, scheduler, data):
+    call(client, "PUT", "jobs/dump", {"handler": "shop.work", "data": data})
+    read = call(client, "GET", "jobs/dump")["data"]
+    job = {"handler": "shop.work", "data": read}
+    for method, path, body in [
+        ("PUT", "jobs/dump", job),
+        ("PUT", "triggers/dump", {"job": "dump", "every": "1h", "data": read}),
+        ("POST", "apply", {"jobs": {"dump": job}}),
+        ("POST", "plan", {"jobs": {"dump": job}}),
+        ("POST", "enqueue", {"job": "dump", "data": read}),
+        ("POST", "enqueue-many", {"job": "dump", "items": [{"data": read}]}),
+        ("POST", "fire", {"job": "dump", "data": read}),
+    ]:
+        answer = client.request(method, f"/api/{path}", json=body)
+        assert (answer.status_code, "send the real value" in answer.text) == (422, True), path
+    assert scheduler.get_job("dump").data == data
+    assert not scheduler.runs(job="dump")
+
+
+def test_stars_that_hide_no_secret_are_stored(client, scheduler):
+    data = {"rule": "***", "title": "*** SALE ***", "password": "***x"}
+    call(client, "PUT", "jobs/dump", {"handler": "shop.work", "data": data})
+    assert scheduler.get_job("dump").data == data

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from dispatcher.definitions.keys import Kind
+from dispatcher.masking import refuse_masked
 from dispatcher.operations.enqueueing import RunRequest
 from dispatcher.web.given import optional_instant
 
@@ -39,6 +40,7 @@ class Item(Timing):
     priority: int | None = None
 
     def request(self) -> RunRequest:
+        refuse_masked(self.data)
         at = optional_instant(self.at, "at")
         return RunRequest(self.data, self.after, at, self.key, self.priority)
 

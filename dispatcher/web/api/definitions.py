@@ -7,6 +7,7 @@ from fastapi import APIRouter, Body, Query
 
 from dispatcher import records
 from dispatcher.definitions.keys import parse_name
+from dispatcher.masking import refuse_masked
 from dispatcher.web.api import bodies
 from dispatcher.web.api.answers import After, Json, Limit, Page, as_sent
 from dispatcher.web.given import TheScheduler, optional_instant
@@ -19,8 +20,9 @@ Fields = Annotated[dict[str, Any], Body(description="As in the schedule file.")]
 Selector = Annotated[str | None, Query(description="A key, `group/*` or `tag:name`.")]
 
 
-def _with_ics_as_content(document: dict[str, Any]) -> dict[str, Any]:
+def _received(document: dict[str, Any]) -> dict[str, Any]:
     """Over HTTP, `ics` is the file's text. A decoded document can never name a path."""
+    refuse_masked(document)
     calendars = document.get("calendars")
     for fields in calendars.values() if isinstance(calendars, dict) else ():
         text = fields.get("ics") if isinstance(fields, dict) else None
@@ -32,13 +34,13 @@ def _with_ics_as_content(document: dict[str, Any]) -> dict[str, Any]:
 @router.post("/apply", response_model=records.Applied)
 def apply(scheduler: TheScheduler, document: Fields, prune: bool = False) -> Json:
     """Apply a schedule file's content in one transaction. `prune` needs a `source` in it."""
-    return Json(scheduler.apply(_with_ics_as_content(document), prune=prune))
+    return Json(scheduler.apply(_received(document), prune=prune))
 
 
 @router.post("/plan", response_model=records.Applied)
 def plan(scheduler: TheScheduler, document: Fields, prune: bool = False) -> Json:
     """What applying would do. Changes nothing."""
-    return Json(scheduler.plan(_with_ics_as_content(document), prune=prune))
+    return Json(scheduler.plan(_received(document), prune=prune))
 
 
 @router.get("/jobs", response_model=Page[records.JobRecord])
@@ -58,7 +60,7 @@ def get_job(scheduler: TheScheduler, key: str) -> Json:
 @router.put("/jobs/{key:path}", response_model=records.Applied)
 def put_job(scheduler: TheScheduler, key: str, fields: Fields) -> Json:
     """Add a job or replace it, keeping its state."""
-    return Json(scheduler.apply({"jobs": {key: fields}}))
+    return Json(scheduler.apply(_received({"jobs": {key: fields}})))
 
 
 @router.delete("/jobs/{selector:path}", response_model=records.Applied)
@@ -88,7 +90,7 @@ def get_trigger(scheduler: TheScheduler, key: str) -> Json:
 @router.put("/triggers/{key:path}", response_model=records.Applied)
 def put_trigger(scheduler: TheScheduler, key: str, fields: Fields) -> Json:
     """Add a trigger or replace it, keeping its progress."""
-    return Json(scheduler.apply({"triggers": {key: fields}}))
+    return Json(scheduler.apply(_received({"triggers": {key: fields}})))
 
 
 @router.delete("/triggers/{selector:path}", response_model=records.Applied)
@@ -116,7 +118,7 @@ def list_calendars(scheduler: TheScheduler, after: After = None, limit: Limit = 
 @router.put("/calendars/{name:path}", response_model=records.Applied)
 def put_calendar(scheduler: TheScheduler, name: str, fields: Fields) -> Json:
     """`ics` is the text of a file, never its path."""
-    return Json(scheduler.apply(_with_ics_as_content({"calendars": {name: fields}})))
+    return Json(scheduler.apply(_received({"calendars": {name: fields}})))
 
 
 @router.delete("/calendars/{name:path}", response_model=records.Applied)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from dispatcher.masking import refuse_masked
 from dispatcher.operations.steering import Cancelled
 from dispatcher.records import RunRecord
 from dispatcher.run import Run
@@ -88,6 +89,7 @@ def enqueue_many(scheduler: TheScheduler, body: bodies.EnqueueMany) -> Json:
 @router.post("/fire", response_model=RunId)
 def fire(scheduler: TheScheduler, body: bodies.Fire) -> Json:
     """Run a stored job now, beside its triggers."""
+    refuse_masked(body.data)
     return Json(RunId(scheduler.fire(body.job, body.data).id))
 
 
