@@ -4,7 +4,7 @@ from dispatcher.diagnosis.answers import QueueBacklog
 from dispatcher.diagnosis.scene import Scene
 from dispatcher.diagnosis.targets import target_of
 from dispatcher.records import instant
-from dispatcher.store import jobs, vitals
+from dispatcher.store import jobs, overview, vitals
 from dispatcher.store.store import Store
 
 BACKLOG_CAP = 10_000
@@ -20,15 +20,14 @@ def backlog(store: Store) -> list[QueueBacklog]:
 def backlog_in(scene: Scene) -> list[QueueBacklog]:
     tx = scene.tx
     waiting = vitals.queued_by_queue(tx, MOST_QUEUES, BACKLOG_CAP)
-    pending = vitals.pending(tx, BACKLOG_CAP)
-    stored = jobs.stored(tx, {run.job for run in pending})
+    pending = overview.pending_by_job(tx, BACKLOG_CAP)
+    stored = jobs.stored(tx, {job for job, _, _ in pending})
     queue_of = {key: target_of(row.options).queue for key, row in stored.items()}
-    others = [(queue_of.get(run.job), min(run.next_action_at, tx.now)) for run in pending]
-    others += [(run.queue, run.queued_at) for run in vitals.queued_on_a_timer(tx, BACKLOG_CAP)]
-    for queue, since in others:
+    others = [(queue_of.get(job), more, min(turn, tx.now)) for job, more, turn in pending]
+    for queue, more, since in others + overview.suspected_by_queue(tx, BACKLOG_CAP):
         if queue is not None:
             count, oldest = waiting.get(queue, (0, since))
-            waiting[queue] = (min(count + 1, BACKLOG_CAP), min(oldest, since))
+            waiting[queue] = (min(count + more, BACKLOG_CAP), min(oldest, since))
     idle = {queue for worker in scene.workers for queue in worker.queues} - waiting.keys()
     found = []
     for queue in sorted([*waiting, *sorted(idle)][:MOST_QUEUES]):

@@ -52,3 +52,14 @@ def test_twenty_times_the_runs_take_no_more_work(manual_scheduler, monkeypatch):
     small = work()
     add_history(scheduler, range(1000, 20_000))
     assert 0 < work() < small * 1.2
+
+
+def test_unsent_runs_are_counted_by_queue(scheduler):
+    scheduler.standby()
+    for job, queue, count in (("a", "mail", 3), ("b", "mail", 2), ("c", "video", 1)):
+        scheduler.add_job(job, handlers.work, queue=queue)
+        for _ in range(count):
+            scheduler.enqueue(job)
+        scheduler.advance("1m")
+    found = {each.queue: (each.unstarted, each.oldest) for each in backlog(scheduler.store)}
+    assert (found["mail"], found["video"]) == ((5, at("0s")), (1, at("2m")))
