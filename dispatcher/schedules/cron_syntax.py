@@ -1,6 +1,7 @@
 """A strict grammar for four cron dialects. It turns text into sets of numbers, or says why not."""
 
 import re
+from calendar import monthrange
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -137,6 +138,8 @@ def _parse(text: str, dialect: str) -> CronFields:
         raise _Malformed("exactly one of day of month and weekday must be ?")
     if (len(special_days) + bool(days)) * (len(nth_weekdays) + bool(weekdays)) > MOST_SPECIAL_DAYS:
         raise _Malformed(f"it has more than {MOST_SPECIAL_DAYS} combinations of L, W and # terms")
+    if dialect == "spring":
+        _check_spring_days(special_days, months)
     return CronFields(
         text=text,
         dialect=dialect,
@@ -153,6 +156,19 @@ def _parse(text: str, dialect: str) -> CronFields:
         day_text=day,
         weekday_text=weekday,
     )
+
+
+def _check_spring_days(days: tuple[MonthDay, ...], months: tuple[int, ...]) -> None:
+    month_ends = {monthrange(year, month)[1] for year in (2023, 2024) for month in months}
+    for day in days:
+        if day.from_end and day.number and day.nearest_weekday:
+            raise _Malformed(f"it has no L-{day.number}W; use L-{day.number} or LW")
+        # Its manual gives the Monday after, which is in another month; Quartz gives the Friday.
+        if not day.from_end and day.number in month_ends:
+            raise _Malformed(
+                f"{day.number}W has no certain day when the month ends on Sunday the "
+                f"{day.number}{'st' if day.number == 31 else 'th'}; use LW, or an earlier day"
+            )
 
 
 def _parse_macro(macro: str, dialect: str) -> CronFields:

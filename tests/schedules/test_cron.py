@@ -180,3 +180,10 @@ def test_threads_may_share_one_expression():
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(cron.next_after, hours))
     assert found == [hour + timedelta(minutes=11, seconds=7) for hour in hours]
+
+
+@pytest.mark.parametrize("days", ["31W *", "30W APR", "28W 2", "L-3W *"])
+def test_spring_refuses_the_nearest_weekdays_that_it_does_not_share_with_quartz(days):
+    with pytest.raises(InvalidInput, match=r'not valid in the spring.*LW.*dialect = "quartz"'):
+        Cron(f"0 0 9 {days} ?", dialect="spring")
+    Cron("0 0 9 30W JAN ?", dialect="spring")
