@@ -83,7 +83,7 @@ class Definitions:
             [CalendarDefinition.parse(name, fields, folder) for name, fields in calendars],
             [JobDefinition.parse(key, fields) for key, fields in jobs]
             + [JobDefinition.parse(*delay_job(name, fields)) for name, fields in delays],
-            [TriggerDefinition.parse(key, fields) for key, fields in triggers],
+            list(TriggerDefinition.parse_all(triggers)),
             parse_name(document["source"], "source") if "source" in document else source,
         )
 

@@ -1,6 +1,6 @@
 """A trigger: a schedule for one or more jobs, and what to do about calendars and late fires."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, lru_cache
@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from consumers.errors import InvalidInput, shown
 from consumers.protocol.times import to_micros
-from consumers.protocol.values import pack, unpack
+from consumers.protocol.values import EMPTY_MAP, pack, unpack
 from dispatcher.definitions.data import pack_data
 from dispatcher.definitions.job import Keys, Names
 from dispatcher.definitions.keys import parse_key
@@ -98,6 +98,21 @@ class TriggerDefinition:
                     f"{name} belongs to the schedule; write {type(schedule).__name__}(..., {name}=)"
                 )
             return cls(key, jobs, schedule, options, data)
+
+    @classmethod
+    def parse_all(cls, entries: Iterable[tuple[str, Mapping[str, Any]]]) -> Iterator[Self]:
+        """Read a file's triggers. Those that differ only in key and data are checked once."""
+        models: dict[str, Self] = {}
+        for key, fields in entries:
+            shape = repr([item for item in fields.items() if item[0] != "data"])
+            if (model := models.get(shape)) is None:
+                yield models.setdefault(shape, cls.parse(key, fields))
+                continue
+            key, data = parse_key(key, "trigger key"), EMPTY_MAP
+            if "data" in fields:
+                with about(f"trigger {key!r}"):
+                    data = pack_data(fields["data"])
+            yield cls(key, model.jobs, model.schedule, model.options, data)
 
     @property
     def packed_options(self) -> bytes:
