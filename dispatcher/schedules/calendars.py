@@ -68,6 +68,10 @@ class Calendar:
     def work_per_year(self) -> int:
         return self._rule.work_per_year
 
+    @property
+    def spans_per_day(self) -> float:
+        return self._rule.spans_per_day
+
     def __reduce__(self) -> tuple[Any, ...]:
         return calendar_from_fields, (self.to_fields(),)
 

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date, tzinfo
 from functools import cached_property, lru_cache
+from math import inf
 from typing import NamedTuple
 
 from consumers.protocol.times import SECOND
@@ -36,6 +37,11 @@ class Exclusion(ABC):
     #: The cost of one look, and of the first look at a year, in the units of a search's budget.
     work = 1
     work_per_year = 0
+
+    @property
+    def spans_per_day(self) -> float:
+        """The most spans of one kind, left out or allowed, that a day can hold."""
+        return inf
 
     @abstractmethod
     def span_at(self, instant: int, zone: tzinfo) -> Span:
@@ -75,6 +81,8 @@ class _Daily(Exclusion):
 
 
 class WholeDays(_Daily):
+    spans_per_day = 1
+
     def __init__(self, excludes: Callable[[date], bool], work_per_year: int = 0) -> None:
         self._excludes = excludes
         self.work_per_year = work_per_year
@@ -84,6 +92,8 @@ class WholeDays(_Daily):
 
 
 class Dates(_Daily):
+    spans_per_day = 1
+
     def __init__(self, dates: Iterable[date]) -> None:
         self._days = sorted(map(to_day, dates))
 
@@ -99,6 +109,8 @@ class Dates(_Daily):
 class Between(_Daily):
     """From one time of day through the whole last second of another, over midnight if need be."""
 
+    spans_per_day = 2
+
     def __init__(self, first: int, last: int) -> None:
         stop = last + SECOND
         self._edges = merged([(first, stop)] if first <= last else [(0, stop), (first, DAY)])
@@ -113,6 +125,10 @@ class CronMatches(_Daily):
     def __init__(self, pattern: CronPattern) -> None:
         self._pattern = pattern
         self.work = 3 * pattern.work
+
+    @property
+    def spans_per_day(self) -> float:
+        return len(self._edges) // 2 + 1
 
     def edges_on(self, day: int) -> Sequence[int]:
         return self._edges if self._pattern.matches_day(day) else ()

@@ -70,6 +70,12 @@ class Mover:
                 return instant_of(self._zone, target * DAY + time) if distance else None
         return None
 
+    def looks_per_day(self, spans: float) -> float:
+        """The most looks that a search spends on a day, if calendars cut it into `spans`."""
+        # A day is searched for itself, and as a source once for each part between midnights.
+        parts = len({self._zone, *(calendar.zone or self._zone for calendar in self._calendars)})
+        return 2 + (1 + parts) * (spans + 2)
+
     def day_end(self, instant: int) -> int:
         return self._extent(self._day_of(instant))[1]
 

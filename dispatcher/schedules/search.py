@@ -69,6 +69,11 @@ class Search:
         if self.work > MOST_WORK:
             raise self._too_long("in the longest search allowed")
 
+    def most_work(self, looks: float, years: int) -> float:
+        """What this many looks, spread over this many years, would cost."""
+        per_year = sum(calendar.work_per_year for calendar in self._calendars.values())
+        return looks * self._leap_work + years * per_year
+
     def _too_long(self, extent: str) -> SearchTooLong:
         return SearchTooLong(
             f"the trigger can never fire, or too rarely to find: {leaving_out(self._calendars)} "

@@ -11,7 +11,7 @@ from dispatcher.schedules.calendars import Calendar
 from dispatcher.schedules.moving import Mover
 from dispatcher.schedules.reading import listed, parse_choice
 from dispatcher.schedules.schedule import Schedule
-from dispatcher.schedules.search import MOST_WORK, Search, leaving_out
+from dispatcher.schedules.search import MOST_WORK, MOST_YEARS, Search, SearchTooLong, leaving_out
 from dispatcher.schedules.zones import BEGINNING, DAY, END, YEAR, local_text
 
 OnExcluded = Literal["skip", "next", "previous"]
@@ -19,6 +19,8 @@ OnExcluded = Literal["skip", "next", "previous"]
 MOST_CALENDARS = 32
 _ON_EXCLUDED = get_args(OnExcluded)
 _MOST_STRETCHES = 64
+# A year, with room for its ends and for the spans that clock changes cut in two.
+_DAYS_AHEAD = 375
 _NO_CALENDARS: Mapping[str, Calendar] = MappingProxyType({})
 
 
@@ -75,11 +77,32 @@ class Timeline:
             return
         # A slow stretch may lie further on, so try the year ahead for as long as that is cheap.
         work = search.work
-        while self.calendars and upcoming is not None and upcoming < present + YEAR:
+        if not self.calendars or self._year_is_affordable(present, work):
+            return
+        while upcoming is not None and upcoming < present + YEAR:
             search = Search(self.schedule, self.calendars, forward=True)
             upcoming = self._nearest(search, upcoming + DAY // 4, END)
             if (work := work + search.work) > MOST_WORK:
                 return
+
+    def _year_is_affordable(self, present: int, work: int) -> bool:
+        """Whether one search could pass over every span of the year ahead, and find what follows.
+
+        Then none that starts in that year can be too long, whatever the calendars leave out.
+        """
+        spans = sum(calendar.spans_per_day for calendar in self.calendars.values())
+        looks = self._mover.looks_per_day(spans) if self._mover else spans
+        search = Search(self.schedule, self.calendars, forward=True)
+        work_left = MOST_WORK - work - search.most_work(looks * _DAYS_AHEAD, years=2)
+        if work_left < 0:
+            return False
+        try:
+            beyond = self._nearest(search, present + YEAR + DAY, END)
+        except SearchTooLong:
+            return False
+        if beyond is None:
+            beyond = self.schedule.bounds[1]
+        return search.work <= work_left and beyond < present + (MOST_YEARS - 2) * YEAR
 
     def _check_past(self, present: int) -> None:
         start, end = self.schedule.start, self.schedule.end

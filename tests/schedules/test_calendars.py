@@ -5,6 +5,7 @@ import pytest
 
 from consumers.errors import InvalidInput
 from dispatcher.schedules import Cron, Every, calendar_from_fields, schedule_from_fields
+from dispatcher.schedules.search import Search
 from tests.schedules.generators import KINDS, calendar_fields, near_a_change, schedule_fields
 from tests.schedules.support import at, fires, local, timeline
 
@@ -182,3 +183,15 @@ def test_bad_calendars_are_refused_with_the_fix(fields, message):
     with pytest.raises(InvalidInput) as refused:
         calendar_from_fields(fields)
     assert message in str(refused.value)
+
+
+@pytest.mark.parametrize("on_excluded", ["skip", "next", "previous"])
+@pytest.mark.parametrize("calendar", [{"holidays": "US"}, {"between": ["22:00", "06:00"]}, WEEKEND])
+@pytest.mark.parametrize("schedule", [Cron("7 9 * * *"), Every("30s", start=NOW)], ids=repr)
+def test_an_ordinary_trigger_is_checked_in_a_few_looks(
+    schedule, calendar, on_excluded, monkeypatch
+):
+    looks, spend = [], Search.spend
+    monkeypatch.setattr(Search, "spend", lambda *given: looks.append(spend(*given)))
+    timeline(schedule, on_excluded, closed=calendar).check(NOW)
+    assert 0 < len(looks) < 30
