@@ -129,6 +129,9 @@ def _cancelled(scene: Scene, run: RunRow, ended: int) -> Explanation:
             advice='If runs should finish, change the job\'s overlap from "replace" to "wait".',
         )
     retry = command("retry", run.id)
+    if run.reason == Reason.VETOED:
+        line = f"It was cancelled {when}, by a veto hook in the scheduler: {brief(run.detail)}"
+        return story("vetoed", line, advice=f"See the hooks given to scheduler.veto(), or {retry}.")
     if run.reason == Reason.JOB_REMOVED:
         line = f"It was cancelled {when}, because its job was removed."
         return story("cancelled", line, advice=f"To run it, define the job again, then {retry}.")

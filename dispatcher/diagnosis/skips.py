@@ -101,7 +101,8 @@ def _outage(scene: Scene, instant: int) -> str:
     last = evidence.last_scheduler_before(scene.tx, instant)
     end = "now" if back is None else scene.time(back)
     if last is None:
-        return f"It was missed: no scheduler had run on this store until {end}."
+        # One that stopped before the retention time has left no trace.
+        return f"It was missed: no scheduler is on record for this store until {end}."
     lasted = span((back or scene.now) - last.heartbeat_at)
     return (
         f"It was missed: no scheduler ran from {scene.time(last.heartbeat_at)} to {end} ({lasted})."

@@ -43,6 +43,7 @@ def _being_cancelled(scene: Scene, run: RunRow) -> Explanation:
     cause = {
         Reason.REPLACED: f"Newer run {run.detail} is replacing it",
         Reason.JOB_REMOVED: "Its job was removed",
+        Reason.VETOED: "A veto hook in the scheduler stopped it",
     }.get(Reason(run.reason or Reason.REQUESTED), "Someone cancelled it")
     if run.state == State.RUNNING:
         where = f"Worker {run.worker} is running it and has been asked to stop."

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from consumers.protocol.times import SECOND, format_duration
+from dispatcher.masking import masked
 
 _MOST_NAMED = 3
 _DATE_OF_A_TIME = re.compile(
@@ -53,5 +54,6 @@ def start_worker(queue: str) -> str:
 
 def brief(text: str | None) -> str:
     """Someone else's message on one short line, to end a sentence with."""
-    line = " ".join((text or "no reason was given").split())
+    # Masked first: a URL that is cut before its "@" no longer looks as if it had a password.
+    line = " ".join(masked(text or "no reason was given").split())
     return f"{line[:300]}..." if len(line) > 300 else f"{line.rstrip('.')}."

@@ -3,7 +3,7 @@
 import socket
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -13,6 +13,7 @@ from consumers.protocol.names import Namespace
 from dispatcher import Scheduler
 from tests.diagnosis import handlers
 from tests.diagnosis.asking import check
+from tests.faults.proxy import Proxy
 from tests.support.waiting import wait_until
 
 
@@ -75,3 +76,24 @@ def test_the_brokers_version_and_dead_letters(sqlite_url, amqp_url, namespace):
             assert link.publish([Message("", reports, b"not a report", {})])() == [None]
         wait_until(lambda: finding("dead_letters").level == "problem")
         assert "holds 1 dead letter." in finding("dead_letters").message
+
+
+class CuttingProxy(Proxy):
+    """Cuts each connection that carries the word, so that message is never confirmed."""
+
+    def _pump(self, source, sink):
+        with suppress(OSError):
+            while (data := source.recv(65536)) and b"guillotine" not in data:
+                sink.sendall(data)
+        self._drop(source, sink)
+
+
+def test_a_message_that_the_broker_never_confirms(sqlite_url, amqp_url, namespace):
+    with (
+        closing(CuttingProxy(amqp_url)) as proxy,
+        Scheduler(sqlite_url, proxy.url, namespace=namespace) as scheduler,
+    ):
+        scheduler.start()
+        run = scheduler.enqueue(handlers.work, {"word": "guillotine"})
+        told = told_when(scheduler, run, "unconfirmed")
+    check(told, "unconfirmed", "was not confirmed", "The next try is at")

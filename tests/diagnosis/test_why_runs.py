@@ -3,7 +3,9 @@
 import pytest
 
 from consumers.broker import Queue
+from consumers.broker.interface import Unsent
 from dispatcher import Every, NotFound
+from dispatcher.engine.sending import Sender
 from tests.diagnosis import handlers
 from tests.diagnosis.asking import HOURLY, NINE, at, check, tick
 
@@ -249,3 +251,17 @@ def test_an_unknown_key_is_refused_with_a_hint(scheduler):
         scheduler.why("ops/reprot")
     with pytest.raises(NotFound, match="older than the retention time"):
         scheduler.why("01b8dac5-b400-7000-8000-000000000000")
+
+
+def test_a_veto_after_an_unconfirmed_send_names_the_hook(manual_scheduler, monkeypatch):
+    scheduler = manual_scheduler
+    with monkeypatch.context() as patch:
+        unanswered = [Unsent("unknown", "the link dropped")]
+        patch.setattr(Sender, "send", lambda *_: lambda: unanswered)
+        scheduler.schedule(handlers.work, NINE, key="report")
+        scheduler.advance("9h")
+    scheduler.veto(lambda fire: "a deploy is under way")
+    tick(scheduler, 5)
+    check(scheduler.why("report"), "cancel_requested", "A veto hook")
+    tick(scheduler, 120)
+    check(scheduler.why("report"), "vetoed", "a deploy is under way")

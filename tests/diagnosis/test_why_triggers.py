@@ -241,3 +241,21 @@ def test_a_trigger_with_several_jobs_leads_with_the_one_that_did_not_run(schedul
 def test_advice_quotes_a_key_for_the_shell(manual_scheduler):
     manual_scheduler.add_job("a; touch $HOME", handlers.work)
     assert "`dispatcher fire 'a; touch $HOME'`" in manual_scheduler.why("a; touch $HOME").advice
+
+
+def test_no_record_of_a_past_fire_that_a_later_calendar_would_have_moved_there(scheduler):
+    scheduler.add_calendar("closed", dates=["2030-06-01"])
+    scheduler.add_job("report", handlers.work)
+    scheduler.add_trigger(
+        "monthly", "report", Cron("0 9 2 * *"), calendars=["closed"], on_excluded="next"
+    )
+    scheduler.advance("5d")
+    scheduler.apply({"calendars": {"closed": {"dates": ["2030-01-02"]}}})
+    check(scheduler.why("monthly", "2030-01-02 09:00"), "succeeded")
+    check(scheduler.why("monthly", "2030-01-03 09:00"), "no_record", "Thu 3 Jan 2030 09:00")
+
+
+def test_a_password_is_hidden_where_a_long_reason_is_cut(scheduler):
+    scheduler.schedule(handlers.work, NINE, key="report")
+    scheduler.pause("report", reason=f"{'x' * 280} amqp://app:hunter2hunter2@mq/")
+    assert "hunter2" not in str(check(scheduler.why("report"), "paused", "amqp://app:***"))
