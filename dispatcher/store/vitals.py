@@ -38,13 +38,11 @@ def queued_by_queue(tx: Transaction, most_queues: int, cap: int) -> dict[str, tu
 
 _TIMED = (
     select(runs.c.id, runs.c.job, runs.c.next_action_at, runs.c.reason, runs.c.detail)
-    .add_columns(runs.c.queue, runs.c.queued_at)
     .where(runs.c.next_action_at.is_not(None))
     .order_by(runs.c.next_action_at)
     .limit(LIMIT)
 )
 _PENDING = _TIMED.where(in_state(State.PENDING))
-_SUSPECTED = _TIMED.where(in_state(State.QUEUED))
 _RUNNING = (
     SELECT_RUNS.where(in_state(State.RUNNING), runs.c.next_action_at.is_not(None))
     .order_by(runs.c.next_action_at)
@@ -59,11 +57,6 @@ _UNHANDLED = (
 
 def pending(tx: Transaction, limit: int) -> list[Any]:
     return tx.rows(_PENDING, limit=limit)
-
-
-def queued_on_a_timer(tx: Transaction, limit: int) -> list[Any]:
-    """Runs that await a reply, or whose message may be lost."""
-    return tx.rows(_SUSPECTED, limit=limit)
 
 
 def running(tx: Transaction, limit: int) -> list[RunRow]:
