@@ -115,7 +115,7 @@ def main() -> None:
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         if options.rabbitmq:
             sys.path.append(str(HERE.parents[1]))
-            from tests.support.servers import PrivateRabbit
+            from tests.support.rabbit import PrivateRabbit
 
             print("Starting a private RabbitMQ node on loopback...", flush=True)
             try:
