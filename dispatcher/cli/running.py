@@ -108,7 +108,7 @@ def dev(
     port: Annotated[
         int | None,
         typer.Option(
-            "--port", metavar="PORT", help="The dashboard's; 0 takes a free one. Default: 8765."
+            "--port", metavar="PORT", help="The dashboard's; 0 takes a free one. Default: 8080."
         ),
     ] = None,
     no_web: Annotated[bool, typer.Option("--no-web", help="Leave the dashboard out.")] = False,
