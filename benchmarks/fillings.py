@@ -4,6 +4,7 @@ import time
 
 from benchmarks.trial import cron_times, move_due_times
 from dispatcher import Scheduler
+from dispatcher.engine.admit import Admit
 from dispatcher.store.ids import id_floor
 
 LIMITED_QUEUE = "limited"
@@ -75,6 +76,9 @@ def beside_waiting(database, due, count):
     with Scheduler(database.url) as scheduler:
         scheduler.add_job("limited", "noop", overlap="wait", queue=LIMITED_QUEUE)
         scheduler.enqueue_many("limited", [{}] * count)
+        admit = Admit(scheduler.store)
+        while not admit.step():  # Until all have joined the line, which is work of its own.
+            pass
     database.analyze("dispatcher_runs")
 
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from consumers.protocol.times import SECOND
 from dispatcher.engine.claims import work_on_runs
-from dispatcher.engine.service import AT_ONCE, IDLE, Service, describe, isolating, log
+from dispatcher.engine.service import AT_ONCE, UNTIL_WOKEN, Service, describe, isolating, log
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.ledger import Ledger
 from dispatcher.lifecycle.line import RECHECK, Line
@@ -36,7 +36,7 @@ class Admit(Service):
         self._served = 0
         if due:
             isolating(due, self._serve, self._set_aside)
-        return AT_ONCE if timed or self._served else IDLE
+        return AT_ONCE if timed or self._served else UNTIL_WOKEN
 
     def _serve(self, keys: Sequence[str]) -> None:
         with self._store.work() as tx:

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from consumers.protocol.messages import Command
 from dispatcher.engine.links import EVERY_WORKER, KeptLink
-from dispatcher.engine.service import AT_ONCE, IDLE, Service
+from dispatcher.engine.service import AT_ONCE, UNTIL_WOKEN, Service
 from dispatcher.store import runs
 from dispatcher.store.run_row import Cancel
 from dispatcher.store.store import Store
@@ -24,7 +24,7 @@ class Announce(Service):
         with self._store.read() as tx:
             asked = runs.unannounced_cancels(tx, BATCH)
         if not asked:
-            return IDLE
+            return UNTIL_WOKEN
         # Sent before it is marked: a crash in between repeats it, which is harmless.
         self._control.command({EVERY_WORKER: [Command("stop", *each) for each in asked]})
         with self._store.work() as tx:
@@ -32,4 +32,4 @@ class Announce(Service):
             for run in rows:
                 run.cancel = Cancel.ANNOUNCED
             runs.save(tx, rows)
-        return AT_ONCE if rows else IDLE
+        return AT_ONCE if rows else UNTIL_WOKEN

@@ -5,7 +5,15 @@ from datetime import timedelta
 
 from consumers.protocol.times import SECOND
 from dispatcher.engine.handoff import Batch, Handoff
-from dispatcher.engine.service import AT_ONCE, IDLE, OUTAGES, Service, describe, isolating, log
+from dispatcher.engine.service import (
+    AT_ONCE,
+    OUTAGES,
+    UNTIL_WOKEN,
+    Service,
+    describe,
+    isolating,
+    log,
+)
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.firing import Firing
 from dispatcher.lifecycle.ledger import Ledger
@@ -43,7 +51,7 @@ class Fire(Service):
         else:
             if batch is not None:
                 self._handoff.put(batch)
-        return AT_ONCE if due else IDLE
+        return AT_ONCE if due else UNTIL_WOKEN
 
     def _fire_these(self, keys: Sequence[str]) -> None:
         with self._store.work() as tx:

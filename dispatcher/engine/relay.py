@@ -47,7 +47,8 @@ class Relay(Service):
         except OUTAGES:
             self.close()
             raise
-        turn_to_claim = time.monotonic() - self._claimed >= CLAIM_EVERY_SECONDS
+        is_busy = bool(self._in_flight)
+        turn_to_claim = is_busy and time.monotonic() - self._claimed >= CLAIM_EVERY_SECONDS
         batches = [] if turn_to_claim else self.handoff.take()
         batches = batches or self._claim() or self.handoff.take()
         worked = bool(batches or self._in_flight)

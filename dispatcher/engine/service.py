@@ -15,6 +15,8 @@ log = logging.getLogger("dispatcher")
 
 AT_ONCE = timedelta(0)
 IDLE = timedelta(seconds=1)
+# For a service that `watch` wakes when it has work.
+UNTIL_WOKEN = timedelta(seconds=5)
 
 # A password that was right at the start may be in rotation, so refusals are waited out too.
 OUTAGES = (StoreUnavailable, StoreRefused, BrokerUnavailable, BrokerRefused)

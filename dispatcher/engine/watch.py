@@ -1,12 +1,15 @@
 """Wakes each service when its next work is due. Polling is the truth: any process may write."""
 
+import time
 from datetime import timedelta
 
+from consumers.protocol.times import SECOND
 from dispatcher.engine.service import Service
 from dispatcher.store import timers
 from dispatcher.store.store import Store
 
-POLL_MICROS = 20_000
+POLL_MICROS = 25_000
+AFTER_WAKING = timedelta(milliseconds=10)
 
 
 class Watch(Service):
@@ -17,9 +20,16 @@ class Watch(Service):
         super().__init__()
         self._store = store
         self._services = services
+        # The service whose work is due before the next look, and when by the monotonic clock.
+        self._coming: tuple[float, Service] | None = None
 
     def step(self) -> timedelta:
-        with self._store.read() as tx:
+        coming, self._coming = self._coming, None
+        if coming is not None and coming[0] <= time.monotonic():
+            # Looking first would only make it later. It wakes us when it has done its work.
+            coming[1].wakeup.set()
+            return AFTER_WAKING
+        with self._store.read(checked=False) as tx:
             earliest, now = timers.earliest(tx), tx.now
         pause = POLL_MICROS
         for timer, service in self._services.items():
@@ -27,6 +37,7 @@ class Watch(Service):
                 continue
             if due_at <= now:
                 service.wakeup.set()
-            else:
-                pause = min(pause, due_at - now)
+            elif due_at - now < pause:
+                pause = due_at - now
+                self._coming = (time.monotonic() + pause / SECOND, service)
         return timedelta(microseconds=pause)

@@ -23,7 +23,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from consumers.errors import InvalidInput
 from dispatcher.errors import StoreBusy, StoreRefused, StoreUnavailable
-from dispatcher.store.statements import Bulk, BulkInsert
+from dispatcher.store.statements import POSTGRES_CLOCK, Bulk, BulkInsert
 from dispatcher.store.transaction import (
     BATCH,
     Compiled,
@@ -36,7 +36,7 @@ from dispatcher.store.transaction import (
 
 ANSWER_TIMEOUT_SECONDS = 60
 
-_CLOCK = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+_CLOCK = f"SELECT {POSTGRES_CLOCK}"
 
 
 def _begin(idle_timeout: str, lock_timeout: str) -> str:
@@ -48,7 +48,7 @@ def _begin(idle_timeout: str, lock_timeout: str) -> str:
     set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
     set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
     set_config('enable_sort', 'off', true), set_config('jit', 'off', true),
-    set_config('plan_cache_mode', 'force_custom_plan', true)"""
+    set_config('plan_cache_mode', 'force_generic_plan', true)"""
 
 
 # A frozen engine holds the triggers that it has claimed for ten seconds at most. It gives way to
@@ -95,7 +95,9 @@ class PostgresTransaction(Transaction):
         return int(self.cursor.execute(_CLOCK).fetchone()[0])
 
     def _execute(self, compiled: Compiled, values: Mapping[str, Any]) -> None:
-        self.cursor.execute(compiled.sql, compiled.arguments(values))
+        # Writes are planned afresh: a plan made for an empty table may join by reading all of it.
+        prepare = None if compiled.is_select else False
+        self.cursor.execute(compiled.sql, compiled.arguments(values), prepare=prepare)
 
     def _execute_each(self, statement: Bulk | BulkInsert, rows: Rows) -> None:
         compiled, columns = self.compile(statement), statement.columns
@@ -108,6 +110,7 @@ class PostgresTransaction(Transaction):
             f"WITH {BATCH} AS (SELECT {outputs} FROM unnest({arrays}) AS given({names})) "
             + compiled.sql,
             [*shared.values(), *map(list, varying.values()), *compiled.arguments({})],
+            prepare=None if isinstance(statement, BulkInsert) else False,
         )
 
     def _insert(self, table: Table) -> Any:
@@ -148,10 +151,11 @@ class PostgresDatabase(Database):
             cursor.execute("COMMIT", prepare=False)
 
     @contextmanager
-    def read(self) -> Iterator[Transaction]:
-        with self._cursor(_CLOCK) as cursor:
+    def read(self, checked: bool = True) -> Iterator[Transaction]:
+        with self._cursor(_CLOCK if checked else None) as cursor:
             tx = PostgresTransaction(cursor)
-            tx.now = cursor.fetchone()[0]
+            if checked:
+                tx.now = cursor.fetchone()[0]
             yield tx
 
     @contextmanager
@@ -195,7 +199,7 @@ class PostgresDatabase(Database):
         return QueuePool(connect, pool_size=6, max_overflow=4, reset_on_return=None, use_lifo=True)
 
     @contextmanager
-    def _cursor(self, first: str) -> Iterator[Any]:
+    def _cursor(self, first: str | None) -> Iterator[Any]:
         """A pooled connection's cursor, on which `first` has run."""
         if self._pid != os.getpid():
             # The inherited sockets are the parent's: neither use nor close them.
@@ -220,10 +224,11 @@ class PostgresDatabase(Database):
                     pooled.invalidate()
                 pooled.close()
 
-    def _checked_out(self, first: str) -> tuple[Any, Any]:
+    def _checked_out(self, first: str | None) -> tuple[Any, Any]:
         pooled: Any = self._pool.connect()
         try:
-            return pooled, pooled.cursor().execute(first, prepare=False)
+            cursor = pooled.cursor()
+            return pooled, cursor if first is None else cursor.execute(first, prepare=False)
         except BaseException as error:
             pooled.invalidate()
             if isinstance(error, psycopg.OperationalError):

@@ -174,7 +174,7 @@ class SqliteDatabase(Database):
             yield SqliteTransaction(connection.cursor())
 
     @contextmanager
-    def read(self) -> Iterator[Transaction]:
+    def read(self, checked: bool = True) -> Iterator[Transaction]:
         with self._using(self._reader) as connection:
             yield SqliteTransaction(connection.cursor())
 

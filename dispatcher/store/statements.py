@@ -25,6 +25,7 @@ from sqlalchemy.sql import ClauseElement
 from sqlalchemy.sql.functions import FunctionElement
 
 PARAM_PREFIX = "given_"
+POSTGRES_CLOCK = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 
 
 def param(name: str, type_: Any = BigInteger) -> ColumnElement[Any]:
@@ -70,6 +71,13 @@ class _Among(FunctionElement[Any]):
     inherit_cache = True
 
 
+class DatabaseClock(FunctionElement[Any]):
+    """The time by PostgreSQL's clock. On SQLite it is NULL, as time is this machine's."""
+
+    inherit_cache = True
+    type = BigInteger()
+
+
 class Greatest(FunctionElement[Any]):
     inherit_cache = True
     type = BigInteger()
@@ -90,6 +98,16 @@ def _among_sqlite(element: _Among, compiler: Any, **options: Any) -> str:
 def _among_postgres(element: _Among, compiler: Any, **options: Any) -> str:
     column, values = (compiler.process(clause, **options) for clause in element.clauses)
     return f"{column} = ANY({values.partition('::')[0]}::TEXT[])"
+
+
+@compiles(DatabaseClock, "sqlite")
+def _clock_sqlite(element: DatabaseClock, compiler: Any, **options: Any) -> str:
+    return "NULL"
+
+
+@compiles(DatabaseClock, "postgresql")
+def _clock_postgres(element: DatabaseClock, compiler: Any, **options: Any) -> str:
+    return POSTGRES_CLOCK
 
 
 @compiles(Greatest, "sqlite")

@@ -104,9 +104,9 @@ class Store:
             on_events(tx.events)
 
     @contextmanager
-    def read(self) -> Iterator[Transaction]:
+    def read(self, checked: bool = True) -> Iterator[Transaction]:
         self.open()
-        with self.database.read() as tx:
+        with self.database.read(checked) as tx:
             yield self._timed(tx)
 
     def close(self) -> None:

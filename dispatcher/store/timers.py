@@ -1,4 +1,4 @@
-"""When each service next has work: one statement, cheap enough to run fifty times a second."""
+"""When each service next has work: one statement, cheap enough to run forty times a second."""
 
 from typing import Any, NamedTuple
 
@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, literal_column, select
 from dispatcher.store.run_row import Cancel, State
 from dispatcher.store.runs import in_state
 from dispatcher.store.schema import jobs, runs, triggers
-from dispatcher.store.statements import constant
+from dispatcher.store.statements import DatabaseClock, constant
 from dispatcher.store.transaction import Transaction
 
 
@@ -25,6 +25,7 @@ def _earliest(column: ColumnElement[int], *conditions: ColumnElement[bool]) -> A
 
 
 _TIMERS = select(
+    DatabaseClock(),
     _earliest(triggers.c.wake_at),
     _earliest(runs.c.next_action_at, in_state(State.WAITING)),
     _earliest(jobs.c.admit_at),
@@ -38,4 +39,6 @@ _TIMERS = select(
 
 
 def earliest(tx: Transaction) -> Timers:
-    return Timers(*tx.tuples(_TIMERS)[0])
+    [(now, *found)] = tx.tuples(_TIMERS)
+    tx.learn_time(now)
+    return Timers(*found)

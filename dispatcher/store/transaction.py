@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
-from sqlalchemy import Connection, Table, column, select, table, true
+from sqlalchemy import Connection, SelectBase, Table, column, select, table, true
 from sqlalchemy.engine import Dialect
 from sqlalchemy.sql import ClauseElement
 
@@ -31,6 +31,7 @@ class Compiled:
         )
         fixed = compiled.params
         self.sql: str = compiled.string
+        self.is_select = isinstance(statement, SelectBase)
         self.slots: list[tuple[str | None, Any]] = [
             (name.removeprefix(PARAM_PREFIX), None)
             if name.startswith(PARAM_PREFIX)
@@ -65,6 +66,11 @@ class Transaction(ABC):
     @cached_property
     def now(self) -> int:
         return self._read_clock()
+
+    def learn_time(self, now: int | None) -> None:
+        """Take the time from a statement that has read it anyway, unless it is already known."""
+        if now is not None:
+            vars(self).setdefault("now", now)
 
     def tuples(self, statement: ClauseElement, **values: Any) -> list[tuple[Any, ...]]:
         self._execute(self.compile(statement), values)
@@ -164,8 +170,11 @@ class Database(ABC):
         """One that is not `patient` soon raises StoreBusy, rather than wait for a row."""
 
     @abstractmethod
-    def read(self) -> AbstractContextManager[Transaction]:
-        """Statements that each see what is committed, and take no lock."""
+    def read(self, checked: bool = True) -> AbstractContextManager[Transaction]:
+        """Statements that each see what is committed, and take no lock.
+
+        Unless `checked`, a connection that died while idle is an outage, and is not replaced first.
+        """
 
     @abstractmethod
     def borrow(self, connection: object) -> AbstractContextManager[Transaction]:
