@@ -1,5 +1,6 @@
 """Commands that change definitions: apply, plan, remove and migrate."""
 
+import gc
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -40,7 +41,7 @@ def apply(file: File, prune: Prune = False, db: Db = None, as_json: Json = False
     Example: dispatcher apply schedule.toml
     """
     is_big = file.is_file() and file.stat().st_size > _BIG_FILE_BYTES
-    with _progress_bar(is_big and sys.stderr.isatty()) as progress:
+    with _progress_bar(is_big and sys.stderr.isatty()) as progress, _no_cycle_collection():
         # First, so that a bad file leaves no empty store behind.
         wanted = read_file(file, prune)
         with open_scheduler(db, create=True) as scheduler:
@@ -49,6 +50,16 @@ def apply(file: File, prune: Prune = False, db: Db = None, as_json: Json = False
         print_json(*applied.changes)
     else:
         report_applied(applied, wanted)
+
+
+@contextmanager
+def _no_cycle_collection() -> Iterator[None]:
+    """A big file is millions of objects and no garbage, which would be walked again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def plan(file: File, prune: Prune = False, db: Db = None, as_json: Json = False) -> None:

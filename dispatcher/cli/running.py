@@ -1,5 +1,6 @@
 """Commands that stay up: run, and dev."""
 
+import gc
 import logging
 import threading
 from collections.abc import Callable, Sequence
@@ -159,6 +160,8 @@ def _serve(scheduler: Scheduler, worker: "Worker | None" = None) -> None:
         try:
             if worker is not None:
                 worker.start()
+            # A full collection would otherwise walk every imported module, and make a fire late.
+            gc.freeze()
             log.info("scheduler started on the store %s", scheduler.store.database.address)
             while not stopping.wait(0.2) and not scheduler.wait("0s"):
                 if worker is not None and worker.failure is not None:

@@ -184,7 +184,9 @@ class Engine:
     def run_once(self) -> bool:
         """With no threads: step every service once, and say whether any had work."""
         services = (*self._firing.services, *self._upkeep.services)
-        return AT_ONCE in [each.step() for each in services if each is not self._watch]
+        self._watch.wakeup.clear()
+        pauses = [each.step() for each in services if each is not self._watch]
+        return AT_ONCE in pauses or self._watch.wakeup.is_set()
 
     def _status(self) -> dict[str, object]:
         return {"standby": not self.is_firing, "problems": self.problems}

@@ -51,7 +51,10 @@ class Fire(Service):
         else:
             if batch is not None:
                 self._handoff.put(batch)
-        return AT_ONCE if due else UNTIL_WOKEN
+        if 0 < len(due) < BATCH:
+            # Probably the last. Looking again would compete with the relay just as it publishes.
+            self.after_work()
+        return AT_ONCE if len(due) == BATCH else UNTIL_WOKEN
 
     def _fire_these(self, keys: Sequence[str]) -> None:
         with self._store.work() as tx:
