@@ -80,7 +80,7 @@ class Monitor(ThreadingTCPServer):
 
     def _metrics(self) -> Answer:
         if self._registry is None:
-            return 501, _TEXT, b"metrics need an extra: pip install 'dispatcher-mq[metrics]'\n"
+            return 501, _TEXT, b"for metrics, install Dispatcher with its `metrics` extra\n"
         from prometheus_client import generate_latest
 
         return 200, "text/plain; version=0.0.4; charset=utf-8", generate_latest(self._registry)

@@ -163,7 +163,7 @@ def _open_database(text: str) -> Database:
         from dispatcher.store.postgres import PostgresDatabase
     except ImportError:
         raise StoreRefused(
-            "PostgreSQL needs psycopg; install dispatcher-mq with the extra [postgres]"
+            "PostgreSQL needs psycopg; install Dispatcher with its `postgres` extra"
         ) from None
     try:
         return PostgresDatabase(url)

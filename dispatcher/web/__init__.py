@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from dispatcher.errors import WebMissing
 
 if not all(map(find_spec, ("fastapi", "jinja2", "uvicorn"))):
-    raise WebMissing("the dashboard needs the extra [web]; pip install 'dispatcher-mq[web]'")
+    raise WebMissing("the dashboard is not installed; install Dispatcher with its `web` extra")
 
 from dispatcher.web.app import create_app
 from dispatcher.web.server import DEFAULT_PORT, WebServer, serve_in_background

@@ -164,7 +164,7 @@ def test_dev_finishes_running_jobs_before_it_stops(has_broker, request, spawn):
 def test_dev_goes_on_without_the_web_extra_and_a_second_signal_stops_it_at_once(spawn):
     program = "import sys; sys.modules['fastapi'] = None; from dispatcher.cli import main; main()"
     dev = spawn(sys.executable, "-c", program, *DEV[1:]).wait_for("scheduler started")
-    assert dev.output.count("dispatcher-mq[web]") == 1
+    assert dev.output.count("install Dispatcher with its `web` extra") == 1
     out("fire", "held")
     dev.wait_for("holding").process.terminate()
     assert dev.wait_for("stopping").end(signal.SIGINT) == 128 + signal.SIGINT

@@ -38,4 +38,4 @@ def test_without_the_extra_it_says_what_to_install():
     program = "import sys; sys.modules['fastapi'] = None; from dispatcher.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", program, "web"], capture_output=True, text=True)
     [line] = done.stderr.splitlines()
-    assert done.returncode == 1 and "dispatcher-mq[web]" in line
+    assert done.returncode == 1 and "install Dispatcher with its `web` extra" in line
