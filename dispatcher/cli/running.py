@@ -228,7 +228,7 @@ def _monitor(stack: ExitStack, scheduler: Scheduler, port: int, host: str) -> No
 def _dashboard(stack: ExitStack, scheduler: Scheduler, port: int | None) -> str:
     """Serve it if the extra is installed, and return a line that says where, or why not."""
     try:
-        from dispatcher.web import DEFAULT_PORT, serve_in_background
+        from dispatcher.web.server import DEFAULT_PORT, serve_in_background
     except WebMissing as error:
         return f"Note: {error}"
     server = serve_in_background(scheduler, port=DEFAULT_PORT if port is None else port)

@@ -8,6 +8,6 @@ if not all(map(find_spec, ("fastapi", "jinja2", "uvicorn"))):
     raise WebMissing("the dashboard is not installed; install Dispatcher with its `web` extra")
 
 from dispatcher.web.app import create_app
-from dispatcher.web.server import DEFAULT_PORT, WebServer, serve_in_background
+from dispatcher.web.server import serve_in_background
 
-__all__ = ["DEFAULT_PORT", "WebServer", "create_app", "serve_in_background"]
+__all__ = ["create_app", "serve_in_background"]

@@ -11,7 +11,8 @@ import uvicorn
 from fastapi import FastAPI
 
 from consumers.errors import InvalidInput
-from dispatcher.web import WebServer, create_app, guard, serve_in_background
+from dispatcher.web import create_app, guard, serve_in_background
+from dispatcher.web.server import WebServer
 from tests.web.sample import TOKEN
 
 PAUSE = {"selector": "billing/hourly"}
