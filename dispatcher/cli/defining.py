@@ -15,7 +15,6 @@ from consumers.errors import InvalidInput
 from dispatcher.cli.options import Db, File, Json, Prune, open_scheduler
 from dispatcher.cli.output import (
     clipped,
-    counted,
     fire_text,
     note,
     print_json,
@@ -24,6 +23,7 @@ from dispatcher.cli.output import (
     value_text,
 )
 from dispatcher.definitions.file import Definitions
+from dispatcher.diagnosis.wording import counted
 from dispatcher.operations.deployment import Progress
 from dispatcher.records import Applied, Change
 

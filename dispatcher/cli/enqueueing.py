@@ -21,7 +21,8 @@ from dispatcher.cli.options import (
     read_time,
     read_zone,
 )
-from dispatcher.cli.output import counted, fire_text, note, print_json, say, value_text
+from dispatcher.cli.output import fire_text, note, print_json, say, value_text
+from dispatcher.diagnosis.wording import counted
 from dispatcher.errors import RunFailed
 from dispatcher.run import Run
 from dispatcher.scheduler import Scheduler

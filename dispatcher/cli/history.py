@@ -20,7 +20,6 @@ from dispatcher.cli.options import (
     read_zone,
 )
 from dispatcher.cli.output import (
-    Table,
     clipped,
     fire_text,
     note,
@@ -30,6 +29,7 @@ from dispatcher.cli.output import (
     time_text,
     value_text,
 )
+from dispatcher.cli.tables import Table
 from dispatcher.masking import masked
 from dispatcher.records import RunRecord
 

@@ -8,8 +8,8 @@ from typing import Annotated, TypeVar
 import typer
 
 from dispatcher.cli.options import Db, Json, Timezone, open_scheduler, read_zone
-from dispatcher.cli.output import Table, note, print_json, print_table, time_text
-from dispatcher.cli.pausing import pause_text
+from dispatcher.cli.output import note, pause_text, print_json, time_text
+from dispatcher.cli.tables import Table, print_table
 from dispatcher.definitions.job import JobOptions
 from dispatcher.plain import to_plain
 from dispatcher.records import JobRecord, NodeRecord, TriggerRecord

@@ -16,6 +16,7 @@ from dispatcher.schedules.schedule import read_end
 
 DEFAULT_DB = "dispatcher.db"
 
+# The limit of 1 MiB is on the stored form. JSON's escapes and indentation make its text longer.
 _MAX_JSON_BYTES = 8 << 20
 
 Db = Annotated[

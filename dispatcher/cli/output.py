@@ -5,25 +5,10 @@ import sys
 from datetime import UTC, datetime, tzinfo
 
 from consumers.logs import terminal_safe
-from dispatcher.cli.tables import Table, print_table, room, wrapped
+from dispatcher.cli.tables import room, wrapped
 from dispatcher.masking import masked
 from dispatcher.plain import to_plain
-
-__all__ = [
-    "Table",
-    "clipped",
-    "complain",
-    "counted",
-    "fire_text",
-    "note",
-    "print_fields",
-    "print_json",
-    "print_table",
-    "say",
-    "say_wrapped",
-    "time_text",
-    "value_text",
-]
+from dispatcher.records import Pause
 
 
 def say(line: str = "") -> None:
@@ -77,8 +62,9 @@ def fire_text(instant: datetime) -> str:
     return f"{instant:%a %Y-%m-%d %H:%M:%S}{fraction} {instant:%Z}"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def pause_text(pause: Pause) -> str:
+    until = f" until {time_text(pause.until)} UTC" if pause.until else ""
+    return f"paused{until}{f' ({pause.reason})' if pause.reason else ''}"
 
 
 def clipped(text: str, limit: int = 72) -> str:

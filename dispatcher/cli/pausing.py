@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from dispatcher.cli.options import Db, Json, open_scheduler
-from dispatcher.cli.output import print_json, say, time_text
+from dispatcher.cli.output import pause_text, print_json, say
 from dispatcher.records import Pause
 
 Selector = Annotated[str, typer.Argument(metavar="KEY", help="A key, 'group/*' or tag:NAME.")]
@@ -65,11 +65,6 @@ def resume(selector: Selector, kind: Kind = None, db: Db = None, as_json: Json =
         say(f"Still held by {_subject(each)}, {pause_text(each)}; resume that to go on.")
     if not (resumed.lifted or resumed.revived or resumed.remaining):
         say(f"{selector} was not paused.")
-
-
-def pause_text(pause: Pause) -> str:
-    until = f" until {time_text(pause.until)} UTC" if pause.until else ""
-    return f"paused{until}{f' ({pause.reason})' if pause.reason else ''}"
 
 
 def _subject(pause: Pause) -> str:

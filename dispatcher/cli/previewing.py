@@ -10,8 +10,7 @@ import typer
 
 from consumers.errors import InvalidInput, shown
 from dispatcher.cli.options import Db, Json, open_scheduler, read_time, read_zone
-from dispatcher.cli.output import fire_text, print_fields, print_json, say, say_wrapped
-from dispatcher.cli.pausing import pause_text
+from dispatcher.cli.output import fire_text, pause_text, print_fields, print_json, say, say_wrapped
 from dispatcher.operations.planning import next_fires
 from dispatcher.schedules import Cron, RRule, Schedule, Timeline
 

@@ -8,7 +8,9 @@ import typer
 
 from consumers.errors import InvalidInput, shown
 from dispatcher.cli.options import File, Json, Timezone, read_time, read_zone
-from dispatcher.cli.output import counted, fire_text, print_json, print_table, say
+from dispatcher.cli.output import fire_text, print_json, say
+from dispatcher.cli.tables import print_table
+from dispatcher.diagnosis.wording import counted
 from dispatcher.plain import to_plain
 from dispatcher.schedules.schedule import read_end
 

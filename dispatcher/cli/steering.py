@@ -21,7 +21,8 @@ from dispatcher.cli.options import (
     read_time,
     read_zone,
 )
-from dispatcher.cli.output import counted, fire_text, print_json, say
+from dispatcher.cli.output import fire_text, print_json, say
+from dispatcher.diagnosis.wording import counted
 from dispatcher.errors import NotFound
 
 RunId = Annotated[str | None, typer.Argument(metavar="[RUN-ID]", help="From `dispatcher runs`.")]

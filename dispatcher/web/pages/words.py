@@ -5,6 +5,7 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
+from dispatcher.diagnosis.wording import counted
 from dispatcher.masking import masked
 from dispatcher.plain import to_plain
 from dispatcher.records import TriggerRecord
@@ -52,10 +53,6 @@ def outcome(state: str, reason: str | None) -> str:
 
 def label(name: str) -> str:
     return LABELS.get(name, name.replace("_", " "))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def notice(done: str) -> str:
