@@ -4,7 +4,7 @@ from dispatcher.diagnosis.answers import QueueBacklog
 from dispatcher.diagnosis.scene import Scene
 from dispatcher.diagnosis.targets import target_of
 from dispatcher.records import instant
-from dispatcher.store import jobs, overview, vitals
+from dispatcher.store import jobs, vitals
 from dispatcher.store.store import Store
 
 BACKLOG_CAP = 10_000
@@ -20,11 +20,11 @@ def backlog(store: Store) -> list[QueueBacklog]:
 def backlog_in(scene: Scene) -> list[QueueBacklog]:
     tx = scene.tx
     waiting = vitals.queued_by_queue(tx, MOST_QUEUES, BACKLOG_CAP)
-    pending = overview.pending_by_job(tx, BACKLOG_CAP)
+    pending = vitals.pending_by_job(tx, BACKLOG_CAP)
     stored = jobs.stored(tx, {job for job, _, _ in pending})
     queue_of = {key: target_of(row.options).queue for key, row in stored.items()}
     others = [(queue_of.get(job), more, min(turn, tx.now)) for job, more, turn in pending]
-    for queue, more, since in others + overview.suspected_by_queue(tx, BACKLOG_CAP):
+    for queue, more, since in others + vitals.suspected_by_queue(tx, BACKLOG_CAP):
         if queue is not None:
             count, oldest = waiting.get(queue, (0, since))
             waiting[queue] = (min(count + more, BACKLOG_CAP), min(oldest, since))

@@ -3,10 +3,10 @@
 from itertools import starmap
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, Text, func, literal_column, select
+from sqlalchemy import Text, func, literal_column, select
 
-from dispatcher.store.run_row import Origin, State
-from dispatcher.store.runs import LIMIT, in_state
+from dispatcher.store.run_row import Origin
+from dispatcher.store.runs import LIMIT
 from dispatcher.store.schema import jobs, runs, tallies, triggers
 from dispatcher.store.statements import constant, param
 from dispatcher.store.transaction import Transaction
@@ -63,31 +63,6 @@ _TALLIES = (
     .where(tallies.c.minute >= param("since"), tallies.c.minute <= param("now"))
     .group_by(_BUCKET, tallies.c.queue)
 )
-
-
-def _on_a_timer_by(state: State, group: str, since: str) -> Select[Any, int, Any]:
-    first = (
-        select(runs.c[group], runs.c[since])
-        .where(in_state(state), runs.c.next_action_at.is_not(None))
-        .order_by(runs.c.next_action_at)
-        .limit(LIMIT)
-        .subquery()
-    )
-    return select(first.c[group], func.count(), func.min(first.c[since])).group_by(first.c[group])
-
-
-_PENDING = _on_a_timer_by(State.PENDING, "job", "next_action_at")
-_SUSPECTED = _on_a_timer_by(State.QUEUED, "queue", "queued_at")
-
-
-def pending_by_job(tx: Transaction, cap: int) -> list[tuple[str, int, int]]:
-    """Of the first `cap` runs that wait for the relay: each job's count, and its earliest turn."""
-    return tx.tuples(_PENDING, limit=cap)
-
-
-def suspected_by_queue(tx: Transaction, cap: int) -> list[tuple[str | None, int, int]]:
-    """The same for sent runs that may be lost, or that await a reply and so have no queue."""
-    return tx.tuples(_SUSPECTED, limit=cap)
 
 
 def latest_due(tx: Transaction, trigger: str, limit: int) -> list[Due]:

@@ -36,6 +36,31 @@ def queued_by_queue(tx: Transaction, most_queues: int, cap: int) -> dict[str, tu
     return found
 
 
+def _on_a_timer_by(state: State, group: str, since: str) -> Select[Any, int, Any]:
+    first = (
+        select(runs.c[group], runs.c[since])
+        .where(in_state(state), runs.c.next_action_at.is_not(None))
+        .order_by(runs.c.next_action_at)
+        .limit(LIMIT)
+        .subquery()
+    )
+    return select(first.c[group], func.count(), func.min(first.c[since])).group_by(first.c[group])
+
+
+_PENDING_BY_JOB = _on_a_timer_by(State.PENDING, "job", "next_action_at")
+_SUSPECTED_BY_QUEUE = _on_a_timer_by(State.QUEUED, "queue", "queued_at")
+
+
+def pending_by_job(tx: Transaction, cap: int) -> list[tuple[str, int, int]]:
+    """Of the first `cap` runs that wait for the relay: each job's count, and its earliest turn."""
+    return tx.tuples(_PENDING_BY_JOB, limit=cap)
+
+
+def suspected_by_queue(tx: Transaction, cap: int) -> list[tuple[str | None, int, int]]:
+    """The same for sent runs that may be lost, or that await a reply and so have no queue."""
+    return tx.tuples(_SUSPECTED_BY_QUEUE, limit=cap)
+
+
 _TIMED = (
     select(runs.c.id, runs.c.job, runs.c.next_action_at, runs.c.reason, runs.c.detail)
     .where(runs.c.next_action_at.is_not(None))
