@@ -17,7 +17,6 @@ MAX_DEPTH = 20
 class Element:
     name: str
     line: int
-    attributes: dict[str, str] = field(default_factory=dict)
     children: list["Element"] = field(default_factory=list)
     chunks: list[str] = field(default_factory=list)
 
@@ -74,7 +73,7 @@ class _Builder(ContentHandler):
         self._place = locator
 
     def startElement(self, name: str, attrs: AttributesImpl) -> None:
-        element = Element(name.rpartition(":")[2], self.line, dict(attrs.items()))
+        element = Element(name.rpartition(":")[2], self.line)
         if len(self.open) > MAX_DEPTH:
             raise element.fault(f"elements are nested over {MAX_DEPTH} deep; check the file")
         self.open[-1].children.append(element)
