@@ -199,20 +199,6 @@ class Collect(Service):
             inbound.problems.append(f"it could not be applied: {describe(error)}")
 
 
-class GiveWay(Service):
-    """Reports go to one scheduler. If it is cut off from the store, it must not keep them."""
-
-    name = "give-way"
-
-    def __init__(self, collect: Collect) -> None:
-        super().__init__()
-        self._collect = collect
-
-    def step(self) -> timedelta:
-        self._collect.give_way_if_stuck()
-        return IDLE
-
-
 def _decode(delivery: Delivery) -> _Inbound:
     try:
         # No msgpack map starts with a brace, so that is a reply which lacks its correlation_id.

@@ -1,6 +1,5 @@
-"""Puts the services together, and runs each on a thread of its own."""
+"""Puts the services together, and starts and stops them."""
 
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -9,68 +8,26 @@ from consumers.broker import Broker, BrokerUnavailable
 from consumers.protocol.names import Namespace
 from dispatcher.engine.admit import Admit
 from dispatcher.engine.announce import Announce
-from dispatcher.engine.collect import Collect, GiveWay
+from dispatcher.engine.collect import Collect
+from dispatcher.engine.crew import Crew, OnFailure
 from dispatcher.engine.fire import Fire
+from dispatcher.engine.give_way import GiveWay
 from dispatcher.engine.intake import Intake
 from dispatcher.engine.links import KeptLink
-from dispatcher.engine.presence import Markers, Presence
+from dispatcher.engine.markers import Markers
+from dispatcher.engine.presence import Presence
 from dispatcher.engine.prune import Prune
 from dispatcher.engine.recover import Recover, reclaim_everything
 from dispatcher.engine.relay import Relay
 from dispatcher.engine.rewind import Rewind
 from dispatcher.engine.sending import Sender, Veto
-from dispatcher.engine.service import AT_ONCE, OUTAGES, Service, log, run_until_stopped
+from dispatcher.engine.service import AT_ONCE, OUTAGES, Service, log
 from dispatcher.engine.watch import Watch
 from dispatcher.store.store import Store
-
-OnFailure = Callable[[Service, BaseException], None]
 
 
 def _raise(service: Service, error: BaseException) -> None:
     raise error
-
-
-class Crew:
-    """Services that start and stop together. They stop in order, each closing after the last."""
-
-    def __init__(self, services: Sequence[Service], on_failure: OnFailure) -> None:
-        self.services = services
-        self._on_failure = on_failure
-        self._stop = threading.Event()
-        self._threads: list[threading.Thread] = []
-
-    @property
-    def is_running(self) -> bool:
-        return bool(self._threads)
-
-    def start(self) -> None:
-        if not self._threads:
-            self._stop = threading.Event()
-            self._threads = [
-                threading.Thread(None, self._run, f"dispatcher-{each.name}", [each], daemon=True)
-                for each in self.services
-            ]
-            for thread in self._threads:
-                thread.start()
-
-    def stop(self) -> None:
-        self._stop.set()
-        for service in self.services:
-            service.wakeup.set()
-        for thread in self._threads:
-            thread.join()
-        self._threads = []
-        for service in self.services:
-            service.problem = None
-            # What an outage leaves unfinished here is leased, and is taken over.
-            with suppress(*OUTAGES):
-                service.close()
-
-    def _run(self, service: Service) -> None:
-        try:
-            run_until_stopped(service, self._stop)
-        except BaseException as error:
-            self._on_failure(service, error)
 
 
 class Engine:

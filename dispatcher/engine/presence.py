@@ -1,4 +1,4 @@
-"""Says that this scheduler is alive: to the store, and through the broker to the collector."""
+"""Tells the store that this scheduler is alive, and keeps an embedded one from sharing it."""
 
 import os
 import secrets
@@ -7,11 +7,7 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 
-from consumers.broker import BrokerUnavailable, Message
-from consumers.protocol.codec import CONTENT_TYPE, encode_marker
-from consumers.protocol.messages import Marker
-from dispatcher.engine.links import KeptLink
-from dispatcher.engine.service import IDLE, Service
+from dispatcher.engine.service import Service
 from dispatcher.errors import EngineFailed
 from dispatcher.store import nodes
 from dispatcher.store.nodes import NodeRow
@@ -85,30 +81,3 @@ def _is_known_dead(node: NodeRow) -> bool:
     except OSError as error:
         return isinstance(error, ProcessLookupError)
     return False
-
-
-class Markers(Service):
-    """A marker that comes back through the reports queue proves that heartbeats could too."""
-
-    name = "markers"
-
-    def __init__(self, store: Store, control: KeptLink) -> None:
-        super().__init__()
-        self._store = store
-        self._control = control
-        self._last_sent = 0
-
-    def step(self) -> timedelta:
-        link = self._control.link()
-        with self._store.read() as tx:
-            now = tx.now
-        if now == self._last_sent:
-            # A manual clock stands still, and the collector would never run out of markers.
-            return IDLE
-        body, self._last_sent = encode_marker(Marker(now)), now
-        properties = {"content_type": CONTENT_TYPE, "expiration": "10000"}
-        [unsent] = link.publish([Message("", self._control.reports_queue, body, properties)])()
-        if unsent is not None:
-            self._control.close()
-            raise BrokerUnavailable(f"the broker did not take our marker: {unsent.detail}")
-        return IDLE
