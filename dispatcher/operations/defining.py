@@ -8,7 +8,8 @@ from dispatcher.definitions.job import JobDefinition, JobOptions
 from dispatcher.definitions.keys import Selector, parse_name
 from dispatcher.definitions.trigger import TriggerDefinition, TriggerOptions
 from dispatcher.lifecycle.births import not_found
-from dispatcher.operations.deployment import Deployment, Progress
+from dispatcher.operations.comparison import Comparison
+from dispatcher.operations.deployment import Progress, deploy
 from dispatcher.operations.references import Removals, removal_of_jobs, selected_keys
 from dispatcher.records import Applied
 from dispatcher.schedules import SCHEDULE_FIELDS, Schedule
@@ -35,9 +36,9 @@ def apply(
     tx: Transaction, wanted: Definitions, prune: bool = False, progress: Progress | None = None
 ) -> Applied:
     tx.lock("definitions")
-    deployment = Deployment(tx, wanted, Removals.pruned_by(tx, wanted) if prune else Removals())
-    deployment.write(progress)
-    return deployment.outcome
+    comparison = Comparison(tx, wanted, Removals.pruned_by(tx, wanted) if prune else Removals())
+    deploy(comparison, progress)
+    return comparison.outcome
 
 
 def remove(tx: Transaction, kind: str, selector: str) -> Applied:
@@ -52,6 +53,6 @@ def remove(tx: Transaction, kind: str, selector: str) -> Applied:
         removals = Removals(triggers=selected_keys(tx, kind, Selector.parse(selector)))
     else:
         wanted, removals = removal_of_jobs(tx, selected_keys(tx, kind, Selector.parse(selector)))
-    deployment = Deployment(tx, wanted, removals)
-    deployment.write()
-    return deployment.outcome
+    comparison = Comparison(tx, wanted, removals)
+    deploy(comparison)
+    return comparison.outcome

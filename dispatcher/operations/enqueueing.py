@@ -19,7 +19,7 @@ from dispatcher.definitions.keys import parse_key, parse_name
 from dispatcher.definitions.trigger import stored_options
 from dispatcher.lifecycle.births import Call, not_found, place, run_for
 from dispatcher.lifecycle.ledger import Ledger
-from dispatcher.operations.deployment import chunks
+from dispatcher.operations.chunks import chunks
 from dispatcher.schedules import Timeline
 from dispatcher.store import runs
 from dispatcher.store.ids import new_id

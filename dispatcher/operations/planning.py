@@ -6,7 +6,7 @@ from datetime import datetime
 from consumers.protocol.times import from_micros
 from dispatcher.definitions.file import Definitions
 from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
-from dispatcher.operations.deployment import Deployment
+from dispatcher.operations.comparison import Comparison
 from dispatcher.operations.references import Removals
 from dispatcher.records import Applied, Change
 from dispatcher.schedules import At, Timeline
@@ -25,30 +25,30 @@ def next_fires(timeline: Timeline, after: datetime, count: int) -> list[datetime
 
 
 def plan(tx: Transaction, wanted: Definitions, prune: bool) -> Applied:
-    deployment = Deployment(tx, wanted, Removals.pruned_by(tx, wanted) if prune else Removals())
+    comparison = Comparison(tx, wanted, Removals.pruned_by(tx, wanted) if prune else Removals())
     changes = [
-        _with_fires(deployment, change) if change.kind == "trigger" else change
-        for change in deployment.changes
+        _with_fires(comparison, change) if change.kind == "trigger" else change
+        for change in comparison.changes
     ]
     named = {change.key for change in changes if change.kind == "trigger"}
     # These keep their definitions, but a calendar that changes may move them.
-    for key in sorted(deployment.after.keys() - named):
-        change = _with_fires(deployment, Change("trigger", key, "moved"))
+    for key in sorted(comparison.after.keys() - named):
+        change = _with_fires(comparison, Change("trigger", key, "moved"))
         if change.fires_before != change.fires_after:
             changes.append(change)
-    return replace(deployment.outcome, changes=changes)
+    return replace(comparison.outcome, changes=changes)
 
 
-def _with_fires(deployment: Deployment, change: Change) -> Change:
-    now = from_micros(deployment.tx.now)
-    old, new = deployment.before.get(change.key), deployment.after.get(change.key)
+def _with_fires(comparison: Comparison, change: Change) -> Change:
+    now = from_micros(comparison.tx.now)
+    old, new = comparison.before.get(change.key), comparison.after.get(change.key)
     if old is not None and old.cursor_at != UNSCHEDULED:
-        timeline = timeline_for(deployment.tx, old)
+        timeline = timeline_for(comparison.tx, old)
         change = replace(change, fires_before=next_fires(timeline, now, FIRES_SHOWN))
     if new is None:
         return change
-    timeline = deployment.timeline(new)
-    schedule, cursor = timeline.schedule, deployment.cursor_for(new)
+    timeline = comparison.timeline(new)
+    schedule, cursor = timeline.schedule, comparison.cursor_for(new)
     notes = schedule.notes(now)
     fires = [] if cursor == UNSCHEDULED else next_fires(timeline, from_micros(cursor), FIRES_SHOWN)
     if isinstance(schedule, At) and fires and fires[0] <= now:

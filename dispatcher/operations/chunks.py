@@ -1,0 +1,10 @@
+"""Large requests reach the store a piece at a time."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+CHUNK = 2000
+
+
+def chunks(items: Sequence[Any]) -> Iterable[Sequence[Any]]:
+    return (items[start : start + CHUNK] for start in range(0, len(items), CHUNK))
