@@ -70,9 +70,10 @@ class Collect(Service):
         self._batch_since = self._batch_since or time.monotonic()
         isolating(self._batch, self._apply, self._pick_apart, even_if_busy=True)
         batch = [each for each in self._batch if not each.put_off]
-        if len(batch) < len(self._batch):
-            self._put_off += [each for each in self._batch if each.put_off]
+        if not self._put_off:
+            # The oldest sets the time. Were each newcomer to, its lease might never be renewed.
             self._put_off_until = time.monotonic() + PUT_OFF_SECONDS
+        self._put_off += [each for each in self._batch if each.put_off]
         self._batch, self._batch_since = [], None
         subscription.ack([each.delivery.tag for each in batch if not each.problems])
         try:

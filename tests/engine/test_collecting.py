@@ -1,0 +1,25 @@
+from types import SimpleNamespace
+
+from consumers.protocol import codec
+from consumers.protocol.messages import Report, Reports
+from dispatcher.engine import collect
+from dispatcher.errors import StoreBusy
+from dispatcher.lifecycle.reports import Hearing
+from tests.engine.test_state_machine import Cluster
+
+
+def test_a_report_that_was_put_off_gets_its_turn_while_others_keep_being_put_off(monkeypatch):
+    cluster, seconds, tried = Cluster("memory"), 0.0, []
+
+    def busy(self, worker, report):
+        tried.append(report.run_id)
+        raise StoreBusy("a user's transaction is in the way")
+
+    monkeypatch.setattr(Hearing, "report", busy)
+    monkeypatch.setattr(collect, "time", SimpleNamespace(monotonic=lambda: seconds))
+    for number in range(4):
+        seconds = number * collect.PUT_OFF_SECONDS * 0.4
+        tried.clear()
+        cluster.send(codec.encode_reports(Reports("w", [Report("started", f"r{number}", 1, "d")])))
+        cluster.engines[0].collect.step()
+        assert ("r0" in tried) == (number in (0, 3))
