@@ -98,8 +98,7 @@ class Engine:
     @property
     def problems(self) -> list[str]:
         """What it is waiting out just now."""
-        services = (*self._firing.services, *self._upkeep.services)
-        found = list(dict.fromkeys(each.problem for each in services if each.problem))
+        found = list(dict.fromkeys(each.problem for each in self._services if each.problem))
         found += self.intake.blocked_delays
         return found or ([] if self._control.is_open else ["not connected to the broker"])
 
@@ -140,10 +139,13 @@ class Engine:
 
     def run_once(self) -> bool:
         """With no threads: step every service once, and say whether any had work."""
-        services = (*self._firing.services, *self._upkeep.services)
         self._watch.wakeup.clear()
-        pauses = [each.step() for each in services if each is not self._watch]
+        pauses = [each.step() for each in self._services if each is not self._watch]
         return AT_ONCE in pauses or self._watch.wakeup.is_set()
+
+    @property
+    def _services(self) -> Sequence[Service]:
+        return (*self._firing.services, *self._upkeep.services)
 
     def _status(self) -> dict[str, object]:
         return {"standby": not self.is_firing, "problems": self.problems}

@@ -1,9 +1,10 @@
 """The engine with no threads: it works only when it is stepped."""
 
+from collections.abc import Sequence
 from itertools import count
 
 from dispatcher.engine.engine import Engine
-from dispatcher.engine.service import AT_ONCE
+from dispatcher.engine.service import Service
 
 _lives = count(2)
 
@@ -23,9 +24,9 @@ class ManualEngine(Engine):
         self._is_firing = False
         self.presence.step()
 
-    def run_once(self) -> bool:
-        services = (*(self._firing.services if self.is_firing else ()), *self._upkeep.services)
-        return AT_ONCE in [each.step() for each in services if each is not self._watch]
+    @property
+    def _services(self) -> Sequence[Service]:
+        return super()._services if self.is_firing else self._upkeep.services
 
     def leave(self) -> None:
         """Go on record as stopped. The next step is that of a newly started scheduler."""

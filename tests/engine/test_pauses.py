@@ -90,3 +90,11 @@ def test_removing_a_paused_trigger_does_not_run_what_it_held(scheduler):
     scheduler.remove_trigger("note")
     scheduler.advance("10m")
     assert [run.state for run in history(scheduler)] == ["cancelled"]
+
+
+def test_a_long_catch_up_that_makes_no_run_is_still_finished_at_once(scheduler):
+    scheduler.schedule("note", Every("1m", start=at("1m")), misfire="fire_all")
+    scheduler.pause("note")
+    scheduler.clock.set(at("350m"))
+    scheduler.run_due()
+    assert skipped(scheduler)[-1][1:] == (at("350m"), "paused")
