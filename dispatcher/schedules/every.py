@@ -157,4 +157,6 @@ class _Windows:
         closes = instant_of(self.zone, opens + (self.closes - self.opens) % DAY)
         # A gap can push the close onto the next opening, which belongs to the next day.
         stop = min(closes + 1, instant_of(self.zone, opens + DAY))
-        return range(instant_of(self.zone, opens), stop, self.step)
+        start = instant_of(self.zone, opens)
+        # Once a day stays once on a day of 25 hours.
+        return range(start, min(stop, start + 1) if self.step == DAY else stop, self.step)

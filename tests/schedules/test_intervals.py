@@ -64,6 +64,13 @@ def test_a_window_may_cross_midnight_and_belongs_to_the_day_that_it_opens():
     assert local(nights, "2027-01-01", 4, "%a %H") == ["Fri 22", "Sat 00", "Sat 02", "Fri 22"]
 
 
+def test_once_a_day_on_chosen_weekdays_is_once_on_a_day_of_25_hours():
+    sundays = Every("1d", weekdays=["sun"], timezone=BERLIN)
+    long_day = sundays.next_after(at("2027-10-30"))
+    assert long_day == at("2027-10-30T22:00")
+    assert sundays.next_after(long_day) == at("2027-11-06T23:00")
+
+
 def test_a_window_counts_elapsed_time_over_a_clock_change():
     hourly = Every("1h", window=["01:00", "03:00"], timezone=BERLIN)
     assert local(hourly, "2023-10-28T12:00", 5, "%H") == ["01", "02", "02", "03", "01"]
