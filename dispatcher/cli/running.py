@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -233,4 +234,5 @@ def _dashboard(stack: ExitStack, scheduler: Scheduler, port: int | None) -> str:
         return f"Note: {error}"
     server = serve_in_background(scheduler, port=DEFAULT_PORT if port is None else port)
     stack.callback(server.close)
-    return f"Dashboard: {server.url}"
+    # A token that the user chose is theirs to keep out of logs.
+    return f"Dashboard: {server.address if os.environ.get('DISPATCHER_WEB_TOKEN') else server.url}"

@@ -123,7 +123,7 @@ class Scene:
     @property
     def hears_workers(self) -> bool:
         """Workers are known only through their heartbeats, which a scheduler must collect."""
-        return bool(self.schedulers) and self.broker_outage is None
+        return any(not _outages(node) for node in self.schedulers)
 
 
 def _outages(node: NodeRecord) -> Sequence[str]:

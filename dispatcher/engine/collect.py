@@ -67,12 +67,15 @@ class Collect(Service):
         self._batch = self._batch or self._take_up_again() or self._decode_some()
         if not self._batch:
             return IDLE
-        self._batch_since = self._batch_since or time.monotonic()
+        began = time.monotonic()
+        self._batch_since = self._batch_since or began
         isolating(self._batch, self._apply, self._pick_apart, even_if_busy=True)
         batch = [each for each in self._batch if not each.put_off]
         if not self._put_off:
             # The oldest sets the time. Were each newcomer to, its lease might never be renewed.
-            self._put_off_until = time.monotonic() + PUT_OFF_SECONDS
+            # Other reports get at least as much time as these have just taken.
+            ended = time.monotonic()
+            self._put_off_until = ended + max(PUT_OFF_SECONDS, ended - began)
         self._put_off += [each for each in self._batch if each.put_off]
         self._batch, self._batch_since = [], None
         subscription.ack([each.delivery.tag for each in batch if not each.problems])
@@ -186,6 +189,8 @@ class Collect(Service):
         def at_fault(report: Report, error: Exception) -> None:
             if isinstance(error, StoreBusy):
                 inbound.put_off.append(report)
+                # The store has answered, and another scheduler would fare no better.
+                self._batch_since = time.monotonic()
             else:
                 inbound.problems.append(f"a report could not be applied: {describe(error)}")
                 claims.set_aside(self._store, report.run_id, error)

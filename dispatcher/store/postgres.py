@@ -72,6 +72,8 @@ _OUT_OF_SERVICE = (
 class PostgresTransaction(Transaction):
     dialect = psycopg_dialect.dialect(paramstyle="format")  # type: ignore[no-untyped-call]
     _compiled: ClassVar["WeakKeyDictionary[Statement, Compiled]"] = WeakKeyDictionary()
+    # Only where the planner is held to indexes, or the statement has but one sensible plan.
+    keeps_plans = False
 
     def change_each(self, statement: Bulk | BulkInsert, rows: Rows) -> int:
         if not rows:
@@ -96,7 +98,7 @@ class PostgresTransaction(Transaction):
 
     def _execute(self, compiled: Compiled, values: Mapping[str, Any]) -> None:
         # Writes are planned afresh: a plan made for an empty table may join by reading all of it.
-        prepare = None if compiled.is_select else False
+        prepare = None if compiled.is_select and self.keeps_plans else False
         self.cursor.execute(compiled.sql, compiled.arguments(values), prepare=prepare)
 
     def _execute_each(self, statement: Bulk | BulkInsert, rows: Rows) -> None:
@@ -110,7 +112,7 @@ class PostgresTransaction(Transaction):
             f"WITH {BATCH} AS (SELECT {outputs} FROM unnest({arrays}) AS given({names})) "
             + compiled.sql,
             [*shared.values(), *map(list, varying.values()), *compiled.arguments({})],
-            prepare=None if isinstance(statement, BulkInsert) else False,
+            prepare=None if isinstance(statement, BulkInsert) and self.keeps_plans else False,
         )
 
     def _insert(self, table: Table) -> Any:
@@ -140,6 +142,7 @@ class PostgresDatabase(Database):
     def write(self, patient: bool) -> Iterator[Transaction]:
         with self._cursor(_BEGIN_PATIENTLY if patient else _BEGIN_BRISKLY) as cursor:
             tx = PostgresTransaction(cursor)
+            tx.keeps_plans = True
             cursor.nextset()
             tx.now = cursor.fetchone()[0]
             try:
@@ -154,6 +157,7 @@ class PostgresDatabase(Database):
     def read(self, checked: bool = True) -> Iterator[Transaction]:
         with self._cursor(_CLOCK if checked else None) as cursor:
             tx = PostgresTransaction(cursor)
+            tx.keeps_plans = not checked
             if checked:
                 tx.now = cursor.fetchone()[0]
             yield tx

@@ -97,7 +97,7 @@ class _Slot:
         if self._connection is None:
             connection = sqlite3.connect(
                 self._path,
-                BUSY_TIMEOUT_SECONDS,
+                timeout=BUSY_TIMEOUT_SECONDS,
                 isolation_level=None,
                 check_same_thread=False,
                 cached_statements=256,

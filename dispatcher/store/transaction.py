@@ -173,7 +173,7 @@ class Database(ABC):
     def read(self, checked: bool = True) -> AbstractContextManager[Transaction]:
         """Statements that each see what is committed, and take no lock.
 
-        Unless `checked`, a connection that died while idle is an outage, and is not replaced first.
+        Without `checked` it is for polling: one round trip, and a dead connection is an outage.
         """
 
     @abstractmethod

@@ -147,6 +147,13 @@ def test_dev_serves_the_dashboard_and_answers_those_who_wait(spawn):
     assert dev.end(signal.SIGINT) == 0
 
 
+def test_dev_never_prints_a_token_that_it_was_given(spawn, monkeypatch):
+    monkeypatch.setenv("DISPATCHER_WEB_TOKEN", "a-token-for-these-tests")
+    dev = spawn(*DEV, "--port", "0").wait_for("scheduler started")
+    assert "Dashboard: http" in dev.output
+    assert "a-token-for-these-tests" not in dev.output
+
+
 @pytest.mark.parametrize("has_broker", [False, True])
 def test_dev_finishes_running_jobs_before_it_stops(has_broker, request, spawn):
     if has_broker:

@@ -31,7 +31,7 @@ def abort(unschedule=None):
     raise Abort("the account is closed", unschedule=unschedule)
 
 
-@handler(name="count")
+@handler(name="keep_count")
 def count(context: Context, crash=False):
     context.state["count"] = context.state.get("count", 0) + 1
     if crash:

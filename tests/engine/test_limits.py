@@ -105,7 +105,7 @@ def test_a_new_limit_binds_runs_that_were_admitted_without_it(scheduler):
     runs = scheduler.enqueue_many("j", [{}] * 2)
     scheduler.run_due()
     runs += scheduler.enqueue_many("j", [{}] * 2)
-    scheduler.add_job("j", "count", persist_state=True, retries=1)
+    scheduler.add_job("j", "keep_count", persist_state=True, retries=1)
     scheduler.outage("1m")
     scheduler.run_due()
     assert sorted(run.result() for run in runs) == [1, 2, 3, 4]

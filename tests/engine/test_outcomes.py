@@ -65,10 +65,10 @@ def test_data_that_does_not_fit_fails_once_and_names_the_parameter(scheduler):
 
 
 def test_state_is_carried_by_successes_only_and_survives_an_edit(scheduler):
-    scheduler.add_job("j", "count", persist_state=True)
+    scheduler.add_job("j", "keep_count", persist_state=True)
     runs = scheduler.enqueue_many("j", [{}, {"crash": True}, {}])
     scheduler.run_due()
-    scheduler.add_job("j", "count", persist_state=True, retries=1)
+    scheduler.add_job("j", "keep_count", persist_state=True, retries=1)
     runs.append(scheduler.enqueue("j"))
     scheduler.run_due()
     assert [run.record().result for run in runs] == [1, None, 2, 3]

@@ -112,3 +112,17 @@ def test_every_statement_of_the_engine_goes_by_an_index(db_url, statements):
     assert not (found := [f"{sql}\n{steps}" for sql, steps in wide.items() if steps]), "\n".join(
         found
     )
+
+
+def test_the_plans_that_postgres_keeps_go_by_an_index(postgres_url):
+    """They were made while the tables were tiny, and last until the next ANALYZE."""
+    with ManualScheduler(postgres_url, retention="5m") as scheduler:
+        exercise(scheduler)
+        with scheduler.store.work() as tx:
+            kept = tx.cursor.execute(
+                "SELECT name, cardinality(parameter_types), statement FROM pg_prepared_statements"
+            ).fetchall()
+            assert len(kept) > 15
+            for name, count, sql in kept:
+                arguments = f"({', '.join(['NULL'] * count)})" if count else ""
+                assert scans(tx, f"EXECUTE {name}{arguments}", None) == [], sql

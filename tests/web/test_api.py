@@ -118,7 +118,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(client, scheduler):
         ("fire", '{"job": ', 422, "JSON"),
         ("fire", '{"job": "\\ud800"}', 422, ""),
         ("fire", f'{{{job}, "data": {{"n": {"9" * 30}}}}}', 422, "data"),
-        ("fire", f'{{{job}, "data": {"[" * 5000}}}', 400, "body"),
+        ("fire", f'{{{job}, "data": {"[" * 200_000}}}', 400, "body"),
         ("enqueue", f'{{{job}, "at": "2030-05-01T09:00"}}', 422, "offset"),
         ("enqueue", f'{{{job}, "after": "5"}}', 422, "unit"),
         ("cancel", "{}", 422, "either a run, or its key"),
