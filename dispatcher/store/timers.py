@@ -19,9 +19,13 @@ class Timers(NamedTuple):
     cancel: int | None
 
 
+# With no parameter at all, PostgreSQL plans the statement once.
+_ONE: ColumnElement[int] = literal_column("1")
+
+
 def _earliest(column: ColumnElement[int], *conditions: ColumnElement[bool]) -> Any:
     found = select(column).where(column.is_not(None), *conditions)
-    return found.order_by(column).limit(1).scalar_subquery()
+    return found.order_by(column).limit(_ONE).scalar_subquery()
 
 
 _TIMERS = select(
@@ -33,7 +37,7 @@ _TIMERS = select(
     select(literal_column("0"))
     .where(runs.c.cancel == constant(Cancel.ASKED))
     .order_by(runs.c.cancel)
-    .limit(1)
+    .limit(_ONE)
     .scalar_subquery(),
 )
 
