@@ -8,7 +8,7 @@ from sqlalchemy import Text, exists, literal_column, select, union_all
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 from dispatcher.store.runs import LIMIT, SELECT_RUNS, claiming, in_state, load, locking
 from dispatcher.store.schema import attempts, runs
-from dispatcher.store.statements import among, constant, param, unindexed
+from dispatcher.store.statements import among, constant, leading, param, unindexed
 from dispatcher.store.transaction import Transaction
 
 _OF_JOB = runs.c.job == param("job", Text)
@@ -42,12 +42,15 @@ def claim_head(tx: Transaction, job: str, limit: int) -> list[RunRow]:
     return load(tx, _HEAD, job=job, limit=limit)
 
 
-_HOLDER = select(runs.c.id, runs.c.state, runs.c.origin, runs.c.cancel, runs.c.scheduled_for).where(
-    _OF_JOB
-)
+_HOLDER = select(runs.c.id, runs.c.state, runs.c.origin, runs.c.cancel, runs.c.scheduled_for)
+# In the job index's order: with stale statistics, a planner would read every job's active runs.
+_ACTIVE = _HOLDER.where(leading(runs.c.job, param("job", Text))).order_by(runs.c.job).limit(LIMIT)
 _HOLDERS = union_all(
-    _HOLDER.where(in_state(State.PENDING, State.QUEUED, State.RUNNING)),
-    _HOLDER.where(in_state(State.WAITING), literal_column("admitted")),
+    *(
+        select(_ACTIVE.where(in_state(state)).subquery())
+        for state in (State.PENDING, State.QUEUED, State.RUNNING)
+    ),
+    _HOLDER.where(_OF_JOB, in_state(State.WAITING), literal_column("admitted")),
 ).limit(LIMIT)
 
 

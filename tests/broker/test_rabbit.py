@@ -172,7 +172,8 @@ def test_a_memory_alarm_gives_unknown_and_then_ends_the_link(node, connect, queu
         wait_until(lambda: "low on memory" in patient.publish([to(queue)], 0.2)()[0].detail)
         # The broker blocks a connection only once it has published, so one message may pass.
         outcome = wait_until(lambda: hasty.publish([to(queue)], timeout=60)()[0])
-        assert (outcome.kind, hasty.is_open) == ("unknown", False)
+        assert outcome.kind == "unknown"
+        wait_until(lambda: not hasty.is_open)
         assert "alarms" in outcome.detail
     finally:
         node.ctl("set_vm_memory_high_watermark", "0.4")

@@ -97,12 +97,29 @@ def scans(tx, sql, arguments):
     return found
 
 
-def test_every_statement_of_the_engine_goes_by_an_index(db_url, statements):
+def on_postgres(scheduler, sql):
+    """Run this for each table that grows."""
+    with scheduler.store.write() as tx:
+        if isinstance(tx, PostgresTransaction):
+            for table in GROWING.split("|"):
+                tx.cursor.execute(sql.format(f"dispatcher_{table}"))
+
+
+# Or else the statistics would depend on when it happened to come round.
+NO_AUTOVACUUM = "ALTER TABLE {} SET (autovacuum_enabled = false)"
+
+
+@pytest.mark.parametrize("statistics", ["none", "stale"])
+def test_every_statement_of_the_engine_goes_by_an_index(db_url, statements, statistics):
     with ManualScheduler(db_url, retention="5m") as scheduler:
+        on_postgres(scheduler, NO_AUTOVACUUM)
+        statements.clear()
         exercise(scheduler)
         distinct = {sql: arguments for sql, arguments in statements if "dispatcher_" in sql}
         assert len(distinct) > 50
-        # A burst, after which the planner has no statistics but sees the tables' sizes.
+        if statistics == "stale":
+            on_postgres(scheduler, "ANALYZE {}")
+        # A burst, of which the planner sees only the tables' new sizes.
         keys = [f"many/{n}" for n in range(2000)]
         jobs = {key: {"handler": "note"} for key in keys}
         scheduler.apply({"jobs": jobs, "triggers": {k: {"job": k, "every": "1d"} for k in keys}})
@@ -117,6 +134,7 @@ def test_every_statement_of_the_engine_goes_by_an_index(db_url, statements):
 def test_the_plans_that_postgres_keeps_go_by_an_index(postgres_url):
     """They were made while the tables were tiny, and last until the next ANALYZE."""
     with ManualScheduler(postgres_url, retention="5m") as scheduler:
+        on_postgres(scheduler, NO_AUTOVACUUM)
         exercise(scheduler)
         with scheduler.store.work() as tx:
             kept = tx.cursor.execute(
