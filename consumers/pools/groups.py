@@ -11,24 +11,28 @@ from typing import Any
 # Its input ends when we die, however we die. A thread inside the process would not do: native
 # code can keep it from running, and a program of the user's has no thread of ours.
 _GUARD = """\
-import _signal, posix
-for number in (1, 2, 15):
-    _signal.signal(number, _signal.SIG_IGN)
+import posix
 posix.read(0, 1)
 posix.killpg(0, 9)
 """
+_NOT_FOR_THE_GUARD = (1, 2, 15)  # SIGHUP, SIGINT and SIGTERM
 
 
 class ProcessGroup:
     """Runs a command in a group of its own, which also keeps a terminal's Ctrl-C from it."""
 
     def __init__(self, command: Sequence[str], **options: Any) -> None:
-        self._guard = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", _GUARD],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            process_group=0,
-        )
+        # It inherits the mask, so a signal for the group can't end it, even while it starts up.
+        earlier = signal.pthread_sigmask(signal.SIG_BLOCK, _NOT_FOR_THE_GUARD)
+        try:
+            self._guard = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _GUARD],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                process_group=0,
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
         try:
             self.process = subprocess.Popen(command, process_group=self._guard.pid, **options)
         except BaseException:
