@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import Text, exists, literal_column, select, union_all
+from sqlalchemy import Text, exists, func, literal_column, select, union_all
 
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 from dispatcher.store.runs import LIMIT, SELECT_RUNS, claiming, in_state, load, locking
@@ -81,9 +81,11 @@ def claim_thinnable(tx: Transaction, triggers: Iterable[str]) -> list[RunRow]:
     return load(tx, _CLAIM_THINNABLE, triggers=triggers) if triggers else []
 
 
-_BEHIND = claiming(
+# This waits for `admit`, which may be holding one back, afresh or again, on what it read just
+# before our commit. A run with no reason yet is due anyway.
+_BEHIND = locking(
     _THINNABLE.with_only_columns(runs.c.id).where(
-        unindexed(runs.c.reason) == constant(Reason.BEHIND)
+        func.coalesce(runs.c.reason, constant(Reason.BEHIND)) == constant(Reason.BEHIND)
     )
 )
 # One that `admit` holds is passed over: it is about to see for itself that the pause has ended.

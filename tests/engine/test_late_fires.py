@@ -2,9 +2,12 @@
 
 from datetime import timedelta
 
+import psycopg
 import pytest
 
 from dispatcher import At, CalendarInterval, Cron, Every, RRule
+from dispatcher.errors import StoreBusy
+from dispatcher.store import lines
 from dispatcher.testing import ManualScheduler
 from tests.engine import handlers
 from tests.engine.looking import at, history, ran, skipped
@@ -163,3 +166,14 @@ def test_a_retry_set_while_the_clock_was_ahead_comes_back_with_it(scheduler):
     scheduler.clock.set(at("1m"))
     scheduler.run_due()
     assert run.record().state == "succeeded"
+
+
+def test_waking_a_held_run_does_not_pass_over_one_that_admit_has_locked(postgres_url):
+    with ManualScheduler(postgres_url) as scheduler, psycopg.connect(postgres_url) as admit:
+        scheduler.schedule("note", Every("1m"))
+        with scheduler.workers_away():
+            scheduler.advance("3m")
+        held = admit.execute("SELECT id FROM dispatcher_runs WHERE reason = 'behind' FOR UPDATE")
+        assert held.rowcount == 1
+        with pytest.raises(StoreBusy), scheduler.store.work() as tx:
+            lines.wake_behind(tx, ["note"])
