@@ -6,6 +6,7 @@ from tests.faults import faults
 from tests.faults.rig import Rig
 from tests.faults.trial import long_jobs_move, run_trial
 from tests.support.servers import PrivatePostgres, PrivateRabbit
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -17,9 +18,10 @@ def rig():
 def test_three_schedulers_with_one_host_name_run_nothing_twice(rig):
     run_trial(rig, faults.nothing, lease=30, may_repeat=False, nodes=(3, 3))
 
-    listed = rig.client.workers()
-    assert {node.pid for node in listed} == {node.pid for node in rig.nodes}
-    assert len({node.host for node in listed}) == 1
+    # A worker that started before any scheduler is listed only after its next heartbeat.
+    pids = {node.pid for node in rig.nodes}
+    wait_until(lambda: {node.pid for node in rig.client.workers()} == pids)
+    assert len({node.host for node in rig.client.workers()}) == 1
 
 
 def test_a_handler_that_always_crashes_fails_after_three_attempts_and_harms_no_other(rig):
