@@ -54,8 +54,8 @@ def quartz(
     from dispatcher.importers.source import read_source
     from dispatcher.validation import about
 
+    content = read_source(file, sys.stdin.buffer)
     with about(file):
-        content = read_source(file, sys.stdin.buffer)
         _print(import_quartz(content, datetime.now(UTC), timezone=timezone, publish=publish))
 
 
@@ -85,8 +85,8 @@ def crontab(
 
     if system is None and file != "-" and is_system_path(Path(file).absolute()):
         system = True
+    content, now = read_source(file, sys.stdin.buffer), datetime.now(UTC)
     with about(file):
-        content, now = read_source(file, sys.stdin.buffer), datetime.now(UTC)
         _print(
             import_crontab(content, now, timezone=timezone, system=system, group=group, queue=queue)
         )

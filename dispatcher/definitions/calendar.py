@@ -8,24 +8,12 @@ from typing import Any, Self
 
 from consumers.errors import InvalidInput
 from consumers.protocol.values import pack
+from dispatcher.definitions.bounded import MEBIBYTE, read_file
 from dispatcher.definitions.keys import parse_name
 from dispatcher.schedules import CALENDAR_FIELDS, Calendar, calendar_from_fields
 from dispatcher.validation import about, refuse_unknown
 
-MEBIBYTE = 1024 * 1024
 MAX_ICS_BYTES = 16 * MEBIBYTE
-
-
-def read_bounded(path: Path, limit: int) -> bytes:
-    """Read a user's file, refusing one over `limit` without reading it all."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(limit + 1)
-    except OSError as error:
-        raise InvalidInput(f"cannot read {str(path)!r}: {error.strerror}; check the path") from None
-    if len(content) > limit:
-        raise InvalidInput(f"{str(path)!r} is over the limit of {limit // MEBIBYTE} MiB; split it")
-    return content
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +30,7 @@ class CalendarDefinition:
             if isinstance(path := fields.get("ics"), str | os.PathLike):
                 if folder is None:
                     raise InvalidInput("ics cannot name a file here; send the file's content")
-                content = read_bounded(folder / os.fspath(path).strip(), MAX_ICS_BYTES)
+                content = read_file(folder / os.fspath(path).strip(), MAX_ICS_BYTES)
                 fields = {**fields, "ics": content}
             return cls(name, calendar_from_fields(fields))
 

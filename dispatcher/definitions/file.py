@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from consumers.errors import InvalidInput, shown
-from dispatcher.definitions.calendar import MEBIBYTE, CalendarDefinition, read_bounded
+from dispatcher.definitions.bounded import MEBIBYTE, read_file
+from dispatcher.definitions.calendar import CalendarDefinition
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.keys import parse_name
 from dispatcher.definitions.trigger import TriggerDefinition
@@ -57,7 +58,7 @@ class Definitions:
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
         file = Path(path)
-        content = read_bounded(file, MAX_FILE_BYTES)
+        content = read_file(file, MAX_FILE_BYTES)
         with about(os.fspath(path)):
             try:
                 document = tomllib.loads(content.decode("utf-8-sig"))

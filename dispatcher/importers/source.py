@@ -3,22 +3,13 @@
 from pathlib import Path
 from typing import BinaryIO
 
-from consumers.errors import InvalidInput
-from dispatcher.definitions.calendar import MEBIBYTE
+from dispatcher.definitions.bounded import MEBIBYTE, read_file, read_stream
 
 MAX_SOURCE_BYTES = 4 * MEBIBYTE
 
 
 def read_source(name: str, stdin: BinaryIO) -> bytes:
     """The content of a file, or of standard input for "-"."""
-    try:
-        if name == "-":
-            content = stdin.read(MAX_SOURCE_BYTES + 1)
-        else:
-            with Path(name).open("rb") as file:
-                content = file.read(MAX_SOURCE_BYTES + 1)
-    except OSError as error:
-        raise InvalidInput(f"cannot be read: {error.strerror}; check the path") from None
-    if len(content) > MAX_SOURCE_BYTES:
-        raise InvalidInput(f"over the limit of {MAX_SOURCE_BYTES // MEBIBYTE} MiB; split it")
-    return content
+    if name == "-":
+        return read_stream(stdin, "standard input", MAX_SOURCE_BYTES)
+    return read_file(Path(name), MAX_SOURCE_BYTES)

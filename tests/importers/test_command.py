@@ -68,7 +68,7 @@ def test_a_celery_app_is_loaded_as_beat_loads_it(tmp_path):
     [
         (("quartz", SAMPLES / "user.crontab"), "line 1: not well-formed XML"),
         (("crontab", SAMPLES / "quartz-2.0.xml"), "line 1 is XML"),
-        (("crontab", SAMPLES / "absent"), "cannot be read"),
+        (("crontab", SAMPLES / "absent"), "absent': No such file"),
         (("crontab", SAMPLES / "user.crontab", "--timezone", "Berlin"), "'Berlin'"),
         (("celery", "no_such_module"), "can't be loaded"),
         (("celery", "json:dumps"), "not a Celery app"),
