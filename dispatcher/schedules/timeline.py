@@ -59,11 +59,6 @@ class Timeline:
         found = self.last(to_micros(aware_instant(until, "until")), earliest)
         return None if found is None else from_micros(found)
 
-    def excluded_by(self, instant: datetime) -> str | None:
-        """The name of the first calendar that leaves `instant` out."""
-        micros = to_micros(aware_instant(instant, "instant"))
-        return self._exclusion(micros)[0] if BEGINNING <= micros <= END else None
-
     def check(self, now: datetime) -> None:
         """Refuse a trigger that can never fire, or whose searches would take too long.
 

@@ -1,5 +1,6 @@
 from datetime import UTC, datetime
 
+from consumers.protocol.times import to_micros
 from dispatcher.schedules import Timeline, calendar_from_fields
 
 # Changes of 30 minutes, at midnight, at a quarter to the hour, of two hours, and of a whole day.
@@ -41,3 +42,11 @@ def local(source, after, count, form="%Y-%m-%d %H:%M"):
 def timeline(schedule, on_excluded="skip", **calendars):
     named = {name: calendar_from_fields(fields) for name, fields in calendars.items()}
     return Timeline(schedule, named, on_excluded)
+
+
+def excluded_by(line, instant):
+    """The name of the first calendar that leaves this instant out."""
+    for name, calendar in line.calendars.items():
+        if calendar.span_at(to_micros(instant), line.schedule.zone).excluded:
+            return name
+    return None

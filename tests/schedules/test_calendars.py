@@ -7,7 +7,7 @@ from consumers.errors import InvalidInput
 from dispatcher.schedules import Cron, Every, calendar_from_fields, schedule_from_fields
 from dispatcher.schedules.search import Search
 from tests.schedules.generators import KINDS, calendar_fields, near_a_change, schedule_fields
-from tests.schedules.support import at, fires, local, timeline
+from tests.schedules.support import at, excluded_by, fires, local, timeline
 
 NOW = at("2027-01-01")
 WEEKEND = {"weekdays": ["sat", "sun"]}
@@ -37,12 +37,12 @@ def test_business_days_of_january_2027():
 )
 def test_what_each_kind_leaves_out(fields, excluded, allowed):
     line = timeline(Cron("@daily"), closed=fields)
-    assert (line.excluded_by(at(excluded)), line.excluded_by(at(allowed))) == ("closed", None)
+    assert (excluded_by(line, at(excluded)), excluded_by(line, at(allowed))) == ("closed", None)
 
 
 def test_a_calendar_with_no_zone_uses_the_schedules():
     line = timeline(Cron("@daily", timezone="Asia/Tokyo"), weekend=WEEKEND)
-    assert line.excluded_by(at("2027-01-01T15:00")) == "weekend"
+    assert excluded_by(line, at("2027-01-01T15:00")) == "weekend"
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -53,7 +53,7 @@ def test_leaping_agrees_with_testing_each_instant(kind):
         end = start + timedelta(days=4)
         schedule = schedule_from_fields(schedule_fields(random, kind, zone, start) | {"end": end})
         line = timeline(schedule, **{name: calendar_fields(random, start) for name in "ab"})
-        expected = [at for at in fires(schedule, start - TICK, 500) if not line.excluded_by(at)]
+        expected = [at for at in fires(schedule, start - TICK, 500) if not excluded_by(line, at)]
         assert fires(line, start - TICK, 500) == expected
         backwards = []
         while fire := line.last_between(start - TICK, end):

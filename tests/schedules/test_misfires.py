@@ -19,7 +19,7 @@ from dispatcher.schedules import (
     settle,
 )
 from tests.schedules.generators import KINDS, calendar_fields, near_a_change, schedule_fields
-from tests.schedules.support import at, timeline
+from tests.schedules.support import at, excluded_by, timeline
 
 POLICIES = ["fire_once", "fire_all", "skip"]
 MINUTE = timedelta(minutes=1)
@@ -92,7 +92,7 @@ def assert_covered(line, cursor, result):
         assert len(ranges) + (instant in result.fires) == 1
         if ranges and ranges[0].reason == "calendar":
             assert instant not in real
-            assert line.excluded_by(instant) in ranges[0].detail
+            assert excluded_by(line, instant) in ranges[0].detail
     assert all({skip.first, skip.last} <= everything for skip in result.skipped)
     assert sum(skip.reason == "misfire" for skip in result.skipped) <= 1
     unfinished = result.next_fire_at or line.schedule.next_after(result.cursor)

@@ -6,7 +6,7 @@ import pytest
 
 from dispatcher.schedules import At, CalendarInterval, Cron, Every, Timeline, schedule_from_fields
 from tests.schedules.generators import KINDS, near_a_change, schedule_fields, whole_day_calendar
-from tests.schedules.support import at, fires, local, timeline
+from tests.schedules.support import at, excluded_by, fires, local, timeline
 
 WEEKEND = {"weekdays": ["sat", "sun"]}
 TICK = timedelta(microseconds=1)
@@ -85,7 +85,7 @@ def test_moves_agree_with_moving_each_fire_a_day_at_a_time(kind):
         for instant in fires(schedule, start - TICK, 1000):
             wall = instant.astimezone(schedule.zone)
             ends_a_gap = (instant - TICK).astimezone(wall.tzinfo).utcoffset() < wall.utcoffset()
-            while unmoved.excluded_by(instant):
+            while excluded_by(unmoved, instant):
                 wall = (wall + timedelta(days=step)).replace(fold=0)
                 instant = first_instant_showing(wall)
             (unsure if ends_a_gap else expected).add(instant)
