@@ -169,6 +169,8 @@ class NodeRecord:
     standby: bool
     embedded: bool
     problems: Sequence[str]
+    # The first of its problems that holds up runs in general, as a blocked delay does not.
+    outage: str | None
 
     @classmethod
     def of(cls, row: NodeRow) -> Self:
@@ -188,6 +190,7 @@ class NodeRecord:
             get("standby", False),
             get("embedded", False),
             get("problems", []),
+            get("outage"),
         )
 
 

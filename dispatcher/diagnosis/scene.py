@@ -1,6 +1,5 @@
 """The present, as one transaction sees it: who is running, and what is paused."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property
@@ -110,12 +109,12 @@ class Scene:
     @cached_property
     def broker_outage(self) -> Explanation | None:
         """Why nothing reaches the broker just now, if nothing does."""
-        firing = [_outages(node) for node in self.schedulers if not node.standby]
+        firing = [node.outage for node in self.schedulers if not node.standby]
         if not firing or not all(firing):
             return None
         return story(
             "broker_away",
-            f"The scheduler cannot use the broker: {brief(firing[0][0])}",
+            f"The scheduler cannot use the broker: {brief(firing[0])}",
             advice="Bring RabbitMQ back, or mend the scheduler's address for it. "
             "Runs wait in the store, and go on by themselves.",
         )
@@ -123,9 +122,4 @@ class Scene:
     @property
     def hears_workers(self) -> bool:
         """Workers are known only through their heartbeats, which a scheduler must collect."""
-        return any(not _outages(node) for node in self.schedulers)
-
-
-def _outages(node: NodeRecord) -> Sequence[str]:
-    # One delay that takes in nothing holds up no other run.
-    return [problem for problem in node.problems if "takes in no messages" not in problem]
+        return any(node.outage is None for node in self.schedulers)

@@ -4,10 +4,10 @@ from dispatcher.diagnosis.answers import Explanation, story
 from dispatcher.diagnosis.scene import Scene
 from dispatcher.diagnosis.unfinished import standing
 from dispatcher.diagnosis.wording import brief, command, span
+from dispatcher.schedules.timeline import MOVED_TO
 from dispatcher.store import evidence
 from dispatcher.store.run_row import Reason, RunRow
 
-_MOVED = ", moved to "
 _NOT_SENT = (Reason.UNCONFIRMED, Reason.REFUSED, Reason.UNROUTABLE, Reason.MESSAGE_LOST)
 
 
@@ -48,7 +48,7 @@ def run_anyway(job: str) -> str:
 
 def left_out(trigger: str, cause: str, again: str, tense: str = "left") -> Explanation:
     """`cause` is the calendar's name, and where the fire moved to if it did."""
-    calendar, moved, target = cause.rpartition(_MOVED)
+    calendar, moved, target = cause.rpartition(MOVED_TO)
     if not moved:
         advice = f"If that is wrong, change the calendar. {again}"
         return story("calendar", f"Calendar {cause!r} {tense} it out.", advice=advice)

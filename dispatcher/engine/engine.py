@@ -13,7 +13,7 @@ from dispatcher.engine.crew import Crew, OnFailure
 from dispatcher.engine.fire import Fire
 from dispatcher.engine.give_way import GiveWay
 from dispatcher.engine.intake import Intake
-from dispatcher.engine.links import KeptLink
+from dispatcher.engine.links import RELAY_LINK, KeptLink
 from dispatcher.engine.markers import Markers
 from dispatcher.engine.presence import Presence
 from dispatcher.engine.prune import Prune
@@ -46,10 +46,8 @@ class Engine:
         self._store = store
         self._embedded = embedded
         # Apart, because a broker that is short of memory stops reading from links that publish.
-        self._links = [
-            KeptLink(broker, namespace, store, purpose)
-            for purpose in ("relay", "collect", "intake", "control")
-        ]
+        names = (RELAY_LINK, "dispatcher collect", "dispatcher intake", "dispatcher control")
+        self._links = [KeptLink(broker, namespace, store, name) for name in names]
         publishing, consuming, taking_in, self._control = self._links
         self.relay = Relay(store, Sender(publishing, vetoes, on_queue))
         self.fire = Fire(store, self.relay.handoff)
@@ -97,10 +95,8 @@ class Engine:
 
     @property
     def problems(self) -> list[str]:
-        """What it is waiting out just now."""
-        found = list(dict.fromkeys(each.problem for each in self._services if each.problem))
-        found += self.intake.blocked_delays
-        return found or ([] if self._control.is_open else ["not connected to the broker"])
+        """What it is waiting out just now, and the delays that take in nothing."""
+        return self._outages + self.intake.blocked_delays
 
     def join(self) -> None:
         """Take a place on the store. A broker that refuses us is an error; an absent one is not."""
@@ -147,5 +143,11 @@ class Engine:
     def _services(self) -> Sequence[Service]:
         return (*self._firing.services, *self._upkeep.services)
 
+    @property
+    def _outages(self) -> list[str]:
+        found = list(dict.fromkeys(each.problem for each in self._services if each.problem))
+        return found or ([] if self._control.is_open else ["not connected to the broker"])
+
     def _status(self) -> dict[str, object]:
-        return {"standby": not self.is_firing, "problems": self.problems}
+        outage = next(iter(self._outages), None)
+        return {"standby": not self.is_firing, "problems": self.problems, "outage": outage}

@@ -11,17 +11,18 @@ from dispatcher.engine.service import log
 from dispatcher.store.store import Store
 
 EVERY_WORKER = ""
+RELAY_LINK = "dispatcher relay"
 _COMMANDS_PER_MESSAGE = 5000
 
 
 class KeptLink:
     """A link that is opened again when it has broken, with our shared queues declared."""
 
-    def __init__(self, broker: Broker, namespace: Namespace, store: Store, purpose: str) -> None:
+    def __init__(self, broker: Broker, namespace: Namespace, store: Store, name: str) -> None:
         self.namespace = namespace
         self._broker = broker
         self._store = store
-        self._purpose = purpose
+        self._name = name
         self._link: Link | None = None
         self._lock = threading.Lock()
 
@@ -37,7 +38,7 @@ class KeptLink:
         with self._lock:
             if self._link is None or not self._link.is_open:
                 self._drop()
-                link = self._broker.connect(f"dispatcher {self._purpose}")
+                link = self._broker.connect(self._name)
                 try:
                     self.namespace.declare_shared(link)
                     self.namespace.declare_reports(link, self._store.id)

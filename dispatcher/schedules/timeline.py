@@ -17,6 +17,8 @@ from dispatcher.schedules.zones import BEGINNING, DAY, END, YEAR, local_text
 OnExcluded = Literal["skip", "next", "previous"]
 
 MOST_CALENDARS = 32
+# In the cause of a range, between the calendar's name and where its fires went.
+MOVED_TO = ", moved to "
 _ON_EXCLUDED = get_args(OnExcluded)
 _MOST_STRETCHES = 64
 # A year, with room for its ends and for the spans that clock changes cut in two.
@@ -158,7 +160,7 @@ class Timeline:
         landed = sorted(at for at in targets if at is not None and not self._exclusion(at)[0])
         if not landed:
             return ""
-        return f", moved to {' through '.join(local_text(self.schedule.zone, at) for at in landed)}"
+        return MOVED_TO + " through ".join(local_text(self.schedule.zone, at) for at in landed)
 
     def _nearest(self, search: Search, origin: int, limit: int) -> int | None:
         if self._mover:

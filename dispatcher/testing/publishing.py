@@ -10,6 +10,7 @@ from consumers.broker import InProcessBroker, Link, Message, Unsent
 from consumers.broker.in_process.broker import InProcessLink
 from consumers.protocol.names import Namespace
 from dispatcher.clock import Clock
+from dispatcher.engine.links import RELAY_LINK
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +34,7 @@ class RecordingBroker(InProcessBroker):
         self._strict_routing = strict_routing
 
     def connect(self, name: str) -> Link:
-        if name != "dispatcher relay":
+        if name != RELAY_LINK:
             return super().connect(name)
         link = _RelayLink(self._state)
         link.judge = self._judge

@@ -197,6 +197,7 @@ def test_a_name_that_is_taken_is_reported_and_stops_no_other_delay(scheduler, ou
         return [text for node in scheduler.workers() for text in node.problems if taken.job in text]
 
     assert "give the delay another name" in wait_until(problems)[0]
+    assert [node.outage for node in scheduler.workers() if node.problems] == [None]
     outside.channel().exchange_delete(taken.name)
     taken.wait_for_intake()
     wait_until(lambda: not problems())
