@@ -10,7 +10,7 @@ from dispatcher.diagnosis.scene import Scene
 from dispatcher.diagnosis.targets import target_of
 from dispatcher.diagnosis.wording import brief, command, counted, named, span, start_worker
 from dispatcher.errors import StoreRefused, StoreUnavailable
-from dispatcher.store import evidence, lines, tallies, vitals
+from dispatcher.store import evidence, lines, tallies, triggers, vitals
 from dispatcher.store.run_row import Reason, State
 from dispatcher.store.store import Store
 
@@ -210,5 +210,10 @@ def _clocks(scene: Scene) -> Iterator[Finding]:
             f"{way} the store's{doubt}."
         )
         yield Finding("clocks", "warning", message, f"Set the time on {node.host} by NTP.")
-    if not skewed:
+    changed = vitals.triggers_changed_since(scene.tx, scene.now, CAP)
+    rows = triggers.get(scene.tx, sorted(changed)) if changed else []
+    ahead = list(filter(None, map(scene.defined_ahead, rows)))
+    for told in ahead:
+        yield Finding("clocks", "problem", told.lines[0], told.advice)
+    if not skewed and not ahead:
         yield Finding("clocks", "ok", "No clock is more than 5s from the store's.")

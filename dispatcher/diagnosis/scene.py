@@ -9,12 +9,14 @@ from consumers.protocol.times import SECOND, from_micros
 from dispatcher.definitions.job import JobOptions
 from dispatcher.diagnosis.answers import Explanation, story
 from dispatcher.diagnosis.wording import brief, command, span
+from dispatcher.lifecycle.firing import CLOCK_TOLERANCE
 from dispatcher.lifecycle.ledger import Ledger
 from dispatcher.lifecycle.pausing import Pauses
 from dispatcher.records import NodeRecord
 from dispatcher.store import evidence, nodes
 from dispatcher.store.pauses import PauseRow
 from dispatcher.store.transaction import Transaction
+from dispatcher.store.triggers import TriggerRow
 
 
 class Scene:
@@ -117,6 +119,18 @@ class Scene:
             f"The scheduler cannot use the broker: {brief(firing[0])}",
             advice="Bring RabbitMQ back, or mend the scheduler's address for it. "
             "Runs wait in the store, and go on by themselves.",
+        )
+
+    def defined_ahead(self, row: TriggerRow) -> Explanation | None:
+        """Only a person can tell a clock that was ahead from one that is now behind."""
+        if not self.now + CLOCK_TOLERANCE < row.anchored_at <= (row.next_fire_at or 0):
+            return None
+        return story(
+            "defined_ahead",
+            f"Trigger {row.key!r} was defined when the store's clock read "
+            f"{self.time(row.anchored_at)}, which is still to come; it fires nothing before then.",
+            advice=f"If the clock is right now, run {command('remove', 'trigger', row.key)} "
+            "and add it again. If not, set the clock.",
         )
 
     @property

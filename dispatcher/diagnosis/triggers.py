@@ -38,12 +38,13 @@ class TriggerStory:
 
     def tell(self, at: datetime | str | None) -> Explanation:
         scene = self._scene.in_zone(self.zone)
+        ahead = scene.defined_ahead(self._row) if self._row else None
         if at is None:
-            return self._latest()
+            return scene.about(ahead, self.key, self._job, None) if ahead else self._latest()
         moment = read_moment(at, self.zone, scene.now)
         if (instant := self.instants.meant_by(moment)) is not None:
             return self._of_instant(instant)
-        return scene.about(self._nothing_due(moment), self.key, self._job, None)
+        return scene.about(ahead or self._nothing_due(moment), self.key, self._job, None)
 
     def _latest(self) -> Explanation:
         scene, row = self._scene, self._row

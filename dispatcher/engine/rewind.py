@@ -2,18 +2,16 @@
 
 from datetime import timedelta
 
-from consumers.protocol.times import SECOND, from_micros, to_micros
+from consumers.protocol.times import from_micros, to_micros
 from dispatcher.definitions.job import LONGEST_LEASE
 from dispatcher.engine.service import AT_ONCE, Service, describe, log
-from dispatcher.lifecycle.firing import UNSCHEDULED, aim, timeline_for
+from dispatcher.lifecycle.firing import CLOCK_TOLERANCE, UNSCHEDULED, aim, timeline_for
 from dispatcher.store import jobs, leases, lines, runs, triggers
 from dispatcher.store.run_row import RunRow
 from dispatcher.store.store import Store
 from dispatcher.store.transaction import Transaction
 
 BATCH = 500
-# A smaller step back is simply waited out.
-TOLERANCE = 30 * SECOND
 
 
 class Rewind(Service):
@@ -29,7 +27,8 @@ class Rewind(Service):
             leases.pull_back(tx, horizon)
             lines.pull_back(tx, horizon)
             jobs.pull_back(tx, horizon)
-            taken_back = _take_back(tx, triggers.claim_ranges_ahead(tx, tx.now + TOLERANCE, BATCH))
+            ranges = triggers.claim_ranges_ahead(tx, tx.now + CLOCK_TOLERANCE, BATCH)
+            taken_back = _take_back(tx, ranges)
         return AT_ONCE if taken_back else timedelta(seconds=5)
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from consumers.protocol.times import from_micros, to_micros
+from consumers.protocol.times import SECOND, from_micros, to_micros
 from consumers.protocol.values import EMPTY_MAP
 from dispatcher.definitions.data import merge_data
 from dispatcher.definitions.job import JobDefinition
@@ -25,6 +25,8 @@ from dispatcher.store.triggers import TriggerRow
 
 FIRES_PER_TURN = 100
 RUNS_PER_BATCH = 2000
+# A smaller step back of the clock is simply waited out.
+CLOCK_TOLERANCE = 30 * SECOND
 
 # The cursor of a trigger that a handler has unscheduled: past every instant that can be due.
 UNSCHEDULED = to_micros(datetime.fromisoformat("9000-01-01T00:00Z"))

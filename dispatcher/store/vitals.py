@@ -4,9 +4,10 @@ from typing import Any
 
 from sqlalchemy import Select, Text, func, select
 
+from dispatcher.store.ids import id_floor
 from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.runs import LIMIT, SELECT_RUNS, in_state, load
-from dispatcher.store.schema import jobs, runs, triggers
+from dispatcher.store.schema import Key, changes, jobs, runs, triggers
 from dispatcher.store.statements import constant, param
 from dispatcher.store.transaction import Transaction
 
@@ -105,6 +106,12 @@ _SET_ASIDE = (
     .order_by(triggers.c.key)
     .limit(LIMIT)
 )
+_LOGGED_AHEAD = (
+    select(changes.c.key)
+    .where(changes.c.id >= param("floor", Key), changes.c.kind == constant("trigger"))
+    .order_by(changes.c.id)
+    .limit(LIMIT)
+)
 _JOB_OPTIONS = select(jobs.c.key, jobs.c.options).order_by(jobs.c.key).limit(LIMIT)
 
 
@@ -115,6 +122,10 @@ def overdue_triggers(tx: Transaction, before: int, limit: int) -> list[tuple[str
 
 def triggers_set_aside(tx: Transaction, limit: int) -> list[tuple[str, str]]:
     return tx.tuples(_SET_ASIDE, limit=limit)
+
+
+def triggers_changed_since(tx: Transaction, at: int, limit: int) -> set[str]:
+    return set(tx.column(_LOGGED_AHEAD, floor=id_floor(at), limit=limit))
 
 
 def packed_job_options(tx: Transaction, limit: int) -> list[tuple[str, bytes]]:

@@ -9,15 +9,15 @@ from consumers.broker import Message
 from consumers.protocol.codec import encode_heartbeat
 from consumers.protocol.messages import Heartbeat
 from consumers.protocol.times import to_micros
-from dispatcher import Scheduler
+from dispatcher import Every, Scheduler
 from dispatcher.diagnosis import QueueBacklog, backlog, queues, store_findings
 from dispatcher.diagnosis.doctor import broker_finding, store_finding
 from tests.diagnosis import handlers
-from tests.diagnosis.asking import HOURLY, at
+from tests.diagnosis.asking import HOURLY, at, check
 
 
-def troubles(scheduler, check):
-    found = [each for each in scheduler.doctor() if each.check == check and each.level != "ok"]
+def troubles(scheduler, name):
+    found = [each for each in scheduler.doctor() if each.check == name and each.level != "ok"]
     assert all(each.advice for each in found)
     return [(each.level, each.message) for each in found]
 
@@ -103,6 +103,32 @@ def test_clock_skew(scheduler):
     scheduler.run_due()
     message = "The clock of worker fast is 2m ahead of the store's."
     assert troubles(scheduler, "clocks") == [("warning", message)]
+
+
+@pytest.mark.parametrize("schedule", [HOURLY, Every("1h")], ids=str)
+def test_a_trigger_defined_while_the_clock_was_ahead_is_named_until_it_is_mended(
+    scheduler, schedule
+):
+    scheduler.schedule(handlers.work, schedule, key="older")
+    scheduler.clock.set(at("365d"))
+    scheduler.schedule(handlers.work, schedule, key="sync")
+    scheduler.run_due()
+    scheduler.clock.set(at("1m"))
+    scheduler.advance("3h")
+
+    [(level, message)] = troubles(scheduler, "clocks")
+    assert level == "problem"
+    assert message.startswith(
+        "Trigger 'sync' was defined when the store's clock read Wed 1 Jan 2031"
+    )
+    for when in (None, at("2h")):
+        check(scheduler.why("sync", when), "defined_ahead", message, "remove trigger sync")
+
+    scheduler.remove_trigger("sync")
+    scheduler.add_trigger("sync", "sync", schedule)
+    scheduler.advance("1h")
+    assert troubles(scheduler, "clocks") == []
+    assert scheduler.why("sync").outcome == "succeeded"
 
 
 def test_a_missing_store_is_a_finding_and_is_not_created(tmp_path):
