@@ -2,9 +2,11 @@
 
 import contextlib
 import itertools
+import json
 import os
 import secrets
 import signal
+import subprocess
 import sys
 import urllib.request
 from pathlib import Path
@@ -129,6 +131,12 @@ class Rig:
         arguments = ["consumers", "tests.faults.handlers", "--concurrency", str(slots)]
         arguments += ["--log-level", "warning"]
         return self._add("worker", arguments, broker=self._broker_url)
+
+    def listed(self):
+        """What `dispatcher workers` prints, by process id."""
+        command = [sys.executable, "-m", "dispatcher", "workers", "--json", "--db", self.db]
+        lines = subprocess.check_output(command, text=True, timeout=60).splitlines()
+        return {node["pid"]: node for node in map(json.loads, lines)}
 
     @contextlib.contextmanager
     def channel(self):
