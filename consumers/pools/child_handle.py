@@ -24,11 +24,19 @@ MAX_ASSIGNED = 128
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from consumers.pools.child import main; main()"
 
 
+def _blocking_pair() -> tuple[socket.socket, socket.socket]:
+    """Whatever default timeout a handler's module has set."""
+    pair = socket.socketpair()
+    for end in pair:
+        end.setblocking(True)
+    return pair
+
+
 class ChildHandle:
     def __init__(self, settings: dict[str, Any]) -> None:
-        self.jobs, their_jobs = socket.socketpair()
-        self._tickets, self._their_tickets = socket.socketpair()
-        self._stops, their_stops = socket.socketpair()
+        self.jobs, their_jobs = _blocking_pair()
+        self._tickets, self._their_tickets = _blocking_pair()
+        self._stops, their_stops = _blocking_pair()
         with their_jobs, their_stops:
             theirs = [each.fileno() for each in (their_jobs, self._their_tickets, their_stops)]
             root = str(Path(__file__).parents[2])
@@ -46,6 +54,7 @@ class ChildHandle:
         self.unsent = bytearray(self._pack(settings))
         # In order; the first is running.
         self.assigned: deque[tuple[int, Work]] = deque()
+        self.spawned_at = time.monotonic()
         self.is_ready = False
         self.has_hung_up = False
         self.start_error: str | None = None

@@ -27,6 +27,9 @@ TINY_JOB_SECONDS = 0.002
 STALL_SECONDS = 0.02
 MAX_FAILED_STARTS = 5
 EXIT_SECONDS = 3.0
+# A replacement has this long to start, or this many times the slowest start so far if that is more.
+START_SECONDS = 60.0
+START_FACTOR = 5
 
 
 class PoolBroken(DispatcherError):
@@ -43,6 +46,7 @@ class ProcessPool:
         self._backlog: deque[Work] = deque()
         self._has_started = False
         self._failed_starts = 0
+        self._slowest_start = 0.0
         self._spawn_at = 0.0
         self._checked_at = 0.0
         self._selector = selectors.DefaultSelector()
@@ -74,6 +78,8 @@ class ProcessPool:
     def poll(self, timeout: float | None) -> list[Ending]:
         if len(self._children) < self._size or any(len(c.assigned) > 1 for c in self._children):
             timeout = STALL_SECONDS if timeout is None else min(timeout, STALL_SECONDS)
+        elif self.slots < self._size:
+            timeout = 1.0 if timeout is None else timeout
         endings: list[Ending] = []
         for key, events in self._selector.select(timeout):
             if key.data is None:
@@ -96,6 +102,7 @@ class ProcessPool:
         endings = child.receive()
         if child.is_ready and not was_ready:
             self._failed_starts = 0
+            self._slowest_start = max(self._slowest_start, time.monotonic() - child.spawned_at)
         if child.has_hung_up:
             # Python closes its sockets a moment before it exits, and we want its own status.
             with suppress(subprocess.TimeoutExpired):
@@ -114,7 +121,16 @@ class ProcessPool:
                 endings += self._remove(child)
             elif len(child.assigned) > 1 and child.running_for(now) >= STALL_SECONDS:
                 self._backlog.extendleft(reversed(child.take_back()))
+        if self._has_started and self.slots < self._size:
+            self._remove_slow_starters(now)
         return endings
+
+    def _remove_slow_starters(self, now: float) -> None:
+        limit = max(START_SECONDS, START_FACTOR * self._slowest_start)
+        for child in self._children.copy():
+            if not child.is_ready and now - child.spawned_at > limit:
+                child.start_error = f"its modules and hooks had not finished after {limit:.0f} s"
+                self._remove(child)
 
     def _distribute(self, now: float) -> None:
         backlog = self._backlog
