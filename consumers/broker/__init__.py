@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from consumers.broker.addresses import EMBEDDED, redact
 from consumers.broker.backoff import Backoff
+from consumers.broker.failover import Failover
 from consumers.broker.in_process import InProcessBroker
 from consumers.broker.interface import (
     Broker,
@@ -29,6 +30,7 @@ __all__ = [
     "BrokerRefused",
     "BrokerUnavailable",
     "Delivery",
+    "Failover",
     "InProcessBroker",
     "Link",
     "Message",

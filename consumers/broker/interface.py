@@ -144,3 +144,6 @@ class Broker(Protocol):
 
     def connect(self, name: str) -> Link:
         """Open a link, shown under `name` in the broker's management tools."""
+
+    def leave_node(self) -> None:
+        """If there is another address, break our links so that their owners connect there."""

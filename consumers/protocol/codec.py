@@ -35,7 +35,7 @@ MAX_TRACEBACK_LENGTH = 20_000
 MAX_TRACE_BYTES = 16 * 1024
 
 _OUTCOMES = get_args(Outcome)
-_REPORT_TYPES = ("started", "result", "released", "unhandled", "returned")
+_REPORT_TYPES = ("started", "result", "released", "unhandled", "returned", "parked")
 _COMMAND_TYPES = ("grant", "deny", "stop", "welcome")
 
 

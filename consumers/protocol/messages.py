@@ -56,9 +56,10 @@ class Report:
     - `released`: it was acked but never began, so the scheduler must publish it again.
     - `unhandled`: the same, because this worker lacks the handler.
     - `returned`: it was given back to its queue, so it is not lost although others overtook it.
+    - `parked`: the worker keeps it, and has yet to ask for its permit.
     """
 
-    type: Literal["started", "result", "released", "unhandled", "returned"]
+    type: Literal["started", "result", "released", "unhandled", "returned", "parked"]
     run_id: str
     attempt: int
     # Unique to this worker's receipt of the message.

@@ -78,6 +78,7 @@ class Namespace:
             "x-single-active-consumer": True,
         }
         link.declare_queue(Queue(name, arguments))
+        link.declare_exchange(self.heartbeats, "fanout")
         link.bind(name, self.heartbeats)
 
     def durable_queue(self, name: str, delivery_limit: int) -> Queue:

@@ -65,6 +65,10 @@ class Coordinator:
     def busy(self) -> int:
         return min(len(self._pooled), self._pool.slots)
 
+    @property
+    def can_begin_jobs(self) -> bool:
+        return not self.is_draining and self._pool.slots > 0
+
     def on_jobs(self, source: Subscription, queue: str, deliveries: list[Delivery]) -> None:
         self._post(partial(self._receive_jobs, source, queue, deliveries))
 
@@ -164,11 +168,16 @@ class Coordinator:
         if not task.message.needs_permit:
             task.stage = "announcing"
             self._reserving.add(task)
-        elif self._permits.has_room(self._pool.slots):
+        elif self._permits.may_ask(task, self._pool.slots):
             task.stage = "asking"
             self._permits.add(task, now)
             if self._permits.deserves_slot(task, now):
                 self._reserving.add(task)
+        elif self._permits.may_park:
+            task.stage = "parked"
+            self._permits.park(task, now)
+            self._ledger.park(task)
+            return
         else:
             self._ledger.release(task)
             return
@@ -181,9 +190,14 @@ class Coordinator:
             task.stage, self._pooled[task.delivery] = "pooled", task
             self._pool.submit([task])
         else:
-            task.stage = "waiting"
-            ahead = takewhile(lambda other: other.has_announced, self._waiting)
-            self._waiting.insert(len(list(ahead)), task)
+            self._put_first([task])
+
+    def _put_first(self, tasks: list[Task]) -> None:
+        """Have them wait ahead of all but those that have been cleared already."""
+        ahead = takewhile(lambda other: other.has_announced and other.is_cleared, self._waiting)
+        for place, task in enumerate(tasks, len(list(ahead))):
+            task.stage, task.waiting_since = "waiting", time.monotonic()
+            self._waiting.insert(place, task)
 
     def _settle(self, entries: list[Entry], is_gone: bool) -> None:
         self._ledger.settle(entries, is_gone)
@@ -295,6 +309,7 @@ class Coordinator:
         for task in self._permits.expired(now):
             self._withdraw(task)
             self._ledger.release(task)
+        self._put_first(self._permits.unpark(self._pool.slots))
         for task in self._permits.to_repeat(now):
             self._ledger.announce(task)
         for task in self._reserving.copy():

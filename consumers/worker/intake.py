@@ -1,5 +1,6 @@
 """The consuming link: connects, says hello, and subscribes as the coordinator asks."""
 
+import itertools
 import logging
 import threading
 import time
@@ -102,6 +103,7 @@ class Intake:
         self._to_give_back: list[Receipt] = []
         self._link: Link | None = None
         self._inbox = _Source()
+        self._inbox_numbers = itertools.count(1)
         self._sources: dict[str, _Source] = {}
         self._has_started = False
         self._hello_deadline = 0.0
@@ -233,14 +235,14 @@ class Intake:
         source.subscription, source.is_declared, source.is_consuming = None, False, False
 
     def _open_inbox(self, link: Link) -> None:
-        # After a silent link the broker keeps the old inbox until it notices. Meanwhile this
-        # fails, and jobs that need no permit go on without it.
-        name = self._namespace.inbox(self._worker_id)
+        # A new name each time. After a silent link the broker keeps the old queue until it notices,
+        # and RabbitMQ 4.2 keeps one on a dead node of a cluster.
+        name = self._namespace.inbox(f"{self._worker_id}.{next(self._inbox_numbers)}")
         link.declare_queue(Queue(name, exclusive=True))
         link.bind(name, self._namespace.commands)
         self._inbox.subscription = _consume(link, name, INBOX_PREFETCH, self._listener.on_commands)
         self._inbox.is_consuming = True
-        self._pulse.say_hello()
+        self._pulse.say_hello(name)
         self._hello_deadline = time.monotonic() + WELCOME_SECONDS
 
     def _subscribe(self, source: _Source, queue: str, prefetch: int, link: Link) -> None:

@@ -75,6 +75,12 @@ class Ledger:
         task.has_announced = True
         self._send(task, encode_report(report), is_last=False)
 
+    def park(self, task: Task) -> None:
+        """Have its message acked without asking for its permit. Heartbeats then vouch for it."""
+        if not task.has_announced:
+            task.has_announced = True
+            self._send(task, encode_report(task.report("parked")), is_last=False)
+
     def finish(self, task: Task, ending: Ending, now: float) -> None:
         task.stage = "ended"
         if ending.outcome == "unhandled":
@@ -123,7 +129,8 @@ class Ledger:
                 if holdings.by_attempt.get(attempt := task.attempt) is task:
                     holdings.reported.add(attempt)
                 holdings.remove(task)
-        self.unsettled.difference_update(entries)
+        if is_gone:
+            self.unsettled.difference_update(entries)
         # A crash before this line reruns the job. An earlier ack could lose it.
         for subscription, tags in by_subscription(receipts):
             subscription.ack(tags)

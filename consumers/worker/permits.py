@@ -1,5 +1,10 @@
-"""Requests for permits that have no answer yet."""
+"""Requests for permits that have no answer yet, and tasks that are parked behind them.
 
+A request may be granted after its worker has died, which costs the run an attempt: with
+`recover = false`, its only one. So a store has no more requests than the worker has slots.
+"""
+
+from collections import Counter
 from dataclasses import dataclass
 
 from consumers.worker.task import Task
@@ -8,7 +13,7 @@ from consumers.worker.task import Task
 SLOT_SECONDS = 0.3
 FIRST_REPEAT_SECONDS = 1.0
 PATIENCE_SECONDS = 60.0
-MAX_REQUESTS = 256
+MAX_PARKED = 256
 
 
 @dataclass(slots=True)
@@ -20,23 +25,42 @@ class _Request:
 class Permits:
     def __init__(self) -> None:
         self._requests: dict[Task, _Request] = {}
+        self._asked_of: Counter[str] = Counter()
+        self._parked_at: dict[Task, float] = {}
         # The reports queues of stores whose schedulers have left a request unanswered.
         self._silent: set[str] = set()
 
     def __len__(self) -> int:
-        return len(self._requests)
+        return len(self._requests) + len(self._parked_at)
 
     def tasks(self) -> list[Task]:
-        return list(self._requests)
+        return [*self._requests, *self._parked_at]
 
-    def has_room(self, slots: int) -> bool:
-        return len(self._requests) < MAX_REQUESTS + slots
+    def may_ask(self, task: Task, slots: int) -> bool:
+        return self._asked_of[task.reply_to] < slots
+
+    @property
+    def may_park(self) -> bool:
+        return len(self._parked_at) < MAX_PARKED
 
     def add(self, task: Task, now: float) -> None:
         self._requests[task] = _Request(now, now + FIRST_REPEAT_SECONDS)
+        self._asked_of[task.reply_to] += 1
+
+    def park(self, task: Task, now: float) -> None:
+        self._parked_at[task] = now
+
+    def unpark(self, slots: int) -> list[Task]:
+        """Take out the tasks whose stores have room for a request again."""
+        tasks = [task for task in self._parked_at if self.may_ask(task, slots)]
+        for task in tasks:
+            del self._parked_at[task]
+        return tasks
 
     def remove(self, task: Task, was_answered: bool = False) -> None:
-        self._requests.pop(task, None)
+        self._parked_at.pop(task, None)
+        if self._requests.pop(task, None):
+            self._asked_of -= Counter([task.reply_to])
         if was_answered:
             self._silent.discard(task.reply_to)
 
@@ -47,11 +71,8 @@ class Permits:
         return task.reply_to not in self._silent
 
     def expired(self, now: float) -> list[Task]:
-        return [
-            task
-            for task, request in self._requests.items()
-            if now - request.asked_at >= PATIENCE_SECONDS
-        ]
+        since = {task: each.asked_at for task, each in self._requests.items()} | self._parked_at
+        return [task for task, at in since.items() if now - at >= PATIENCE_SECONDS]
 
     def to_repeat(self, now: float) -> list[Task]:
         """An answer can be lost with the inbox. Ask again, at doubling intervals."""

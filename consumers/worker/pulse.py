@@ -1,10 +1,11 @@
 """Heartbeats, which renew the leases of all that a worker holds."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
 
-from consumers.broker import Backoff
+from consumers.broker import Backoff, Failover
 from consumers.broker.interface import Message, Unsent
 from consumers.protocol.codec import CONTENT_TYPE, encode_heartbeat
 from consumers.protocol.messages import Heartbeat
@@ -12,10 +13,13 @@ from consumers.protocol.names import Namespace
 from consumers.protocol.times import SECOND
 from consumers.worker.uplink import Uplink
 
+log = logging.getLogger(__name__)
+
 LONGEST_INTERVAL = 5.0
 SHORTEST_INTERVAL = 0.25
 BEATS_PER_LEASE = 4
 CONFIRM_SECONDS = 1.0
+WARN_AFTER_SECONDS = 3.0
 
 _PROPERTIES = {"content_type": CONTENT_TYPE, "expiration": "10000"}
 
@@ -26,12 +30,14 @@ class Pulse:
     def __init__(
         self,
         uplink: Uplink,
+        failover: Failover,
         namespace: Namespace,
         describe: Callable[[], tuple[Heartbeat, int | None]],
     ) -> None:
         # Set when a hello has had its answer, or is known to have no one to answer it.
         self.welcomed = threading.Event()
         self._uplink = uplink
+        self._failover = failover
         self._exchange = namespace.heartbeats
         self._describe = describe
         self._changed = threading.Condition()
@@ -40,9 +46,11 @@ class Pulse:
         self._hellos_wanted = 0
         self._hellos_sent = 0
         self._is_closed = False
+        self._is_failing = False
 
-    def say_hello(self) -> None:
+    def say_hello(self, inbox: str) -> None:
         with self._changed:
+            self._uplink.inbox = inbox
             self.welcomed.clear()
             self._hellos_wanted += 1
             self._sent_at -= LONGEST_INTERVAL
@@ -67,7 +75,9 @@ class Pulse:
         while self._wait_until_due():
             hellos = self._hellos_wanted
             is_hello = hellos > self._hellos_sent
+            began = time.monotonic()
             unsent = self._beat(hello=is_hello)
+            self._note(unsent, began)
             if unsent and unsent.kind == "unknown":
                 with self._changed:
                     self._interval = min(self._interval, backoff.next())
@@ -78,6 +88,21 @@ class Pulse:
                 self.welcomed.set()
         if self._uplink.is_open:
             self._beat(leaving=True)
+
+    def _note(self, unsent: Unsent | None, began: float) -> None:
+        # One that is returned only means that no scheduler has used this broker yet.
+        if unsent is None or unsent.kind == "unroutable":
+            if self._is_failing:
+                log.info("heartbeats are confirmed again")
+            self._is_failing = False
+            self._failover.worked()
+            return
+        # The intake warns of a broker that can't be reached at all.
+        is_lasting = self._failover.failing_for >= WARN_AFTER_SECONDS
+        if is_lasting and self._uplink.is_open and not self._is_failing:
+            log.warning("heartbeats are not being confirmed: %s", unsent.detail)
+            self._is_failing = True
+        self._failover.failed(began)
 
     def _wait_until_due(self) -> bool:
         with self._changed:
@@ -95,4 +120,6 @@ class Pulse:
         if shortest_lease is not None:
             self.cover(shortest_lease)
         message = Message(self._exchange, "", encode_heartbeat(heartbeat), _PROPERTIES)
-        return self._uplink.send([message], CONFIRM_SECONDS)[0]
+        # Ever longer, so that a node which is merely slow is not left.
+        timeout = CONFIRM_SECONDS if leaving else max(CONFIRM_SECONDS, self._failover.failing_for)
+        return self._uplink.send([message], timeout)[0]

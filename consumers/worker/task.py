@@ -21,11 +21,11 @@ class Receipt(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Task(Work):
-    """Stages: waiting for a slot; announcing `started`, or asking for a permit; in the pool."""
+    """Stages: waiting for a slot; announcing `started`; parked or asking for a permit; pooled."""
 
     queue: str = ""
     reply_to: str = ""
-    stage: Literal["waiting", "announcing", "asking", "pooled", "ended"] = "waiting"
+    stage: Literal["waiting", "announcing", "parked", "asking", "pooled", "ended"] = "waiting"
     # More than one when the broker has delivered the attempt again.
     receipts: list[Receipt] = field(default_factory=list)
     waiting_since: float = 0.0
@@ -42,7 +42,9 @@ class Task(Work):
     def attempt(self) -> Attempt:
         return self.message.run_id, self.message.attempt
 
-    def report(self, kind: Literal["started", "result", "released", "returned"]) -> Report:
+    def report(
+        self, kind: Literal["started", "result", "released", "returned", "parked"]
+    ) -> Report:
         return Report(kind, self.message.run_id, self.message.attempt, self.delivery)
 
     def drop_inputs(self) -> None:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 
 from consumers.broker.interface import (
     Broker,
@@ -18,6 +19,8 @@ class Uplink:
     """Connects when needed, from any thread."""
 
     def __init__(self, broker: Broker, namespace: Namespace, name: str) -> None:
+        # Where answers to what is sent should go.
+        self.inbox: str | None = None
         self._broker = broker
         self._namespace = namespace
         self._name = name
@@ -35,6 +38,11 @@ class Uplink:
             link = self._open_link()
         except (BrokerUnavailable, BrokerRefused) as error:
             return [Unsent("unknown", str(error))] * len(messages)
+        if self.inbox is not None:
+            address = {"reply_to": self.inbox}
+            messages = [
+                replace(each, properties={**each.properties, **address}) for each in messages
+            ]
         return link.publish(messages, timeout)()
 
     def _open_link(self) -> Link:

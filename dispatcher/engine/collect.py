@@ -2,24 +2,23 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from itertools import pairwise
 
 from consumers.broker import BrokerRefused, BrokerUnavailable, Delivery, Subscription
 from consumers.protocol.codec import MalformedMessage, decode_inbound
-from consumers.protocol.messages import Heartbeat, Held, Marker, Report, Reports
-from consumers.protocol.times import SECOND
+from consumers.protocol.messages import Command, Heartbeat, Held, Marker, Report, Reports
 from dispatcher.engine import claims
 from dispatcher.engine.links import KeptLink
+from dispatcher.engine.markers import note_markers
 from dispatcher.engine.service import AT_ONCE, IDLE, Service, describe, isolating, log
 from dispatcher.errors import StoreBusy
 from dispatcher.formats import read_reply
 from dispatcher.lifecycle.ledger import Ledger
 from dispatcher.lifecycle.reports import Hearing
-from dispatcher.store import leases, nodes
+from dispatcher.store import nodes
 from dispatcher.store.outbox import BATCH_BYTES
 from dispatcher.store.store import Store
 from dispatcher.store.transaction import Transaction
@@ -27,8 +26,6 @@ from dispatcher.store.transaction import Transaction
 PREFETCH = 256
 REPORTS_PER_BATCH = 1000
 PUT_OFF_SECONDS = 1.0
-# Markers are sent every second. After a longer silence, heartbeats may have been missed too.
-LONGEST_SILENCE = 5 * SECOND // 2
 GIVE_WAY_AFTER_SECONDS = 10.0
 
 
@@ -41,6 +38,10 @@ class _Inbound:
     problems: list[str] = field(default_factory=list)
     # Reports that a user's open transaction is in the way of. The message stays unacked.
     put_off: list[Report] = field(default_factory=list)
+
+    @property
+    def reply_to(self) -> str:
+        return str(self.delivery.message.properties.get("reply_to"))
 
 
 class Collect(Service):
@@ -60,11 +61,15 @@ class Collect(Service):
         self._put_off: list[_Inbound] = []
         self._put_off_until = 0.0
         self._was_away = True
+        # Only the first try at new messages waits for a locked run: the relay's locks are brief.
+        self._may_wait = False
 
     def step(self) -> timedelta:
         subscription = self._subscribe()
         # A batch is kept through a short store outage: giving it back uses up its delivery limit.
-        self._batch = self._batch or self._take_up_again() or self._decode_some()
+        self._batch = self._batch or self._take_up_again()
+        self._may_wait = not self._batch
+        self._batch = self._batch or self._decode_some()
         if not self._batch:
             return IDLE
         began = time.monotonic()
@@ -146,39 +151,46 @@ class Collect(Service):
 
     def _apply(self, batch: Sequence[_Inbound]) -> None:
         contents = [each.content for each in batch]
+        may_wait, self._may_wait = self._may_wait, False
+        put_off: list[tuple[_Inbound, Report]] = []
         with self._store.work() as tx:
             ledger = Ledger(tx)
-            hearing = Hearing(ledger, [each for each in contents if not isinstance(each, Marker)])
+            said = [each for each in contents if not isinstance(each, Marker)]
+            hearing = Hearing(ledger, said, wait_for_locks=may_wait)
             for each in batch:
                 if isinstance(each.content, Heartbeat):
                     hearing.heartbeat(each.content)
                 elif isinstance(each.content, Reports):
                     for report in each.content.reports:
+                        if report.run_id in hearing.locked:
+                            put_off.append((each, report))
+                            continue
                         if each.is_reply and not hearing.knows(report.run_id):
                             each.problems.append(f"it answers {report.run_id!r}, an unknown run")
                         hearing.report(each.content.worker, report)
             ledger.write()
             _note_workers(tx, [each for each in contents if isinstance(each, Heartbeat)])
             markers = [each.sent_at for each in contents if isinstance(each, Marker)]
-            marked = self._note_markers(tx, markers)
+            marked = note_markers(tx, markers, self._was_away)
+        for each, report in put_off:
+            each.put_off.append(report)
         self._was_away = self._was_away and not marked
         if hearing.reached:
             self.reached.append(hearing.reached)
         with suppress(BrokerUnavailable, BrokerRefused):
-            self._control.command(hearing.commands)
+            self._control.command(self._addressed(hearing.commands, batch))
 
-    def _note_markers(self, tx: Transaction, sent: list[int]) -> bool:
-        # One from the future was sent before the clock was set back.
-        if not (sent := [instant for instant in sent if instant <= tx.now]):
-            return False
-        last = leases.marker_at(tx)
-        # Their own times, not ours: a collector that is merely behind has missed nothing.
-        times = [last, *sorted(instant for instant in sent if instant > last)]
-        was_silent = any(later - earlier > LONGEST_SILENCE for earlier, later in pairwise(times))
-        if self._was_away or was_silent or last > tx.now:
-            leases.extend_all(tx)
-        leases.set_marker(tx, max(sent) if last > tx.now else max(last, *sent))
-        return True
+    def _addressed(
+        self, by_worker: Mapping[str, list[Command]], batch: Sequence[_Inbound]
+    ) -> dict[str, list[Command]]:
+        """Each worker's commands go to the inbox that it last named, if that is its own."""
+        inboxes = {worker: self._control.namespace.inbox(worker) for worker in by_worker}
+        named = {}
+        for each in batch if by_worker else ():
+            worker, reply_to = getattr(each.content, "worker", ""), each.reply_to
+            if worker in inboxes and reply_to.startswith(f"{inboxes[worker]}."):
+                named[worker] = reply_to
+        return {named.get(worker, inboxes[worker]): said for worker, said in by_worker.items()}
 
     def _pick_apart(self, inbound: _Inbound, error: Exception) -> None:
         """A message failed by itself: find the reports at fault, and apply the others."""

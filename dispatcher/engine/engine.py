@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
-from consumers.broker import Broker, BrokerUnavailable
+from consumers.broker import Broker, BrokerUnavailable, Failover
 from consumers.protocol.names import Namespace
 from dispatcher.engine.admit import Admit
 from dispatcher.engine.announce import Announce
@@ -56,7 +56,7 @@ class Engine:
         self.intake = Intake(store, taking_in, self._control)
         self.announce = Announce(store, self._control)
         self.recover = Recover(store, self._control, self.collect.reached)
-        self.markers = Markers(store, self._control)
+        self.markers = Markers(store, self._control, Failover(broker))
         self.presence = Presence(store, embedded, self._status)
         self._watch = Watch(
             store,
@@ -105,7 +105,7 @@ class Engine:
             self._control.link()
         except BrokerUnavailable as error:
             log.warning("%s; runs wait in the store until it answers", error)
-        self.presence.step()
+        self.presence.join()
         if self._embedded:
             reclaim_everything(self._store)
 

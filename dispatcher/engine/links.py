@@ -57,16 +57,16 @@ class KeptLink:
         if link is not None:
             link.close()
 
-    def command(self, by_worker: Mapping[str, Sequence[Command]]) -> None:
-        """Send commands to each worker, or to EVERY_WORKER. Workers ask again for a lost one."""
+    def command(self, by_inbox: Mapping[str, Sequence[Command]]) -> None:
+        """Send commands to each inbox, or to EVERY_WORKER. Workers ask again for a lost one."""
         messages = [
             Message(
-                self.namespace.commands if worker == EVERY_WORKER else "",
-                "" if worker == EVERY_WORKER else self.namespace.inbox(worker),
+                self.namespace.commands if inbox == EVERY_WORKER else "",
+                inbox,
                 encode_commands(commands[start : start + _COMMANDS_PER_MESSAGE]),
                 {"content_type": CONTENT_TYPE},
             )
-            for worker, commands in by_worker.items()
+            for inbox, commands in by_inbox.items()
             for start in range(0, len(commands), _COMMANDS_PER_MESSAGE)
         ]
         if messages:

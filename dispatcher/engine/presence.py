@@ -8,10 +8,13 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from dispatcher.engine.service import Service
-from dispatcher.errors import EngineFailed
+from dispatcher.errors import EngineFailed, StoreBusy
 from dispatcher.store import nodes
 from dispatcher.store.nodes import NodeRow
 from dispatcher.store.store import Store
+
+# Longer than a frozen scheduler can hold a lock on PostgreSQL.
+JOIN_WITHIN_SECONDS = 15.0
 
 # Engines in this process, to tell them from a dead one that had the same process id.
 _here: set[str] = set()
@@ -28,6 +31,17 @@ class Presence(Service):
         self._store = store
         self._embedded = embedded
         self._status = status
+
+    def join(self) -> None:
+        """The first step, which no loop repeats when another scheduler's is in the way."""
+        deadline = time.monotonic() + JOIN_WITHIN_SECONDS
+        while True:
+            try:
+                self.step()
+                return
+            except StoreBusy:
+                if time.monotonic() > deadline:
+                    raise
 
     def step(self) -> timedelta:
         self._beat(stopped=False)

@@ -1,15 +1,18 @@
 """Finds what is stuck: expired leases, and messages that the broker has lost."""
 
 from collections import deque
+from collections.abc import Iterable
 from datetime import timedelta
 
+from consumers.broker import BrokerRefused, BrokerUnavailable, QueueStatus
 from consumers.protocol.times import SECOND, format_duration
 from dispatcher.engine.claims import work_on_runs
 from dispatcher.engine.links import KeptLink
 from dispatcher.engine.service import AT_ONCE, IDLE, Service
+from dispatcher.engine.stranded import Stranded
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.ledger import Ledger
-from dispatcher.store import leases
+from dispatcher.store import leases, renewals, runs
 from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.store import Store
 from dispatcher.store.transaction import Transaction
@@ -32,16 +35,49 @@ class Recover(Service):
         self._store = store
         self._control = control
         self._reached = reached
+        self._stranded = Stranded(store)
 
     def step(self) -> timedelta:
-        expired = work_on_runs(self._store, _claim_expired, expire)
-        suspected = self._suspect_lost_messages()
-        return AT_ONCE if expired or suspected == SUSPECTS_PER_BATCH else IDLE
-
-    def _suspect_lost_messages(self) -> int:
+        expired = work_on_runs(self._store, _claim_expired, _expire_unless_heard)
         with self._store.read() as tx:
             before = _heard_until(tx) - GRACE
             overdue = {queue: at for queue, at in leases.oldest_by_queue(tx) if at < before}
+        statuses = self._look_at(overdue)
+        empty = [queue for queue, status in statuses.items() if not status.ready]
+        suspected = self._suspect_lost_messages(overdue, empty, before)
+        moved = self._move_stranded(
+            [queue for queue, status in statuses.items() if status.ready and not status.consumers]
+        )
+        return AT_ONCE if expired or moved or suspected == SUSPECTS_PER_BATCH else IDLE
+
+    def _look_at(self, queues: Iterable[str]) -> dict[str, QueueStatus]:
+        """One that can't be seen, perhaps because its node is down, is left out."""
+        statuses = {}
+        for queue in queues:
+            link = self._control.link()
+            try:
+                status = link.queue_status(self._control.namespace.jobs(queue))
+            except (BrokerRefused, BrokerUnavailable):
+                if not link.is_open:
+                    raise
+            else:
+                statuses[queue] = status or QueueStatus(0, 0)
+        return statuses
+
+    def _move_stranded(self, unconsumed: list[str]) -> bool:
+        """Send them again, as if lost, and so to where their jobs go now."""
+        stranded = self._stranded.find(unconsumed)
+
+        def claim(tx: Transaction) -> list[RunRow]:
+            return [
+                run
+                for run in runs.claim(tx, stranded)
+                if (run.state, run.queue) == (State.QUEUED, stranded[run.id])
+            ]
+
+        return bool(stranded and work_on_runs(self._store, claim, expire))
+
+    def _suspect_lost_messages(self, overdue: dict[str, int], empty: list[str], before: int) -> int:
         reached: dict[tuple[str, int], int] = {}
         while self._reached:
             for place, sent_at in self._reached.popleft().items():
@@ -52,10 +88,7 @@ class Recover(Service):
             for (queue, priority), sent_at in reached.items()
             if overdue.get(queue, sent_at) < sent_at
         ]
-        for queue in overdue:
-            status = self._control.link().queue_status(self._control.namespace.jobs(queue))
-            if status is None or status.ready == 0:
-                evidence.append((queue, before, range(256)))
+        evidence += [(queue, before, range(256)) for queue in empty]
         if not evidence:
             return 0
         with self._store.work() as tx:
@@ -74,6 +107,20 @@ def _heard_until(tx: Transaction) -> int:
 
 def _claim_expired(tx: Transaction) -> list[RunRow]:
     return leases.claim_expired(tx, _heard_until(tx), BATCH)
+
+
+def _expire_unless_heard(ledger: Ledger, expired: list[RunRow]) -> None:
+    heard_at = renewals.heard_at(ledger.tx, [run.id for run in expired])
+    silent = []
+    for run in expired:
+        # A run that awaits a reply has no lease, and its reply is about to be applied.
+        renewed = heard_at.get(run.id, 0) + (run.lease or GRACE)
+        if (run.next_action_at or 0) < renewed and heard_at.get(run.id, 0) <= ledger.now:
+            run.next_action_at = renewed
+            ledger.change(run)
+        else:
+            silent.append(run)
+    expire(ledger, silent)
 
 
 def expire(ledger: Ledger, expired: list[RunRow]) -> None:

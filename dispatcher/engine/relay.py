@@ -47,6 +47,9 @@ class Relay(Service):
         except OUTAGES:
             self.close()
             raise
+        if self._in_flight and not _is_fresh(self._in_flight[0][0]):
+            # After an outage its lease may have ended, and we would claim and send it again.
+            self._settle(keep=0)
         is_busy = bool(self._in_flight)
         turn_to_claim = is_busy and time.monotonic() - self._claimed >= CLAIM_EVERY_SECONDS
         batches = [] if turn_to_claim else self.handoff.take()
@@ -75,8 +78,7 @@ class Relay(Service):
         for batch in batches:
             if not batch.runs:
                 continue
-            is_fresh = time.monotonic() - batch.made < FRESH_FOR_SECONDS
-            send = self._sender.send if is_fresh and self._sender.is_connected else _untried
+            send = self._sender.send if _is_fresh(batch) and self._sender.is_connected else _untried
             self._in_flight.append((batch, send(batch)))
 
     def _settle(self, keep: int) -> None:
@@ -111,6 +113,10 @@ class Relay(Service):
                     if run.state == State.PENDING and run.sent_at == batch.sent_at:
                         _record(ledger, run, batch.options[run.job], others[run.id])
                 ledger.write()
+
+
+def _is_fresh(batch: Batch) -> bool:
+    return time.monotonic() - batch.made < FRESH_FOR_SECONDS
 
 
 def _claim_due(tx: Transaction) -> list[RunRow]:

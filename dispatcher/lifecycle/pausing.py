@@ -47,7 +47,8 @@ class Pauses:
         now = self._ledger.now
         for pause in self.of(trigger, run.job):
             if pause.until is None or pause.until > now:
-                if run.admitted and run.attempt == 1 and run.sends == 0:
+                # Any copy that the broker may hold of a waiting run is denied its permit.
+                if run.admitted and run.attempt == 1 and (run.sends == 0 or run.needs_permit):
                     run.admitted = False
                     self._ledger.lines_to_wake.add(run.job)
                 until = min(now + RECHECK, pause.until or now + RECHECK)

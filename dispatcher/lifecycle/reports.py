@@ -1,6 +1,7 @@
 """Applying what workers say. Reports may come twice, late or out of order."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from consumers.errors import InvalidInput
 from consumers.protocol.messages import Command, FollowUp, Heartbeat, Packed, Report, Reports
@@ -10,7 +11,7 @@ from dispatcher.definitions.keys import parse_key, parse_name
 from dispatcher.lifecycle import firing, transitions
 from dispatcher.lifecycle.births import Call, run_for
 from dispatcher.lifecycle.ledger import Ledger
-from dispatcher.store import catalog, jobs, runs
+from dispatcher.store import catalog, jobs, lines, renewals, runs
 from dispatcher.store.catalog import Relation
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
@@ -21,7 +22,9 @@ LONGEST_DELAY = 100 * 366 * 24 * 3600 * SECOND
 class Hearing:
     """One batch of reports and heartbeats. Send `commands` once it has committed."""
 
-    def __init__(self, ledger: Ledger, messages: Sequence[Reports | Heartbeat]) -> None:
+    def __init__(
+        self, ledger: Ledger, messages: Sequence[Reports | Heartbeat], wait_for_locks: bool = False
+    ) -> None:
         self._ledger = ledger
         self.commands: dict[str, list[Command]] = {}
         # For each queue and priority, the latest time of sending among runs that have started.
@@ -30,9 +33,12 @@ class Hearing:
             r.run_id for each in messages if isinstance(each, Reports) for r in each.reports
         }
         held = {h.run_id for each in messages if isinstance(each, Heartbeat) for h in each.held}
-        # A run that someone else has locked can do without one heartbeat.
-        rows = runs.lock(ledger.tx, reported) + runs.claim(ledger.tx, held - reported)
+        awaited = reported if wait_for_locks else set()
+        rows = runs.lock(ledger.tx, awaited) + runs.claim(ledger.tx, (reported | held) - awaited)
         self._runs = {run.id: run for run in ledger.adopt(rows)}
+        # Runs that another transaction holds. It may be a user's, and stay open for long.
+        self.locked = runs.existing(ledger.tx, (reported | held) - awaited - self._runs.keys())
+        renewals.note(ledger.tx, self.locked)
 
     def knows(self, run_id: str) -> bool:
         return run_id in self._runs
@@ -70,7 +76,7 @@ class Hearing:
             self._result(run, worker, report)
         elif report.type == "started":
             self._started(run, worker, report)
-        elif report.type == "returned":
+        elif report.type in ("returned", "parked"):
             if run.state == State.QUEUED:
                 transitions.queue(self._ledger, run)
         else:
@@ -90,6 +96,12 @@ class Hearing:
         if report.needs_permit and run.state == State.WAITING:
             self._deny(worker, report)
             return
+        if report.needs_permit and not running and self._is_full(run.job):
+            # The delivery is remembered so that a repeat of its request is denied too.
+            run.delivery = report.delivery
+            transitions.hold(self._ledger, run, Reason.OVERLAP, None, None)
+            self._deny(worker, report)
+            return
         began = self._ledger.now if report.needs_permit else self._clamp(report.started_at, run)
         self._start(run, worker, report, began)
         if report.needs_permit:
@@ -97,6 +109,23 @@ class Hearing:
             self._send(worker, Command("grant", run.id, run.attempt, report.delivery, state))
         elif run.cancel is not None:
             self._send(worker, Command("stop", run.id, run.attempt))
+
+    def _is_full(self, key: str) -> bool:
+        """Runs that were under way when a limit was set have not been through `admit`."""
+        job = self._ledger.options(key)
+        if job is None or job.overlap == "allow":
+            return False
+        ours = self._of_job[key]
+        stored = lines.running(self._ledger.tx, key, job.max_concurrent + len(ours))
+        others = sum(run_id not in self._runs for run_id in stored)
+        return others + sum(run.state == State.RUNNING for run in ours) >= job.max_concurrent
+
+    @cached_property
+    def _of_job(self) -> dict[str, list[RunRow]]:
+        grouped: dict[str, list[RunRow]] = {}
+        for run in self._runs.values():
+            grouped.setdefault(run.job, []).append(run)
+        return grouped
 
     def _result(self, run: RunRow, worker: str, report: Report) -> None:
         ledger = self._ledger

@@ -1,6 +1,7 @@
 """Leases on queued and running runs, and the marker that they are judged against."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from sqlalchemy import Integer, Text, case, func, select
 
@@ -35,10 +36,15 @@ _LEASED = claiming(
     .where(_HELD, runs.c.next_action_at.is_not(None), runs.c.lease.is_not(None))
     .order_by(*_BY_EXPIRY)
 )
+_AFRESH = runs.c.lease + param("now")
+_CREDITED = runs.c.next_action_at + param("gap")
+_EXTENDED = case(
+    ((runs.c.lease > param("thrice_gap")) & (_CREDITED < _AFRESH), _CREDITED), else_=_AFRESH
+)
 _EXTEND_ALL = (
     runs.update()
     .where(runs.c.id.in_(_LEASED.correlate(None)))
-    .values(next_action_at=Greatest(runs.c.next_action_at, runs.c.lease + param("now")))
+    .values(next_action_at=Greatest(runs.c.next_action_at, _EXTENDED))
 )
 _ALL_HELD = claiming(SELECT_RUNS.where(_HELD).limit(LIMIT))
 
@@ -47,9 +53,13 @@ def claim_expired(tx: Transaction, before: int, limit: int) -> list[RunRow]:
     return load(tx, _EXPIRED, before=before, limit=limit)
 
 
-def extend_all(tx: Transaction) -> None:
-    """Give every worker a full lease from now."""
-    tx.change(_EXTEND_ALL, now=tx.now)
+def extend_all(tx: Transaction, gap: int) -> None:
+    """Make up for a time in which no worker could be heard.
+
+    A third of a lease or more is an outage, and starts it afresh. Were every gap to, frequent
+    short ones would keep a dead worker's leases alive for ever.
+    """
+    tx.change(_EXTEND_ALL, now=tx.now, gap=gap, thrice_gap=3 * gap)
 
 
 def claim_held(tx: Transaction, limit: int) -> list[RunRow]:
@@ -71,6 +81,20 @@ def oldest_by_queue(tx: Transaction) -> Iterator[tuple[str, int]]:
     while found := tx.tuples(_NEXT_QUEUE, after=queue):
         queue, queued_at = found[0]
         yield queue, queued_at
+
+
+_LATER_IN_QUEUE = (
+    select(runs.c.id, runs.c.job, runs.c.queued_at)
+    .where(_UNSUSPECTED, runs.c.queue == param("queue", Text), runs.c.queued_at > param("after"))
+    .order_by(runs.c.queued_at)
+)
+_PAGE_END = select(func.max(_LATER_IN_QUEUE.limit(LIMIT).subquery().c.queued_at))
+_PAGE = _LATER_IN_QUEUE.where(runs.c.queued_at <= _PAGE_END.scalar_subquery())
+
+
+def queued_after(tx: Transaction, queue: str, after: int, limit: int) -> list[Any]:
+    """Id, job and queued_at of a queue's next `limit` runs, and of any that tie with the last."""
+    return tx.rows(_PAGE, queue=queue, after=after, limit=limit)
 
 
 _SUSPECTS = claiming(

@@ -59,6 +59,13 @@ def holders(tx: Transaction, job: str, limit: int) -> list[Any]:
     return tx.rows(_HOLDERS, job=job, limit=limit)
 
 
+_RUNNING = _ACTIVE.with_only_columns(runs.c.id).where(in_state(State.RUNNING))
+
+
+def running(tx: Transaction, job: str, limit: int) -> list[str]:
+    return tx.column(_RUNNING, job=job, limit=limit)
+
+
 _STALE = select(runs.c.trigger, runs.c.job, runs.c.id, runs.c.admitted).where(
     _OF_TRIGGERS, runs.c.stale_at < param("now")
 )

@@ -4,6 +4,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Delete, Table, func, select
 
+from consumers.protocol.times import to_micros
+from dispatcher.definitions.job import LONGEST_LEASE
 from dispatcher.store import runs as run_store
 from dispatcher.store.ids import id_floor
 from dispatcher.store.runs import LIMIT, claiming
@@ -14,6 +16,7 @@ from dispatcher.store.schema import (
     meta,
     nodes,
     pauses,
+    renewals,
     runs,
     tallies,
     triggers,
@@ -39,6 +42,7 @@ _OLDEST_DUE = select(func.min(triggers.c.wake_at)).where(triggers.c.wake_at.is_n
 _CHANGES = _delete_some(changes, changes.c.id < param("floor", Key))
 _NODES = _delete_some(nodes, nodes.c.heartbeat_at < _BEFORE)
 _PAUSES = _delete_some(pauses, pauses.c.until < _BEFORE)
+_RENEWALS = _delete_some(renewals, renewals.c.heard_at < _BEFORE)
 _TALLIES = tallies.delete().where(tallies.c.minute < _BEFORE)
 
 
@@ -59,6 +63,7 @@ def prune_the_rest(tx: Transaction, before: int, limit: int) -> int:
     return max(
         tx.change(_CHANGES, floor=id_floor(before), limit=limit),
         tx.change(_NODES, before=before, limit=limit),
+        tx.change(_RENEWALS, before=min(before, tx.now - to_micros(LONGEST_LEASE)), limit=limit),
         tx.change(_PAUSES, before=settled_before, limit=limit),
     )
 

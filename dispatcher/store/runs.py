@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Integer, Select, Text, select
 
+from dispatcher.errors import StoreBusy
 from dispatcher.store.run_row import Cancel, Origin, RunRow, State
 from dispatcher.store.schema import attempts, runs
 from dispatcher.store.statements import (
@@ -56,8 +57,13 @@ def insert(tx: Transaction, rows: Sequence[RunRow]) -> Sequence[RunRow]:
     """Return those that went in. One whose instant or key is taken is left out."""
     if tx.change_each(_INSERT, list(map(attrgetter(*_NAMES), rows))) == len(rows):
         return rows
-    inserted = set(tx.column(_EXISTING, ids=[row.id for row in rows]))
+    inserted = existing(tx, [row.id for row in rows])
     return [row for row in rows if row.id in inserted]
+
+
+def existing(tx: Transaction, ids: Iterable[str]) -> set[str]:
+    ids = list(ids)
+    return set(tx.column(_EXISTING, ids=ids)) if ids else set()
 
 
 _SAVE = bulk_update(runs, *_PROGRESS)
@@ -182,7 +188,8 @@ def fold_skipped(tx: Transaction, skipped: Sequence[RunRow]) -> None:
         if earlier and earlier[2:] == (State.SKIPPED, row.reason, row.detail):
             folded_into[row.id] = folded_into.get(earlier.id, earlier.id)
             ends[folded_into[row.id]] = row.until
-    tx.change_each(_EXTEND, [(run_id, until, tx.now) for run_id, until in ends.items()])
+    if tx.change_each(_EXTEND, [(each, until, tx.now) for each, until in ends.items()]) < len(ends):
+        raise StoreBusy("a skipped range was pruned while another was joining it; try again")
     delete(tx, list(folded_into))
 
 

@@ -241,6 +241,14 @@ attempts = Table(
     Column("traceback", Text),
 )
 
+# When a worker last spoke of a run that another transaction had locked, by the run's id.
+renewals = Table(
+    "dispatcher_renewals",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _required("heard_at", BigInteger),
+)
+
 # Finished runs by the minute, so that charts never count runs. Publish jobs have the queue "".
 tallies = Table(
     "dispatcher_tallies",

@@ -285,6 +285,22 @@ def leader_killed(load):
 
 
 @contextmanager
+def node_cut_from_its_cluster(load):
+    """The node that everyone is connected to. It keeps its clients, and takes new ones."""
+    quarrel = "[{erlang:set_cookie(N, other), erlang:disconnect_node(N)} || N <- nodes()]."
+    load.rig.rabbit.nodes[0].ctl("eval", quarrel)
+    yield
+
+
+@contextmanager
+def heartbeats_exchange_deleted(load):
+    with load.rig.channel() as channel:
+        channel.exchange_declare(load.rig.namespace.heartbeats, passive=True)
+        channel.exchange_delete(load.rig.namespace.heartbeats)
+    yield
+
+
+@contextmanager
 def reports_replayed(load):
     """Record all that reaches the collector, and send it again: backwards, then shuffled.
 

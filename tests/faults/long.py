@@ -81,6 +81,9 @@ def scenarios(seed):
         brief("job queue purged", faults.queue_purged),
         brief("job queue deleted", faults.queue_deleted),
         brief("reports queue deleted", faults.reports_queue_deleted),
+        harmless(
+            "heartbeats exchange deleted", faults.heartbeats_exchange_deleted, lease=10, lasting=12
+        ),
         Scenario("memory alarm", faults.memory_alarm),
         harmless(
             "ack timeout of 5 s",
@@ -91,6 +94,12 @@ def scenarios(seed):
         scheduler(
             "3 brokers; queue's leader killed",
             faults.leader_killed,
+            within=None,
+            rabbit=PrivateRabbitCluster,
+        ),
+        scheduler(
+            "3 brokers; ours cut off from the others",
+            faults.node_cut_from_its_cluster,
             within=None,
             rabbit=PrivateRabbitCluster,
         ),

@@ -23,7 +23,7 @@ class StandIn:
         self.heartbeats = []
         # Sent to each worker that says hello. None leaves hellos unanswered.
         self.greeting = [Command("welcome")]
-        self.link = None
+        self.link = self.inbox = None
         self._lock = threading.RLock()
         self._subscription = None
         self._unacked = []
@@ -55,7 +55,7 @@ class StandIn:
                 continue
             self.heartbeats.append(decoded)
             if decoded.hello and self.greeting:
-                inbox = self.namespace.inbox(decoded.worker)
+                inbox = self.inbox = delivery.message.properties["reply_to"]
                 self.link.publish([Message("", inbox, codec.encode_commands(self.greeting), {})])
         self._unacked += [delivery.tag for delivery in deliveries]
         if self._subscription:

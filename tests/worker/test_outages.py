@@ -29,6 +29,9 @@ class Switchable:
         self._links.append(self._broker.connect(name))
         return self._links[-1]
 
+    def leave_node(self):
+        pass
+
     def go_down(self):
         self.is_up = False
         for link in self._links:
@@ -92,26 +95,24 @@ def test_a_fresh_copy_of_a_reported_attempt_runs_again(scheduler, start_worker, 
 
 
 def test_deleted_queues_are_declared_again(scheduler, start_worker):
-    worker = start_worker()
+    start_worker()
     scheduler.broker.delete_queue(scheduler.namespace.jobs("default"))
-    scheduler.broker.delete_queue(scheduler.namespace.inbox(worker.id))
+    scheduler.broker.delete_queue(wait_until(lambda: scheduler.inbox))
     wait_until(scheduler.status)
     wait_until(lambda: sum(beat.hello for beat in scheduler.heartbeats) == 2)
     scheduler.round_trip()
 
 
-def test_a_lingering_inbox_delays_only_commands(scheduler, start_worker, switch):
-    worker = start_worker(broker=switch)
+def test_a_lingering_inbox_delays_nothing(scheduler, start_worker, switch):
+    start_worker(broker=switch)
+    old_inbox = wait_until(lambda: scheduler.inbox)
     switch.go_down()
     old_link = scheduler.broker.connect("the link that the broker still believes in")
-    old_link.declare_queue(Queue(scheduler.namespace.inbox(worker.id), exclusive=True))
+    old_link.declare_queue(Queue(old_inbox, exclusive=True))
     switch.is_up = True
-    scheduler.round_trip()
+    wait_until(lambda: scheduler.inbox != old_inbox)
     job = scheduler.send("echo", needs_permit=True)
-    request = scheduler.report(job, "started")
-    old_link.close()
-    wait_until(lambda: sum(beat.hello for beat in scheduler.heartbeats) == 2)
-    scheduler.command("grant", request)
+    scheduler.command("grant", scheduler.report(job, "started"))
     assert scheduler.result(job).outcome == "succeeded"
 
 
@@ -125,6 +126,25 @@ def test_a_missing_reports_queue_stalls_nothing_and_loses_nothing(
     scheduler.round_trip()
     absent.listen()
     absent.results(jobs)
+
+
+def test_a_stopping_worker_waits_for_a_missing_reports_queue(scheduler, start_worker, monkeypatch):
+    def has_drained(self, original=coordinator.Coordinator._has_drained):
+        answers.append((self._intake.is_settled and not self._events, original(self)))
+        return answers[-1][1]
+
+    answers = []
+    monkeypatch.setattr(coordinator.Coordinator, "_has_drained", has_drained)
+    monkeypatch.setattr(outbox, "STRANDED_AFTER_SECONDS", 0)
+    absent = StandIn(scheduler.broker, scheduler.namespace, "other", is_declared=False)
+    worker = start_worker(concurrency=1)
+    job = absent.send("echo")
+    scheduler.round_trip()
+    worker._coordinator.drain()
+    wait_until(lambda: answers.count((True, False)) > 5, what="it to wait with nothing else to do")
+    absent.listen()
+    assert absent.result(job).outcome == "succeeded"
+    assert worker.wait(30)
 
 
 def test_reports_kept_for_a_missing_queue_are_bounded(scheduler, start_worker, monkeypatch):

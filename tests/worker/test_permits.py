@@ -60,10 +60,29 @@ def test_unanswered_requests_are_bounded_and_do_not_hold_up_other_jobs(scheduler
     def released():
         return {report.run_id for report in scheduler.reports if report.type == "released"}
 
-    wait_until(lambda: len(released()) == 400 - permits.MAX_REQUESTS - 1)
+    wait_until(lambda: len(released()) == 400 - permits.MAX_PARKED - 1)
     worker.stop()
     assert released() == {job.run_id for job in guarded}
     assert sum(report.type == "result" for report in scheduler.reports) == 400
+
+
+def test_a_worker_asks_for_no_more_permits_than_it_has_slots(scheduler, start_worker, monkeypatch):
+    """If it died, each could be granted, and cost a `recover = false` run its one attempt."""
+
+    def asking():
+        return [job for job in jobs if set(scheduler.story(job)) - {"parked"} == {"started"}]
+
+    monkeypatch.setattr(coordinator, "RELEASE_AFTER_SECONDS", 60)
+    jobs = scheduler.publish(*(scheduler.job("echo", needs_permit=True) for _ in range(10)))
+    start_worker(concurrency=2)
+    wait_until(lambda: all(map(scheduler.about, jobs)))
+    scheduler.round_trip()
+    assert len(asking()) == 2
+    for _ in jobs:
+        job, *others = wait_until(asking)
+        assert len(others) <= 1
+        scheduler.command("grant", scheduler.report(job, "started"))
+        assert scheduler.result(job).outcome == "succeeded"
 
 
 def test_a_request_is_repeated_and_at_last_released(scheduler, start_worker, monkeypatch):

@@ -45,6 +45,9 @@ class InProcessBroker:
             self._links = [*(each for each in self._links if each.is_open), link]
         return link
 
+    def leave_node(self) -> None:
+        """There is no other."""
+
     def purge(self, queue: str) -> None:
         """Lose the messages that wait in a queue."""
         with self._state.change():

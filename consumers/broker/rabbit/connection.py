@@ -143,6 +143,11 @@ class Connection:
         if not self.is_own_thread:
             self._thread.join(CLOSE_TIMEOUT + 1)
 
+    def abandon(self, reason: Exception) -> None:
+        """Drop it at once. A polite close would wait for a node that isn't answering."""
+        self._abort_soon()
+        self._end(reason)
+
     def _abort_soon(self) -> None:
         with self._lock:
             if self._ended_by is None:

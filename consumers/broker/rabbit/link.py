@@ -1,6 +1,7 @@
 """The broker interface over RabbitMQ."""
 
 import logging
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -26,6 +27,8 @@ from consumers.broker.rabbit.publisher import Publisher
 from consumers.broker.rabbit.subscription import RabbitSubscription
 from consumers.errors import shown
 
+log = logging.getLogger("consumers.broker")
+
 FLUSH_TIMEOUT = 1.0
 
 Request = Callable[[Channel, Callable[[Any], None]], None]
@@ -37,6 +40,8 @@ class RabbitBroker:
     def __init__(self, url: str) -> None:
         self._nodes = [(parameters_for(each), each.redacted) for each in parse_addresses(url)]
         self._first = 0
+        self._lock = threading.Lock()
+        self._connections: list[Connection] = []
         # pika logs several tracebacks for each failure that we report in a line.
         if (pika_log := logging.getLogger("pika")).level == logging.NOTSET:
             pika_log.setLevel(logging.CRITICAL)
@@ -55,11 +60,28 @@ class RabbitBroker:
             except (BrokerRefused, BrokerUnavailable) as failure:
                 failures.append(failure)
             else:
-                self._first = index
+                with self._lock:
+                    self._first = index
+                    self._connections = [*self._open_connections(), connection]
                 return RabbitLink(connection)
         # While any node is only away, it may yet let us in.
         is_final = all(isinstance(failure, BrokerRefused) for failure in failures)
         raise (BrokerRefused if is_final else BrokerUnavailable)("; ".join(map(str, failures)))
+
+    def leave_node(self) -> None:
+        with self._lock:
+            connections = self._open_connections()
+            # An alarm holds on every node of a cluster.
+            if len(self._nodes) == 1 or any(each.blocked_by for each in connections):
+                return
+            self._first = (self._first + 1) % len(self._nodes)
+        for address in {each.address for each in connections}:
+            log.warning("the broker at %s is not taking our messages; trying the next", address)
+        for connection in connections:
+            connection.abandon(ConnectionError("it was left for the next address"))
+
+    def _open_connections(self) -> list[Connection]:
+        return [each for each in self._connections if each.ended_by is None]
 
 
 class RabbitLink:

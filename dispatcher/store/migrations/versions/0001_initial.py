@@ -244,6 +244,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run_id", "attempt"),
     )
     op.create_table(
+        "dispatcher_renewals",
+        sa.Column("id", Key, nullable=False),
+        sa.Column("heard_at", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "dispatcher_tallies",
         sa.Column("minute", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("queue", Key, nullable=False),

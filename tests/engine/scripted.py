@@ -1,0 +1,49 @@
+"""The state machine's cluster, led by a script: one job, `j`, and a worker that does as told."""
+
+from consumers.broker import Message
+from consumers.protocol import codec
+from consumers.protocol.messages import Heartbeat, Held
+from tests.engine.test_state_machine import JOBS, NAMES, Cluster
+
+
+class Scripted(Cluster):
+    def __init__(self, db="memory", **options):
+        super().__init__(db)
+        for key in JOBS:
+            self.api.remove_trigger(key)
+        self.api.add_job("j", "any", **options)
+        self.settle()
+
+    def enqueue_and_start(self, count=1):
+        runs = self.api.enqueue_many("j", [{}] * count)
+        self.settle()
+        self.take_all()
+        assert {run.record().state for run in runs} == {"running"}
+        return runs
+
+    def take_all(self, queue="default"):
+        while message := self.take_one(NAMES.jobs(queue)):
+            self.receive(message, 1)
+        self.reports_and_answers_flow()
+
+    def finish_all(self):
+        while self.held:
+            self.a_worker_finishes(0, "succeeded")
+        self.reports_and_answers_flow()
+
+    def ready(self, queue="default"):
+        return self.link.queue_status(NAMES.jobs(queue)).ready
+
+    def beat(self, queues=("default",)):
+        """Through the exchange, as a real worker's goes."""
+        held = [Held(w.message.run_id, w.message.attempt, w.delivery) for w in self.held]
+        body = codec.encode_heartbeat(Heartbeat("w", 0, queues=list(queues), held=held))
+        self.link.publish([Message(NAMES.heartbeats, "", body, {})])()
+
+    def pass_seconds(self, seconds, queues=("default",)):
+        """Leases end only while markers keep coming, so time passes in small steps."""
+        for _ in range(seconds // 2):
+            self.clock.advance("2s")
+            self.beat(queues)
+            self.engines[0].run_once()
+        self.settle()

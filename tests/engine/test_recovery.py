@@ -1,0 +1,144 @@
+"""Leases, lost messages and permits, where a fault meets an edit, a pause or another fault."""
+
+import pytest
+
+from consumers.broker import BrokerUnavailable
+from consumers.broker.in_process.broker import InProcessLink
+from dispatcher import Every
+from dispatcher.engine import relay, stranded
+from dispatcher.errors import StoreUnavailable
+from tests.engine.scripted import Scripted
+from tests.engine.test_state_machine import NAMES
+
+
+@pytest.mark.parametrize("hiccup", ["restart", "stall"])
+def test_hiccups_of_the_schedulers_do_not_keep_a_dead_workers_lease_alive(hiccup):
+    cluster = Scripted()
+    [run] = cluster.enqueue_and_start()
+    cluster.held.clear()
+    cluster.pass_seconds(20)
+    if hiccup == "restart":
+        cluster.engines.pop(0).stop()
+        cluster.engines.append(cluster.new_engine())
+    else:
+        cluster.clock.advance("2s")
+    cluster.pass_seconds(8)
+    assert run.record().attempt == 1
+    cluster.pass_seconds(8)
+    assert (run.record().attempt, run.record().state) == (2, "queued")
+
+
+def test_after_an_outage_a_worker_has_a_full_lease_to_reconnect():
+    cluster = Scripted()
+    [run] = cluster.enqueue_and_start()
+    cluster.held.clear()
+    cluster.pass_seconds(20)
+    cluster.clock.advance("10s")
+    cluster.pass_seconds(30)
+    assert run.record().attempt == 1
+    cluster.pass_seconds(6)
+    assert run.record().attempt == 2
+
+
+def test_a_long_job_outlives_the_deletion_of_the_heartbeats_exchange():
+    cluster = Scripted()
+    [run] = cluster.enqueue_and_start()
+    del cluster.broker._state.exchanges[NAMES.heartbeats]
+    cluster.pass_seconds(40)
+    assert (run.record().state, run.record().attempt) == ("running", 1)
+
+
+def test_a_queue_that_cannot_be_seen_hides_no_other_queues_loss(monkeypatch):
+    cluster, look = Scripted(), InProcessLink.queue_status
+
+    def look_unless_down(link, name):
+        if name == NAMES.jobs("away"):
+            raise BrokerUnavailable("its node is down")
+        return look(link, name)
+
+    monkeypatch.setattr(InProcessLink, "queue_status", look_unless_down)
+    cluster.api.add_job("other", "any", queue="away")
+    cluster.api.enqueue("other")
+    cluster.api.enqueue("j")
+    cluster.settle()
+    cluster.a_job_message_is_lost()
+    cluster.pass_seconds(40)
+    assert cluster.ready() == 1
+
+
+def test_after_a_store_outage_the_relay_marks_what_it_sent_and_does_not_send_it_again(monkeypatch):
+    def down(*_):
+        raise StoreUnavailable("the store is down")
+
+    cluster = Scripted()
+    run, service = cluster.api.enqueue("j"), cluster.engines[0].relay
+    service.step()
+    with monkeypatch.context() as patch:
+        patch.setattr(cluster.api.store.database, "write", down)
+        with pytest.raises(StoreUnavailable):
+            service.step()
+    cluster.clock.advance("16s")
+    with monkeypatch.context() as patch:
+        patch.setattr(relay.time, "monotonic", lambda now=relay.time.monotonic: now() + 16)
+        service.step()
+    assert (run.record().state, cluster.ready()) == ("queued", 1)
+
+
+def test_runs_that_were_sent_before_a_limit_was_set_get_their_permits_one_at_a_time(db_url):
+    cluster = Scripted(db_url)
+    runs = cluster.api.enqueue_many("j", [{}] * 3)
+    cluster.settle()
+    cluster.api.add_job("j", "any", persist_state=True)
+    cluster.broker.purge(NAMES.jobs("default"))
+    cluster.pass_seconds(40)
+    assert cluster.ready() == 3
+    for _ in runs:
+        cluster.take_all()
+        assert [work.begun for work in cluster.held] == [True]
+        cluster.finish_all()
+    assert sorted(run.record().result for run in runs) == [1, 2, 3]
+    assert {run.record().attempt for run in runs} == {1}
+
+
+def test_a_paused_triggers_lost_run_gives_up_its_jobs_place():
+    cluster = Scripted(overlap="wait")
+    cluster.api.add_trigger("t", "j", Every("10m"))
+    cluster.clock.advance("10m")
+    cluster.settle()
+    cluster.api.pause("t")
+    cluster.a_job_message_is_lost()
+    enqueued = cluster.api.enqueue("j")
+    cluster.pass_seconds(40)
+    assert enqueued.record().state == "queued"
+
+
+@pytest.mark.parametrize("overlap", ["allow", "wait"])
+def test_correcting_a_jobs_queue_brings_its_queued_runs_along(db_url, overlap):
+    cluster = Scripted(db_url, queue="defualt", overlap=overlap)
+    cluster.api.add_trigger("t", "j", Every("5m"))
+    cluster.clock.advance("5m")
+    cluster.pass_seconds(4)
+    cluster.api.add_job("j", "any", overlap=overlap)
+    cluster.pass_seconds(62)
+    for count in (1, 2):
+        cluster.take_all()
+        cluster.finish_all()
+        assert [run.state for run in cluster.api.runs()] == ["succeeded"] * count
+        cluster.clock.advance("5m")
+        cluster.settle()
+
+
+def test_only_runs_that_no_worker_can_reach_are_moved(monkeypatch):
+    monkeypatch.setattr(stranded, "BATCH", 2)
+    cluster = Scripted(queue="old")
+    cluster.api.add_job("stays", "any", queue="old")
+    for job in ("stays", "stays", "j"):
+        cluster.api.enqueue_many(job, [{}] * 3)
+        cluster.pass_seconds(2)
+    cluster.api.add_job("j", "any")
+    cluster.pass_seconds(80, queues=["old"])
+    assert cluster.ready() == 0
+    cluster.pass_seconds(50)
+    assert cluster.ready() == 0
+    cluster.pass_seconds(20)
+    assert (cluster.ready(), cluster.ready("old")) == (3, 9)
