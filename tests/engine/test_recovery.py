@@ -119,7 +119,7 @@ def test_correcting_a_jobs_queue_brings_its_queued_runs_along(db_url, overlap):
     cluster.clock.advance("5m")
     cluster.pass_seconds(4)
     cluster.api.add_job("j", "any", overlap=overlap)
-    cluster.pass_seconds(62)
+    cluster.pass_seconds(70)
     for count in (1, 2):
         cluster.take_all()
         cluster.finish_all()

@@ -38,6 +38,7 @@ class Scenario:
     may_repeat: bool = True
     nodes: tuple = (2, 2)
     proxied: bool = False
+    url_options: str = ""
     # A broker of its own, where the shared one won't do.
     rabbit: Callable | None = None
 
@@ -72,6 +73,14 @@ def scenarios(seed):
         worker("worker killed", faults.worker_killed),
         worker("worker killed; default lease", faults.worker_killed, POSTGRES, lease=30, within=40),
         worker("worker frozen", faults.worker_frozen),
+        worker(
+            "worker frozen; 3 s lease, heartbeat=3",
+            faults.worker_frozen,
+            POSTGRES,
+            lease=3,
+            within=13,
+            url_options="?heartbeat=3",
+        ),
         worker("worker's link silent", faults.worker_cut_from_broker, proxied=True),
         worker("worker's children killed", faults.child_killed),
         harmless("worker's children frozen", faults.child_frozen),
@@ -131,7 +140,9 @@ def attempt(seed, number, store):
             stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
             own = scenario.rabbit and stack.enter_context(scenario.rabbit())
             postgres = _shared(PrivatePostgres) if store in POSTGRES else None
-            rig = Rig(own or _shared(PrivateRabbit), postgres, proxied=scenario.proxied)
+            rabbit = own or _shared(PrivateRabbit)
+            url = rabbit.url + scenario.url_options
+            rig = Rig(rabbit, postgres, broker_url=url, proxied=scenario.proxied)
             outcome = run_trial(
                 stack.enter_context(rig),
                 scenario.fault,
