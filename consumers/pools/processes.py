@@ -127,10 +127,12 @@ class ProcessPool:
 
     def _remove_slow_starters(self, now: float) -> None:
         limit = max(START_SECONDS, START_FACTOR * self._slowest_start)
-        for child in self._children.copy():
-            if not child.is_ready and now - child.spawned_at > limit:
-                child.start_error = f"its modules and hooks had not finished after {limit:.0f} s"
-                self._remove(child)
+        cause = f"its modules and hooks had not finished after {limit:.0f} s"
+        starting = [child for child in self._children if not child.is_ready]
+        if hung := [child for child in starting if now - child.spawned_at > limit]:
+            for child in hung:
+                self._remove(child, cause)
+            self._note_failed_start(cause)
 
     def _distribute(self, now: float) -> None:
         backlog = self._backlog

@@ -175,7 +175,7 @@ class Coordinator:
                 self._reserving.add(task)
         elif self._permits.may_park:
             task.stage = "parked"
-            self._permits.park(task, now)
+            self._permits.park(task)
             self._ledger.park(task)
             return
         else:
@@ -196,7 +196,7 @@ class Coordinator:
         """Have them wait ahead of all but those that have been cleared already."""
         ahead = takewhile(lambda other: other.has_announced and other.is_cleared, self._waiting)
         for place, task in enumerate(tasks, len(list(ahead))):
-            task.stage, task.waiting_since = "waiting", time.monotonic()
+            task.stage = "waiting"
             self._waiting.insert(place, task)
 
     def _settle(self, entries: list[Entry], is_gone: bool) -> None:

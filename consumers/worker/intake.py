@@ -103,7 +103,8 @@ class Intake:
         self._to_give_back: list[Receipt] = []
         self._link: Link | None = None
         self._inbox = _Source()
-        self._inbox_numbers = itertools.count(1)
+        self._inbox_name = ""
+        self._link_numbers = itertools.count(1)
         self._sources: dict[str, _Source] = {}
         self._has_started = False
         self._hello_deadline = 0.0
@@ -169,7 +170,7 @@ class Intake:
         link = self._link or self._connect()
         if not link.is_open:
             raise BrokerUnavailable(f"lost the link to the broker at {self._broker.address}")
-        self._mend(self._inbox, self._namespace.inbox(self._worker_id), self._open_inbox, link)
+        self._mend(self._inbox, self._inbox_name, self._open_inbox, link)
         if self._pulse.welcomed.is_set() or time.monotonic() >= self._hello_deadline:
             self._hello_deadline = 0.0
         with self._lock:
@@ -193,6 +194,9 @@ class Intake:
 
     def _connect(self) -> Link:
         link = self._link = self._broker.connect(f"worker {self._worker_id} jobs")
+        # A new name for each link. After a silent one the broker keeps the old queue until it
+        # notices, and RabbitMQ 4.2 keeps one that is on a dead node of a cluster.
+        self._inbox_name = self._namespace.inbox(f"{self._worker_id}.{next(self._link_numbers)}")
         self._namespace.declare_shared(link)
         if self._warned_at:
             log.info("connected to the broker at %s", self._broker.address)
@@ -235,9 +239,8 @@ class Intake:
         source.subscription, source.is_declared, source.is_consuming = None, False, False
 
     def _open_inbox(self, link: Link) -> None:
-        # A new name each time. After a silent link the broker keeps the old queue until it notices,
-        # and RabbitMQ 4.2 keeps one on a dead node of a cluster.
-        name = self._namespace.inbox(f"{self._worker_id}.{next(self._inbox_numbers)}")
+        name = self._inbox_name
+        self._namespace.declare_shared(link)
         link.declare_queue(Queue(name, exclusive=True))
         link.bind(name, self._namespace.commands)
         self._inbox.subscription = _consume(link, name, INBOX_PREFETCH, self._listener.on_commands)

@@ -26,39 +26,39 @@ class Permits:
     def __init__(self) -> None:
         self._requests: dict[Task, _Request] = {}
         self._asked_of: Counter[str] = Counter()
-        self._parked_at: dict[Task, float] = {}
+        self._parked: list[Task] = []
         # The reports queues of stores whose schedulers have left a request unanswered.
         self._silent: set[str] = set()
 
     def __len__(self) -> int:
-        return len(self._requests) + len(self._parked_at)
+        return len(self._requests) + len(self._parked)
 
     def tasks(self) -> list[Task]:
-        return [*self._requests, *self._parked_at]
+        return [*self._requests, *self._parked]
 
     def may_ask(self, task: Task, slots: int) -> bool:
         return self._asked_of[task.reply_to] < slots
 
     @property
     def may_park(self) -> bool:
-        return len(self._parked_at) < MAX_PARKED
+        return len(self._parked) < MAX_PARKED
 
     def add(self, task: Task, now: float) -> None:
         self._requests[task] = _Request(now, now + FIRST_REPEAT_SECONDS)
         self._asked_of[task.reply_to] += 1
 
-    def park(self, task: Task, now: float) -> None:
-        self._parked_at[task] = now
+    def park(self, task: Task) -> None:
+        self._parked.append(task)
 
     def unpark(self, slots: int) -> list[Task]:
         """Take out the tasks whose stores have room for a request again."""
-        tasks = [task for task in self._parked_at if self.may_ask(task, slots)]
-        for task in tasks:
-            del self._parked_at[task]
+        tasks = [task for task in self._parked if self.may_ask(task, slots)]
+        self._parked = [task for task in self._parked if not self.may_ask(task, slots)]
         return tasks
 
     def remove(self, task: Task, was_answered: bool = False) -> None:
-        self._parked_at.pop(task, None)
+        if task in self._parked:
+            self._parked.remove(task)
         if self._requests.pop(task, None):
             self._asked_of -= Counter([task.reply_to])
         if was_answered:
@@ -71,7 +71,8 @@ class Permits:
         return task.reply_to not in self._silent
 
     def expired(self, now: float) -> list[Task]:
-        since = {task: each.asked_at for task, each in self._requests.items()} | self._parked_at
+        since = {task: each.asked_at for task, each in self._requests.items()}
+        since |= {task: task.waiting_since for task in self._parked}
         return [task for task, at in since.items() if now - at >= PATIENCE_SECONDS]
 
     def to_repeat(self, now: float) -> list[Task]:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from consumers.broker import Backoff, Failover
+from consumers.broker import Backoff
 from consumers.broker.interface import Message, Unsent
 from consumers.protocol.codec import CONTENT_TYPE, encode_heartbeat
 from consumers.protocol.messages import Heartbeat
@@ -30,14 +30,13 @@ class Pulse:
     def __init__(
         self,
         uplink: Uplink,
-        failover: Failover,
         namespace: Namespace,
         describe: Callable[[], tuple[Heartbeat, int | None]],
     ) -> None:
         # Set when a hello has had its answer, or is known to have no one to answer it.
         self.welcomed = threading.Event()
         self._uplink = uplink
-        self._failover = failover
+        self._failover = uplink.failover
         self._exchange = namespace.heartbeats
         self._describe = describe
         self._changed = threading.Condition()
@@ -90,10 +89,10 @@ class Pulse:
             self._beat(leaving=True)
 
     def _note(self, unsent: Unsent | None, began: float) -> None:
-        # One that is returned only means that no scheduler has used this broker yet.
-        if unsent is None or unsent.kind == "unroutable":
+        # A refusal may be any store's queue's, and at least the node has answered.
+        if unsent is None or unsent.kind != "unknown":
             if self._is_failing:
-                log.info("heartbeats are confirmed again")
+                log.info("heartbeats are answered again")
             self._is_failing = False
             self._failover.worked()
             return
@@ -120,6 +119,6 @@ class Pulse:
         if shortest_lease is not None:
             self.cover(shortest_lease)
         message = Message(self._exchange, "", encode_heartbeat(heartbeat), _PROPERTIES)
-        # Ever longer, so that a node which is merely slow is not left.
-        timeout = CONFIRM_SECONDS if leaving else max(CONFIRM_SECONDS, self._failover.failing_for)
-        return self._uplink.send([message], timeout)[0]
+        # Ever longer, so that a node which is merely slow is not left, but not past the next beat.
+        patience = 0.0 if leaving else min(self._failover.failing_for, self._interval)
+        return self._uplink.send([message], max(CONFIRM_SECONDS, patience))[0]

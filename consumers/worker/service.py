@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Literal
 
-from consumers.broker import Broker, Failover
+from consumers.broker.interface import Broker
 from consumers.builtin import load_builtin_handlers
 from consumers.errors import DispatcherError, InvalidInput, shown
 from consumers.execution import now_micros
@@ -89,7 +89,7 @@ class Worker:
         self._programs, self._hosts = list(allow_programs), list(allow_hosts)
         self._holdings = Holdings()
         self._uplink = Uplink(broker, namespace, f"worker {self.id} reports")
-        self._pulse = Pulse(self._uplink, Failover(broker), namespace, self._describe)
+        self._pulse = Pulse(self._uplink, namespace, self._describe)
         names = [checked_name(queue, "queue") for queue in queues]
         self._intake = Intake(broker, namespace, self.id, names, self._pulse)
         self._coordinator: Coordinator | None = None

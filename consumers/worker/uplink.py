@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
+from consumers.broker import Failover
 from consumers.broker.interface import (
     Broker,
     BrokerRefused,
@@ -21,6 +22,7 @@ class Uplink:
     def __init__(self, broker: Broker, namespace: Namespace, name: str) -> None:
         # Where answers to what is sent should go.
         self.inbox: str | None = None
+        self.failover = Failover(broker)
         self._broker = broker
         self._namespace = namespace
         self._name = name
@@ -43,7 +45,10 @@ class Uplink:
             messages = [
                 replace(each, properties={**each.properties, **address}) for each in messages
             ]
-        return link.publish(messages, timeout)()
+        outcomes = link.publish(messages, timeout)()
+        if None in outcomes:
+            self.failover.worked()
+        return outcomes
 
     def _open_link(self) -> Link:
         with self._connecting:

@@ -2,20 +2,19 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import timedelta
 
 from consumers.broker import BrokerRefused, BrokerUnavailable, Delivery, Subscription
-from consumers.protocol.codec import MalformedMessage, decode_inbound
-from consumers.protocol.messages import Command, Heartbeat, Held, Marker, Report, Reports
+from consumers.protocol.messages import Heartbeat, Held, Marker, Report, Reports
 from dispatcher.engine import claims
+from dispatcher.engine.inbound import Inbound, addressed, decode
 from dispatcher.engine.links import KeptLink
 from dispatcher.engine.markers import note_markers
 from dispatcher.engine.service import AT_ONCE, IDLE, Service, describe, isolating, log
 from dispatcher.errors import StoreBusy
-from dispatcher.formats import read_reply
 from dispatcher.lifecycle.ledger import Ledger
 from dispatcher.lifecycle.reports import Hearing
 from dispatcher.store import nodes
@@ -27,21 +26,6 @@ PREFETCH = 256
 REPORTS_PER_BATCH = 1000
 PUT_OFF_SECONDS = 1.0
 GIVE_WAY_AFTER_SECONDS = 10.0
-
-
-@dataclass(slots=True)
-class _Inbound:
-    delivery: Delivery
-    content: Reports | Heartbeat | Marker
-    is_reply: bool = False
-    # Why a copy belongs in the dead-letter queue.
-    problems: list[str] = field(default_factory=list)
-    # Reports that a user's open transaction is in the way of. The message stays unacked.
-    put_off: list[Report] = field(default_factory=list)
-
-    @property
-    def reply_to(self) -> str:
-        return str(self.delivery.message.properties.get("reply_to"))
 
 
 class Collect(Service):
@@ -56,9 +40,9 @@ class Collect(Service):
         self._control = control
         self._subscription: Subscription | None = None
         self._arrived: deque[Delivery] = deque()
-        self._batch: list[_Inbound] = []
+        self._batch: list[Inbound] = []
         self._batch_since: float | None = None
-        self._put_off: list[_Inbound] = []
+        self._put_off: list[Inbound] = []
         self._put_off_until = 0.0
         self._was_away = True
         # Only the first try at new messages waits for a locked run: the relay's locks are brief.
@@ -124,7 +108,7 @@ class Collect(Service):
                 raise
         return self._subscription
 
-    def _take_up_again(self) -> list[_Inbound]:
+    def _take_up_again(self) -> list[Inbound]:
         if not self._put_off or time.monotonic() < self._put_off_until:
             return []
         # Their workers have let go of these runs, so we keep the leases from ending meanwhile.
@@ -141,18 +125,18 @@ class Collect(Service):
             each.content.reports, each.put_off = each.put_off, []
         return batch
 
-    def _decode_some(self) -> list[_Inbound]:
+    def _decode_some(self) -> list[Inbound]:
         batch, entries, size = [], 0, 0
         while self._arrived and entries < REPORTS_PER_BATCH and size < BATCH_BYTES:
-            batch.append(inbound := _decode(self._arrived.popleft()))
+            batch.append(inbound := decode(self._arrived.popleft()))
             entries += len(inbound.content.reports) if isinstance(inbound.content, Reports) else 1
             size += len(inbound.delivery.message.body)
         return batch
 
-    def _apply(self, batch: Sequence[_Inbound]) -> None:
+    def _apply(self, batch: Sequence[Inbound]) -> None:
         contents = [each.content for each in batch]
         may_wait, self._may_wait = self._may_wait, False
-        put_off: list[tuple[_Inbound, Report]] = []
+        put_off: list[tuple[Inbound, Report]] = []
         with self._store.work() as tx:
             ledger = Ledger(tx)
             said = [each for each in contents if not isinstance(each, Marker)]
@@ -178,21 +162,9 @@ class Collect(Service):
         if hearing.reached:
             self.reached.append(hearing.reached)
         with suppress(BrokerUnavailable, BrokerRefused):
-            self._control.command(self._addressed(hearing.commands, batch))
+            self._control.command(addressed(hearing.commands, batch, self._control.namespace))
 
-    def _addressed(
-        self, by_worker: Mapping[str, list[Command]], batch: Sequence[_Inbound]
-    ) -> dict[str, list[Command]]:
-        """Each worker's commands go to the inbox that it last named, if that is its own."""
-        inboxes = {worker: self._control.namespace.inbox(worker) for worker in by_worker}
-        named = {}
-        for each in batch if by_worker else ():
-            worker, reply_to = getattr(each.content, "worker", ""), each.reply_to
-            if worker in inboxes and reply_to.startswith(f"{inboxes[worker]}."):
-                named[worker] = reply_to
-        return {named.get(worker, inboxes[worker]): said for worker, said in by_worker.items()}
-
-    def _pick_apart(self, inbound: _Inbound, error: Exception) -> None:
+    def _pick_apart(self, inbound: Inbound, error: Exception) -> None:
         """A message failed by itself: find the reports at fault, and apply the others."""
 
         def apply(reports: Sequence[Report]) -> None:
@@ -215,19 +187,6 @@ class Collect(Service):
             raise error
         else:
             inbound.problems.append(f"it could not be applied: {describe(error)}")
-
-
-def _decode(delivery: Delivery) -> _Inbound:
-    try:
-        # No msgpack map starts with a brace, so that is a reply which lacks its correlation_id.
-        if "correlation_id" in delivery.message.properties or delivery.message.body[:1] == b"{":
-            reply = read_reply(delivery.message)
-            return _Inbound(delivery, Reports("", [reply] if reply else []), is_reply=True)
-        content = decode_inbound(delivery.message.body)
-    except Exception as error:
-        problem = str(error) if isinstance(error, MalformedMessage) else describe(error)
-        return _Inbound(delivery, Reports("", []), problems=[problem])
-    return _Inbound(delivery, content, problems=list(getattr(content, "problems", ())))
 
 
 def _note_workers(tx: Transaction, beats: Sequence[Heartbeat]) -> None:

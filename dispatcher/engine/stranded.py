@@ -13,6 +13,8 @@ from dispatcher.store.transaction import Transaction
 BATCH = 1000
 # A worker that is only restarting would run the old copies too, so it gets this long to return.
 ABANDONED_AFTER = 60 * SECOND
+# With no marker for this long, a live worker could pass for gone, so the wait begins again.
+LONGEST_DEAFNESS = 5 * SECOND
 
 
 @dataclass(slots=True)
@@ -35,6 +37,8 @@ class Stranded:
         if not unconsumed:
             return found
         with self._store.read() as tx:
+            if tx.now - leases.marker_at(tx) > LONGEST_DEAFNESS:
+                return found
             # A worker whose slots are all busy has no consumer either.
             served = {queue for node in nodes.live(tx) for queue in node.details.get("queues", ())}
             for queue in set(unconsumed) - served:

@@ -29,6 +29,8 @@ class Hearing:
         self.commands: dict[str, list[Command]] = {}
         # For each queue and priority, the latest time of sending among runs that have started.
         self.reached: dict[tuple[str, int], int] = {}
+        # The ids of running runs, for each limited job that has asked for a permit.
+        self._running: dict[str, set[str]] = {}
         reported = {
             r.run_id for each in messages if isinstance(each, Reports) for r in each.reports
         }
@@ -76,11 +78,14 @@ class Hearing:
             self._result(run, worker, report)
         elif report.type == "started":
             self._started(run, worker, report)
-        elif report.type in ("returned", "parked"):
+        elif report.type == "returned":
             if run.state == State.QUEUED:
                 transitions.queue(self._ledger, run)
-        else:
+        # A parked run needs nothing: its worker's heartbeats keep it from being taken for lost.
+        elif report.type != "parked":
             self._released(run, report)
+        if run is not None and (running := self._running.get(run.job)) is not None:
+            (running.add if run.state == State.RUNNING else running.discard)(run.id)
 
     def _started(self, run: RunRow, worker: str, report: Report) -> None:
         ours, running = run.delivery == report.delivery, run.state == State.RUNNING
@@ -115,10 +120,13 @@ class Hearing:
         job = self._ledger.options(key)
         if job is None or job.overlap == "allow":
             return False
-        ours = self._of_job[key]
-        stored = lines.running(self._ledger.tx, key, job.max_concurrent + len(ours))
-        others = sum(run_id not in self._runs for run_id in stored)
-        return others + sum(run.state == State.RUNNING for run in ours) >= job.max_concurrent
+        if key not in self._running:
+            stored = lines.running(self._ledger.tx, key, job.max_concurrent + len(self._runs))
+            # What this batch has changed is not in the store yet.
+            self._running[key] = {each for each in stored if each not in self._runs} | {
+                run.id for run in self._of_job[key] if run.state == State.RUNNING
+            }
+        return len(self._running[key]) >= job.max_concurrent
 
     @cached_property
     def _of_job(self) -> dict[str, list[RunRow]]:

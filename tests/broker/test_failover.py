@@ -18,12 +18,12 @@ def test_a_node_is_left_only_after_an_unbroken_time_of_failure(monkeypatch):
     left, now = [], 0.0
     monkeypatch.setattr(failover, "time", SimpleNamespace(monotonic=lambda: now))
     watch = Failover(SimpleNamespace(leave_node=lambda: left.append(now)))
-    for now in range(1, 25):
+    for now in range(1, 70):
         if now == 6:
             watch.worked()
         else:
             watch.failed(began=now - 1)
-    assert left == [14, 22]
+    assert left == [14, 30, 62]
 
 
 def test_with_one_address_there_is_nowhere_to_go(amqp_url, connect):

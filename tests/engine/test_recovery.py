@@ -4,11 +4,12 @@ import pytest
 
 from consumers.broker import BrokerUnavailable
 from consumers.broker.in_process.broker import InProcessLink
+from consumers.protocol.codec import decode_job
 from dispatcher import Every
 from dispatcher.engine import relay, stranded
 from dispatcher.errors import StoreUnavailable
 from tests.engine.scripted import Scripted
-from tests.engine.test_state_machine import NAMES
+from tests.engine.test_state_machine import NAMES, Work
 
 
 @pytest.mark.parametrize("hiccup", ["restart", "stall"])
@@ -26,6 +27,34 @@ def test_hiccups_of_the_schedulers_do_not_keep_a_dead_workers_lease_alive(hiccup
     assert run.record().attempt == 1
     cluster.pass_seconds(8)
     assert (run.record().attempt, run.record().state) == (2, "queued")
+
+
+def test_a_short_gap_in_the_markers_is_added_to_the_lease():
+    cluster = Scripted()
+    [run] = cluster.enqueue_and_start()
+    cluster.held.clear()
+    cluster.pass_seconds(20)
+    cluster.clock.advance("6s")
+    cluster.pass_seconds(10)
+    assert run.record().attempt == 1
+    cluster.pass_seconds(6)
+    assert run.record().attempt == 2
+
+
+def test_a_dead_workers_parked_run_does_not_wait_for_the_backlog_behind_it():
+    cluster = Scripted(overlap="wait", lease="6s")
+    cluster.api.add_job("later", "any")
+    for job, count in (("j", 1), ("later", 5)):
+        cluster.api.enqueue_many(job, [{}] * count)
+        cluster.settle()
+        cluster.pass_seconds(4)
+    message = cluster.take_one(NAMES.jobs("default"))
+    cluster.say(Work(decode_job(message.body), "dead"), "parked")
+    cluster.reports_and_answers_flow()
+    cluster.a_worker_takes_a_message(1)
+    cluster.finish_all()
+    cluster.pass_seconds(10)
+    assert cluster.ready() == 5
 
 
 def test_after_an_outage_a_worker_has_a_full_lease_to_reconnect():
@@ -126,6 +155,18 @@ def test_correcting_a_jobs_queue_brings_its_queued_runs_along(db_url, overlap):
         assert [run.state for run in cluster.api.runs()] == ["succeeded"] * count
         cluster.clock.advance("5m")
         cluster.settle()
+
+
+def test_a_worker_that_cannot_be_heard_is_not_taken_to_have_left_its_queue():
+    cluster = Scripted(queue="old")
+    run = cluster.api.enqueue("j")
+    cluster.settle()
+    cluster.pass_seconds(6, queues=["old"])
+    cluster.api.add_job("j", "any")
+    for _ in range(50):
+        cluster.clock.advance("2s")
+        cluster.engines[0].recover.step()
+    assert run.record().state == "queued"
 
 
 def test_only_runs_that_no_worker_can_reach_are_moved(monkeypatch):

@@ -4,10 +4,18 @@ import contextlib
 
 import pytest
 
-from consumers.broker import BrokerUnavailable, InProcessBroker, Queue, open_broker
+from consumers.broker import (
+    BrokerUnavailable,
+    InProcessBroker,
+    Queue,
+    Unsent,
+    failover,
+    open_broker,
+)
 from consumers.protocol.names import Namespace
 from consumers.protocol.values import pack
-from consumers.worker import Worker, coordinator, outbox
+from consumers.worker import Worker, coordinator, outbox, pulse
+from consumers.worker.uplink import Uplink
 from tests.support.servers import PrivateRabbit
 from tests.support.waiting import wait_until
 from tests.worker.stand_in import StandIn
@@ -20,6 +28,7 @@ class Switchable:
 
     def __init__(self, broker: InProcessBroker):
         self.is_up = True
+        self.times_left = 0
         self._broker = broker
         self._links = []
 
@@ -30,7 +39,7 @@ class Switchable:
         return self._links[-1]
 
     def leave_node(self):
-        pass
+        self.times_left += 1
 
     def go_down(self):
         self.is_up = False
@@ -103,6 +112,17 @@ def test_deleted_queues_are_declared_again(scheduler, start_worker):
     scheduler.round_trip()
 
 
+def test_a_worker_hears_commands_again_after_their_exchange_and_its_inbox_go(
+    scheduler, start_worker
+):
+    start_worker()
+    inbox, state = wait_until(lambda: scheduler.inbox), scheduler.broker._state
+    del state.exchanges[scheduler.namespace.commands]
+    scheduler.broker.delete_queue(inbox)
+    wait_until(lambda: sum(beat.hello for beat in scheduler.heartbeats) == 2)
+    assert [name for name in state.queues if ".workers." in name] == [inbox]
+
+
 def test_a_lingering_inbox_delays_nothing(scheduler, start_worker, switch):
     start_worker(broker=switch)
     old_inbox = wait_until(lambda: scheduler.inbox)
@@ -114,6 +134,21 @@ def test_a_lingering_inbox_delays_nothing(scheduler, start_worker, switch):
     job = scheduler.send("echo", needs_permit=True)
     scheduler.command("grant", scheduler.report(job, "started"))
     assert scheduler.result(job).outcome == "succeeded"
+
+
+def test_a_worker_keeps_its_node_when_some_queue_refuses_heartbeats(
+    scheduler, start_worker, switch, monkeypatch
+):
+    def send(uplink, messages, timeout, send=Uplink.send):
+        outcomes = send(uplink, messages, timeout)
+        return [Unsent("refused", "a queue is full")] if messages[0].exchange else outcomes
+
+    monkeypatch.setattr(Uplink, "send", send)
+    monkeypatch.setattr(failover, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(pulse, "LONGEST_INTERVAL", 0.05)
+    start_worker(broker=switch)
+    wait_until(lambda: len(scheduler.heartbeats) > 3)
+    assert switch.times_left == 0
 
 
 def test_a_missing_reports_queue_stalls_nothing_and_loses_nothing(

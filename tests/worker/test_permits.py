@@ -85,6 +85,22 @@ def test_a_worker_asks_for_no_more_permits_than_it_has_slots(scheduler, start_wo
         assert scheduler.result(job).outcome == "succeeded"
 
 
+def test_parked_jobs_go_to_other_workers_once_the_slots_are_busy(
+    scheduler, start_worker, folder, monkeypatch
+):
+    """Slow permits must not make a busy worker keep a hoard, by restarting the wait at each."""
+    monkeypatch.setattr(coordinator, "RELEASE_AFTER_SECONDS", 3000)
+    first = scheduler.send("hold", folder.data, needs_permit=True)
+    parked = scheduler.send("echo", needs_permit=True)
+    worker = start_worker(concurrency=1)
+    scheduler.report(parked, "parked")
+    monkeypatch.setattr(permits, "PATIENCE_SECONDS", 6000)
+    worker._holdings.by_attempt[parked.run_id, 1].waiting_since -= 3000
+    scheduler.command("grant", scheduler.report(first, "started"))
+    scheduler.report(parked, "released")
+    assert scheduler.story(parked) == ["parked", "released"]
+
+
 def test_a_request_is_repeated_and_at_last_released(scheduler, start_worker, monkeypatch):
     monkeypatch.setattr(permits, "FIRST_REPEAT_SECONDS", 0.05)
     start_worker()
