@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -30,6 +30,7 @@ from dispatcher.store.transaction import (
 )
 
 BUSY_TIMEOUT_SECONDS = 30
+POLL_SECONDS = 0.002
 OLDEST_LIBRARY = (3, 35)
 
 
@@ -88,8 +89,9 @@ def _statement_sizes(rows: int) -> Iterator[int]:
 class _Slot:
     """One connection, opened when first needed and used by one thread at a time."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, busy_timeout_ms: int) -> None:
         self.lock = threading.Lock()
+        self._busy_timeout_ms = busy_timeout_ms
         self._path = path
         self._connection: sqlite3.Connection | None = None
 
@@ -103,13 +105,15 @@ class _Slot:
                 cached_statements=256,
             )
             try:
-                _enter_wal_mode(connection)
+                # This one ignores the busy timeout when two processes both create the file.
+                _when_free(connection, "PRAGMA journal_mode = WAL")
                 # Anything less can forget a commit on power loss, and so fire twice.
                 connection.execute("PRAGMA synchronous = FULL")
                 connection.execute("PRAGMA temp_store = MEMORY")
                 connection.execute("PRAGMA wal_autocheckpoint = 4000")
                 connection.execute("PRAGMA cache_size = -16000")
                 connection.execute("PRAGMA journal_size_limit = 67108864")
+                connection.execute(f"PRAGMA busy_timeout = {self._busy_timeout_ms}")
             except BaseException:
                 connection.close()
                 raise
@@ -122,17 +126,16 @@ class _Slot:
             self._connection = None
 
 
-def _enter_wal_mode(connection: sqlite3.Connection) -> None:
-    # This pragma ignores the busy timeout when two processes both create the file.
+def _when_free(connection: sqlite3.Connection, sql: str) -> None:
     deadline = time.monotonic() + BUSY_TIMEOUT_SECONDS
     while True:
         try:
-            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute(sql)
             return
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
-            time.sleep(0.01)
+            time.sleep(POLL_SECONDS)
 
 
 _slots: WeakSet[_Slot] = WeakSet()
@@ -164,13 +167,15 @@ class SqliteDatabase(Database):
             raise StoreRefused(f"SQLite {sqlite3.sqlite_version} is too old; 3.35 is needed")
         self._path = path.absolute()
         self.address = str(self._path)
-        self._writer, self._reader = _Slot(self._path), _Slot(self._path)
+        # SQLite's own wait backs off to 100 ms, and a busy rival would starve us for seconds.
+        self._writer = _Slot(self._path, busy_timeout_ms=0)
+        self._reader = _Slot(self._path, BUSY_TIMEOUT_SECONDS * 1000)
         with _slots_lock:
             _slots.update((self._writer, self._reader))
 
     @contextmanager
     def write(self, patient: bool) -> Iterator[Transaction]:
-        with self._using(self._writer) as connection, _immediate(connection):
+        with self._using(self._writer) as connection, _immediate(connection, _when_free):
             yield SqliteTransaction(connection.cursor())
 
     @contextmanager
@@ -194,7 +199,7 @@ class SqliteDatabase(Database):
         if connection.in_transaction:
             yield tx
         else:
-            with _immediate(connection):
+            with _immediate(connection, sqlite3.Connection.execute):
                 yield tx
 
     @contextmanager
@@ -202,7 +207,7 @@ class SqliteDatabase(Database):
         with self._using(self._writer) as raw:
             engine = create_engine("sqlite://", creator=lambda: raw, poolclass=StaticPool)
             with engine.begin() as connection:
-                raw.execute("BEGIN IMMEDIATE")
+                _when_free(raw, "BEGIN IMMEDIATE")
                 yield connection
 
     def may_exist(self) -> bool:
@@ -237,12 +242,14 @@ class SqliteDatabase(Database):
 
 
 @contextmanager
-def _immediate(connection: sqlite3.Connection) -> Iterator[None]:
+def _immediate(
+    connection: sqlite3.Connection, execute: Callable[[sqlite3.Connection, str], object]
+) -> Iterator[None]:
     # A deferred transaction that reads and then writes fails at once, ignoring the timeout.
-    connection.execute("BEGIN IMMEDIATE")
+    execute(connection, "BEGIN IMMEDIATE")
     try:
         yield
-        connection.execute("COMMIT")
+        execute(connection, "COMMIT")
     except BaseException:
         with suppress(sqlite3.Error):
             connection.execute("ROLLBACK")
