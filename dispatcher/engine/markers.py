@@ -18,7 +18,8 @@ from dispatcher.store.transaction import Transaction
 # Markers are sent every second. After a longer silence, heartbeats may have been missed too.
 LONGEST_SILENCE = 5 * SECOND // 2
 # Heartbeats also need an exchange and a binding, and nothing tells us when those are deleted.
-REBIND_EVERY = 3 * SECOND
+REBIND_EVERY = 30 * SECOND
+REBIND_WHILE_RUNNING_EVERY = 3 * SECOND
 
 
 class Markers(Service):
@@ -33,10 +34,10 @@ class Markers(Service):
 
     def step(self) -> timedelta:
         with self._store.read() as tx:
-            now = tx.now
+            now, rebinds = tx.now, self._is_time_to_rebind(tx)
         began = time.monotonic()
         try:
-            self._send(now)
+            self._send(now, rebinds)
         except (BrokerRefused, BrokerUnavailable):
             # First, while the link can still tell whether it is blocked by an alarm.
             self._failover.failed(began)
@@ -45,12 +46,18 @@ class Markers(Service):
         self._failover.worked()
         return IDLE
 
-    def _send(self, now: int) -> None:
+    def _is_time_to_rebind(self, tx: Transaction) -> bool:
+        since = abs(tx.now - self._last_bound)
+        return since >= REBIND_EVERY or (
+            since >= REBIND_WHILE_RUNNING_EVERY and leases.any_running(tx)
+        )
+
+    def _send(self, now: int, rebinds: bool) -> None:
         link = self._control.link()
         if now == self._last_sent:
             # A manual clock stands still, and the collector would never run out of markers.
             return
-        if abs(now - self._last_bound) >= REBIND_EVERY:
+        if rebinds:
             self._control.namespace.declare_reports(link, self._store.id)
             self._last_bound = now
         body, self._last_sent = encode_marker(Marker(now)), now

@@ -70,7 +70,7 @@ def test_after_an_outage_a_worker_has_a_full_lease_to_reconnect():
 
 
 def test_a_long_job_outlives_the_deletion_of_the_heartbeats_exchange():
-    cluster = Scripted()
+    cluster = Scripted(lease="10s")
     [run] = cluster.enqueue_and_start()
     del cluster.broker._state.exchanges[NAMES.heartbeats]
     cluster.pass_seconds(40)
