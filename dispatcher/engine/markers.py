@@ -11,7 +11,7 @@ from consumers.protocol.messages import Marker
 from consumers.protocol.times import SECOND
 from dispatcher.engine.links import KeptLink
 from dispatcher.engine.service import IDLE, Service
-from dispatcher.store import leases
+from dispatcher.store import leases, vitals
 from dispatcher.store.store import Store
 from dispatcher.store.transaction import Transaction
 
@@ -49,7 +49,7 @@ class Markers(Service):
     def _is_time_to_rebind(self, tx: Transaction) -> bool:
         since = abs(tx.now - self._last_bound)
         return since >= REBIND_EVERY or (
-            since >= REBIND_WHILE_RUNNING_EVERY and leases.any_running(tx)
+            since >= REBIND_WHILE_RUNNING_EVERY and bool(vitals.running(tx, limit=1))
         )
 
     def _send(self, now: int, rebinds: bool) -> None:

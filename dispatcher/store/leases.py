@@ -62,18 +62,6 @@ def extend_all(tx: Transaction, gap: int) -> None:
     tx.change(_EXTEND_ALL, now=tx.now, gap=gap, thrice_gap=3 * gap)
 
 
-_FIRST_RUNNING = (
-    select(runs.c.next_action_at)
-    .where(in_state(State.RUNNING), runs.c.next_action_at.is_not(None))
-    .order_by(*_BY_EXPIRY)
-    .limit(1)
-)
-
-
-def any_running(tx: Transaction) -> bool:
-    return tx.scalar(_FIRST_RUNNING) is not None
-
-
 def claim_held(tx: Transaction, limit: int) -> list[RunRow]:
     return load(tx, _ALL_HELD, limit=limit)
 

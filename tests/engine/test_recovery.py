@@ -29,13 +29,14 @@ def test_hiccups_of_the_schedulers_do_not_keep_a_dead_workers_lease_alive(hiccup
     assert (run.record().attempt, run.record().state) == (2, "queued")
 
 
-def test_a_short_gap_in_the_markers_is_added_to_the_lease():
+@pytest.mark.parametrize(("gap", "seconds_left"), [("6s", 10), ("10s", 30)])
+def test_a_short_gap_is_added_to_the_lease_and_an_outage_starts_it_afresh(gap, seconds_left):
     cluster = Scripted()
     [run] = cluster.enqueue_and_start()
     cluster.held.clear()
     cluster.pass_seconds(20)
-    cluster.clock.advance("6s")
-    cluster.pass_seconds(10)
+    cluster.clock.advance(gap)
+    cluster.pass_seconds(seconds_left)
     assert run.record().attempt == 1
     cluster.pass_seconds(6)
     assert run.record().attempt == 2
@@ -55,18 +56,6 @@ def test_a_dead_workers_parked_run_does_not_wait_for_the_backlog_behind_it():
     cluster.finish_all()
     cluster.pass_seconds(10)
     assert cluster.ready() == 5
-
-
-def test_after_an_outage_a_worker_has_a_full_lease_to_reconnect():
-    cluster = Scripted()
-    [run] = cluster.enqueue_and_start()
-    cluster.held.clear()
-    cluster.pass_seconds(20)
-    cluster.clock.advance("10s")
-    cluster.pass_seconds(30)
-    assert run.record().attempt == 1
-    cluster.pass_seconds(6)
-    assert run.record().attempt == 2
 
 
 def test_a_long_job_outlives_the_deletion_of_the_heartbeats_exchange():
