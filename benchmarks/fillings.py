@@ -4,7 +4,7 @@ import time
 
 from benchmarks.trial import cron_times, move_due_times
 from dispatcher import Scheduler
-from dispatcher.engine.admit import Admit
+from dispatcher.engine.services.admit_runs import Admit
 from dispatcher.store.ids import id_floor
 
 LIMITED_QUEUE = "limited"

@@ -15,7 +15,7 @@ from time import process_time
 from croniter import croniter
 
 from dispatcher.schedules import Cron
-from dispatcher.schedules.cron_pattern import _nearest
+from dispatcher.schedules.cron.matcher import _nearest
 
 FIRES = 200
 ROUNDS = 7

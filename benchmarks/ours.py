@@ -13,8 +13,8 @@ import time
 
 from benchmarks import fillings
 from benchmarks.trial import PATIENCE_SECONDS, apart, cpu_seconds, cron_times, peak_megabytes
-from consumers.protocol.names import DEFAULT_QUEUE, JOB_DELIVERY_LIMIT, Namespace
 from dispatcher import Scheduler
+from dispatcher.protocol.topology import DEFAULT_QUEUE, JOB_DELIVERY_LIMIT, Namespace
 
 NAMESPACE = Namespace("dispatcher")
 JOBS = NAMESPACE.jobs(DEFAULT_QUEUE)

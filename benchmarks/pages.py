@@ -20,7 +20,7 @@ import httpx
 
 from benchmarks.databases import Postgres, Sqlite
 from consumers import handler
-from consumers.protocol.times import SECOND, to_micros
+from dispatcher.common.times import SECOND, to_micros
 from dispatcher.store.ids import id_floor
 from dispatcher.testing import ManualScheduler
 from dispatcher.web import serve_in_background

@@ -2,7 +2,6 @@ FROM python:3.13-slim AS build
 COPY pyproject.toml README.md /source/
 COPY consumers /source/consumers
 COPY dispatcher /source/dispatcher
-COPY pytest_dispatcher /source/pytest_dispatcher
 RUN python -m venv /opt/dispatcher \
     && /opt/dispatcher/bin/pip install --no-cache-dir '/source[all]'
 

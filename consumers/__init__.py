@@ -1,8 +1,8 @@
 """Write handlers with this package. It is all that a worker host needs, and opens no database."""
 
-from consumers.context import Context, Previous
-from consumers.hooks import around_run, on_process_start
-from consumers.outcomes import Abort, Retry
-from consumers.registry import handler
+from dispatcher.handlers.context import Context, Previous
+from dispatcher.handlers.hooks import around_run, on_process_start
+from dispatcher.handlers.outcomes import Abort, Retry
+from dispatcher.handlers.registry import handler
 
 __all__ = ["Abort", "Context", "Previous", "Retry", "around_run", "handler", "on_process_start"]

@@ -2,7 +2,7 @@
 
 import typer
 
-from consumers.command import worker
+from consumers.cli import worker
 
 if __name__ == "__main__":
     # A plain traceback, because Typer's own can show local variables such as the broker's URL.

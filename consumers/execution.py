@@ -11,17 +11,17 @@ from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from inspect import isawaitable, unwrap
 from typing import Any
 
-from consumers.context import Context, Previous, StopRequest, current_run
-from consumers.errors import InvalidInput, shown
-from consumers.hooks import run_hooks
-from consumers.outcomes import Abort, Retry
-from consumers.protocol.codec import MAX_ERROR_LENGTH, MAX_TRACEBACK_LENGTH
-from consumers.protocol.fields import UNREADABLE
-from consumers.protocol.messages import JobMessage, Packed, Report
-from consumers.protocol.times import format_duration, from_micros, to_micros
-from consumers.protocol.values import pack_checked, readable, unpack
-from consumers.registry import Handler, find_handler
-from consumers.tracing import run_span
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.times import format_duration, from_micros, to_micros
+from dispatcher.common.values import pack_checked, readable, unpack
+from dispatcher.handlers.context import Context, Previous, StopRequest, current_run
+from dispatcher.handlers.hooks import run_hooks
+from dispatcher.handlers.outcomes import Abort, Retry
+from dispatcher.handlers.registry import Handler, find_handler
+from dispatcher.handlers.tracing import run_span
+from dispatcher.protocol.codec import MAX_ERROR_LENGTH, MAX_TRACEBACK_LENGTH
+from dispatcher.protocol.fields import UNREADABLE
+from dispatcher.protocol.messages import JobMessage, Packed, Report
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def slot_runner() -> AbstractContextManager[asyncio.Runner]:
 
 
 def unhandled(message: JobMessage, delivery: str) -> Report:
-    error = f"the worker has no handler named {shown(message.handler, 200)}"
+    error = f"the worker has no handler named {short_repr(message.handler, 200)}"
     return Report("unhandled", message.run_id, message.attempt, delivery, error=error)
 
 
@@ -110,7 +110,7 @@ def _unpack_inputs(context: Context, message: JobMessage, state: Packed | None) 
             get = unpack(message.previous).get
             context.previous = Previous(get("run_id"), get("job"), get("result"), get("error"))
     except UNREADABLE as error:
-        raise _Unusable(f"the run's data cannot be decoded: {shown(error)}") from None
+        raise _Unusable(f"the run's data cannot be decoded: {short_repr(error)}") from None
 
 
 def _call_within_hooks(
@@ -174,7 +174,7 @@ def _record_success(report: Report, context: Context, value: object, had_state: 
     try:
         result = None if value is None else Packed(pack_checked(value, "result"))
         if not isinstance(context.state, dict):
-            raise InvalidInput(f"context.state is {shown(context.state)}; it must stay a dict")
+            raise InvalidInput(f"context.state is {short_repr(context.state)}; it must stay a dict")
         if had_state or context.state:
             report.state = Packed(pack_checked(context.state, "state"))
     except InvalidInput as error:

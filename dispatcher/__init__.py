@@ -2,22 +2,48 @@
 
 from importlib.util import find_spec
 from os.path import dirname, isdir
+from typing import TYPE_CHECKING
 
-if (_found := find_spec("consumers")) and not isdir(f"{dirname(_found.origin or '')}/protocol"):
+from dispatcher.common.lazy import lazy_exports
+
+if (_found := find_spec("consumers")) and not isdir(f"{dirname(_found.origin or '')}/pools"):
     raise ImportError(
         f"your module {_found.origin} has the same name as Dispatcher's own package 'consumers'; "
         "rename it, or move it into a package, such as app/consumers.py",
         name=__name__,
     )
 
-from consumers.errors import DispatcherError, InvalidInput
-from dispatcher.errors import EngineFailed, NotFound, RunFailed, StoreUnavailable
-from dispatcher.events import Event, Fire
-from dispatcher.operations.enqueueing import RunRequest
-from dispatcher.records import RunRecord
-from dispatcher.run import Run
-from dispatcher.scheduler import Scheduler
-from dispatcher.schedules import At, CalendarInterval, Cron, Every, RRule, Schedule
+if TYPE_CHECKING:
+    from dispatcher.common.errors import (
+        DispatcherError,
+        EngineFailed,
+        InvalidInput,
+        NotFound,
+        RunFailed,
+        StoreUnavailable,
+    )
+    from dispatcher.common.events import Event, Fire
+    from dispatcher.operations.enqueue import RunRequest
+    from dispatcher.operations.records import RunRecord
+    from dispatcher.scheduler import Scheduler
+    from dispatcher.scheduler.run_handle import Run
+    from dispatcher.schedules import At, CalendarInterval, Cron, Every, RRule, Schedule
+else:
+    # Workers import this package too, and must not load a database library.
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "common.errors": (
+                "DispatcherError EngineFailed InvalidInput NotFound RunFailed StoreUnavailable"
+            ),
+            "common.events": "Event Fire",
+            "operations.enqueue": "RunRequest",
+            "operations.records": "RunRecord",
+            "scheduler": "Scheduler",
+            "scheduler.run_handle": "Run",
+            "schedules": "At CalendarInterval Cron Every RRule Schedule",
+        },
+    )
 
 __all__ = [
     "At",

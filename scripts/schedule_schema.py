@@ -8,15 +8,15 @@ import re
 from pathlib import Path
 from typing import Any
 
+from dispatcher.common.models import Model
 from dispatcher.definitions.job import JobOptions
 from dispatcher.definitions.trigger import TriggerOptions
 from dispatcher.formats import Publish
 from dispatcher.formats.delays import DELAY_OPTIONS
 from dispatcher.schedules import CALENDAR_FIELDS
-from dispatcher.schedules.cron_syntax import DIALECTS, LONGEST_EXPRESSION
+from dispatcher.schedules.cron.parser import DIALECTS, LONGEST_EXPRESSION
 from dispatcher.schedules.schedule import MOST_COUNT
 from dispatcher.schedules.timeline import MOST_CALENDARS
-from dispatcher.validation import Model
 
 Schema = dict[str, Any]
 

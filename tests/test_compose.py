@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from consumers.broker.addresses import parse_addresses
+from dispatcher.broker.addresses import parse_addresses
 
 ROOT = Path(__file__).parents[1]
 OURS = ("apply", "scheduler", "worker")

@@ -11,7 +11,7 @@ import uuid
 import pika
 from celery import Celery
 
-from consumers.worker.flow import WIDEST
+from consumers.worker.prefetch import WIDEST
 
 QUEUE = "celery"
 RESULTS = "celery.results"

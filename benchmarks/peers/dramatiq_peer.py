@@ -11,7 +11,7 @@ import dramatiq
 from dramatiq.brokers.rabbitmq import RabbitmqBroker
 
 from benchmarks.trial import PERSISTENT
-from consumers.worker.flow import WIDEST
+from consumers.worker.prefetch import WIDEST
 
 QUEUE = "dramatiq"
 

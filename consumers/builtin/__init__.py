@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from consumers.registry import handler
+from dispatcher.handlers.registry import handler
 
 
 def load_builtin_handlers(programs: Sequence[str], hosts: Sequence[str], grace: float) -> None:

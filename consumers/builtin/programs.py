@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, Any
 
-from consumers.context import Context
-from consumers.errors import InvalidInput, shown
-from consumers.outcomes import Abort
-from consumers.pools.groups import ProcessGroup, describe_exit
+from consumers.pools.process_group import ProcessGroup, describe_exit
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.handlers.context import Context
+from dispatcher.handlers.outcomes import Abort
 
 TAIL_BYTES = 16 * 1024
 ERROR_TAIL_LENGTH = 1_000
@@ -44,7 +44,7 @@ class ProgramRunner:
             found = shutil.which(os.path.expanduser(name))
             if found is None:
                 raise InvalidInput(
-                    f"--allow-program {shown(name)} is not an executable file or on PATH; "
+                    f"--allow-program {short_repr(name)} is not an executable file or on PATH; "
                     "give one program, with no arguments"
                 )
             path = os.path.abspath(found)
@@ -61,9 +61,9 @@ class ProgramRunner:
     ) -> dict[str, Any]:
         command = self._command(args)
         if not isinstance(stdin, str | bytes | None):
-            raise Abort(f"stdin is {shown(stdin)}; give text")
+            raise Abort(f"stdin is {short_repr(stdin)}; give text")
         if cwd is not None and not os.path.isdir(_text(cwd, "cwd")):
-            raise NotADirectoryError(f"cwd {shown(cwd)} is not a folder on this worker")
+            raise NotADirectoryError(f"cwd {short_repr(cwd)} is not a folder on this worker")
         with tempfile.TemporaryFile() as source:
             source.write(stdin.encode() if isinstance(stdin, str) else stdin or b"")
             source.seek(0)
@@ -89,11 +89,11 @@ class ProgramRunner:
 
     def _command(self, args: object) -> list[str]:
         if not isinstance(args, list) or not args:
-            raise Abort(f'args is {shown(args)}; give a list, such as ["pg_dump", "shop"]')
+            raise Abort(f'args is {short_repr(args)}; give a list, such as ["pg_dump", "shop"]')
         program, *rest = (_text(each, "an argument") for each in args)
         if program not in self._paths:
             raise Abort(
-                f"program {shown(program)} is not allowed; this worker allows {self._names}; "
+                f"program {short_repr(program)} is not allowed; this worker allows {self._names}; "
                 "add it with --allow-program"
             )
         return [self._paths[program], *rest]
@@ -126,13 +126,13 @@ class ProgramRunner:
 
 def _text(value: object, what: str) -> str:
     if type(value) not in (str, int, float) or "\0" in str(value):
-        raise Abort(f"{what} is {shown(value)}; give text with no NUL, or a number")
+        raise Abort(f"{what} is {short_repr(value)}; give text with no NUL, or a number")
     return str(value)
 
 
 def _environment(extra: object, context: Context) -> dict[str, str]:
     if not isinstance(extra, dict | None):
-        raise Abort(f"env is {shown(extra)}; give a table of names and values")
+        raise Abort(f"env is {short_repr(extra)}; give a table of names and values")
     # The worker's own settings hold passwords.
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith("DISPATCHER_")
@@ -140,12 +140,15 @@ def _environment(extra: object, context: Context) -> dict[str, str]:
     for name, value in (extra or {}).items():
         if not (isinstance(name, str) and _SETTABLE.fullmatch(name)):
             raise Abort(
-                f"env may not set {shown(name)}; a job can set TZ, LANG, LC_ALL and names that "
+                f"env may not set {short_repr(name)}; a job can set TZ, LANG, "
+                "LC_ALL and names that "
                 "start with JOB_, and any other belongs in the worker's own environment"
             )
         environment[name] = _text(value, f"env {name}")
         if not name.startswith("JOB_") and not _LOCALE_OR_ZONE.fullmatch(environment[name]):
-            raise Abort(f"env {name} is {shown(value)}; give the name of a locale or time zone")
+            raise Abort(
+                f"env {name} is {short_repr(value)}; give the name of a locale or time zone"
+            )
     return environment | {
         "DISPATCHER_RUN_ID": context.run_id,
         "DISPATCHER_JOB": context.job,

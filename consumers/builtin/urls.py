@@ -19,10 +19,10 @@ from threading import Timer
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
-from consumers.context import Context
-from consumers.errors import InvalidInput, shown
-from consumers.outcomes import Abort
-from consumers.protocol.times import parse_duration
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.times import parse_duration
+from dispatcher.handlers.context import Context
+from dispatcher.handlers.outcomes import Abort
 
 MAX_BODY_BYTES = 64 * 1024
 MAX_REDIRECTS = 5
@@ -86,7 +86,8 @@ class UrlCaller:
                 host, port = _host_and_port(f"//{entry.strip()}")
             except ValueError:
                 raise InvalidInput(
-                    f"--allow-host {shown(entry.rpartition('@')[2].partition('?')[0])} is not a "
+                    f"--allow-host {short_repr(entry.rpartition('@')[2].partition('?')[0])} is "
+                    "not a "
                     "host; give one such as api.example.com, 127.0.0.1:8000 or [::1]:8000"
                 ) from None
             self._allowed |= {
@@ -141,7 +142,7 @@ def _first_request(
     if json is not None and body is not None:
         raise Abort("give either json or body, not both")
     if not isinstance(body, str | bytes | None):
-        raise Abort(f"body is {shown(body)}; give text, or use json")
+        raise Abort(f"body is {short_repr(body)}; give text, or use json")
     if not isinstance(headers, dict | None):
         raise Abort("headers must be a table of names and values")
     sent = {"user-agent": "dispatcher"}
@@ -157,7 +158,7 @@ def _first_request(
         sent["authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
     for name, value in (headers or {}).items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", str(name), re.ASCII):
-            raise Abort(f"{shown(name)} is not a header's name")
+            raise Abort(f"{short_repr(name)} is not a header's name")
         if name.lower() in _OURS_TO_SET:
             raise Abort(f"the header {name} is set for you; remove it")
         if type(value) not in (str, int) or not re.fullmatch(r"[\t -~]*", str(value)):
@@ -165,7 +166,7 @@ def _first_request(
         sent[name.lower()] = str(value)
     verb = str(method or ("GET" if body is None else "POST")).upper()
     if verb not in _METHODS:
-        raise Abort(f"method is {shown(method)}; use one of {', '.join(_METHODS)}")
+        raise Abort(f"method is {short_repr(method)}; use one of {', '.join(_METHODS)}")
     return _Request(url, verb, sent, body.encode() if isinstance(body, str) else body)
 
 

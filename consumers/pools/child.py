@@ -20,14 +20,14 @@ from typing import Any
 import msgpack
 
 from consumers.builtin import load_builtin_handlers
-from consumers.context import StopRequest
-from consumers.errors import InvalidInput
 from consumers.execution import run_job, slot_runner
-from consumers.hooks import call_start_hooks
-from consumers.loading import load_modules
-from consumers.logs import configure_logging
 from consumers.pools.interface import Ending
-from consumers.protocol.codec import decode_job
+from dispatcher.common.errors import InvalidInput
+from dispatcher.handlers.context import StopRequest
+from dispatcher.handlers.hooks import call_start_hooks
+from dispatcher.process.logs import configure_logging
+from dispatcher.process.module_loader import load_modules
+from dispatcher.protocol.codec import decode_job
 
 TICKET = struct.Struct("!Q")
 READ_SIZE = 64 * 1024

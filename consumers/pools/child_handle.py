@@ -13,10 +13,10 @@ from typing import Any
 
 import msgpack
 
-from consumers.context import StopReason
 from consumers.pools.child import READ_SIZE, TICKET
-from consumers.pools.groups import ProcessGroup
 from consumers.pools.interface import Ending, Work
+from consumers.pools.process_group import ProcessGroup
+from dispatcher.handlers.context import StopReason
 
 # Tickets are written without waiting, so they must always fit in the socket's buffer.
 MAX_ASSIGNED = 128

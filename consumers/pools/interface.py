@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from consumers.context import StopReason
-from consumers.protocol.codec import encode_report
-from consumers.protocol.messages import JobMessage, Packed, Report
+from dispatcher.handlers.context import StopReason
+from dispatcher.protocol.codec import encode_report
+from dispatcher.protocol.messages import JobMessage, Packed, Report
 
 
 @dataclass(slots=True, eq=False)

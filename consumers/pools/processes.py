@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from consumers.context import StopReason
-from consumers.errors import DispatcherError
 from consumers.execution import now_micros, timeout_error
 from consumers.pools.child_handle import MAX_ASSIGNED, ChildHandle
-from consumers.pools.groups import describe_exit
 from consumers.pools.interface import Ending, Work
-from consumers.protocol.messages import Report
+from consumers.pools.process_group import describe_exit
+from dispatcher.common.errors import DispatcherError
+from dispatcher.handlers.context import StopReason
+from dispatcher.protocol.messages import Report
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from consumers.context import StopReason, StopRequest
 from consumers.execution import run_job, slot_runner
-from consumers.hooks import call_start_hooks
 from consumers.pools.interface import Ending, Work
+from dispatcher.handlers.context import StopReason, StopRequest
+from dispatcher.handlers.hooks import call_start_hooks
 
 StartThread = Callable[[str, Callable[[], None]], threading.Thread]
 

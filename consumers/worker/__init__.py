@@ -6,6 +6,6 @@
 - pulse: publishes heartbeats.
 """
 
-from consumers.worker.service import Worker
+from consumers.worker.worker import Worker
 
 __all__ = ["Worker"]

@@ -8,23 +8,23 @@ from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
 
-from consumers.broker.interface import Delivery, Subscription
-from consumers.context import StopReason
 from consumers.execution import unhandled
 from consumers.pools.interface import Ending, Pool
-from consumers.protocol.codec import MalformedMessage, decode_commands
-from consumers.protocol.messages import Command
-from consumers.protocol.times import SECOND
-from consumers.registry import find_handler
-from consumers.worker.activity import Activity
-from consumers.worker.flow import Flow
-from consumers.worker.holdings import Holdings
-from consumers.worker.intake import Intake
-from consumers.worker.ledger import Ledger
-from consumers.worker.outbox import Entry, Outbox
+from consumers.worker.heartbeats import Heartbeats
+from consumers.worker.held_tasks import HeldTasks
 from consumers.worker.permits import Permits
-from consumers.worker.pulse import Pulse
+from consumers.worker.prefetch import Prefetch
+from consumers.worker.report_sender import Entry, ReportSender
+from consumers.worker.reporting import Reporter
+from consumers.worker.stats import Stats
+from consumers.worker.subscriptions import Subscriptions
 from consumers.worker.task import Task
+from dispatcher.broker.interface import Delivery, Subscription
+from dispatcher.common.times import SECOND
+from dispatcher.handlers.context import StopReason
+from dispatcher.handlers.registry import find_handler
+from dispatcher.protocol.codec import MalformedMessage, decode_commands
+from dispatcher.protocol.messages import Command
 
 log = logging.getLogger(__name__)
 
@@ -40,15 +40,20 @@ HURRIED_FLUSH_SECONDS = 1.0
 
 class Coordinator:
     def __init__(
-        self, pool: Pool, intake: Intake, pulse: Pulse, holdings: Holdings, activity: Activity
+        self,
+        pool: Pool,
+        subscriptions: Subscriptions,
+        heartbeats: Heartbeats,
+        held_tasks: HeldTasks,
+        stats: Stats,
     ) -> None:
         self.is_draining = False
         self._pool = pool
-        self._intake = intake
-        self._pulse = pulse
-        self._holdings = holdings
-        self._ledger = Ledger(holdings, activity)
-        self._flow = Flow()
+        self._subscriptions = subscriptions
+        self._heartbeats = heartbeats
+        self._held_tasks = held_tasks
+        self._reporter = Reporter(held_tasks, stats)
+        self._prefetch = Prefetch()
         self._permits = Permits()
         self._events: deque[Callable[[], None]] = deque()
         self._waiting: deque[Task] = deque()
@@ -78,7 +83,7 @@ class Coordinator:
     def on_lost(self, source: Subscription) -> None:
         self._post(partial(self._forget_source, source))
 
-    def on_intake_settled(self) -> None:
+    def on_subscriptions_settled(self) -> None:
         if self.is_draining:
             self._pool.wake()
 
@@ -98,12 +103,12 @@ class Coordinator:
 
     # The rest is for the coordinator's own thread.
 
-    def run(self, outbox: Outbox) -> None:
+    def run(self, sender: ReportSender) -> None:
         while True:
             self._steer()
-            if self._ledger.unsent:
-                outbox.add(self._ledger.unsent)
-                self._ledger.unsent = []
+            if self._reporter.unsent:
+                sender.add(self._reporter.unsent)
+                self._reporter.unsent = []
             if self.is_draining and self._has_drained():
                 return
             has_timers = self._pooled or self._waiting or self._permits or self.is_draining
@@ -124,22 +129,22 @@ class Coordinator:
         now = time.monotonic()
         for ending in endings:
             if task := self._pooled.pop(ending.delivery, None):
-                self._flow.record(ending.seconds)
-                self._ledger.finish(task, ending, now)
+                self._prefetch.record(ending.seconds)
+                self._reporter.finish(task, ending, now)
 
     def _receive_jobs(self, source: Subscription, queue: str, deliveries: list[Delivery]) -> None:
         now = time.monotonic()
         for delivery in deliveries:
-            task = self._ledger.accept(source, queue, delivery)
+            task = self._reporter.accept(source, queue, delivery)
             if task is None:
                 continue
-            self._pulse.cover(task.message.lease)
-            if task.attempt in self._holdings.stopped:
-                self._ledger.cancel_unbegun(task)
+            self._heartbeats.cover(task.message.lease)
+            if task.attempt in self._held_tasks.stopped:
+                self._reporter.cancel_unbegun(task)
             elif find_handler(task.message.handler) is None:
-                self._ledger.finish(task, Ending.of(unhandled(task.message, task.delivery)), now)
+                self._reporter.finish(task, Ending.of(unhandled(task.message, task.delivery)), now)
             else:
-                task.waiting_since, task.epoch = now, self._flow.epoch
+                task.waiting_since, task.epoch = now, self._prefetch.epoch
                 self._waiting.append(task)
 
     def _dispatch(self, now: float) -> None:
@@ -149,7 +154,7 @@ class Coordinator:
         while self._waiting:
             task = self._waiting[0]
             # Quick jobs queue inside the pool, unless one would take a slot that is promised.
-            may_queue = self._flow.is_wide and task.is_cleared and not self._reserving
+            may_queue = self._prefetch.is_wide and task.is_cleared and not self._reserving
             if not may_queue and self._free_slots() <= 0:
                 break
             self._waiting.popleft()
@@ -176,12 +181,12 @@ class Coordinator:
         elif self._permits.may_park:
             task.stage = "parked"
             self._permits.park(task)
-            self._ledger.park(task)
+            self._reporter.park(task)
             return
         else:
-            self._ledger.release(task)
+            self._reporter.release(task)
             return
-        self._ledger.announce(task)
+        self._reporter.announce(task)
 
     def _clear(self, task: Task) -> None:
         task.is_cleared, task.waiting_since = True, time.monotonic()
@@ -200,7 +205,7 @@ class Coordinator:
             self._waiting.insert(place, task)
 
     def _settle(self, entries: list[Entry], is_gone: bool) -> None:
-        self._ledger.settle(entries, is_gone)
+        self._reporter.settle(entries, is_gone)
         for entry in entries if self._reserving else ():
             if entry.task.stage == "announcing":
                 self._clear(entry.task)
@@ -218,13 +223,13 @@ class Coordinator:
 
     def _obey(self, command: Command) -> None:
         attempt = (command.run_id, command.attempt)
-        task = self._holdings.by_attempt.get(attempt)
+        task = self._held_tasks.by_attempt.get(attempt)
         if command.type == "welcome":
-            self._pulse.welcomed.set()
+            self._heartbeats.welcomed.set()
             self._permits.repeat_soon()
         elif command.type == "stop":
             if command.delivery is None:
-                self._holdings.stopped.add(attempt)
+                self._held_tasks.stopped.add(attempt)
             if task and command.delivery in (None, task.delivery):
                 self._stop(task, "cancelled")
         elif task and task.delivery == command.delivery and task.stage == "asking":
@@ -235,7 +240,7 @@ class Coordinator:
             else:
                 # Its message is still acked when the request is confirmed.
                 self._reserving.discard(task)
-                self._holdings.remove(task)
+                self._held_tasks.remove(task)
 
     def _stop(self, task: Task, reason: StopReason) -> None:
         if task.is_stopping:
@@ -248,7 +253,7 @@ class Coordinator:
             self._pool.stop(task, reason)
         elif task.stage != "ended":
             self._withdraw(task)
-            self._ledger.cancel_unbegun(task)
+            self._reporter.cancel_unbegun(task)
 
     def _withdraw(self, task: Task) -> None:
         if task.stage == "waiting":
@@ -269,7 +274,7 @@ class Coordinator:
             task.receipts = [each for each in task.receipts if each.subscription is not source]
             if not task.receipts and not task.has_announced:
                 self._waiting.remove(task)
-                self._holdings.remove(task)
+                self._held_tasks.remove(task)
 
     def _tick(self, now: float) -> None:
         self._watch_running(now)
@@ -278,7 +283,7 @@ class Coordinator:
         if any(self._is_overdue(task, now) for task in (*self._waiting, *unbegun)):
             self._recall()
             if self._free_slots() <= 0:
-                self._flow.pause()
+                self._prefetch.pause()
                 self._give_back_waiting(
                     keep=lambda task: task.has_announced and not self._is_overdue(task, now)
                 )
@@ -296,22 +301,22 @@ class Coordinator:
             if seconds >= ANNOUNCE_AFTER_SECONDS:
                 long_running += 1
                 if not task.has_announced:
-                    self._ledger.announce(task)
+                    self._reporter.announce(task)
             if timeout and seconds * SECOND >= timeout and not task.is_stopping:
                 self._recall()
                 if task.stage == "pooled":
                     self._stop(task, "timed_out")
         # The ack that follows `started` would otherwise draw a message that has to go back.
         if long_running and long_running >= self._pool.slots:
-            self._flow.pause()
+            self._prefetch.pause()
 
     def _watch_permits(self, now: float) -> None:
         for task in self._permits.expired(now):
             self._withdraw(task)
-            self._ledger.release(task)
+            self._reporter.release(task)
         self._put_first(self._permits.unpark(self._pool.slots))
         for task in self._permits.to_repeat(now):
-            self._ledger.announce(task)
+            self._reporter.announce(task)
         for task in self._reserving.copy():
             if task.stage == "asking" and not self._permits.deserves_slot(task, now):
                 self._reserving.remove(task)
@@ -322,18 +327,18 @@ class Coordinator:
         for task in (*self._permits.tasks(), *granted):
             if frozen * SECOND >= task.message.lease / 2:
                 self._withdraw(task)
-                self._ledger.release(task)
+                self._reporter.release(task)
 
     def _give_back_waiting(self, keep: Callable[[Task], bool] = lambda task: False) -> None:
         leaving = [task for task in self._waiting if not keep(task)]
         if leaving:
             self._waiting = deque(filter(keep, self._waiting))
-            self._tell_intake()
-            receipts = [each for task in leaving for each in self._ledger.give_back(task)]
-            self._intake.give_back(receipts, [task.queue for task in leaving])
+            self._apply_prefetch()
+            receipts = [each for task in leaving for each in self._reporter.give_back(task)]
+            self._subscriptions.give_back(receipts, [task.queue for task in leaving])
 
     def _steer(self) -> None:
-        flow, slots = self._flow, self._pool.slots
+        flow, slots = self._prefetch, self._pool.slots
         if not self.is_draining:
             flow.widen(slots)
             if not flow.is_wide and flow.prefetch < slots:
@@ -342,22 +347,22 @@ class Coordinator:
                     task.epoch == flow.epoch and bool(task.receipts) for task in occupants
                 )
                 flow.fit(self._free_slots() - len(self._waiting), counted)
-        self._tell_intake()
+        self._apply_prefetch()
 
-    def _tell_intake(self) -> None:
-        if self._told_epoch != self._flow.epoch:
-            self._told_epoch = self._flow.epoch
-            self._intake.set_prefetch(self._flow.epoch, self._flow.prefetch)
+    def _apply_prefetch(self) -> None:
+        if self._told_epoch != self._prefetch.epoch:
+            self._told_epoch = self._prefetch.epoch
+            self._subscriptions.set_prefetch(self._prefetch.epoch, self._prefetch.prefetch)
 
     def _drain(self) -> None:
         if self.is_draining:
             return
         self.is_draining = True
-        self._flow.pause()
+        self._prefetch.pause()
         self._recall()
         for task in {*self._permits.tasks(), *self._reserving}:
             self._withdraw(task)
-            self._ledger.release(task)
+            self._reporter.release(task)
         if self._pooled:
             log.info("waiting for running jobs: %d", len(self._pooled))
 
@@ -374,5 +379,7 @@ class Coordinator:
         now = time.monotonic()
         self._exit_at = min(self._exit_at, now + FLUSH_SECONDS)
         # In this order: once the intake has settled, every late delivery is among the events.
-        is_done = self._intake.is_settled and not self._events and not self._ledger.unsettled
+        is_done = (
+            self._subscriptions.is_settled and not self._events and not self._reporter.unsettled
+        )
         return is_done or now >= self._exit_at

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from consumers.broker.interface import Subscription
 from consumers.pools.interface import Work
-from consumers.protocol.messages import Packed, Report
-from consumers.protocol.values import EMPTY_MAP
+from dispatcher.broker.interface import Subscription
+from dispatcher.common.values import EMPTY_MAP
+from dispatcher.protocol.messages import Packed, Report
 
 Attempt = tuple[str, int]
 

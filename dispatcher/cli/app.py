@@ -8,24 +8,24 @@ import typer
 from pydantic import ValidationError
 from typer.core import TyperGroup
 
-from consumers.command import worker
-from consumers.errors import DispatcherError, shown
-from dispatcher.cli import (
-    defining,
-    diagnosing,
-    enqueueing,
-    history,
-    importing,
-    listing,
-    pausing,
-    previewing,
-    running,
-    simulating,
-    steering,
+from consumers.cli import worker
+from dispatcher.cli.commands import (
+    apply,
+    cancel_move_retry,
+    enqueue,
+    import_,
+    lists,
+    next,
+    pause,
+    run,
+    runs,
+    simulate,
     web,
+    why_doctor,
 )
 from dispatcher.cli.output import complain, say
-from dispatcher.masking import masked
+from dispatcher.common.errors import DispatcherError, short_repr
+from dispatcher.common.masking import masked
 
 
 @contextmanager
@@ -39,7 +39,7 @@ def _one_line_errors(command: str) -> Iterator[None]:
         path = getattr(getattr(error, "ctx", None), "command_path", command)
         message = " ".join(error.format_message().split())
         if isinstance(cause := error.__cause__, ValidationError):
-            given = shown(masked(cause.errors()[0]["input"]))
+            given = short_repr(masked(cause.errors()[0]["input"]))
             message = message.replace("Invalid value", f"Invalid value {given}", 1)
         complain(f"{message} (see `{path} --help`)")
         raise typer.Exit(error.exit_code) from None
@@ -92,29 +92,29 @@ def _about(
 
 
 # `--help` lists them in this order.
-app.command("apply")(defining.apply)
-app.command("plan")(defining.plan)
-app.command("run")(running.run)
+app.command("apply")(apply.apply)
+app.command("plan")(apply.plan)
+app.command("run")(run.run)
 app.command("worker", short_help="Run handlers for jobs that arrive from RabbitMQ.")(worker)
-app.command("dev")(running.dev)
+app.command("dev")(run.dev)
 app.command("web")(web.web)
-app.command("runs")(history.runs)
-app.command("jobs")(listing.jobs)
-app.command("triggers")(listing.triggers)
-app.command("calendars")(listing.calendars)
-app.command("workers")(listing.workers)
-app.command("why")(diagnosing.why)
-app.command("doctor")(diagnosing.doctor)
-app.command("next")(previewing.next_)
-app.command("simulate")(simulating.simulate)
-app.command("enqueue")(enqueueing.enqueue)
-app.command("fire")(enqueueing.fire)
-app.command("backfill")(enqueueing.backfill)
-app.command("pause")(pausing.pause)
-app.command("resume")(pausing.resume)
-app.command("cancel")(steering.cancel)
-app.command("move")(steering.move)
-app.command("retry")(steering.retry)
-app.command("remove")(defining.remove)
-app.command("migrate")(defining.migrate)
-app.add_typer(importing.commands, name="import")
+app.command("runs")(runs.runs)
+app.command("jobs")(lists.jobs)
+app.command("triggers")(lists.triggers)
+app.command("calendars")(lists.calendars)
+app.command("workers")(lists.workers)
+app.command("why")(why_doctor.why)
+app.command("doctor")(why_doctor.doctor)
+app.command("next")(next.next_)
+app.command("simulate")(simulate.simulate)
+app.command("enqueue")(enqueue.enqueue)
+app.command("fire")(enqueue.fire)
+app.command("backfill")(enqueue.backfill)
+app.command("pause")(pause.pause)
+app.command("resume")(pause.resume)
+app.command("cancel")(cancel_move_retry.cancel)
+app.command("move")(cancel_move_retry.move)
+app.command("retry")(cancel_move_retry.retry)
+app.command("remove")(apply.remove)
+app.command("migrate")(apply.migrate)
+app.add_typer(import_.commands, name="import")

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from consumers.errors import InvalidInput, shown
-from consumers.protocol.times import parse_duration
-from dispatcher.scheduler import Scheduler
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.times import parse_duration
+from dispatcher.scheduler.scheduler import Scheduler
 from dispatcher.schedules import parse_instant, parse_zone
 from dispatcher.schedules.schedule import read_end
 
@@ -107,7 +107,9 @@ def read_period(
     start = _ago(since, "--since") or read_time(since, "--since", zone)
     end = _ago(until, "--until") or (None if until is None else read_end(until, "--until", zone))
     if start and end and end < start:
-        raise InvalidInput(f"--until {shown(until)} is before --since {shown(since)}; swap the two")
+        raise InvalidInput(
+            f"--until {short_repr(until)} is before --since {short_repr(since)}; swap the two"
+        )
     return start, end
 
 
@@ -132,5 +134,5 @@ def read_data(text: str | None) -> dict[str, Any] | None:
         # The text isn't repeated: it can't be masked until it can be read.
         raise InvalidInput(f"--data is not valid JSON: {error}; {example}") from None
     if not isinstance(data, dict):
-        raise InvalidInput(f"--data is {shown(data, 30)}, not an object; {example}")
+        raise InvalidInput(f"--data is {short_repr(data, 30)}, not an object; {example}")
     return data

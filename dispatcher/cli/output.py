@@ -4,11 +4,11 @@ import json
 import sys
 from datetime import UTC, datetime, tzinfo
 
-from consumers.logs import terminal_safe
 from dispatcher.cli.tables import room, wrapped
-from dispatcher.masking import masked
-from dispatcher.plain import to_plain
-from dispatcher.records import Pause
+from dispatcher.common.masking import masked
+from dispatcher.operations.as_json import to_plain
+from dispatcher.operations.records import Pause
+from dispatcher.process.logs import terminal_safe
 
 
 def say(line: str = "") -> None:

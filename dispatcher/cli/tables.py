@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import typer
 from rich.cells import cell_len
 
-from consumers.logs import terminal_safe
+from dispatcher.process.logs import terminal_safe
 
 _GAP = "  "
 _INDENT = "    "

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from consumers.errors import InvalidInput
-from consumers.protocol.values import pack
-from dispatcher.definitions.bounded import MEBIBYTE, read_file
-from dispatcher.definitions.keys import parse_name
+from dispatcher.common.errors import InvalidInput
+from dispatcher.common.keys import parse_name
+from dispatcher.common.models import about, refuse_unknown
+from dispatcher.common.values import pack
+from dispatcher.definitions.read_file import MEBIBYTE, read_file
 from dispatcher.schedules import CALENDAR_FIELDS, Calendar, calendar_from_fields
-from dispatcher.validation import about, refuse_unknown
 
 MAX_ICS_BYTES = 16 * MEBIBYTE
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 
-from consumers.errors import InvalidInput, shown
-from consumers.protocol.values import EMPTY_MAP, MAX_VALUE_BYTES, pack, pack_checked, unpack
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.values import EMPTY_MAP, MAX_VALUE_BYTES, pack, pack_checked, unpack
 
 
 def pack_data(data: object) -> bytes:
     if data is None:
         return EMPTY_MAP
     if not isinstance(data, Mapping):
-        raise InvalidInput(f"data is {shown(data)}; give a mapping of names to values")
+        raise InvalidInput(f"data is {short_repr(data)}; give a mapping of names to values")
     return pack_checked(dict(data), "data")
 
 

@@ -9,14 +9,14 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from consumers.errors import InvalidInput, shown
-from consumers.protocol.names import DEFAULT_QUEUE, checked_name
-from consumers.protocol.times import SECOND, format_duration, parse_duration, to_micros
-from consumers.protocol.values import pack, unpack
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.keys import parse_key, parse_name
+from dispatcher.common.models import AnyCase, Flag, Model, OneOrMore, Priority, Span, about
+from dispatcher.common.times import SECOND, format_duration, parse_duration, to_micros
+from dispatcher.common.values import pack, unpack
 from dispatcher.definitions.data import pack_data
-from dispatcher.definitions.keys import parse_key, parse_name
 from dispatcher.formats import Publish, check_data
-from dispatcher.validation import AnyCase, Flag, Model, OneOrMore, Priority, Span, about
+from dispatcher.protocol.topology import DEFAULT_QUEUE, checked_name
 
 SHORTEST_LEASE = timedelta(seconds=3)
 LONGEST_LEASE = timedelta(hours=1)
@@ -176,7 +176,8 @@ def _parse_rate(text: str) -> tuple[int, timedelta]:
         if period:
             return int(match[1]), period
     raise InvalidInput(
-        f'rate_limit {shown(text)} is not a rate; write runs per period, such as "100/m" or "5/10s"'
+        f"rate_limit {short_repr(text)} is not a rate; write runs per period, "
+        'such as "100/m" or "5/10s"'
     )
 
 

@@ -8,12 +8,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from consumers.errors import InvalidInput, shown
-from consumers.protocol.times import to_micros
-from consumers.protocol.values import EMPTY_MAP, pack, unpack
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.keys import parse_key
+from dispatcher.common.models import AnyCase, Model, Priority, Span, about
+from dispatcher.common.times import to_micros
+from dispatcher.common.values import EMPTY_MAP, pack, unpack
 from dispatcher.definitions.data import pack_data
 from dispatcher.definitions.job import Keys, Names
-from dispatcher.definitions.keys import parse_key
 from dispatcher.schedules import (
     SCHEDULE_FIELDS,
     Calendar,
@@ -23,7 +24,6 @@ from dispatcher.schedules import (
     calendar_from_fields,
     schedule_from_fields,
 )
-from dispatcher.validation import AnyCase, Model, Priority, Span, about
 
 
 class _Jobs(Model):
@@ -89,7 +89,7 @@ class TriggerDefinition:
                 return cls(key, jobs, schedule_from_fields(timing), options, data)
             if not isinstance(schedule, Schedule):
                 raise InvalidInput(
-                    f"the schedule is {shown(schedule)}; "
+                    f"the schedule is {short_repr(schedule)}; "
                     'give one such as Cron("0 9 * * *"), Every("30s") or At(instant)'
                 )
             if timing:

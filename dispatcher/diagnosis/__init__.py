@@ -1,9 +1,9 @@
 """Reading the record for people: why something did not run, and what is wrong just now."""
 
-from dispatcher.diagnosis.answers import Explanation, Finding, QueueBacklog
 from dispatcher.diagnosis.checks import store_findings
 from dispatcher.diagnosis.doctor import examine
 from dispatcher.diagnosis.queues import BACKLOG_CAP, backlog
+from dispatcher.diagnosis.results import Explanation, Finding, QueueBacklog
 from dispatcher.diagnosis.why import explain
 
 __all__ = [

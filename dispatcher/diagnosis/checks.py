@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from consumers.protocol.times import SECOND, to_micros
-from dispatcher.diagnosis.answers import Finding
+from dispatcher.common.errors import StoreRefused, StoreUnavailable
+from dispatcher.common.times import SECOND, to_micros
+from dispatcher.diagnosis.job_queues import target_of
 from dispatcher.diagnosis.queues import BACKLOG_CAP, backlog_in
-from dispatcher.diagnosis.scene import Scene
-from dispatcher.diagnosis.targets import target_of
+from dispatcher.diagnosis.results import Finding
+from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, counted, named, span, start_worker
-from dispatcher.errors import StoreRefused, StoreUnavailable
-from dispatcher.store import evidence, lines, tallies, triggers, vitals
+from dispatcher.store import run_counts, triggers, waiting_runs
+from dispatcher.store.queries import health, instants
 from dispatcher.store.run_row import Reason, State
 from dispatcher.store.store import Store
 
@@ -29,16 +30,16 @@ def store_findings(store: Store, most_jobs: int = CAP) -> list[Finding]:
     """Handlers are checked for the first `most_jobs` jobs, and for any run that was handed back."""
     try:
         with store.read() as tx:
-            scene = Scene(tx)
+            snapshot = Snapshot(tx)
             checks = (
-                _schedulers(scene),
-                _triggers(scene),
-                _queues(scene),
-                _handlers(scene, most_jobs),
-                _publishing(scene),
-                _blocking(scene),
-                _failures(scene),
-                _clocks(scene),
+                _schedulers(snapshot),
+                _triggers(snapshot),
+                _queues(snapshot),
+                _handlers(snapshot, most_jobs),
+                _publishing(snapshot),
+                _blocking(snapshot),
+                _failures(snapshot),
+                _clocks(snapshot),
             )
             return [finding for check in checks for finding in _first_few(list(check))]
     except (StoreRefused, StoreUnavailable) as error:
@@ -66,30 +67,30 @@ def _first_few(found: list[Finding]) -> list[Finding]:
     return [*first, Finding(rest[0].check, rest[0].level, more, "Mend these, and look again.")]
 
 
-def _schedulers(scene: Scene) -> Iterator[Finding]:
-    if trouble := scene.stoppage or scene.broker_outage:
+def _schedulers(snapshot: Snapshot) -> Iterator[Finding]:
+    if trouble := snapshot.stoppage or snapshot.broker_outage:
         yield Finding("schedulers", "problem", trouble.lines[0], trouble.advice)
-    elif troubled := [node for node in scene.schedulers if node.problems]:
+    elif troubled := [node for node in snapshot.schedulers if node.problems]:
         for node in troubled:
             message = f"Scheduler {node.id} reports: {brief(node.problems[0])}"
             yield Finding("schedulers", "warning", message, "See its log.")
     else:
-        firing = sum(not node.standby for node in scene.schedulers)
-        resting = len(scene.schedulers) - firing
+        firing = sum(not node.standby for node in snapshot.schedulers)
+        resting = len(snapshot.schedulers) - firing
         more = f", and {resting} in standby" if resting else ""
         yield Finding("schedulers", "ok", f"{counted(firing, 'scheduler')} firing{more}.")
 
 
-def _triggers(scene: Scene) -> Iterator[Finding]:
-    overdue = vitals.overdue_triggers(scene.tx, scene.now - OVERDUE_AFTER, CAP)
-    aside = vitals.triggers_set_aside(scene.tx, CAP)
+def _triggers(snapshot: Snapshot) -> Iterator[Finding]:
+    overdue = health.overdue_triggers(snapshot.tx, snapshot.now - OVERDUE_AFTER, CAP)
+    aside = health.triggers_set_aside(snapshot.tx, CAP)
     if overdue:
         key, since = overdue[0]
         yield Finding(
             "triggers",
             "problem",
             f"Overdue: {counted(len(overdue), 'trigger', CAP)}; "
-            f"the oldest, {key!r}, by {span(scene.now - since)}.",
+            f"the oldest, {key!r}, by {span(snapshot.now - since)}.",
             f"See {command('why', key)}.",
         )
     for key, error in aside:
@@ -99,16 +100,16 @@ def _triggers(scene: Scene) -> Iterator[Finding]:
         yield Finding("triggers", "ok", "No trigger is overdue.")
 
 
-def _queues(scene: Scene) -> Iterator[Finding]:
-    if not scene.hears_workers:
+def _queues(snapshot: Snapshot) -> Iterator[Finding]:
+    if not snapshot.hears_workers:
         message = "Workers cannot be seen until a scheduler collects their heartbeats."
         yield Finding("queues", "warning", message, "Mend the scheduler first.")
         return
     found = []
-    for each in backlog_in(scene):
+    for each in backlog_in(snapshot):
         if each.oldest is None:
             continue
-        waited = scene.now - to_micros(each.oldest)
+        waited = snapshot.now - to_micros(each.oldest)
         held = f"Queue {each.queue!r} has {counted(each.unstarted, 'unstarted run', BACKLOG_CAP)}"
         if not each.workers:
             message = f"{held} and no worker; the oldest has waited {span(waited)}."
@@ -121,25 +122,25 @@ def _queues(scene: Scene) -> Iterator[Finding]:
             )
             advice = f"Add a worker with {start_worker(each.queue)}, or raise --concurrency."
             found.append(Finding("queues", "warning", message, advice))
-    well = f"{counted(len(scene.workers), 'worker')} live, and no queue is held up."
+    well = f"{counted(len(snapshot.workers), 'worker')} live, and no queue is held up."
     yield from found or [Finding("queues", "ok", well)]
 
 
-def _handlers(scene: Scene, most_jobs: int) -> Iterator[Finding]:
-    if not scene.hears_workers:
+def _handlers(snapshot: Snapshot, most_jobs: int) -> Iterator[Finding]:
+    if not snapshot.hears_workers:
         return
     offered: dict[str, set[str]] = {}
-    for worker in scene.workers:
+    for worker in snapshot.workers:
         for queue in worker.queues:
             offered.setdefault(queue, set()).update(worker.handlers)
-    handed_back = {(run.queue, run.detail) for run in vitals.handed_back(scene.tx, CAP)}
+    handed_back = {(run.queue, run.detail) for run in health.handed_back(snapshot.tx, CAP)}
     missing: dict[tuple[str, str], list[str]] = {
         (queue, handler): []
         for queue, handler in sorted(handed_back)
         if handler not in offered.get(queue, ())
     }
     unserved: dict[str, list[str]] = {}
-    jobs = vitals.packed_job_options(scene.tx, most_jobs)
+    jobs = health.packed_job_options(snapshot.tx, most_jobs)
     for key, packed in jobs:
         name, handler = target_of(packed)
         if name is not None and name not in offered:
@@ -162,8 +163,8 @@ def _handlers(scene: Scene, most_jobs: int) -> Iterator[Finding]:
         yield Finding("handlers", "ok", f"Workers have the handlers of {which}.")
 
 
-def _publishing(scene: Scene) -> Iterator[Finding]:
-    stuck = {run.job: run for run in vitals.pending(scene.tx, CAP) if run.reason in _UNSENT}
+def _publishing(snapshot: Snapshot) -> Iterator[Finding]:
+    stuck = {run.job: run for run in health.pending(snapshot.tx, CAP) if run.reason in _UNSENT}
     for job, run in stuck.items():
         message = f"Messages of job {job!r} are {run.reason}: {brief(run.detail)}"
         yield Finding("publishing", "problem", message, f"See {command('why', run.id)}.")
@@ -171,28 +172,28 @@ def _publishing(scene: Scene) -> Iterator[Finding]:
         yield Finding("publishing", "ok", "No message is refused or unroutable.")
 
 
-def _blocking(scene: Scene) -> Iterator[Finding]:
-    tx = scene.tx
+def _blocking(snapshot: Snapshot) -> Iterator[Finding]:
+    tx = snapshot.tx
     long_runs = {
         run.job: run
-        for run in sorted(vitals.running(tx, CAP), key=lambda run: -(run.started_at or 0))
-        if run.needs_permit and scene.now - (run.started_at or scene.now) > LONG_RUN
+        for run in sorted(health.running(tx, CAP), key=lambda run: -(run.started_at or 0))
+        if run.needs_permit and snapshot.now - (run.started_at or snapshot.now) > LONG_RUN
     }
     found = []
     for job, run in long_runs.items():
-        skipped = evidence.made_before(tx, job, State.SKIPPED, scene.now + 1, 1)
-        if lines.has_line(tx, job) or any(each.detail == run.id for each in skipped):
+        skipped = instants.made_before(tx, job, State.SKIPPED, snapshot.now + 1, 1)
+        if waiting_runs.has_line(tx, job) or any(each.detail == run.id for each in skipped):
             message = (
                 f"Run {run.id} of job {job!r} has been running on {run.worker} "
-                f"for {span(scene.now - (run.started_at or 0))}, and blocks later runs."
+                f"for {span(snapshot.now - (run.started_at or 0))}, and blocks later runs."
             )
             advice = f"If it is stuck, run {command('cancel', run.id)}, and give the job a timeout."
             found.append(Finding("blocking", "warning", message, advice))
     yield from found or [Finding("blocking", "ok", "No long run blocks another.")]
 
 
-def _failures(scene: Scene) -> Iterator[Finding]:
-    if failed := sum(row.failed for row in tallies.since(scene.tx, scene.now - HOUR)):
+def _failures(snapshot: Snapshot) -> Iterator[Finding]:
+    if failed := sum(row.failed for row in run_counts.since(snapshot.tx, snapshot.now - HOUR)):
         message = f"{counted(failed, 'run')} failed in the last hour."
         advice = f"List them with {command('runs', '--state', 'failed')}."
         yield Finding("failures", "warning", message, advice)
@@ -200,8 +201,8 @@ def _failures(scene: Scene) -> Iterator[Finding]:
         yield Finding("failures", "ok", "No run failed in the last hour.")
 
 
-def _clocks(scene: Scene) -> Iterator[Finding]:
-    skewed = [node for node in scene.nodes if abs(node.clock_offset) > MOST_SKEW]
+def _clocks(snapshot: Snapshot) -> Iterator[Finding]:
+    skewed = [node for node in snapshot.nodes if abs(node.clock_offset) > MOST_SKEW]
     for node in skewed:
         way = "ahead of" if node.clock_offset > timedelta(0) else "behind"
         doubt = ", or its heartbeats come late" * (node.kind == "worker" and way == "behind")
@@ -210,9 +211,9 @@ def _clocks(scene: Scene) -> Iterator[Finding]:
             f"{way} the store's{doubt}."
         )
         yield Finding("clocks", "warning", message, f"Set the time on {node.host} by NTP.")
-    changed = vitals.triggers_changed_since(scene.tx, scene.now, CAP)
-    rows = triggers.get(scene.tx, sorted(changed)) if changed else []
-    ahead = list(filter(None, map(scene.defined_ahead, rows)))
+    changed = health.triggers_changed_since(snapshot.tx, snapshot.now, CAP)
+    rows = triggers.get(snapshot.tx, sorted(changed)) if changed else []
+    ahead = list(filter(None, map(snapshot.defined_ahead, rows)))
     for told in ahead:
         yield Finding("clocks", "problem", told.lines[0], told.advice)
     if not skewed and not ahead:

@@ -4,14 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
-from consumers.broker import EMBEDDED, Broker, BrokerUnavailable
-from consumers.errors import InvalidInput
-from consumers.protocol.names import Namespace
-from dispatcher.diagnosis.answers import Finding
+from dispatcher.broker import EMBEDDED, Broker, BrokerUnavailable
+from dispatcher.common.errors import InvalidInput, StoreRefused, StoreUnavailable
 from dispatcher.diagnosis.checks import problem_from, store_findings
-from dispatcher.diagnosis.scene import Scene
+from dispatcher.diagnosis.results import Finding
+from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import counted
-from dispatcher.errors import StoreRefused, StoreUnavailable
+from dispatcher.protocol.topology import Namespace
 from dispatcher.store.schema import SCHEMA_VERSION
 from dispatcher.store.store import Store
 
@@ -29,7 +28,7 @@ def examine(
     """What cannot be reached is a finding, and the checks that don't need it are still made."""
     try:
         with store.read() as tx:
-            embedded = any(node.embedded for node in Scene(tx).schedulers)
+            embedded = any(node.embedded for node in Snapshot(tx).schedulers)
         found = [store_finding(store.database.version(), store.database.address)]
     except (StoreRefused, StoreUnavailable) as error:
         return [problem_from("store", error), *_broker(open_broker, namespace, False)]

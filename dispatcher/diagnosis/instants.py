@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from dispatcher.definitions.trigger import stored_schedule
-from dispatcher.diagnosis.moments import Moment
+from dispatcher.diagnosis.asked_time import Moment
 from dispatcher.lifecycle.firing import timeline_for
 from dispatcher.schedules import SearchTooLong, Timeline
-from dispatcher.store import evidence, triggers
+from dispatcher.store import triggers
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.queries import instants
 from dispatcher.store.run_row import RunRow, State
-from dispatcher.store.transaction import Transaction
 
 _RANGES_TRIED = 50
 
@@ -57,14 +58,14 @@ class Instants:
         if self.row and defined is not None and defined > self.row.cursor_at:
             return defined
         found = []
-        for run in evidence.fired_up_to(self._tx, self.key, at, self._width):
+        for run in instants.fired_up_to(self._tx, self.key, at, self._width):
             end = run.until or run.scheduled_for
             found.append(end if end <= at else max(run.scheduled_for, defined or 0))
         return max(found, default=None)
 
     def after(self, at: int) -> int | None:
-        found = [run.scheduled_for for run in evidence.fired_after(self._tx, self.key, at, 1)]
-        for run in evidence.fired_up_to(self._tx, self.key, at, self._width):
+        found = [run.scheduled_for for run in instants.fired_after(self._tx, self.key, at, 1)]
+        for run in instants.fired_up_to(self._tx, self.key, at, self._width):
             if run.until is not None and run.until > at:
                 found.append(min(run.until, self.defined_after(at) or run.until))
         if not found and self.row and self.row.wake_at is not None:
@@ -78,11 +79,11 @@ class Instants:
 
     def records_at(self, instant: int) -> list[RunRow]:
         """For each job, its run at this instant, or the skipped range that holds it."""
-        nearby = evidence.fired_up_to(self._tx, self.key, instant, self._width)
+        nearby = instants.fired_up_to(self._tx, self.key, instant, self._width)
         found = {run.job: run for run in nearby if self._holds(run, instant)}
         # One job's long range lies far back in the index if the trigger's other jobs went on.
         for job in set(self.jobs) - found.keys():
-            for run in evidence.made_around(self._tx, job, State.SKIPPED, instant, _RANGES_TRIED):
+            for run in instants.made_around(self._tx, job, State.SKIPPED, instant, _RANGES_TRIED):
                 if self._holds(run, instant):
                     found[job] = run
         return [run for job, run in sorted(found.items()) if self._only in (None, job)]

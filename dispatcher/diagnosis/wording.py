@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterable
 from datetime import timedelta
 
-from consumers.protocol.times import SECOND, format_duration
-from dispatcher.masking import masked
+from dispatcher.common.masking import masked
+from dispatcher.common.times import SECOND, format_duration
 
 _MOST_NAMED = 3
 _DATE_OF_A_TIME = re.compile(

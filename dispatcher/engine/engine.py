@@ -4,25 +4,25 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
-from consumers.broker import Broker, BrokerUnavailable, Failover
-from consumers.protocol.names import Namespace
-from dispatcher.engine.admit import Admit
-from dispatcher.engine.announce import Announce
-from dispatcher.engine.collect import Collect
-from dispatcher.engine.crew import Crew, OnFailure
-from dispatcher.engine.fire import Fire
-from dispatcher.engine.give_way import GiveWay
-from dispatcher.engine.intake import Intake
-from dispatcher.engine.links import RELAY_LINK, KeptLink
-from dispatcher.engine.markers import Markers
-from dispatcher.engine.presence import Presence
-from dispatcher.engine.prune import Prune
-from dispatcher.engine.recover import Recover, reclaim_everything
-from dispatcher.engine.relay import Relay
-from dispatcher.engine.rewind import Rewind
-from dispatcher.engine.sending import Sender, Veto
+from dispatcher.broker import Broker, BrokerUnavailable, Failover
+from dispatcher.engine.broker_links import RELAY_LINK, ReconnectingLink
+from dispatcher.engine.sender import Sender, Veto
 from dispatcher.engine.service import AT_ONCE, OUTAGES, Service, log
-from dispatcher.engine.watch import Watch
+from dispatcher.engine.service_group import OnFailure, ServiceGroup
+from dispatcher.engine.services.admit_runs import AdmitRuns
+from dispatcher.engine.services.collect_reports import CollectReports
+from dispatcher.engine.services.collector_watchdog import CollectorWatchdog
+from dispatcher.engine.services.fire_triggers import FireTriggers
+from dispatcher.engine.services.prune_history import PruneHistory
+from dispatcher.engine.services.publish_runs import PublishRuns
+from dispatcher.engine.services.receive_delayed import ReceiveDelayed
+from dispatcher.engine.services.recover_runs import RecoverRuns, reclaim_everything
+from dispatcher.engine.services.repair_clock import RepairClock
+from dispatcher.engine.services.scheduler_heartbeat import SchedulerHeartbeat
+from dispatcher.engine.services.send_cancels import SendCancels
+from dispatcher.engine.services.send_markers import SendMarkers
+from dispatcher.engine.services.watch_timers import WatchTimers
+from dispatcher.protocol.topology import Namespace
 from dispatcher.store.store import Store
 
 
@@ -47,18 +47,18 @@ class Engine:
         self._embedded = embedded
         # Apart, because a broker that is short of memory stops reading from links that publish.
         names = (RELAY_LINK, "dispatcher collect", "dispatcher intake", "dispatcher control")
-        self._links = [KeptLink(broker, namespace, store, name) for name in names]
+        self._links = [ReconnectingLink(broker, namespace, store, name) for name in names]
         publishing, consuming, taking_in, self._control = self._links
-        self.relay = Relay(store, Sender(publishing, vetoes, on_queue))
-        self.fire = Fire(store, self.relay.handoff)
-        self.admit = Admit(store)
-        self.collect = Collect(store, consuming, self._control)
-        self.intake = Intake(store, taking_in, self._control)
-        self.announce = Announce(store, self._control)
-        self.recover = Recover(store, self._control, self.collect.reached)
-        self.markers = Markers(store, self._control, Failover(broker))
-        self.presence = Presence(store, embedded, self._status)
-        self._watch = Watch(
+        self.relay = PublishRuns(store, Sender(publishing, vetoes, on_queue))
+        self.fire = FireTriggers(store, self.relay.handoff)
+        self.admit = AdmitRuns(store)
+        self.collect = CollectReports(store, consuming, self._control)
+        self.intake = ReceiveDelayed(store, taking_in, self._control)
+        self.announce = SendCancels(store, self._control)
+        self.recover = RecoverRuns(store, self._control, self.collect.reached)
+        self.markers = SendMarkers(store, self._control, Failover(broker))
+        self.presence = SchedulerHeartbeat(store, embedded, self._status)
+        self._watch = WatchTimers(
             store,
             trigger=self.fire,
             waiting=self.admit,
@@ -68,18 +68,18 @@ class Engine:
         )
         for service in (self.fire, self.admit, self.collect, self.intake, self.recover):
             service.after_work = self.poke
-        self._firing = Crew([self.fire, self.admit, self.relay], on_failure)
-        self._upkeep = Crew(
+        self._firing = ServiceGroup([self.fire, self.admit, self.relay], on_failure)
+        self._upkeep = ServiceGroup(
             [
                 self._watch,
                 self.markers,
                 self.collect,
-                GiveWay(self.collect),
+                CollectorWatchdog(self.collect),
                 self.intake,
                 self.announce,
                 self.recover,
-                Rewind(store),
-                Prune(store, retention),
+                RepairClock(store),
+                PruneHistory(store, retention),
                 self.presence,
             ],
             on_failure,

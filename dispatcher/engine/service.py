@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import TypeVar
 
-from consumers.broker import Backoff, BrokerRefused, BrokerUnavailable
-from consumers.protocol.values import readable
-from dispatcher.errors import StoreBusy, StoreRefused, StoreUnavailable
+from dispatcher.broker import Backoff, BrokerRefused, BrokerUnavailable
+from dispatcher.common.errors import StoreBusy, StoreRefused, StoreUnavailable
+from dispatcher.common.values import readable
 
 log = logging.getLogger("dispatcher")
 
@@ -68,7 +68,7 @@ def run_until_stopped(service: Service, stop: threading.Event) -> None:
             service.wakeup.wait(pause.total_seconds())
 
 
-def isolating(
+def bisect_failures(
     items: Sequence[Item],
     handle: Callable[[Sequence[Item]], object],
     set_aside: Callable[[Item, Exception], object],
@@ -81,8 +81,8 @@ def isolating(
         if isinstance(error, OUTAGES) and not (even_if_busy and isinstance(error, StoreBusy)):
             raise
         if len(items) > 1:
-            isolating(items[: len(items) // 2], handle, set_aside, even_if_busy)
-            isolating(items[len(items) // 2 :], handle, set_aside, even_if_busy)
+            bisect_failures(items[: len(items) // 2], handle, set_aside, even_if_busy)
+            bisect_failures(items[len(items) // 2 :], handle, set_aside, even_if_busy)
         else:
             set_aside(items[0], error)
 

@@ -1,7 +1,7 @@
 """A run as someone else's message, and their reply as our report. Pure: no clock and no I/O."""
 
+from dispatcher.formats.delayed_message import hold
 from dispatcher.formats.delays import DELAYS_GROUP, delay_job, delay_name, due_at
-from dispatcher.formats.held import hold
 from dispatcher.formats.publish import Publish
 from dispatcher.formats.rendering import Envelope, check_data, render
 from dispatcher.formats.replies import read_reply

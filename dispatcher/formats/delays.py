@@ -7,10 +7,10 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from consumers.errors import InvalidInput, shown
-from consumers.protocol.names import checked_name
-from consumers.protocol.times import to_micros
-from dispatcher.validation import about, refuse_unknown
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.models import about, refuse_unknown
+from dispatcher.common.times import to_micros
+from dispatcher.protocol.topology import checked_name
 
 DELAYS_GROUP = "delays"
 
@@ -28,7 +28,7 @@ def delay_job(name: str, fields: Mapping[str, Any]) -> tuple[str, dict[str, Any]
         refuse_unknown(fields, DELAY_OPTIONS)
         target = fields.get("forward_to")
         if not isinstance(target, str):
-            found = "missing" if target is None else shown(target)
+            found = "missing" if target is None else short_repr(target)
             raise InvalidInput(f"forward_to is {found}; name the exchange that gets the messages")
         if target.strip() == name:
             raise InvalidInput(
@@ -66,7 +66,7 @@ def due_at(headers: Mapping[str, Any], now: int) -> int:
 
 def _milliseconds(delay: object) -> Decimal:
     if (number := _number(delay)) is None:
-        raise InvalidInput(f"x-delay is {shown(delay)}; give a number of milliseconds")
+        raise InvalidInput(f"x-delay is {short_repr(delay)}; give a number of milliseconds")
     return number
 
 
@@ -82,7 +82,7 @@ def _instant(value: object) -> int:
         except ValueError:
             pass
     raise InvalidInput(
-        f"x-deliver-at is {shown(value)}; give milliseconds since 1970, "
+        f"x-deliver-at is {short_repr(value)}; give milliseconds since 1970, "
         'or a time with its offset, such as "2027-01-01T09:00:00Z"'
     )
 

@@ -4,7 +4,7 @@ import json
 import math
 from datetime import UTC, datetime
 
-from consumers.errors import InvalidInput, shown
+from dispatcher.common.errors import InvalidInput, short_repr
 
 
 def rfc3339(instant: datetime) -> str:
@@ -25,9 +25,9 @@ def check_json(value: object, path: str) -> None:
     if isinstance(value, dict):
         for key, item in value.items():
             if not isinstance(key, str):
-                raise InvalidInput(f"{path} has the key {shown(key)}; keys must be text")
+                raise InvalidInput(f"{path} has the key {short_repr(key)}; keys must be text")
             if not isinstance(item, str | int):
-                check_json(item, f"{path}[{shown(key)}]")
+                check_json(item, f"{path}[{short_repr(key)}]")
     elif isinstance(value, list | tuple):
         for index, item in enumerate(value):
             if not isinstance(item, str | int):
@@ -37,6 +37,6 @@ def check_json(value: object, path: str) -> None:
             raise InvalidInput(f"{path} is {value}, which JSON cannot carry; send it as text")
     elif not isinstance(value, str | int | datetime | None):
         raise InvalidInput(
-            f"{path} is {shown(value)}, which JSON cannot carry; "
+            f"{path} is {short_repr(value)}, which JSON cannot carry; "
             'send it as Base64 text, or use format = "msgpack"'
         )

@@ -7,12 +7,12 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from consumers.broker import check_properties
-from consumers.broker.properties import MAX_NAME_BYTES
-from consumers.errors import InvalidInput, shown
-from consumers.protocol.values import pack_checked, unpack
+from dispatcher.broker import check_properties
+from dispatcher.broker.properties import MAX_NAME_BYTES
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.models import AnyCase, Flag, Model
+from dispatcher.common.values import pack_checked, unpack
 from dispatcher.formats.plain_json import check_json
-from dispatcher.validation import AnyCase, Flag, Model
 
 Format = Literal["json", "msgpack", "text", "bytes", "cloudevents", "celery", "dramatiq", "forward"]
 Text = Annotated[str, Field(strict=True)]
@@ -89,13 +89,15 @@ class Publish(Model):
         if not name and field not in ("exchange", "routing_key"):
             raise InvalidInput(f"{field} is empty; give it some text")
         if not name.isprintable():
-            raise InvalidInput(f"{field} {shown(value)} holds an unprintable character; remove it")
+            raise InvalidInput(
+                f"{field} {short_repr(value)} holds an unprintable character; remove it"
+            )
         filled = name
         if field in ("routing_key", "subject"):
             filled = PLACEHOLDER.sub(lambda match: "x" * _LONGEST_FILLING[match[1]], name)
         if (size := len(filled.encode())) > MAX_NAME_BYTES:
             raise InvalidInput(
-                f"{field} {shown(value)} comes to {size} bytes; use at most {MAX_NAME_BYTES}"
+                f"{field} {short_repr(value)} comes to {size} bytes; use at most {MAX_NAME_BYTES}"
             )
         return name
 
@@ -130,12 +132,12 @@ class Publish(Model):
                 'no destination is given; add routing_key = "QUEUE", or name an exchange'
             )
         if not isinstance(self.body, str | bytes | None):
-            raise InvalidInput(f"body is {shown(self.body)}; give it as text")
+            raise InvalidInput(f"body is {short_repr(self.body)}; give it as text")
         if self.format == "text" and isinstance(self.body, bytes):
             raise InvalidInput('body is bytes; give text, or use format = "bytes"')
         if self.source is not None and not re.fullmatch(r"[!#-;=?-\[\]_a-z~]+", self.source):
             raise InvalidInput(
-                f"source {shown(self.source)} is not a URI reference; "
+                f"source {short_repr(self.source)} is not a URI reference; "
                 'write one such as "/billing", with spaces and accents percent-encoded'
             )
         if self.format in _DEFAULT_QUEUES:
@@ -157,21 +159,23 @@ class Publish(Model):
         # The body names the queue too, and a wrong name there kills a worker's thread.
         if self.exchange:
             raise InvalidInput(
-                f"exchange {shown(self.exchange)} cannot be used with Dramatiq; "
+                f"exchange {short_repr(self.exchange)} cannot be used with Dramatiq; "
                 "remove it, and give the queue's name as routing_key"
             )
         if not re.fullmatch(r"[a-zA-Z_][a-zA-Z0-9._-]*", self.routing_key):
             raise InvalidInput(
-                f"routing_key {shown(self.routing_key)} is not a Dramatiq queue's name; "
+                f"routing_key {short_repr(self.routing_key)} is not a Dramatiq queue's name; "
                 "use letters, digits, '.', '_' and '-'"
             )
 
     def _check_nothing_is_overridden(self) -> None:
         for name in self.headers or ():
             if name.lower().startswith(HEADER_PREFIX) or name.lower() in _TRACE_HEADERS:
-                raise InvalidInput(f"header {shown(name)} is set by Dispatcher; rename it")
+                raise InvalidInput(f"header {short_repr(name)} is set by Dispatcher; rename it")
             if self.format == "celery" and name in _CELERY_HEADERS:
-                raise InvalidInput(f"header {shown(name)} is part of Celery's protocol; rename it")
+                raise InvalidInput(
+                    f"header {short_repr(name)} is part of Celery's protocol; rename it"
+                )
         for name in self.properties or ():
             if self.replies and name in ("reply_to", "correlation_id"):
                 raise InvalidInput(f"property {name} is set by replies = true; remove one of them")
@@ -186,4 +190,6 @@ def _from_base64(text: object) -> bytes:
             return base64.b64decode("".join(text.split()), validate=True)
     except ValueError:
         pass
-    raise InvalidInput(f"body_base64 {shown(text)} is not Base64; encode it again, with padding")
+    raise InvalidInput(
+        f"body_base64 {short_repr(text)} is not Base64; encode it again, with padding"
+    )

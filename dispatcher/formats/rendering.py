@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from consumers.broker.interface import Message
-from consumers.errors import InvalidInput, shown
-from consumers.protocol.times import SECOND, from_micros
-from consumers.protocol.values import pack, unpack
-from dispatcher.formats.held import restore
+from dispatcher.broker.interface import Message
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.times import SECOND, from_micros
+from dispatcher.common.values import pack, unpack
+from dispatcher.formats.delayed_message import restore
 from dispatcher.formats.plain_json import check_json, rfc3339, to_json
 from dispatcher.formats.publish import HEADER_PREFIX, PLACEHOLDER, Publish
 from dispatcher.formats.replies import correlation_id
@@ -125,13 +125,13 @@ def _raw_body(publish: Publish, data: dict[str, Any]) -> str | bytes:
     for name in data:
         if name != "body":
             raise InvalidInput(
-                f"data has {shown(name)}, which format {publish.format!r} cannot carry; "
+                f"data has {short_repr(name)}, which format {publish.format!r} cannot carry; "
                 'give only "body", or use format = "json"'
             )
     body = data.get("body", publish.body or "")
     if isinstance(body, str) or (isinstance(body, bytes) and publish.format == "bytes"):
         return body
-    raise InvalidInput(f"data['body'] is {shown(body)}; give it as text")
+    raise InvalidInput(f"data['body'] is {short_repr(body)}; give it as text")
 
 
 def _properties(publish: Publish, envelope: Envelope) -> dict[str, Any]:

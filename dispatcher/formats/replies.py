@@ -4,11 +4,11 @@ import json
 import re
 from typing import Any
 
-from consumers.broker.interface import Message
-from consumers.errors import InvalidInput, shown
-from consumers.protocol.codec import MalformedMessage
-from consumers.protocol.messages import Packed, Report
-from consumers.protocol.values import MAX_VALUE_BYTES, pack_checked, readable
+from dispatcher.broker.interface import Message
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.values import MAX_VALUE_BYTES, pack_checked, readable
+from dispatcher.protocol.codec import MalformedMessage
+from dispatcher.protocol.messages import Packed, Report
 
 # JSON's escapes can make a result of the largest size six times as long.
 MAX_REPLY_BYTES = 8 * MAX_VALUE_BYTES
@@ -32,7 +32,8 @@ def read_reply(message: Message) -> Report | None:
     match = _CORRELATION.fullmatch(correlation) if isinstance(correlation, str) else None
     if match is None:
         raise MalformedMessage(
-            f"the reply's correlation_id {shown(correlation)} names no run; copy it from the job"
+            f"the reply's correlation_id {short_repr(correlation)} names no run; "
+            "copy it from the job"
         )
     report = Report("result", match[1], int(match[2] or 0), delivery="")
     if len(message.body) > MAX_REPLY_BYTES:
@@ -51,7 +52,8 @@ def read_reply(message: Message) -> Report | None:
     if status == "started" or "task_id" in reply:
         return None
     raise MalformedMessage(
-        f'the reply has the unknown status {shown(reply["status"])}; send "succeeded" or "failed"'
+        f"the reply has the unknown status {short_repr(reply['status'])}; "
+        'send "succeeded" or "failed"'
     )
 
 
@@ -60,12 +62,12 @@ def _decoded(body: bytes) -> dict[str, Any]:
         reply = json.loads(body)
     except (ValueError, RecursionError):
         raise MalformedMessage(
-            f"the reply {shown(body[:100])} is not readable JSON; "
+            f"the reply {short_repr(body[:100])} is not readable JSON; "
             'send one such as {"status": "succeeded"}'
         ) from None
     if not isinstance(reply, dict) or not isinstance(reply.get("status"), str):
         raise MalformedMessage(
-            f"the reply {shown(body[:100])} has no status; "
+            f"the reply {short_repr(body[:100])} has no status; "
             'send an object with "status": "succeeded" or "failed"'
         )
     return reply

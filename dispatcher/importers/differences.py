@@ -5,7 +5,7 @@ from datetime import datetime
 
 from dispatcher.formats.publish import PLACEHOLDER
 from dispatcher.schedules import Cron, Schedule
-from dispatcher.schedules.cron_syntax import parse_cron
+from dispatcher.schedules.cron.parser import parse_cron
 
 
 def clock_change_notes(schedule: Schedule, now: datetime, source: str) -> list[str]:

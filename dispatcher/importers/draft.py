@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 import tomli_w
 
-from consumers.errors import InvalidInput, shown
-from dispatcher.definitions.keys import DEFAULT_GROUP, MAX_KEY_LENGTH, parse_key
-from dispatcher.scheduler import Scheduler
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.keys import DEFAULT_GROUP, MAX_KEY_LENGTH, parse_key
+from dispatcher.scheduler.scheduler import Scheduler
 
 Section = Literal["calendars", "jobs", "triggers"]
 
@@ -89,7 +89,7 @@ class Draft:
         entry = Entry(section, key, place)
         if named and key != "/".join(parts):
             why = "is not a valid key" if key == wanted else "would share a key with another"
-            entry.notes.append(f"Renamed, since {shown('/'.join(parts))} {why}.")
+            entry.notes.append(f"Renamed, since {short_repr('/'.join(parts))} {why}.")
         self._entries.append(entry)
         return entry
 

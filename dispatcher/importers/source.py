@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import BinaryIO
 
-from dispatcher.definitions.bounded import MEBIBYTE, read_file, read_stream
+from dispatcher.definitions.read_file import MEBIBYTE, read_file, read_stream
 
 MAX_SOURCE_BYTES = 4 * MEBIBYTE
 

@@ -5,22 +5,22 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from consumers.protocol.times import SECOND, from_micros, to_micros
-from consumers.protocol.values import EMPTY_MAP
+from dispatcher.common.times import SECOND, from_micros, to_micros
+from dispatcher.common.values import EMPTY_MAP
 from dispatcher.definitions.data import merge_data
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.trigger import TriggerOptions, stored_options, timeline_of
-from dispatcher.lifecycle.births import not_found, place
-from dispatcher.lifecycle.ledger import Ledger
-from dispatcher.lifecycle.pausing import Pauses
+from dispatcher.lifecycle.active_pauses import ActivePauses
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.new_runs import not_found, place
 from dispatcher.schedules import Timeline, jitter_offset, settle
-from dispatcher.store import catalog, lines, runs, triggers
-from dispatcher.store.catalog import LogEntry
+from dispatcher.store import definition_index, runs, triggers, waiting_runs
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.definition_index import LogEntry
 from dispatcher.store.ids import new_id
-from dispatcher.store.outbox import BATCH_BYTES
 from dispatcher.store.pauses import PauseRow
+from dispatcher.store.pending_runs import BATCH_BYTES
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
-from dispatcher.store.transaction import Transaction
 from dispatcher.store.triggers import TriggerRow
 
 FIRES_PER_TURN = 100
@@ -55,17 +55,19 @@ class _Settled(NamedTuple):
 class Firing:
     """Settles locked triggers into a ledger. The caller saves them, and writes the ledger."""
 
-    def __init__(self, ledger: Ledger, rows: Sequence[TriggerRow]) -> None:
-        self._ledger = ledger
+    def __init__(self, changes: ChangeSet, rows: Sequence[TriggerRow]) -> None:
+        self._changes = changes
         self._rows = rows
         names = {
             name for each in {r.options for r in rows} for name in stored_options(each).calendars
         }
-        self._calendars = catalog.packed_calendars(ledger.tx, names)
+        self._calendars = definition_index.packed_calendars(changes.tx, names)
         pairs = [(row.key, job) for row in rows for job in row.job_keys]
-        ledger.load_definitions(job for _, job in pairs)
-        self._pauses = Pauses(ledger, pairs, min(min(row.cursor_at for row in rows), ledger.now))
-        stale = lines.stale(ledger.tx, (row.key for row in rows))
+        changes.load_definitions(job for _, job in pairs)
+        self._pauses = ActivePauses(
+            changes, pairs, min(min(row.cursor_at for row in rows), changes.now)
+        )
+        stale = waiting_runs.stale(changes.tx, (row.key for row in rows))
         self._backed_up = {(trigger, job) for trigger, job, _, _ in stale}
         # Triggers that are alike, and as far along, share one search.
         self._searched: dict[tuple[bytes, bytes, int], _Settled] = {}
@@ -75,25 +77,25 @@ class Firing:
         """Settle as many as fit in one batch, in order, and return those."""
         for count, row in enumerate(self._rows, 1):
             self._settle(row)
-            if len(self._ledger.born) >= RUNS_PER_BATCH or self._bytes >= BATCH_BYTES:
+            if len(self._changes.new_runs) >= RUNS_PER_BATCH or self._bytes >= BATCH_BYTES:
                 return self._rows[:count]
         return self._rows
 
     def _settle(self, row: TriggerRow) -> None:
-        ledger, alike = self._ledger, (row.anchored, row.options, row.cursor_at)
+        changes, alike = self._changes, (row.anchored, row.options, row.cursor_at)
         if (settled := self._searched.get(alike)) is None:
             settled = self._searched[alike] = self._search(row)
         for key in row.job_keys:
-            if (job := ledger.definition(key)) is None:
-                raise not_found(ledger.tx, "job", key)
+            if (job := changes.definition(key)) is None:
+                raise not_found(changes.tx, "job", key)
             self._record(row, job, settled)
         if row.wake_at is not None and settled.wake_at is None:
-            ledger.triggers_finished.append(row.key)
+            changes.triggers_finished.append(row.key)
         row.cursor_at, row.next_fire_at = settled.cursor_at, settled.next_fire_at
         row.wake_at, row.error = settled.wake_at, None
 
     def _search(self, row: TriggerRow) -> _Settled:
-        options, now = stored_options(row.options), self._ledger.now
+        options, now = stored_options(row.options), self._changes.now
         due = row.next_fire_at
         if due is not None and 0 <= now - due <= options.threshold_micros and not options.calendars:
             on_time = _settle_on_time(row.anchored, row.options, due)
@@ -103,7 +105,7 @@ class Firing:
         return _settle(timeline, options, row.cursor_at, due, now)
 
     def _record(self, row: TriggerRow, job: JobDefinition, settled: _Settled) -> None:
-        ledger, now, options = self._ledger, self._ledger.now, settled.options
+        changes, now, options = self._changes, self._changes.now, settled.options
         pauses = self._pauses.of(row.key, job.key)
         ranges = [
             part for each in settled.skipped for part in _split(each, pauses, settled.timeline)
@@ -124,9 +126,9 @@ class Firing:
             if settled.thinning is not None:
                 run.misfire = settled.thinning
                 run.stale_at = max(due_at, now) + options.threshold_micros
-            ledger.born.append(place(run, job.options, due_at, now, held))
+            changes.new_runs.append(place(run, job.options, due_at, now, held))
             self._bytes += len(data)
-        ledger.born += [_range_row(now, row.key, job.key, each) for each in ranges]
+        changes.new_runs += [_range_row(now, row.key, job.key, each) for each in ranges]
 
 
 @lru_cache(maxsize=4096)
@@ -206,9 +208,9 @@ def settle_overdue(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
     """Account for every instant up to now, before a definition changes under these triggers."""
     overdue = [row for row in rows if row.wake_at is not None and row.error is None]
     while overdue:
-        ledger = Ledger(tx)
-        settled = Firing(ledger, overdue[:500]).settle()
-        ledger.write()
+        changes = ChangeSet(tx)
+        settled = Firing(changes, overdue[:500]).settle()
+        changes.write()
         unfinished = [row for row in settled if row.wake_at is not None and row.cursor_at < tx.now]
         overdue[: len(settled)] = unfinished
 
@@ -240,7 +242,9 @@ def aim(row: TriggerRow, timeline: Timeline) -> None:
 
 def timeline_for(tx: Transaction, row: TriggerRow) -> Timeline:
     options = stored_options(row.options)
-    return timeline_of(row.anchored, options, catalog.packed_calendars(tx, options.calendars))
+    return timeline_of(
+        row.anchored, options, definition_index.packed_calendars(tx, options.calendars)
+    )
 
 
 def unschedule(tx: Transaction, keys: Sequence[str], why: str) -> None:
@@ -249,4 +253,4 @@ def unschedule(tx: Transaction, keys: Sequence[str], why: str) -> None:
     for row in rows:
         row.cursor_at, row.next_fire_at, row.wake_at = UNSCHEDULED, None, None
     triggers.save_progress(tx, rows)
-    catalog.log(tx, [LogEntry("trigger", row.key, "unscheduled", why) for row in rows])
+    definition_index.log(tx, [LogEntry("trigger", row.key, "unscheduled", why) for row in rows])

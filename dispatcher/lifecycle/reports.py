@@ -3,29 +3,32 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from consumers.errors import InvalidInput
-from consumers.protocol.messages import Command, FollowUp, Heartbeat, Packed, Report, Reports
-from consumers.protocol.times import SECOND
-from consumers.protocol.values import EMPTY_MAP, unpack
-from dispatcher.definitions.keys import parse_key, parse_name
+from dispatcher.common.errors import InvalidInput
+from dispatcher.common.keys import parse_key, parse_name
+from dispatcher.common.times import SECOND
+from dispatcher.common.values import EMPTY_MAP, unpack
 from dispatcher.lifecycle import firing, transitions
-from dispatcher.lifecycle.births import Call, run_for
-from dispatcher.lifecycle.ledger import Ledger
-from dispatcher.store import catalog, jobs, lines, renewals, runs
-from dispatcher.store.catalog import Relation
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.new_runs import Call, run_for
+from dispatcher.protocol.messages import Command, FollowUp, Heartbeat, Packed, Report, Reports
+from dispatcher.store import definition_index, jobs, lease_renewals, runs, waiting_runs
+from dispatcher.store.definition_index import Relation
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
 UNHANDLED_FOR_AT_MOST = 24 * 3600 * SECOND
 LONGEST_DELAY = 100 * 366 * 24 * 3600 * SECOND
 
 
-class Hearing:
+class ReportBatch:
     """One batch of reports and heartbeats. Send `commands` once it has committed."""
 
     def __init__(
-        self, ledger: Ledger, messages: Sequence[Reports | Heartbeat], wait_for_locks: bool = False
+        self,
+        changes: ChangeSet,
+        messages: Sequence[Reports | Heartbeat],
+        wait_for_locks: bool = False,
     ) -> None:
-        self._ledger = ledger
+        self._changes = changes
         self.commands: dict[str, list[Command]] = {}
         # For each queue and priority, the latest time of sending among runs that have started.
         self.reached: dict[tuple[str, int], int] = {}
@@ -36,17 +39,17 @@ class Hearing:
         }
         held = {h.run_id for each in messages if isinstance(each, Heartbeat) for h in each.held}
         awaited = reported if wait_for_locks else set()
-        rows = runs.lock(ledger.tx, awaited) + runs.claim(ledger.tx, (reported | held) - awaited)
-        self._runs = {run.id: run for run in ledger.adopt(rows)}
+        rows = runs.lock(changes.tx, awaited) + runs.claim(changes.tx, (reported | held) - awaited)
+        self._runs = {run.id: run for run in changes.track(rows)}
         # Runs that another transaction holds. It may be a user's, and stay open for long.
-        self.locked = runs.existing(ledger.tx, (reported | held) - awaited - self._runs.keys())
-        renewals.note(ledger.tx, self.locked)
+        self.locked = runs.existing(changes.tx, (reported | held) - awaited - self._runs.keys())
+        lease_renewals.note(changes.tx, self.locked)
 
     def knows(self, run_id: str) -> bool:
         return run_id in self._runs
 
     def heartbeat(self, beat: Heartbeat) -> None:
-        ledger = self._ledger
+        changes = self._changes
         for run_id, attempt, delivery in beat.held:
             # A run that we don't know is another store's.
             if (run := self._runs.get(run_id)) is None:
@@ -57,13 +60,13 @@ class Hearing:
             if not current:
                 continue
             if run.state == State.RUNNING and (run.delivery == delivery or not run.needs_permit):
-                run.next_action_at = ledger.now + (run.lease or 0)
-                ledger.change(run)
+                run.next_action_at = changes.now + (run.lease or 0)
+                changes.update(run)
             elif run.state == State.QUEUED and run.next_action_at is not None:
                 run.next_action_at = None
-                ledger.change(run)
+                changes.update(run)
         if beat.hello:
-            for run_id, attempt in runs.cancel_requests(ledger.tx):
+            for run_id, attempt in runs.cancel_requests(changes.tx):
                 self._send(beat.worker, Command("stop", run_id, attempt))
             self._send(beat.worker, Command("welcome"))
 
@@ -80,7 +83,7 @@ class Hearing:
             self._started(run, worker, report)
         elif report.type == "returned":
             if run.state == State.QUEUED:
-                transitions.queue(self._ledger, run)
+                transitions.queue(self._changes, run)
         # A parked run needs nothing: its worker's heartbeats keep it from being taken for lost.
         elif report.type != "parked":
             self._released(run, report)
@@ -104,10 +107,10 @@ class Hearing:
         if report.needs_permit and not running and self._is_full(run.job):
             # The delivery is remembered so that a repeat of its request is denied too.
             run.delivery = report.delivery
-            transitions.hold(self._ledger, run, Reason.OVERLAP, None, None)
+            transitions.hold(self._changes, run, Reason.OVERLAP, None, None)
             self._deny(worker, report)
             return
-        began = self._ledger.now if report.needs_permit else self._clamp(report.started_at, run)
+        began = self._changes.now if report.needs_permit else self._clamp(report.started_at, run)
         self._start(run, worker, report, began)
         if report.needs_permit:
             state = self._state_of(run.job)
@@ -117,11 +120,13 @@ class Hearing:
 
     def _is_full(self, key: str) -> bool:
         """Runs that were under way when a limit was set have not been through `admit`."""
-        job = self._ledger.options(key)
+        job = self._changes.options(key)
         if job is None or job.overlap == "allow":
             return False
         if key not in self._running:
-            stored = lines.running(self._ledger.tx, key, job.max_concurrent + len(self._runs))
+            stored = waiting_runs.running(
+                self._changes.tx, key, job.max_concurrent + len(self._runs)
+            )
             # What this batch has changed is not in the store yet.
             self._running[key] = {each for each in stored if each not in self._runs} | {
                 run.id for run in self._of_job[key] if run.state == State.RUNNING
@@ -136,30 +141,30 @@ class Hearing:
         return grouped
 
     def _result(self, run: RunRow, worker: str, report: Report) -> None:
-        ledger = self._ledger
+        changes = self._changes
         running = run.state == State.RUNNING
         ours = running and run.delivery == report.delivery
         if not ours and (run.needs_permit or (running and report.outcome == "cancelled")):
             return
         if report.outcome != "cancelled" or report.started_at is not None:
             self._start(run, worker, report, self._clamp(report.started_at, run))
-        at = max(self._clamp(report.finished_at or ledger.now, run), run.started_at or 0)
+        at = max(self._clamp(report.finished_at or changes.now, run), run.started_at or 0)
         error = report.error or f"the worker reported {report.outcome!r} and no error"
         if report.outcome == "succeeded":
             self._succeeded(run, report, at)
         elif report.outcome == "retry":
-            transitions.record_attempt(ledger, run, "retry", report.error, at=at)
+            transitions.record_attempt(changes, run, "retry", report.error, at=at)
             pause = min(max(report.retry_after or 0, 0), LONGEST_DELAY)
-            transitions.retry(ledger, run, Reason.RETRY, pause)
+            transitions.retry(changes, run, Reason.RETRY, pause)
         elif report.outcome == "cancelled" and (run.cancel is not None or run.queue is None):
             if run.started_at is not None:
-                transitions.record_attempt(ledger, run, "cancelled", report.error, at=at)
-            transitions.finish(ledger, run, State.CANCELLED, at)
+                transitions.record_attempt(changes, run, "cancelled", report.error, at=at)
+            transitions.finish(changes, run, State.CANCELLED, at)
         elif report.outcome in ("crashed", "cancelled"):
-            transitions.lose(ledger, run, error)
+            transitions.lose(changes, run, error)
         else:
             transitions.fail(
-                ledger,
+                changes,
                 run,
                 error,
                 traceback=report.traceback,
@@ -171,65 +176,67 @@ class Hearing:
                 self._unschedule(run, report.unschedule, error)
 
     def _succeeded(self, run: RunRow, report: Report, at: int) -> None:
-        ledger = self._ledger
+        changes = self._changes
         try:
             follow_ups = [
-                run_for(ledger, _call(each), Origin.ENQUEUE, run.id)
+                run_for(changes, _call(each), Origin.ENQUEUE, run.id)
                 for each in report.follow_ups or ()
             ]
         except InvalidInput as error:
             problem = f"the handler returned, but its follow-up cannot be enqueued: {error}"
-            transitions.fail(ledger, run, problem, final=True, at=at)
+            transitions.fail(changes, run, problem, final=True, at=at)
             return
-        ledger.born += follow_ups
+        changes.new_runs += follow_ups
         # One that was sent before the job kept state never got it, so must not replace it.
-        job = ledger.options(run.job)
+        job = changes.options(run.job)
         if report.state is not None and run.needs_permit and job and job.persist_state:
-            ledger.states[run.job] = report.state
-        transitions.succeed(ledger, run, report.result, at)
+            changes.states[run.job] = report.state
+        transitions.succeed(changes, run, report.result, at)
 
     def _released(self, run: RunRow, report: Report) -> None:
-        ledger = self._ledger
+        changes = self._changes
         ours, running = run.delivery == report.delivery, run.state == State.RUNNING
         if ours != running or run.state == State.WAITING:
             return
         # The delivery is remembered so that a repeat of its reports changes nothing.
         run.delivery, run.worker, run.started_at = report.delivery, None, None
         run.sends = max(0, run.sends - 1)
-        job = ledger.options(run.job)
+        job = changes.options(run.job)
         if report.type == "released" or run.cancel is not None or job is None:
-            transitions.send_again(ledger, run, None)
+            transitions.send_again(changes, run, None)
             return
-        run.unhandled_since = run.unhandled_since or ledger.now
-        if ledger.now - run.unhandled_since < UNHANDLED_FOR_AT_MOST:
-            until = ledger.now + transitions.setback_pause(run)
-            transitions.hold(ledger, run, Reason.NO_HANDLER, job.handler, until)
+        run.unhandled_since = run.unhandled_since or changes.now
+        if changes.now - run.unhandled_since < UNHANDLED_FOR_AT_MOST:
+            until = changes.now + transitions.setback_pause(run)
+            transitions.hold(changes, run, Reason.NO_HANDLER, job.handler, until)
             return
         error = f"for a day, no worker of queue {run.queue!r} had the handler {job.handler!r}"
-        transitions.record_attempt(ledger, run, "failed", error)
+        transitions.record_attempt(changes, run, "failed", error)
         run.reason, run.detail = Reason.NO_HANDLER, job.handler
-        transitions.finish(ledger, run, State.FAILED)
+        transitions.finish(changes, run, State.FAILED)
 
     def _start(self, run: RunRow, worker: str, report: Report, began: int) -> None:
         if run.sends == 1 and run.queue is not None and run.sent_at is not None:
             place = (run.queue, run.priority)
             self.reached[place] = max(run.sent_at, self.reached.get(place, 0))
-        transitions.start(self._ledger, run, worker, report.delivery, began)
+        transitions.start(self._changes, run, worker, report.delivery, began)
 
     def _clamp(self, instant: int | None, run: RunRow) -> int:
         """A worker's clock may be wrong, but it cannot act before we sent or after we heard."""
-        return min(max(instant or 0, run.sent_at or run.created_at), self._ledger.now)
+        return min(max(instant or 0, run.sent_at or run.created_at), self._changes.now)
 
     def _state_of(self, key: str) -> Packed | None:
-        job = self._ledger.options(key)
+        job = self._changes.options(key)
         if job is None or not job.persist_state:
             return None
-        return Packed(jobs.states(self._ledger.tx, [key]).get(key) or EMPTY_MAP)
+        return Packed(jobs.states(self._changes.tx, [key]).get(key) or EMPTY_MAP)
 
     def _unschedule(self, run: RunRow, scope: str, error: str) -> None:
-        tx = self._ledger.tx
+        tx = self._changes.tx
         if scope == "job":
-            keys = [trigger for _, trigger in catalog.owners(tx, Relation.FIRES, [run.job])]
+            keys = [
+                trigger for _, trigger in definition_index.owners(tx, Relation.FIRES, [run.job])
+            ]
         else:
             keys = [run.trigger] if run.trigger and run.origin == Origin.TRIGGER else []
         firing.unschedule(tx, keys, f"by run {run.id}: {error}")

@@ -7,11 +7,11 @@ waiting -> pending -> queued -> running -> succeeded | failed | cancelled
 
 import random
 
-from consumers.protocol.times import SECOND, to_micros
-from consumers.protocol.values import pack, unpack
+from dispatcher.common.times import SECOND, to_micros
+from dispatcher.common.values import pack, unpack
 from dispatcher.definitions.job import RATE_HEADROOM, JobOptions
-from dispatcher.lifecycle.births import Call, run_for
-from dispatcher.lifecycle.ledger import Ledger
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.new_runs import Call, run_for
 from dispatcher.store.run_row import Cancel, Origin, Reason, RunRow, State
 from dispatcher.store.runs import AttemptRow
 
@@ -22,19 +22,19 @@ LONGEST_BACKOFF = 3600 * SECOND
 
 
 def hold(
-    ledger: Ledger, run: RunRow, reason: Reason, detail: str | None, until: int | None
+    changes: ChangeSet, run: RunRow, reason: Reason, detail: str | None, until: int | None
 ) -> None:
     """Keep it waiting until an instant or, with None, in its job's line."""
     run.state, run.reason, run.detail, run.next_action_at = State.WAITING, reason, detail, until
     if until is None:
-        ledger.lines_to_wake.add(run.job)
-    ledger.change(run)
+        changes.lines_to_wake.add(run.job)
+    changes.update(run)
 
 
-def admit(ledger: Ledger, run: RunRow) -> None:
-    run.state, run.admitted, run.next_action_at = State.PENDING, True, ledger.now
+def admit(changes: ChangeSet, run: RunRow) -> None:
+    run.state, run.admitted, run.next_action_at = State.PENDING, True, changes.now
     run.reason = run.detail = None
-    ledger.change(run)
+    changes.update(run)
 
 
 def lease_to_relay(run: RunRow, job: JobOptions, now: int) -> None:
@@ -45,27 +45,27 @@ def lease_to_relay(run: RunRow, job: JobOptions, now: int) -> None:
     run.queue, run.lease = (None, None) if job.publish else (job.queue, job.lease_micros)
 
 
-def queue(ledger: Ledger, run: RunRow, answer_by: int | None = None) -> None:
-    run.state, run.queued_at, run.next_action_at = State.QUEUED, ledger.now, answer_by
+def queue(changes: ChangeSet, run: RunRow, answer_by: int | None = None) -> None:
+    run.state, run.queued_at, run.next_action_at = State.QUEUED, changes.now, answer_by
     _clear_reason(run)
     if answer_by is not None:
         # Someone else's consumer never says that it has started, so silence shows no backlog.
-        _stop_thinning(ledger, run)
-    ledger.change(run)
+        _stop_thinning(changes, run)
+    changes.update(run)
 
 
 def send_again(
-    ledger: Ledger, run: RunRow, reason: Reason | None, detail: str | None = None
+    changes: ChangeSet, run: RunRow, reason: Reason | None, detail: str | None = None
 ) -> None:
     """Publish the same attempt again, after a pause that grows with each setback."""
     if run.cancel is not None and (run.sends == 0 or run.queue is None):
-        finish(ledger, run, State.CANCELLED)
+        finish(changes, run, State.CANCELLED)
     elif run.cancel is not None:
-        queue(ledger, run)
+        queue(changes, run)
     else:
         run.state, run.reason, run.detail = State.PENDING, reason, detail
-        run.next_action_at = ledger.now + setback_pause(run)
-        ledger.change(run)
+        run.next_action_at = changes.now + setback_pause(run)
+        changes.update(run)
 
 
 def setback_pause(run: RunRow) -> int:
@@ -73,48 +73,48 @@ def setback_pause(run: RunRow) -> int:
     return min(SECOND // 8 << run.setbacks, 30 * SECOND) if run.setbacks < 24 else 300 * SECOND
 
 
-def start(ledger: Ledger, run: RunRow, worker: str, delivery: str, started_at: int) -> None:
+def start(changes: ChangeSet, run: RunRow, worker: str, delivery: str, started_at: int) -> None:
     first_word = run.state != State.RUNNING
     run.state, run.worker, run.delivery = State.RUNNING, worker, delivery
-    run.next_action_at = ledger.now + (run.lease or 0)
-    ledger.change(run)
+    run.next_action_at = changes.now + (run.lease or 0)
+    changes.update(run)
     if first_word:
         run.started_at = started_at
         _clear_reason(run)
-        _stop_thinning(ledger, run)
-        ledger.tell("run.started", run)
+        _stop_thinning(changes, run)
+        changes.emit("run.started", run)
         sat = started_at - (run.sent_at or started_at)
-        if sat > RATE_HEADROOM and (job := ledger.options(run.job)) and job.spacing_micros:
-            ledger.rate_holds[run.job] = started_at + job.most_unstarted * job.spacing_micros
+        if sat > RATE_HEADROOM and (job := changes.options(run.job)) and job.spacing_micros:
+            changes.rate_holds[run.job] = started_at + job.most_unstarted * job.spacing_micros
 
 
-def finish(ledger: Ledger, run: RunRow, state: State, at: int | None = None) -> None:
-    job = ledger.options(run.job)
+def finish(changes: ChangeSet, run: RunRow, state: State, at: int | None = None) -> None:
+    job = changes.options(run.job)
     if run.admitted and job is not None and job.is_limited:
-        ledger.lines_to_wake.add(run.job)
-    _stop_thinning(ledger, run)
-    run.state, run.finished_at = state, at or ledger.now
+        changes.lines_to_wake.add(run.job)
+    _stop_thinning(changes, run)
+    run.state, run.finished_at = state, at or changes.now
     run.next_action_at = run.cancel = None
-    ledger.change(run)
-    ledger.tell(f"run.{state}", run)
+    changes.update(run)
+    changes.emit(f"run.{state}", run)
     if job is not None and state in (State.SUCCEEDED, State.FAILED):
-        _chain(ledger, run, job.on_success if state == State.SUCCEEDED else job.on_failure)
+        _chain(changes, run, job.on_success if state == State.SUCCEEDED else job.on_failure)
 
 
-def succeed(ledger: Ledger, run: RunRow, result: bytes | None, at: int) -> None:
+def succeed(changes: ChangeSet, run: RunRow, result: bytes | None, at: int) -> None:
     run.result, run.error, run.reason, run.detail = result, None, None, None
-    finish(ledger, run, State.SUCCEEDED, at)
+    finish(changes, run, State.SUCCEEDED, at)
 
 
-def skip(ledger: Ledger, run: RunRow, reason: Reason, detail: str | None) -> None:
+def skip(changes: ChangeSet, run: RunRow, reason: Reason, detail: str | None) -> None:
     run.reason, run.detail = reason, detail
     if run.origin == Origin.TRIGGER:
         run.until = run.scheduled_for
-    finish(ledger, run, State.SKIPPED)
+    finish(changes, run, State.SKIPPED)
 
 
 def fail(
-    ledger: Ledger,
+    changes: ChangeSet,
     run: RunRow,
     error: str,
     *,
@@ -124,46 +124,46 @@ def fail(
     at: int | None = None,
 ) -> None:
     """End this attempt in failure, and retry if the job has retries left."""
-    record_attempt(ledger, run, "timed_out" if timed_out else "failed", error, traceback, at)
-    job = ledger.options(run.job)
+    record_attempt(changes, run, "timed_out" if timed_out else "failed", error, traceback, at)
+    job = changes.options(run.job)
     run.failures += 1
     if final or job is None or run.failures > job.retries:
         run.reason, run.detail = Reason.TIMEOUT if timed_out else None, None
-        finish(ledger, run, State.FAILED, at)
+        finish(changes, run, State.FAILED, at)
         return
     first = to_micros(job.backoff)
     pause = min(first << min(run.failures - 1, 40), max(first, LONGEST_BACKOFF))
     # Jitter only lengthens, so that `backoff` is a minimum.
-    retry(ledger, run, Reason.RETRY, int(pause * random.uniform(1, 1.25)))
+    retry(changes, run, Reason.RETRY, int(pause * random.uniform(1, 1.25)))
 
 
-def lose(ledger: Ledger, run: RunRow, error: str) -> None:
+def lose(changes: ChangeSet, run: RunRow, error: str) -> None:
     """The worker or its process died, so the outcome of this attempt is unknown."""
-    job = ledger.options(run.job)
+    job = changes.options(run.job)
     run.losses += 1
     if job is not None and not job.recover:
         error = f"{error}; the outcome is unknown, and with recover = false it is not run again"
     elif run.losses >= MOST_LOSSES:
         error = f"{error}; gave up after {MOST_LOSSES} lost attempts"
-    record_attempt(ledger, run, "lost", error)
+    record_attempt(changes, run, "lost", error)
     if run.cancel is None and (job is None or not job.recover or run.losses >= MOST_LOSSES):
         run.reason, run.detail = Reason.WORKER_LOST, None
-        finish(ledger, run, State.FAILED)
+        finish(changes, run, State.FAILED)
     else:
-        retry(ledger, run, Reason.WORKER_LOST, 0)
+        retry(changes, run, Reason.WORKER_LOST, 0)
 
 
-def retry(ledger: Ledger, run: RunRow, reason: Reason, pause: int) -> None:
+def retry(changes: ChangeSet, run: RunRow, reason: Reason, pause: int) -> None:
     """Go on to the next attempt, keeping the run's place."""
     if run.cancel is not None:
-        finish(ledger, run, State.CANCELLED)
+        finish(changes, run, State.CANCELLED)
         return
     run.reason = reason
-    ledger.tell("run.retrying", run)
-    _stop_thinning(ledger, run)
+    changes.emit("run.retrying", run)
+    _stop_thinning(changes, run)
     begin_attempt(run)
     run.recovering = reason == Reason.WORKER_LOST
-    hold(ledger, run, reason, None, ledger.now + pause)
+    hold(changes, run, reason, None, changes.now + pause)
 
 
 def begin_attempt(run: RunRow) -> None:
@@ -173,21 +173,21 @@ def begin_attempt(run: RunRow) -> None:
     run.sent_at = run.queued_at = run.started_at = run.unhandled_since = None
 
 
-def cancel(ledger: Ledger, run: RunRow, reason: Reason, detail: str | None = None) -> None:
+def cancel(changes: ChangeSet, run: RunRow, reason: Reason, detail: str | None = None) -> None:
     """Cancel for good if nothing can still run it. Otherwise ask, and await the real outcome."""
     run.reason, run.detail = reason, detail
     if run.state != State.RUNNING and (run.sends == 0 or run.needs_permit):
-        finish(ledger, run, State.CANCELLED)
+        finish(changes, run, State.CANCELLED)
         return
     run.cancel = run.cancel or Cancel.ASKED
     if run.queue is not None and run.state in (State.WAITING, State.PENDING):
         # A copy may be in the queue. If none is, it is found to be lost, and that ends it.
-        queue(ledger, run)
-    ledger.change(run)
+        queue(changes, run)
+    changes.update(run)
 
 
 def record_attempt(
-    ledger: Ledger,
+    changes: ChangeSet,
     run: RunRow,
     outcome: str,
     error: str | None = None,
@@ -195,8 +195,8 @@ def record_attempt(
     at: int | None = None,
 ) -> None:
     run.error = error
-    ended_at = at or ledger.now
-    ledger.attempts.append(
+    ended_at = at or changes.now
+    changes.attempts.append(
         AttemptRow(
             run.id, run.attempt, outcome, run.worker, run.started_at, ended_at, error, traceback
         )
@@ -208,19 +208,19 @@ def _clear_reason(run: RunRow) -> None:
         run.reason = run.detail = None
 
 
-def _stop_thinning(ledger: Ledger, run: RunRow) -> None:
-    if run.trigger and run.admitted and run.stale_at is not None and run.stale_at < ledger.now:
-        ledger.triggers_unblocked.add(run.trigger)
+def _stop_thinning(changes: ChangeSet, run: RunRow) -> None:
+    if run.trigger and run.admitted and run.stale_at is not None and run.stale_at < changes.now:
+        changes.triggers_unblocked.add(run.trigger)
     run.stale_at = None
 
 
-def _chain(ledger: Ledger, run: RunRow, followers: tuple[str, ...]) -> None:
+def _chain(changes: ChangeSet, run: RunRow, followers: tuple[str, ...]) -> None:
     if not followers:
         return
     result = None if run.result is None else unpack(run.result)
     previous = pack({"run_id": run.id, "job": run.job, "result": result, "error": run.error})
     for key in followers:
-        if ledger.definition(key) is not None:
-            follower = run_for(ledger, Call(key), Origin.CHAIN, run.id)
+        if changes.definition(key) is not None:
+            follower = run_for(changes, Call(key), Origin.CHAIN, run.id)
             follower.previous = previous
-            ledger.born.append(follower)
+            changes.new_runs.append(follower)

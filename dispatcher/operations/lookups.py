@@ -4,18 +4,18 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from consumers.errors import InvalidInput, did_you_mean, shown
-from consumers.protocol.times import aware_instant, to_micros
-from consumers.protocol.values import unpack
+from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
+from dispatcher.common.keys import Selector, parse_key
+from dispatcher.common.times import aware_instant, to_micros
+from dispatcher.common.values import unpack
 from dispatcher.definitions.job import stored_options as job_options
-from dispatcher.definitions.keys import Selector, parse_key
 from dispatcher.definitions.trigger import stored_calendar, stored_schedule
-from dispatcher.lifecycle.births import not_found
+from dispatcher.lifecycle.active_pauses import ActivePauses
+from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
-from dispatcher.lifecycle.ledger import Ledger
-from dispatcher.lifecycle.pausing import Pauses
-from dispatcher.operations.steering import no_such_run
-from dispatcher.records import (
+from dispatcher.lifecycle.new_runs import not_found
+from dispatcher.operations.cancel_move_retry import no_such_run
+from dispatcher.operations.records import (
     Attempt,
     CalendarRecord,
     JobRecord,
@@ -26,17 +26,19 @@ from dispatcher.records import (
     instant,
 )
 from dispatcher.schedules import Timeline
-from dispatcher.store import listings
 from dispatcher.store import triggers as trigger_store
-from dispatcher.store.run_listing import RunFilter, page_of_runs
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.queries import definitions
+from dispatcher.store.queries.run_pages import RunFilter, page_of_runs
 from dispatcher.store.run_row import State
-from dispatcher.store.transaction import Transaction
 from dispatcher.store.triggers import TriggerRow
 
 
 def checked_limit(limit: object, field: str = "limit") -> int:
     if type(limit) is not int or not 1 <= limit <= 1_000_000:
-        raise InvalidInput(f"{field} is {shown(limit)}; use a whole number from 1 to 1,000,000")
+        raise InvalidInput(
+            f"{field} is {short_repr(limit)}; use a whole number from 1 to 1,000,000"
+        )
     return limit
 
 
@@ -54,7 +56,7 @@ def run_filter(
     for name in names:
         if name not in known:
             hint = did_you_mean(name, known) or f"; use {', '.join(known)}"
-            raise InvalidInput(f"there is no state {shown(name)}{hint}")
+            raise InvalidInput(f"there is no state {short_repr(name)}{hint}")
     return RunFilter(
         None if job is None else Selector.parse(job),
         None if trigger is None else parse_key(trigger, "trigger"),
@@ -68,17 +70,17 @@ def runs(tx: Transaction, wanted: RunFilter, after: str | None, limit: int) -> l
     position = None
     if after is not None:
         if not (match := re.fullmatch(r"(-?[0-9]{1,18})_([0-9a-f-]{36})", str(after))):
-            raise InvalidInput(f"after is {shown(after)}; give the position of a listed run")
+            raise InvalidInput(f"after is {short_repr(after)}; give the position of a listed run")
         position = (int(match[1]), match[2])
     return [RunRecord.of(run) for run in page_of_runs(tx, wanted, position, limit)]
 
 
 def run(tx: Transaction, run_id: str) -> RunRecord:
-    if (found := listings.whole_run(tx, run_id)) is None:
+    if (found := definitions.whole_run(tx, run_id)) is None:
         raise no_such_run(run_id)
     attempts = [
         Attempt(number, outcome, worker or None, instant(began), instant(ended), error, traceback)
-        for _, number, outcome, worker, began, ended, error, traceback in listings.attempts_of(
+        for _, number, outcome, worker, began, ended, error, traceback in definitions.attempts_of(
             tx, run_id
         )
     ]
@@ -104,10 +106,10 @@ def job(tx: Transaction, key: str) -> JobRecord:
 def jobs(
     tx: Transaction, selector: str | None, after: str | None, limit: int | None
 ) -> list[JobRecord]:
-    rows = listings.page_of_jobs(tx, *_paging(selector, after, limit))
-    ledger = Ledger(tx)
-    ledger.know_options({row.key: job_options(row.options) for row in rows})
-    pauses = Pauses(ledger, [(None, row.key) for row in rows], tx.now)
+    rows = definitions.page_of_jobs(tx, *_paging(selector, after, limit))
+    changes = ChangeSet(tx)
+    changes.know_options({row.key: job_options(row.options) for row in rows})
+    pauses = ActivePauses(changes, [(None, row.key) for row in rows], tx.now)
     return [
         JobRecord(
             row.key,
@@ -137,18 +139,20 @@ def triggers(
     tx: Transaction, selector: str | None, job: str | None, after: str | None, limit: int | None
 ) -> list[TriggerRecord]:
     job = None if job is None else parse_key(job, "job")
-    return trigger_records(tx, listings.page_of_triggers(tx, *_paging(selector, after, limit), job))
+    return trigger_records(
+        tx, definitions.page_of_triggers(tx, *_paging(selector, after, limit), job)
+    )
 
 
 def trigger_records(tx: Transaction, rows: Sequence[TriggerRow]) -> list[TriggerRecord]:
-    ledger = Ledger(tx)
+    changes = ChangeSet(tx)
     pairs = [(row.key, job) for row in rows for job in row.job_keys]
-    ledger.load_options(job for _, job in pairs)
-    pauses = Pauses(ledger, pairs, tx.now)
+    changes.load_options(job for _, job in pairs)
+    pauses = ActivePauses(changes, pairs, tx.now)
     return [_trigger(row, pauses) for row in rows]
 
 
-def _trigger(row: TriggerRow, pauses: Pauses) -> TriggerRecord:
+def _trigger(row: TriggerRow, pauses: ActivePauses) -> TriggerRecord:
     # It counts as paused only if none of its jobs would run.
     by_job = [pauses.of(row.key, job) for job in row.job_keys]
     pause = Pause.of(by_job[0][0]) if all(by_job) else None
@@ -175,12 +179,12 @@ def _trigger(row: TriggerRow, pauses: Pauses) -> TriggerRecord:
 def calendars(tx: Transaction) -> list[CalendarRecord]:
     return [
         CalendarRecord(row.key, stored_calendar(row.definition), row.source)
-        for row in listings.all_calendars(tx)
+        for row in definitions.all_calendars(tx)
     ]
 
 
 def changes(tx: Transaction, key: str | None, after: str | None, limit: int) -> list[LoggedChange]:
     return [
         LoggedChange(row.kind, row.key, row.action, row.detail, instant(row.changed_at), row.id)
-        for row in listings.recent_changes(tx, key, limit, after)
+        for row in definitions.recent_changes(tx, key, limit, after)
     ]

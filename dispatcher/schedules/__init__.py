@@ -2,14 +2,14 @@
 
 from dispatcher.schedules.at import At
 from dispatcher.schedules.calendar_interval import CalendarInterval
-from dispatcher.schedules.calendars import CALENDAR_FIELDS, Calendar, calendar_from_fields
-from dispatcher.schedules.cron import Cron
+from dispatcher.schedules.calendars.calendar import CALENDAR_FIELDS, Calendar, calendar_from_fields
+from dispatcher.schedules.cron.cron import Cron
 from dispatcher.schedules.every import Every
-from dispatcher.schedules.fields import SCHEDULE_FIELDS, schedule_from_fields
+from dispatcher.schedules.from_fields import SCHEDULE_FIELDS, schedule_from_fields
 from dispatcher.schedules.jitter import jitter_offset
 from dispatcher.schedules.misfires import Misfire, Settlement, SkippedRange, settle
-from dispatcher.schedules.reading import parse_instant
-from dispatcher.schedules.rrule import RRule
+from dispatcher.schedules.parsing import parse_instant
+from dispatcher.schedules.rrule.rrule import RRule
 from dispatcher.schedules.schedule import Schedule
 from dispatcher.schedules.search import SearchTooLong
 from dispatcher.schedules.timeline import OnExcluded, Timeline

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from consumers.protocol.times import to_micros
-from dispatcher.schedules.reading import instant_text
+from dispatcher.common.times import to_micros
+from dispatcher.schedules.parsing import instant_text
 from dispatcher.schedules.schedule import Moment, Schedule, Zone, read_instant
 from dispatcher.schedules.zones import local_text
 

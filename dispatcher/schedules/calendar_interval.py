@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Self
 
-from consumers.errors import InvalidInput, did_you_mean, shown
-from consumers.protocol.times import from_micros
-from dispatcher.schedules.reading import time_text
+from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
+from dispatcher.common.times import from_micros
+from dispatcher.schedules.daylight_saving import Series, WallSeries
+from dispatcher.schedules.parsing import time_text
 from dispatcher.schedules.schedule import Moment, Schedule, Zone
-from dispatcher.schedules.series import Series, WallSeries
 from dispatcher.schedules.zones import DAY, END_OF_TIME, from_day, to_day
 
 # Each unit as (days, months).
@@ -77,13 +77,14 @@ def _parse(interval: object) -> tuple[int, int]:
     if not match or not unit:
         hint = did_you_mean(word, _UNITS) or "; for hours, minutes and seconds use every"
         raise InvalidInput(
-            f"calendar_interval {shown(interval)} is not a whole number of days, weeks, months "
+            f"calendar_interval {short_repr(interval)} is not a whole number of days, weeks, "
+            "months "
             f'or years, such as "1 month"{hint}'
         )
     days, months = (int(match[1]) * size for size in unit)
     if not (0 < days <= 36_525 or 0 < months <= 1200):
         raise InvalidInput(
-            f"calendar_interval {shown(interval)} is out of range; use 1 day to 100 years"
+            f"calendar_interval {short_repr(interval)} is out of range; use 1 day to 100 years"
         )
     return days, months
 

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import time, timedelta, tzinfo
 
-from consumers.errors import InvalidInput, shown
-from consumers.protocol.times import Duration, format_duration, parse_duration, to_micros
-from dispatcher.schedules.reading import (
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.times import Duration, format_duration, parse_duration, to_micros
+from dispatcher.schedules.daylight_saving import Series
+from dispatcher.schedules.parsing import (
     WEEKDAYS,
     listed,
     parse_daily_range,
@@ -15,7 +16,6 @@ from dispatcher.schedules.reading import (
     weekday_fields,
 )
 from dispatcher.schedules.schedule import Moment, Schedule, Zone
-from dispatcher.schedules.series import Series
 from dispatcher.schedules.zones import DAY, END_OF_TIME, HOUR, instant_of, wall_reached, weekday_of
 
 _MILLISECOND = timedelta(milliseconds=1)
@@ -47,7 +47,7 @@ class Every(Schedule):
         self.interval = parse_duration(interval, "every")
         if not self.interval or self.interval % _MILLISECOND:
             raise InvalidInput(
-                f"every {shown(interval)} is too fine; use a whole number of milliseconds, "
+                f"every {short_repr(interval)} is too fine; use a whole number of milliseconds, "
                 'from "1ms" up'
             )
         self._window = None if window is None else parse_daily_range(window, "window")
@@ -60,7 +60,7 @@ class Every(Schedule):
         if not self._has_origin:
             if step > DAY:
                 raise InvalidInput(
-                    f"every {shown(interval)} is longer than a day, but window and weekdays "
+                    f"every {short_repr(interval)} is longer than a day, but window and weekdays "
                     'start afresh each day; use at most "1d", or an rrule'
                 )
             opens, closes = self._window or _WHOLE_DAY

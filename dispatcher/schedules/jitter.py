@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from hashlib import blake2b
 
-from consumers.protocol.times import aware_instant, to_micros
+from dispatcher.common.times import aware_instant, to_micros
 
 
 def jitter_offset(trigger_key: str, instant: datetime, jitter: timedelta) -> timedelta:

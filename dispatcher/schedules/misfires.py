@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal, get_args
 
-from consumers.errors import InvalidInput, shown
-from consumers.protocol.times import aware_instant, from_micros, to_micros
-from dispatcher.schedules.reading import parse_choice
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.times import aware_instant, from_micros, to_micros
+from dispatcher.schedules.parsing import parse_choice
 from dispatcher.schedules.search import SearchTooLong
 from dispatcher.schedules.timeline import Timeline
 from dispatcher.schedules.zones import MINUTE
@@ -57,7 +57,7 @@ def settle(
     """
     policy = misfire if misfire in _POLICIES else parse_choice(misfire, "misfire", _POLICIES)
     if limit < 1:
-        raise InvalidInput(f"limit is {shown(limit)}; give at least 1")
+        raise InvalidInput(f"limit is {short_repr(limit)}; give at least 1")
     since = to_micros(aware_instant(cursor, "cursor"))
     until = max(since, to_micros(aware_instant(now, "now")))
     due = None if first is None else to_micros(first)

@@ -5,10 +5,10 @@ from datetime import UTC, date, datetime, tzinfo
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self
 
-from consumers.errors import InvalidInput, shown
-from consumers.protocol.times import aware_instant, from_micros, to_micros
-from dispatcher.schedules.reading import instant_text, parse_instant, parse_moment
-from dispatcher.schedules.series import Series, counted_end
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.times import aware_instant, from_micros, to_micros
+from dispatcher.schedules.daylight_saving import Series, counted_end
+from dispatcher.schedules.parsing import instant_text, parse_instant, parse_moment
 from dispatcher.schedules.zones import (
     DAY,
     END_OF_TIME,
@@ -176,7 +176,8 @@ class Schedule(ABC):
     def never_fires(self) -> InvalidInput:
         bounds = " between its start and end" if self.start or self.end else ""
         return InvalidInput(
-            f"{self.kind} {shown(self._fields[0][1])} can never fire: no date matches it{bounds}; "
+            f"{self.kind} {short_repr(self._fields[0][1])} can never fire: "
+            f"no date matches it{bounds}; "
             "check its days, months and years"
         )
 
@@ -279,6 +280,6 @@ def read_count(value: object, field: str) -> int:
         number = int(value)
     if isinstance(number, bool) or not isinstance(number, int) or not 1 <= number <= MOST_COUNT:
         raise InvalidInput(
-            f"{field} is {shown(value)}; give a whole number from 1 to {MOST_COUNT:,}"
+            f"{field} is {short_repr(value)}; give a whole number from 1 to {MOST_COUNT:,}"
         )
     return number

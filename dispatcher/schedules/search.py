@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from consumers.errors import InvalidInput, shown
-from dispatcher.schedules.calendars import Calendar
-from dispatcher.schedules.reading import listed
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.schedules.calendars.calendar import Calendar
+from dispatcher.schedules.daylight_saving import Searchable
+from dispatcher.schedules.parsing import listed
 from dispatcher.schedules.schedule import Schedule
-from dispatcher.schedules.series import Searchable
 from dispatcher.schedules.zones import YEAR
 
 #: One unit is about one look at a simple calendar. A search by croniter takes four.
@@ -82,5 +82,5 @@ class Search:
 
 
 def leaving_out(calendars: Mapping[str, Calendar]) -> str:
-    names = listed(map(shown, calendars))
+    names = listed(map(short_repr, calendars))
     return f"calendar {names} leaves out" if len(calendars) == 1 else f"calendars {names} leave out"

@@ -5,11 +5,11 @@ from datetime import datetime
 from types import MappingProxyType
 from typing import Literal, get_args
 
-from consumers.errors import InvalidInput
-from consumers.protocol.times import aware_instant, from_micros, to_micros
-from dispatcher.schedules.calendars import Calendar
-from dispatcher.schedules.moving import Mover
-from dispatcher.schedules.reading import listed, parse_choice
+from dispatcher.common.errors import InvalidInput
+from dispatcher.common.times import aware_instant, from_micros, to_micros
+from dispatcher.schedules.calendars.calendar import Calendar
+from dispatcher.schedules.holiday_moves import Mover
+from dispatcher.schedules.parsing import listed, parse_choice
 from dispatcher.schedules.schedule import Schedule
 from dispatcher.schedules.search import MOST_WORK, MOST_YEARS, Search, SearchTooLong, leaving_out
 from dispatcher.schedules.zones import BEGINNING, DAY, END, YEAR, local_text

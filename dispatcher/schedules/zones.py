@@ -12,8 +12,8 @@ from functools import cache
 from importlib.resources import files
 from zoneinfo import ZoneInfo
 
-from consumers.errors import InvalidInput, did_you_mean, shown
-from consumers.protocol.times import SECOND, from_micros
+from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
+from dispatcher.common.times import SECOND, from_micros
 
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
@@ -33,7 +33,7 @@ def parse_zone(name: object) -> tzinfo:
     if isinstance(name, ZoneInfo) or name is UTC:
         name = str(name)
     if not isinstance(name, str):
-        raise InvalidInput(f'timezone is {shown(name)}; give a name such as "Europe/Berlin"')
+        raise InvalidInput(f'timezone is {short_repr(name)}; give a name such as "Europe/Berlin"')
     names = _zone_names()
     folded = name.strip().casefold()
     if folded in ("utc", "etc/utc"):
@@ -44,7 +44,7 @@ def parse_zone(name: object) -> tzinfo:
     same_city = [known for key, known in names.items() if key.endswith(city)]
     hint = f"; did you mean {same_city[0]!r}?" if same_city else did_you_mean(name, names.values())
     raise InvalidInput(
-        f'timezone {shown(name)} is unknown; use an IANA name such as "America/New_York"{hint}'
+        f'timezone {short_repr(name)} is unknown; use an IANA name such as "America/New_York"{hint}'
     )
 
 

@@ -5,11 +5,9 @@ from typing import Any
 
 from sqlalchemy import Text, func, select
 
+from dispatcher.common.keys import group_of
 from dispatcher.definitions.job import JobDefinition, JobOptions, stored_options
-from dispatcher.definitions.keys import group_of
-from dispatcher.store.runs import LIMIT, claiming, locking
-from dispatcher.store.schema import jobs
-from dispatcher.store.statements import (
+from dispatcher.store.database.sql import (
     Bulk,
     BulkInsert,
     Greatest,
@@ -18,7 +16,9 @@ from dispatcher.store.statements import (
     columns_of,
     param,
 )
-from dispatcher.store.transaction import Transaction
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.runs import LIMIT, claiming, locking
+from dispatcher.store.schema import jobs
 
 _KEYS = among(jobs.c.key, "keys")
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from sqlalchemy import Integer, Text, case, func, select
 
+from dispatcher.store.database.sql import Greatest, constant, param, unindexed
+from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import RunRow, State
 from dispatcher.store.runs import LIMIT, SELECT_RUNS, claiming, in_state, load
 from dispatcher.store.schema import meta, runs
-from dispatcher.store.statements import Greatest, constant, param, unindexed
-from dispatcher.store.transaction import Transaction
 
 _MARKER = select(meta.c.marker_at)
 _SET_MARKER = meta.update().values(marker_at=param("at"))

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import select
 
-from consumers.protocol.times import SECOND
-from consumers.protocol.values import pack, unpack
+from dispatcher.common.times import SECOND
+from dispatcher.common.values import pack, unpack
+from dispatcher.store.database.sql import BulkInsert, param
+from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.schema import nodes
-from dispatcher.store.statements import BulkInsert, param
-from dispatcher.store.transaction import Transaction
 
 # Three missed heartbeats.
 LIVE_FOR = 15 * SECOND

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from sqlalchemy import or_, select
 
+from dispatcher.store.database.sql import BulkInsert, among, param
+from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.schema import pauses
-from dispatcher.store.statements import BulkInsert, among, param
-from dispatcher.store.transaction import Transaction
 
 
 class PauseRow(NamedTuple):

@@ -4,9 +4,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Delete, Table, func, select
 
-from consumers.protocol.times import to_micros
+from dispatcher.common.times import to_micros
 from dispatcher.definitions.job import LONGEST_LEASE
 from dispatcher.store import runs as run_store
+from dispatcher.store.database.sql import Greatest, among, param
+from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import id_floor
 from dispatcher.store.runs import LIMIT, claiming
 from dispatcher.store.schema import (
@@ -21,8 +23,6 @@ from dispatcher.store.schema import (
     tallies,
     triggers,
 )
-from dispatcher.store.statements import Greatest, among, param
-from dispatcher.store.transaction import Transaction
 
 _BEFORE = param("before")
 

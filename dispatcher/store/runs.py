@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Integer, Select, Text, select
 
-from dispatcher.errors import StoreBusy
-from dispatcher.store.run_row import Cancel, Origin, RunRow, State
-from dispatcher.store.schema import attempts, runs
-from dispatcher.store.statements import (
+from dispatcher.common.errors import StoreBusy
+from dispatcher.store.database.sql import (
     Bulk,
     BulkInsert,
     Greatest,
@@ -20,7 +18,9 @@ from dispatcher.store.statements import (
     constant,
     param,
 )
-from dispatcher.store.transaction import Transaction
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.run_row import Cancel, Origin, RunRow, State
+from dispatcher.store.schema import attempts, runs
 
 _NAMES = tuple(runs.c.keys())
 _PROGRESS = ("id", *_NAMES[_NAMES.index("state") : _NAMES.index("trace")])

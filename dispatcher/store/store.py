@@ -14,14 +14,13 @@ from typing import Any
 from sqlalchemy import Connection, column, make_url, select, table
 from sqlalchemy.exc import ArgumentError
 
-from consumers.errors import InvalidInput, shown
-from consumers.protocol.times import to_micros
-from dispatcher.clock import Clock
-from dispatcher.errors import StoreRefused
-from dispatcher.events import Event
+from dispatcher.common.clock import Clock
+from dispatcher.common.errors import InvalidInput, StoreRefused, short_repr
+from dispatcher.common.events import Event
+from dispatcher.common.times import to_micros
+from dispatcher.store.database.sqlite import SqliteDatabase
+from dispatcher.store.database.transaction import Database, Transaction
 from dispatcher.store.schema import SCHEMA_VERSION, VERSION_TABLE, meta
-from dispatcher.store.sqlite import SqliteDatabase
-from dispatcher.store.transaction import Database, Transaction
 
 _VERSION = select(table(VERSION_TABLE, column("version_num")))
 _STORE_ID = select(meta.c.store_id)
@@ -155,12 +154,12 @@ def _open_database(text: str) -> Database:
             raise InvalidInput(f"db names no SQLite file; {_URL_FORMS}")
         return SqliteDatabase(Path(os.path.expanduser(str(url.database))))
     if scheme not in ("postgresql", "postgres"):
-        raise InvalidInput(f"db has the unsupported scheme {shown(scheme)}; {_URL_FORMS}")
+        raise InvalidInput(f"db has the unsupported scheme {short_repr(scheme)}; {_URL_FORMS}")
     # The rest of such a password is read as the host, which messages show.
     if text.count("@") > 1:
         raise InvalidInput("db has more than one '@'; write each but the last as %40")
     try:
-        from dispatcher.store.postgres import PostgresDatabase
+        from dispatcher.store.database.postgres import PostgresDatabase
     except ImportError:
         raise StoreRefused(
             "PostgreSQL needs psycopg; install Dispatcher with its `postgres` extra"

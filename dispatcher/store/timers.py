@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, literal_column, select
 
+from dispatcher.store.database.sql import DatabaseClock, constant
+from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Cancel, State
 from dispatcher.store.runs import in_state
 from dispatcher.store.schema import jobs, runs, triggers
-from dispatcher.store.statements import DatabaseClock, constant
-from dispatcher.store.transaction import Transaction
 
 
 class Timers(NamedTuple):

@@ -8,11 +8,11 @@ from operator import attrgetter
 from sqlalchemy import select
 
 from dispatcher.definitions.trigger import TriggerDefinition, stored_options, stored_schedule
+from dispatcher.store.database.sql import BulkInsert, among, bulk_update, param
+from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import RunRow
 from dispatcher.store.runs import LIMIT, SELECT_RUNS, claiming, load, locking
 from dispatcher.store.schema import runs, triggers
-from dispatcher.store.statements import BulkInsert, among, bulk_update, param
-from dispatcher.store.transaction import Transaction
 
 
 @dataclass(slots=True)

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from consumers.errors import shown
-from consumers.protocol.times import Duration, aware_instant, parse_duration
-from consumers.protocol.values import pack, unpack
-from consumers.registry import handler_name
+from dispatcher.common.errors import short_repr
+from dispatcher.common.times import Duration, aware_instant, parse_duration
+from dispatcher.common.values import pack, unpack
 from dispatcher.diagnosis.wording import counted
-from dispatcher.operations.enqueueing import JobOrHandler
-from dispatcher.records import RunRecord
-from dispatcher.scheduler import Scheduler
+from dispatcher.handlers.registry import handler_name
+from dispatcher.operations.enqueue import JobOrHandler
+from dispatcher.operations.records import RunRecord
+from dispatcher.scheduler.scheduler import Scheduler
 from dispatcher.store.run_row import Origin, State
 
 # pytest then points at the test's own line.
@@ -118,8 +118,8 @@ class AssertingScheduler(Scheduler):
             return
         name = handler_name(job) if callable(job) else job
         conditions = ", ".join(
-            f"{field}={value.isoformat() if isinstance(value, datetime) else shown(value, 200)}"
-            for field, value in wanted.items()
+            f"{key}={value.isoformat() if isinstance(value, datetime) else short_repr(value, 200)}"
+            for key, value in wanted.items()
             if value is not None
         )
         expected = f"at least one {noun}" if times is None else counted(times, noun)
@@ -150,6 +150,6 @@ def _matching(runs: list[RunRecord], data: Data | None, at: datetime | None) -> 
 
 
 def _describe(run: RunRecord) -> str:
-    notes = [run.reason, run.key and f"key={run.key!r}", run.data and shown(run.data, 200)]
+    notes = [run.reason, run.key and f"key={run.key!r}", run.data and short_repr(run.data, 200)]
     details = " ".join(str(each) for each in (*notes, run.error) if each)
     return f"  {run.scheduled_for.isoformat()} {run.state} {details}".rstrip()

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from consumers.protocol.times import Duration, aware_instant, parse_duration
+from dispatcher.common.times import Duration, aware_instant, parse_duration
 
 
 class ManualClock:

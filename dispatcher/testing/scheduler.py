@@ -7,19 +7,19 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from consumers.broker import Message
-from consumers.errors import InvalidInput
 from consumers.execution import execute
-from consumers.protocol.names import Namespace
-from consumers.protocol.times import Duration, aware_instant, from_micros, parse_duration
+from dispatcher.broker import Message
+from dispatcher.common.errors import InvalidInput
+from dispatcher.common.times import Duration, aware_instant, from_micros, parse_duration
 from dispatcher.lifecycle.reports import UNHANDLED_FOR_AT_MOST
-from dispatcher.run import Run
-from dispatcher.store import stops
+from dispatcher.protocol.topology import Namespace
+from dispatcher.scheduler.run_handle import Run
+from dispatcher.store.queries import next_wakeup
 from dispatcher.testing.assertions import AssertingScheduler
 from dispatcher.testing.clock import ManualClock
 from dispatcher.testing.engine import ManualEngine
-from dispatcher.testing.inline import Execute, InlineWorker
-from dispatcher.testing.publishing import Published, RecordingBroker
+from dispatcher.testing.inline_worker import Execute, InlineWorker
+from dispatcher.testing.recording_broker import Published, RecordingBroker
 
 DEFAULT_START = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -121,7 +121,7 @@ class ManualScheduler(AssertingScheduler):
         self.run_due()
         while self.now < end and not until():
             with self.store.read() as tx:
-                stop = stops.next_stop(tx, UNHANDLED_FOR_AT_MOST)
+                stop = next_wakeup.next_stop(tx, UNHANDLED_FOR_AT_MOST)
             self.clock.advance((end if stop is None else min(end, from_micros(stop))) - self.now)
             self.run_due()
 

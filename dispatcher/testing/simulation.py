@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from heapq import nsmallest
 
-from consumers.errors import InvalidInput, did_you_mean
-from consumers.protocol.times import SECOND, aware_instant, from_micros, to_micros
-from dispatcher.definitions.file import Definitions
+from dispatcher.common.errors import InvalidInput, did_you_mean
+from dispatcher.common.models import about
+from dispatcher.common.times import SECOND, aware_instant, from_micros, to_micros
+from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition, stored_calendar
-from dispatcher.scheduler import ScheduleFile
+from dispatcher.scheduler.scheduler import ScheduleFile
 from dispatcher.schedules import Calendar, Timeline, jitter_offset, parse_instant
-from dispatcher.testing.blocks import Block, blocks_of, clipped
-from dispatcher.validation import about
+from dispatcher.testing.fire_blocks import Block, blocks_of, clipped
 
 # A step is one schedule on one day with fires, or one fire of a trigger that moves its fires.
 MOST_STEPS = 500_000

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from dispatcher.errors import WebMissing
+from dispatcher.common.errors import WebMissing
 
 if not all(map(find_spec, ("fastapi", "jinja2", "uvicorn"))):
     raise WebMissing("the dashboard is not installed; install Dispatcher with its `web` extra")

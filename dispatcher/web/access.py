@@ -9,7 +9,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from starlette.requests import HTTPConnection
 
-from consumers.errors import InvalidInput, shown
+from dispatcher.common.errors import InvalidInput, short_repr
 
 SAFE_METHODS = ("GET", "HEAD")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
@@ -57,7 +57,7 @@ class Access:
             if _address(host) is None:
                 if (name := _host_name(host)) is None:
                     raise InvalidInput(
-                        f"the allowed host {shown(host)} is not a host name; "
+                        f"the allowed host {short_repr(host)} is not a host name; "
                         "write it in full and with no scheme, as in jobs.example.com"
                     )
                 self._hosts.add(name)
@@ -80,12 +80,14 @@ class Access:
         if name is None or (name not in self._hosts and _address(name) is None):
             raise Refusal(
                 400,
-                f"the host {shown(host)} is not allowed; add it with --allow-host or allowed_hosts",
+                f"the host {short_repr(host)} is not allowed; "
+                "add it with --allow-host or allowed_hosts",
             )
         origin = request.headers.get("origin")
         if origin is not None and origin.lower().partition("://")[2] != host.lower():
             raise Refusal(
-                403, f"requests from {shown(origin)} are refused; use the dashboard's own address"
+                403,
+                f"requests from {short_repr(origin)} are refused; use the dashboard's own address",
             )
 
     def may_write(self, request: HTTPConnection) -> bool:

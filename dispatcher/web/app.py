@@ -9,15 +9,20 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from consumers.errors import DispatcherError, InvalidInput, shown
-from dispatcher.errors import NotFound, StoreRefused
-from dispatcher.scheduler import Scheduler
+from dispatcher.common.errors import (
+    DispatcherError,
+    InvalidInput,
+    NotFound,
+    StoreRefused,
+    short_repr,
+)
+from dispatcher.scheduler.scheduler import Scheduler
 from dispatcher.web import api, pages
 from dispatcher.web.access import Access
-from dispatcher.web.api.answers import Json
-from dispatcher.web.guard import Guard
-from dispatcher.web.links import inner_path
+from dispatcher.web.api.responses import Json
+from dispatcher.web.middleware import Guard
 from dispatcher.web.pages.rendering import error_page
+from dispatcher.web.urls import inner_path
 
 
 def create_app(
@@ -57,7 +62,7 @@ def _on_error(request: Request, error: Exception) -> Response:
         # Its own text would repeat the input, which may hold a secret.
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
-        return _refuse(request, 422, f"{shown(place)}: {first['msg']}")
+        return _refuse(request, 422, f"{short_repr(place)}: {first['msg']}")
     if isinstance(error, NotFound):
         return _refuse(request, 404, str(error))
     ours = isinstance(error, StoreRefused) or not isinstance(error, InvalidInput)

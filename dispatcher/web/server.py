@@ -10,8 +10,8 @@ from urllib.parse import urlencode
 
 import uvicorn
 
-from consumers.errors import DispatcherError, InvalidInput, shown
-from dispatcher.scheduler import Scheduler
+from dispatcher.common.errors import DispatcherError, InvalidInput, short_repr
+from dispatcher.scheduler.scheduler import Scheduler
 from dispatcher.web.app import create_app
 
 DEFAULT_PORT = 8080
@@ -78,7 +78,7 @@ def serve_in_background(
     if not (host := host.strip().strip("[]")):
         raise InvalidInput("host is empty; give 127.0.0.1, or 0.0.0.0 for every address")
     if not 0 <= port <= 65535:
-        raise InvalidInput(f"port is {shown(port)}; use 1 to 65535, or 0 for any free one")
+        raise InvalidInput(f"port is {short_repr(port)}; use 1 to 65535, or 0 for any free one")
     config = uvicorn.Config(
         create_app(scheduler, token=token, allowed_hosts=[host, *allowed_hosts]),
         host=host,
@@ -97,7 +97,8 @@ def serve_in_background(
     except OSError as error:
         cause = (error.strerror or "").partition(" (")[0]
         raise InvalidInput(
-            f"cannot listen on {shown(host)}, port {port}: {cause}; choose another --port or --host"
+            f"cannot listen on {short_repr(host)}, port {port}: {cause}; "
+            "choose another --port or --host"
         ) from None
     # Accepted sockets inherit this. Without it, each answer on a kept connection waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

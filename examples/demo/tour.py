@@ -16,11 +16,11 @@ from pathlib import Path
 
 import pika
 
-from consumers.broker import open_broker
-from consumers.broker.addresses import parse_addresses
-from consumers.broker.rabbit.parameters import parameters_for
-from consumers.protocol.names import Namespace
 from dispatcher import DispatcherError, Scheduler
+from dispatcher.broker import open_broker
+from dispatcher.broker.addresses import parse_addresses
+from dispatcher.broker.rabbit.parameters import parameters_for
+from dispatcher.protocol.topology import Namespace
 
 HERE = Path(__file__).resolve().parent
 DISPATCHER = [sys.executable, "-m", "dispatcher"]

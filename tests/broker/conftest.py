@@ -1,6 +1,6 @@
 import pytest
 
-from consumers.broker import InProcessBroker, Message, Queue, open_broker
+from dispatcher.broker import InProcessBroker, Message, Queue, open_broker
 from tests.support.waiting import wait_until
 
 QUORUM = {"x-queue-type": "quorum"}

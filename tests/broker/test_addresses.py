@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from consumers.broker import Backoff, InProcessBroker, RabbitBroker, open_broker, redact
-from consumers.broker.addresses import parse_addresses
-from consumers.errors import InvalidInput
+from dispatcher.broker import Backoff, InProcessBroker, RabbitBroker, open_broker, redact
+from dispatcher.broker.addresses import parse_addresses
+from dispatcher.common.errors import InvalidInput
 
 ODD_TEXT = st.lists(st.sampled_from([*"@:/?#,%[]& \n\\'=1é", ",amqp://"]), max_size=4).map("".join)
 

@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from consumers.broker import Failover, failover, open_broker
-from consumers.protocol.names import Namespace
 from consumers.worker import Worker
 from dispatcher import Scheduler
+from dispatcher.broker import Failover, failover, open_broker
+from dispatcher.protocol.topology import Namespace
+from tests.consumers import sample_jobs
 from tests.faults.proxy import Proxy
 from tests.support.waiting import wait_until
-from tests.worker import sample_jobs
 
 
 def test_a_node_is_left_only_after_an_unbroken_time_of_failure(monkeypatch):

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from consumers.broker import InProcessBroker, Queue, QueueStatus
+from dispatcher.broker import InProcessBroker, Queue, QueueStatus
 from tests.broker.conftest import Inbox, send, to
 
 

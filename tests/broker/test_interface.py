@@ -8,8 +8,8 @@ from decimal import Decimal
 
 import pytest
 
-from consumers.broker import BrokerRefused, BrokerUnavailable, Message, Queue, QueueStatus
-from consumers.protocol.names import Namespace
+from dispatcher.broker import BrokerRefused, BrokerUnavailable, Message, Queue, QueueStatus
+from dispatcher.protocol.topology import Namespace
 from tests.broker.conftest import QUORUM, Inbox, drain, send, to
 from tests.support.waiting import wait_until
 

@@ -4,8 +4,8 @@ from decimal import Decimal
 
 import pytest
 
-from consumers.broker import check_properties
-from consumers.errors import InvalidInput
+from dispatcher.broker import check_properties
+from dispatcher.common.errors import InvalidInput
 from tests.broker.conftest import Inbox, send, to
 
 

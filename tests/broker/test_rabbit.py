@@ -7,7 +7,7 @@ from urllib.parse import quote
 import pika
 import pytest
 
-from consumers.broker import BrokerRefused, BrokerUnavailable, Message, Queue, open_broker
+from dispatcher.broker import BrokerRefused, BrokerUnavailable, Message, Queue, open_broker
 from tests.broker.conftest import QUORUM, Inbox, drain, send, to
 from tests.support.scratch import Scratch
 from tests.support.servers import PrivateRabbit, make_certificates

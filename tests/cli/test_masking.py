@@ -1,6 +1,6 @@
 import pytest
 
-from dispatcher.masking import masked
+from dispatcher.common.masking import masked
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Short ways to ask, and to check an answer."""
 
-from consumers.protocol.times import parse_duration
 from dispatcher import Cron
+from dispatcher.common.times import parse_duration
 from dispatcher.testing.scheduler import DEFAULT_START
 
 NINE = Cron("0 9 * * *")

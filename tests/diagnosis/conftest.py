@@ -1,7 +1,7 @@
 import pytest
 
 from consumers.execution import execute
-from consumers.protocol.messages import Report
+from dispatcher.protocol.messages import Report
 from dispatcher.testing import ManualScheduler
 
 

@@ -1,14 +1,14 @@
 """Answers cost the same however long the history. Work is counted in SQLite's own steps."""
 
-from consumers.protocol.times import SECOND, to_micros
-from consumers.protocol.values import EMPTY_MAP
 from dispatcher import Every
+from dispatcher.common.times import SECOND, to_micros
+from dispatcher.common.values import EMPTY_MAP
 from dispatcher.diagnosis import backlog, store_findings
 from dispatcher.metrics import scheduler_registry
 from dispatcher.store import runs
+from dispatcher.store.database.sqlite import SqliteTransaction
 from dispatcher.store.ids import new_id
 from dispatcher.store.run_row import RunRow
-from dispatcher.store.sqlite import SqliteTransaction
 from tests.diagnosis import handlers
 from tests.diagnosis.asking import at
 

@@ -5,13 +5,13 @@ from contextlib import closing
 
 import pytest
 
-from consumers.broker import Message
-from consumers.protocol.codec import encode_heartbeat
-from consumers.protocol.messages import Heartbeat
-from consumers.protocol.times import to_micros
 from dispatcher import Every, Scheduler
+from dispatcher.broker import Message
+from dispatcher.common.times import to_micros
 from dispatcher.diagnosis import QueueBacklog, backlog, queues, store_findings
 from dispatcher.diagnosis.doctor import broker_finding, store_finding
+from dispatcher.protocol.codec import encode_heartbeat
+from dispatcher.protocol.messages import Heartbeat
 from tests.diagnosis import handlers
 from tests.diagnosis.asking import HOURLY, at, check
 

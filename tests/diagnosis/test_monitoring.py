@@ -7,11 +7,11 @@ from pathlib import Path
 
 import yaml
 
-from consumers.broker import InProcessBroker
-from consumers.protocol.names import Namespace
 from consumers.worker import Worker
-from dispatcher import Scheduler, metrics
-from dispatcher.metrics import scheduler_registry
+from dispatcher import Scheduler
+from dispatcher.broker import InProcessBroker
+from dispatcher.metrics import collectors, scheduler_registry
+from dispatcher.protocol.topology import Namespace
 from tests.diagnosis import handlers
 from tests.diagnosis.asking import HOURLY, at
 
@@ -51,7 +51,7 @@ def test_metrics_follow_what_happens(scheduler):
 
 
 def test_labels_are_bounded_and_tagged_jobs_come_first(manual_scheduler):
-    scheduler, count = manual_scheduler, metrics.MOST_JOB_LABELS + 10
+    scheduler, count = manual_scheduler, collectors.MOST_JOB_LABELS + 10
     registry = scheduler_registry(scheduler)
     jobs = {f"j{n:03}": {"handler": "diagnosis.work", "queue": f"q{n}"} for n in range(count)}
     scheduler.apply({"jobs": jobs | {"z": {"handler": "diagnosis.work", "tags": ["monitored"]}}})
@@ -63,10 +63,10 @@ def test_labels_are_bounded_and_tagged_jobs_come_first(manual_scheduler):
     def labels(name):
         return {key[1]: value for key, value in seen.items() if key[0] == name}
 
-    assert len(labels("last_success_timestamp_seconds")) == metrics.MOST_JOB_LABELS
+    assert len(labels("last_success_timestamp_seconds")) == collectors.MOST_JOB_LABELS
     assert "z" in labels("last_success_timestamp_seconds")
-    assert len(labels("backlog_runs")) == metrics.MOST_QUEUES
-    assert len(labels("lateness_seconds_count")) == metrics.MOST_QUEUES + 1
+    assert len(labels("backlog_runs")) == collectors.MOST_QUEUES
+    assert len(labels("lateness_seconds_count")) == collectors.MOST_QUEUES + 1
     assert sum(labels("lateness_seconds_count").values()) == count
 
 

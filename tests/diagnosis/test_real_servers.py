@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from consumers.broker import Message, open_broker
-from consumers.protocol.names import Namespace
 from dispatcher import Scheduler
+from dispatcher.broker import Message, open_broker
+from dispatcher.protocol.topology import Namespace
 from tests.diagnosis import handlers
 from tests.diagnosis.asking import check
 from tests.faults.proxy import Proxy

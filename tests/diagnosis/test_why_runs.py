@@ -2,10 +2,10 @@
 
 import pytest
 
-from consumers.broker import Queue
-from consumers.broker.interface import Unsent
 from dispatcher import Every, NotFound
-from dispatcher.engine.sending import Sender
+from dispatcher.broker import Queue
+from dispatcher.broker.interface import Unsent
+from dispatcher.engine.sender import Sender
 from tests.diagnosis import handlers
 from tests.diagnosis.asking import HOURLY, NINE, at, check, tick
 

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from consumers.protocol.times import parse_duration
+from dispatcher.common.times import parse_duration
 from dispatcher.testing.scheduler import DEFAULT_START as START
 
 

@@ -1,8 +1,8 @@
 """The state machine's cluster, led by a script: one job, `j`, and a worker that does as told."""
 
-from consumers.broker import Message
-from consumers.protocol import codec
-from consumers.protocol.messages import Heartbeat, Held
+from dispatcher.broker import Message
+from dispatcher.protocol import codec
+from dispatcher.protocol.messages import Heartbeat, Held
 from tests.engine.test_state_machine import JOBS, NAMES, Cluster
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from consumers.broker import Message
-from consumers.protocol.values import pack
 from dispatcher import Every
+from dispatcher.broker import Message
+from dispatcher.common.values import pack
 from dispatcher.lifecycle import transitions
 from dispatcher.store.schema import calendars, jobs
 from tests.engine import handlers
@@ -57,9 +57,9 @@ def test_a_report_that_cannot_be_applied_fails_its_run_alone(scheduler, monkeypa
     runs = scheduler.enqueue_many(handlers.note, [{}] * 5)
     succeed = transitions.succeed
 
-    def fussy(ledger, run, *rest):
+    def fussy(changes, run, *rest):
         assert run.id != runs[2].id, "indigestible"
-        succeed(ledger, run, *rest)
+        succeed(changes, run, *rest)
 
     monkeypatch.setattr(transitions, "succeed", fussy)
     scheduler.run_due()

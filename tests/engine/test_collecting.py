@@ -1,10 +1,10 @@
 from types import SimpleNamespace
 
-from consumers.protocol import codec
-from consumers.protocol.messages import Report, Reports
-from dispatcher.engine import collect
-from dispatcher.errors import StoreBusy
-from dispatcher.lifecycle.reports import Hearing
+from dispatcher.common.errors import StoreBusy
+from dispatcher.engine.services import collect_reports
+from dispatcher.lifecycle.reports import ReportBatch
+from dispatcher.protocol import codec
+from dispatcher.protocol.messages import Report, Reports
 from tests.engine.test_state_machine import Cluster
 
 
@@ -15,10 +15,10 @@ def test_a_report_that_was_put_off_gets_its_turn_while_others_keep_being_put_off
         tried.append(report.run_id)
         raise StoreBusy("a user's transaction is in the way")
 
-    monkeypatch.setattr(Hearing, "report", busy)
-    monkeypatch.setattr(collect, "time", SimpleNamespace(monotonic=lambda: seconds))
+    monkeypatch.setattr(ReportBatch, "report", busy)
+    monkeypatch.setattr(collect_reports, "time", SimpleNamespace(monotonic=lambda: seconds))
     for number in range(4):
-        seconds = number * collect.PUT_OFF_SECONDS * 0.4
+        seconds = number * collect_reports.PUT_OFF_SECONDS * 0.4
         tried.clear()
         cluster.send(codec.encode_reports(Reports("w", [Report("started", f"r{number}", 1, "d")])))
         cluster.engines[0].collect.step()

@@ -8,9 +8,9 @@ import threading
 import pytest
 
 from consumers import handler
-from consumers.broker import InProcessBroker
 from dispatcher import EngineFailed, Every, InvalidInput, Scheduler
-from dispatcher.engine.prune import Prune
+from dispatcher.broker import InProcessBroker
+from dispatcher.engine.services.prune_history import PruneHistory
 from tests.engine import handlers
 from tests.support.waiting import wait_until
 
@@ -91,7 +91,7 @@ def test_embedded_is_never_a_fallback():
 
 
 def test_a_service_that_dies_stops_the_whole_engine(monkeypatch):
-    monkeypatch.setattr(Prune, "step", lambda self: 1 / 0)
+    monkeypatch.setattr(PruneHistory, "step", lambda self: 1 / 0)
     with Scheduler("memory", "embedded") as scheduler:
         scheduler.start()
         with pytest.raises(EngineFailed, match="'prune' died: ZeroDivisionError"):

@@ -5,13 +5,13 @@ import threading
 import psycopg
 import pytest
 
-from consumers.broker import InProcessBroker
 from dispatcher import Every, Scheduler
-from dispatcher.engine import collect
-from dispatcher.engine.presence import Presence
-from dispatcher.errors import StoreBusy
+from dispatcher.broker import InProcessBroker
+from dispatcher.common.errors import StoreBusy
+from dispatcher.engine.services import collect_reports
+from dispatcher.engine.services.scheduler_heartbeat import SchedulerHeartbeat
 from dispatcher.store import runs
-from dispatcher.store.postgres import PostgresTransaction
+from dispatcher.store.database.postgres import PostgresTransaction
 from dispatcher.testing import ManualScheduler
 from tests.engine.looking import at, skipped
 from tests.engine.scripted import Scripted
@@ -43,7 +43,7 @@ def test_many_locked_runs_cost_the_collector_one_wait(postgres_url, monkeypatch)
 
     cluster, waits = Scripted(postgres_url), []
     free, *locked = cluster.enqueue_and_start(9)
-    monkeypatch.setattr(collect, "PUT_OFF_SECONDS", 3600)
+    monkeypatch.setattr(collect_reports, "PUT_OFF_SECONDS", 3600)
     with psycopg.connect(postgres_url) as caller:
         for run in locked:
             cluster.api.cancel(run, connection=caller)
@@ -51,7 +51,9 @@ def test_many_locked_runs_cost_the_collector_one_wait(postgres_url, monkeypatch)
         cluster.finish_all()
         assert (len(waits), free.record().state) == (1, "succeeded")
         caller.rollback()
-    monkeypatch.setattr(collect.time, "monotonic", lambda now=collect.time.monotonic: now() + 3601)
+    monkeypatch.setattr(
+        collect_reports.time, "monotonic", lambda now=collect_reports.time.monotonic: now() + 3601
+    )
     cluster.engines[0].collect.step()
     assert {run.record().state for run in locked} == {"succeeded"}
 
@@ -59,7 +61,7 @@ def test_many_locked_runs_cost_the_collector_one_wait(postgres_url, monkeypatch)
 def test_a_scheduler_starts_although_another_is_slow_over_its_heartbeat(postgres_url, monkeypatch):
     was_in_the_way = threading.Event()
 
-    def step(presence, step=Presence.step):
+    def step(presence, step=SchedulerHeartbeat.step):
         try:
             return step(presence)
         except StoreBusy:
@@ -67,7 +69,7 @@ def test_a_scheduler_starts_although_another_is_slow_over_its_heartbeat(postgres
             slow.rollback()
             raise
 
-    monkeypatch.setattr(Presence, "step", step)
+    monkeypatch.setattr(SchedulerHeartbeat, "step", step)
     with psycopg.connect(postgres_url) as slow, Scheduler(postgres_url, InProcessBroker()) as new:
         slow.execute("SELECT pg_advisory_xact_lock(hashtext('dispatcher presence'))")
         new.start()

@@ -6,8 +6,8 @@ import psycopg
 import pytest
 
 from dispatcher import At, CalendarInterval, Cron, Every, RRule
-from dispatcher.errors import StoreBusy
-from dispatcher.store import lines
+from dispatcher.common.errors import StoreBusy
+from dispatcher.store import waiting_runs
 from dispatcher.testing import ManualScheduler
 from tests.engine import handlers
 from tests.engine.looking import at, history, ran, skipped
@@ -176,4 +176,4 @@ def test_waking_a_held_run_does_not_pass_over_one_that_admit_has_locked(postgres
         held = admit.execute("SELECT id FROM dispatcher_runs WHERE reason = 'behind' FOR UPDATE")
         assert held.rowcount == 1
         with pytest.raises(StoreBusy), scheduler.store.work() as tx:
-            lines.wake_behind(tx, ["note"])
+            waiting_runs.wake_behind(tx, ["note"])

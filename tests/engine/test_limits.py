@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import pytest
 
-from consumers.broker import Queue
 from dispatcher import Cron, Every
+from dispatcher.broker import Queue
 from tests.engine.looking import at, history, ran, skipped
 
 SLOW = {"ready_at": 2}  # takes five minutes

@@ -2,8 +2,9 @@ import threading
 
 import pytest
 
-from dispatcher import At, Every, InvalidInput, Scheduler, listeners
-from dispatcher.engine.handoff import Handoff
+from dispatcher import At, Every, InvalidInput, Scheduler
+from dispatcher.engine.publish_handoff import Handoff
+from dispatcher.runtime import listeners
 from tests.engine import handlers
 from tests.engine.looking import at, history, ran, skipped
 from tests.support.waiting import wait_until

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import pytest
 
-from consumers.broker import open_broker
 from dispatcher import Every, RunFailed, Scheduler
+from dispatcher.broker import open_broker
 from dispatcher.testing import ManualClock
 from tests.engine.looking import START, at, history
 from tests.store.test_callers_transaction import plain_connection

@@ -2,12 +2,13 @@
 
 import pytest
 
-from consumers.broker import BrokerUnavailable
-from consumers.broker.in_process.broker import InProcessLink
-from consumers.protocol.codec import decode_job
 from dispatcher import Every
-from dispatcher.engine import relay, stranded
-from dispatcher.errors import StoreUnavailable
+from dispatcher.broker import BrokerUnavailable
+from dispatcher.broker.in_process.broker import InProcessLink
+from dispatcher.common.errors import StoreUnavailable
+from dispatcher.engine import abandoned_queues
+from dispatcher.engine.services import publish_runs
+from dispatcher.protocol.codec import decode_job
 from tests.engine.scripted import Scripted
 from tests.engine.test_state_machine import NAMES, Work
 
@@ -97,7 +98,9 @@ def test_after_a_store_outage_the_relay_marks_what_it_sent_and_does_not_send_it_
             service.step()
     cluster.clock.advance("16s")
     with monkeypatch.context() as patch:
-        patch.setattr(relay.time, "monotonic", lambda now=relay.time.monotonic: now() + 16)
+        patch.setattr(
+            publish_runs.time, "monotonic", lambda now=publish_runs.time.monotonic: now() + 16
+        )
         service.step()
     assert (run.record().state, cluster.ready()) == ("queued", 1)
 
@@ -159,7 +162,7 @@ def test_a_worker_that_cannot_be_heard_is_not_taken_to_have_left_its_queue():
 
 
 def test_only_runs_that_no_worker_can_reach_are_moved(monkeypatch):
-    monkeypatch.setattr(stranded, "BATCH", 2)
+    monkeypatch.setattr(abandoned_queues, "BATCH", 2)
     cluster = Scripted(queue="old")
     cluster.api.add_job("stays", "any", queue="old")
     for job in ("stays", "stays", "j"):

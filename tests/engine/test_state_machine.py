@@ -14,14 +14,14 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from consumers.broker import InProcessBroker, Message, Queue
-from consumers.protocol import codec
-from consumers.protocol.messages import Heartbeat, Held, JobMessage, Marker, Report, Reports
-from consumers.protocol.names import Namespace
-from consumers.protocol.times import to_micros
-from consumers.protocol.values import pack, unpack
 from dispatcher import Every, Scheduler
+from dispatcher.broker import InProcessBroker, Message, Queue
+from dispatcher.common.times import to_micros
+from dispatcher.common.values import pack, unpack
 from dispatcher.engine.engine import Engine
+from dispatcher.protocol import codec
+from dispatcher.protocol.messages import Heartbeat, Held, JobMessage, Marker, Report, Reports
+from dispatcher.protocol.topology import Namespace
 from dispatcher.testing import ManualClock
 from tests.engine.looking import START, history
 from tests.support.servers import fresh_database

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 import pika
 import psycopg
 
-from consumers.protocol.codec import decode_inbound
-from consumers.protocol.messages import Reports
+from dispatcher.protocol.codec import decode_inbound
+from dispatcher.protocol.messages import Reports
 from tests.faults.load import LONG, TRIGGERED
 from tests.support import janitor
 

@@ -6,7 +6,7 @@ import threading
 import time
 from datetime import UTC, datetime
 
-from dispatcher.errors import StoreUnavailable
+from dispatcher.common.errors import StoreUnavailable
 from tests.faults.rig import SLOTS
 from tests.faults.witness import read_calls
 from tests.support.waiting import wait_until

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pika
 
-from consumers.protocol.names import Namespace
 from dispatcher import Scheduler
+from dispatcher.protocol.topology import Namespace
 from tests.faults.proxy import Proxy
 from tests.support.scratch import PrivateServer, Scratch
 from tests.support.servers import fresh_database

@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from consumers.errors import InvalidInput
-from consumers.protocol.values import pack, unpack
+from dispatcher.common.errors import InvalidInput
+from dispatcher.common.values import pack, unpack
 from dispatcher.formats import Publish, check_data
 
 QUEUE = {"routing_key": "q"}

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pika.data import LongLong, encode_table
 
-from consumers.broker.interface import Message
-from consumers.errors import InvalidInput
-from consumers.protocol.times import to_micros
+from dispatcher.broker.interface import Message
+from dispatcher.common.errors import InvalidInput
+from dispatcher.common.times import to_micros
 from dispatcher.formats import Envelope, Publish, check_data, delay_job, due_at, hold, render
 
 NOW = to_micros(datetime(2027, 1, 1, tzinfo=UTC))

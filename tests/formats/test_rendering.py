@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from consumers.protocol.times import to_micros
-from consumers.protocol.values import pack, unpack
+from dispatcher.common.times import to_micros
+from dispatcher.common.values import pack, unpack
 from dispatcher.formats import Envelope, Publish, render
 
 RUN = "01900000-0000-7000-8000-00000000abcd"

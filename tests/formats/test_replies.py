@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from consumers.broker.interface import Message
-from consumers.protocol.codec import MalformedMessage
-from consumers.protocol.values import unpack
+from dispatcher.broker.interface import Message
+from dispatcher.common.values import unpack
 from dispatcher.formats import read_reply
+from dispatcher.protocol.codec import MalformedMessage
 
 RUN = "01900000-0000-7000-8000-00000000abcd"
 

@@ -9,8 +9,8 @@ from celery.schedules import BaseSchedule, crontab, maybe_schedule, schedule, so
 from kombu import Exchange, Queue
 from kombu.utils.json import loads
 
-from consumers.errors import InvalidInput
-from dispatcher.importers.celery_beat import import_celery
+from dispatcher.common.errors import InvalidInput
+from dispatcher.importers.celery.beat import import_celery
 from tests.importers.support import NOW, applied, document, fires, says
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from consumers import Context
 from consumers.builtin.programs import ProgramRunner
-from consumers.errors import InvalidInput
-from dispatcher.importers.crontab import import_crontab, is_system_path
+from dispatcher.common.errors import InvalidInput
+from dispatcher.importers.crontab.crontab import import_crontab, is_system_path
 from tests.importers.support import NOW, SAMPLES, applied, document, fires, instants, says, vectors
 
 SAMPLE = (SAMPLES / "user.crontab").read_bytes()

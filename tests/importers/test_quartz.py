@@ -3,9 +3,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from consumers.errors import InvalidInput
-from consumers.protocol.times import parse_duration
-from dispatcher.importers.quartz import import_quartz
+from dispatcher.common.errors import InvalidInput
+from dispatcher.common.times import parse_duration
+from dispatcher.importers.quartz.quartz import import_quartz
 from tests.importers.support import NOW, SAMPLES, applied, document, fires, instants, says, vectors
 
 SAMPLE = (SAMPLES / "quartz-2.0.xml").read_bytes()

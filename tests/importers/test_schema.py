@@ -7,11 +7,11 @@ import pytest
 from celery.schedules import crontab
 from jsonschema import Draft7Validator
 
-from consumers.errors import InvalidInput
 from dispatcher import Scheduler
-from dispatcher.importers.celery_beat import import_celery
-from dispatcher.importers.crontab import import_crontab
-from dispatcher.importers.quartz import import_quartz
+from dispatcher.common.errors import InvalidInput
+from dispatcher.importers.celery.beat import import_celery
+from dispatcher.importers.crontab.crontab import import_crontab
+from dispatcher.importers.quartz.quartz import import_quartz
 from tests.importers.support import NOW, ROOT, SAMPLES
 from tests.importers.test_celery import app_with
 

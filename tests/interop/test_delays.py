@@ -8,8 +8,8 @@ import pytest
 from pika.data import LongLong
 
 from dispatcher import Scheduler
-from dispatcher.errors import StoreUnavailable
-from dispatcher.lifecycle.ledger import Ledger
+from dispatcher.common.errors import StoreUnavailable
+from dispatcher.lifecycle.change_set import ChangeSet
 from tests.interop.outside import DISPATCHER, environment, in_state, nth, on_both_stores
 from tests.support.waiting import wait_until
 
@@ -206,16 +206,16 @@ def test_a_name_that_is_taken_is_reported_and_stops_no_other_delay(scheduler, ou
 def test_a_message_is_not_acked_while_it_cannot_be_committed(
     scheduler, outside, delay, monkeypatch
 ):
-    write, failures = Ledger.write, []
+    write, failures = ChangeSet.write, []
 
-    def fail_new_runs(ledger):
-        if ledger.born:
-            failures.append(ledger)
+    def fail_new_runs(changes):
+        if changes.new_runs:
+            failures.append(changes)
             raise StoreUnavailable("the store is away")
-        return write(ledger)
+        return write(changes)
 
     with monkeypatch.context() as outage:
-        outage.setattr(Ledger, "write", fail_new_runs)
+        outage.setattr(ChangeSet, "write", fail_new_runs)
         delay.send(b"kept", 1)
         wait_until(lambda: len(failures) > 1)
         scheduler.shutdown()

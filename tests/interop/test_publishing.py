@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from consumers.errors import InvalidInput
 from dispatcher import Every
+from dispatcher.common.errors import InvalidInput
 from tests.interop.outside import in_state, nth, on_both_stores
 from tests.support.waiting import wait_until
 

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from consumers.errors import InvalidInput
 from dispatcher import Every
+from dispatcher.common.errors import InvalidInput
 from dispatcher.definitions.job import JobDefinition
 from tests.interop.outside import in_state, nth, on_both_stores
 from tests.support.waiting import wait_until

@@ -1,6 +1,6 @@
 from datetime import UTC, datetime
 
-from consumers.protocol.times import to_micros
+from dispatcher.common.times import to_micros
 from dispatcher.schedules import Timeline, calendar_from_fields
 
 # Changes of 30 minutes, at midnight, at a quarter to the hour, of two hours, and of a whole day.

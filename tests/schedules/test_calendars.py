@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from consumers.errors import InvalidInput
+from dispatcher.common.errors import InvalidInput
 from dispatcher.schedules import Cron, Every, calendar_from_fields, schedule_from_fields
 from dispatcher.schedules.search import Search
 from tests.schedules.generators import KINDS, calendar_fields, near_a_change, schedule_fields

@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from consumers.errors import InvalidInput
+from dispatcher.common.errors import InvalidInput
 from dispatcher.schedules import Cron, Timeline
 from tests.schedules.support import at, fires, local
 

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from consumers.errors import InvalidInput
+from dispatcher.common.errors import InvalidInput
 from dispatcher.schedules import At, Cron, Every, parse_instant, schedule_from_fields
 from tests.schedules.support import at, fires
 

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from consumers.errors import InvalidInput
+from dispatcher.common.errors import InvalidInput
 from dispatcher.schedules import (
     At,
     CalendarInterval,

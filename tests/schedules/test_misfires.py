@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from consumers.errors import InvalidInput
+from dispatcher.common.errors import InvalidInput
 from dispatcher.schedules import (
     At,
     CalendarInterval,

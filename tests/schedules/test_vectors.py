@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from consumers.errors import InvalidInput
+from dispatcher.common.errors import InvalidInput
 from dispatcher.schedules import Cron, Timeline, calendar_from_fields, schedule_from_fields
 from tests.schedules.support import at, fires
 

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from dispatcher import At, Every
-from dispatcher.store.postgres import PostgresTransaction
-from dispatcher.store.sqlite import SqliteTransaction
+from dispatcher.store.database.postgres import PostgresTransaction
+from dispatcher.store.database.sqlite import SqliteTransaction
 from dispatcher.testing import ManualScheduler
 from tests.engine import handlers
 from tests.engine.looking import at

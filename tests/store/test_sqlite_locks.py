@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from dispatcher import Scheduler
-from dispatcher.errors import StoreUnavailable
-from dispatcher.store import sqlite
+from dispatcher.common.errors import StoreUnavailable
+from dispatcher.store.database import sqlite
 
 
 @pytest.mark.parametrize("held_for", [5, 60])

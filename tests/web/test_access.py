@@ -10,8 +10,8 @@ import pytest
 import uvicorn
 from fastapi import FastAPI
 
-from consumers.errors import InvalidInput
-from dispatcher.web import create_app, guard, serve_in_background
+from dispatcher.common.errors import InvalidInput
+from dispatcher.web import create_app, middleware, serve_in_background
 from dispatcher.web.server import WebServer
 from tests.web.sample import TOKEN
 
@@ -97,7 +97,7 @@ def test_redirects_stay_on_this_site(client, server):
 
 
 def test_requests_over_the_limits_are_refused(client, monkeypatch):
-    monkeypatch.setattr(guard, "MAX_BODY_BYTES", 1000)
+    monkeypatch.setattr(middleware, "MAX_BODY_BYTES", 1000)
     assert client.post("/api/apply", content=b" " * 1001).status_code == 413
     assert client.post("/api/apply", content=iter([b" " * 600] * 2)).status_code == 413
     assert client.get("/api/jobs", params={"after": "x" * 17_000}).status_code == 414

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from dispatcher.errors import StoreUnavailable
+from dispatcher.common.errors import StoreUnavailable
 
 ICS = Path(__file__).parent.parent / "schedules" / "closures.ics"
 

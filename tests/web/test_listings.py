@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from dispatcher.store import listings, run_listing
+from dispatcher.store.queries import definitions, run_pages
 from dispatcher.testing import ManualScheduler
 from tests.web.sample import START, broken
 
@@ -46,7 +46,7 @@ def every_page(list_page, position, size):
 
 @pytest.mark.parametrize("few", [2, 1000])
 def test_pages_of_runs_agree_with_a_plain_filter(db_url, monkeypatch, few):
-    monkeypatch.setattr(run_listing, "FEW", few)
+    monkeypatch.setattr(run_pages, "FEW", few)
     with ManualScheduler(db_url, start=START) as scheduler:
         busy_morning(scheduler)
         everything = scheduler.runs(limit=1000)
@@ -83,8 +83,8 @@ def test_pages_of_runs_agree_with_a_plain_filter(db_url, monkeypatch, few):
 
 @pytest.mark.parametrize(("few", "merged"), [(1, 1), (50, 1), (50, 50)])
 def test_pages_of_definitions_agree_with_a_plain_filter(db_url, monkeypatch, few, merged):
-    monkeypatch.setattr(run_listing, "FEW", few)
-    monkeypatch.setattr(listings, "_MOST_MERGED", merged)
+    monkeypatch.setattr(run_pages, "FEW", few)
+    monkeypatch.setattr(definitions, "_MOST_MERGED", merged)
     with ManualScheduler(db_url, start=START) as scheduler:
         busy_morning(scheduler)
         for selector in (None, "a/*", "a/half", "tag:x", "tag:y", "tag:none"):

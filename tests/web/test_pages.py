@@ -7,8 +7,8 @@ from datetime import timedelta
 
 import pytest
 
-from consumers.protocol.times import to_micros
 from dispatcher import Cron, Every
+from dispatcher.common.times import to_micros
 from dispatcher.schedules import Timeline
 from dispatcher.web.pages import charts
 from tests.web.sample import MARKUP, START

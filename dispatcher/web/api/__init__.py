@@ -4,7 +4,7 @@ from fastapi import APIRouter, Depends
 from fastapi.security import HTTPBearer
 
 from dispatcher.web.api import definitions, diagnosis, runs
-from dispatcher.web.api.answers import Error
+from dispatcher.web.api.responses import Error
 
 router = APIRouter(
     prefix="/api",

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query
 
-from dispatcher import records
-from dispatcher.definitions.keys import parse_name
-from dispatcher.masking import refuse_masked
-from dispatcher.web.api import bodies
-from dispatcher.web.api.answers import After, Json, Limit, Page, as_sent
-from dispatcher.web.given import TheScheduler, optional_instant
+from dispatcher.common.keys import parse_name
+from dispatcher.common.masking import refuse_masked
+from dispatcher.operations import records
+from dispatcher.web.api import requests
+from dispatcher.web.api.responses import After, Json, Limit, Page, as_sent
+from dispatcher.web.dependencies import TheScheduler, optional_instant
 
 router = APIRouter(tags=["definitions"])
 
@@ -136,7 +136,7 @@ def list_pauses(scheduler: TheScheduler, after: After = None, limit: Limit = 100
 
 
 @router.post("/pause", response_model=Page[records.Pause])
-def pause(scheduler: TheScheduler, body: bodies.Pause) -> Json:
+def pause(scheduler: TheScheduler, body: requests.Pause) -> Json:
     """Pause jobs and triggers alike, unless `kind` says."""
     made = scheduler.pause(
         body.selector, kind=body.kind, reason=body.reason, duration=body.duration
@@ -145,6 +145,6 @@ def pause(scheduler: TheScheduler, body: bodies.Pause) -> Json:
 
 
 @router.post("/resume", response_model=records.Resumed)
-def resume(scheduler: TheScheduler, body: bodies.Resume) -> Json:
+def resume(scheduler: TheScheduler, body: requests.Resume) -> Json:
     """Lift the pauses that were made with this selector."""
     return Json(scheduler.resume(body.selector, kind=body.kind))

@@ -5,9 +5,9 @@ from typing import Any
 from fastapi import APIRouter
 
 from dispatcher.diagnosis import Explanation, Finding, QueueBacklog, backlog
-from dispatcher.records import LoggedChange, NodeRecord
-from dispatcher.web.api.answers import After, Json, Limit, Page, as_sent
-from dispatcher.web.given import TheScheduler
+from dispatcher.operations.records import LoggedChange, NodeRecord
+from dispatcher.web.api.responses import After, Json, Limit, Page, as_sent
+from dispatcher.web.dependencies import TheScheduler
 
 router = APIRouter(tags=["diagnosis"])
 

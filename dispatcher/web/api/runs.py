@@ -7,14 +7,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from dispatcher.masking import refuse_masked
-from dispatcher.operations.steering import Cancelled
-from dispatcher.records import RunRecord
-from dispatcher.run import Run
-from dispatcher.schedules.reading import parse_instant
-from dispatcher.web.api import bodies
-from dispatcher.web.api.answers import After, Json, Limit, Page
-from dispatcher.web.given import TheScheduler, optional_instant
+from dispatcher.common.masking import refuse_masked
+from dispatcher.operations.cancel_move_retry import Cancelled
+from dispatcher.operations.records import RunRecord
+from dispatcher.scheduler.run_handle import Run
+from dispatcher.schedules.parsing import parse_instant
+from dispatcher.web.api import requests
+from dispatcher.web.api.responses import After, Json, Limit, Page
+from dispatcher.web.dependencies import TheScheduler, optional_instant
 
 router = APIRouter(tags=["runs"])
 
@@ -75,45 +75,45 @@ def get_run_by_key(scheduler: TheScheduler, key: str) -> Json:
 
 
 @router.post("/enqueue", response_model=RunId)
-def enqueue(scheduler: TheScheduler, body: bodies.Enqueue) -> Json:
+def enqueue(scheduler: TheScheduler, body: requests.Enqueue) -> Json:
     """Run a job once. If an unfinished run has the key, its id is returned instead."""
     return Json(RunId(scheduler.enqueue_many(body.job, [body.request()])[0].id))
 
 
 @router.post("/enqueue-many", response_model=RunIds)
-def enqueue_many(scheduler: TheScheduler, body: bodies.EnqueueMany) -> Json:
+def enqueue_many(scheduler: TheScheduler, body: requests.EnqueueMany) -> Json:
     """Enqueue a run for each item, in one transaction."""
     return _ids(scheduler.enqueue_many(body.job, [item.request() for item in body.items]))
 
 
 @router.post("/fire", response_model=RunId)
-def fire(scheduler: TheScheduler, body: bodies.Fire) -> Json:
+def fire(scheduler: TheScheduler, body: requests.Fire) -> Json:
     """Run a stored job now, beside its triggers."""
     refuse_masked(body.data)
     return Json(RunId(scheduler.fire(body.job, body.data).id))
 
 
 @router.post("/cancel", response_model=Cancellation)
-def cancel(scheduler: TheScheduler, body: bodies.Target) -> Json:
+def cancel(scheduler: TheScheduler, body: requests.Target) -> Json:
     """`cancelled` is final; `requested` means that a worker may have the run."""
     return Json(Cancellation(scheduler.cancel(body.run, key=body.key)))
 
 
 @router.post("/move", response_model=RunId)
-def move(scheduler: TheScheduler, body: bodies.Move) -> Json:
+def move(scheduler: TheScheduler, body: requests.Move) -> Json:
     """Give a new time to an enqueued run that has not been published."""
     at = optional_instant(body.at, "at")
     return Json(RunId(scheduler.move(body.run, key=body.key, after=body.after, at=at).id))
 
 
 @router.post("/retry", response_model=RunIds)
-def retry(scheduler: TheScheduler, body: bodies.Retry) -> Json:
+def retry(scheduler: TheScheduler, body: requests.Retry) -> Json:
     """Run failed or cancelled runs again: all of them, or none."""
     return _ids(scheduler.retry(*body.runs))
 
 
 @router.post("/retry-failed", response_model=RunIds)
-def retry_failed(scheduler: TheScheduler, body: bodies.RetryFailed) -> Json:
+def retry_failed(scheduler: TheScheduler, body: requests.RetryFailed) -> Json:
     """Run again every failed run that matches."""
     since, until = optional_instant(body.since, "since"), optional_instant(body.until, "until")
     return _ids(
@@ -129,7 +129,7 @@ def backfill_instants(scheduler: TheScheduler, trigger: str, start: str, end: st
 
 
 @router.post("/backfill", response_model=RunIds)
-def backfill(scheduler: TheScheduler, body: bodies.Backfill) -> Json:
+def backfill(scheduler: TheScheduler, body: requests.Backfill) -> Json:
     """Run a trigger's past instants from `start` to `end`, both included."""
     span = parse_instant(body.start, "start", None), parse_instant(body.end, "end", None)
     return _ids(scheduler.backfill(body.trigger, *span))

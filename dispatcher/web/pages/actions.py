@@ -9,11 +9,11 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.datastructures import ImmutableMultiDict
 
-from consumers.errors import InvalidInput
-from dispatcher.web.given import TheScheduler
-from dispatcher.web.links import prefix
-from dispatcher.web.pages.finding import typed_period
+from dispatcher.common.errors import InvalidInput
+from dispatcher.web.dependencies import TheScheduler
+from dispatcher.web.pages.filters import typed_period
 from dispatcher.web.pages.rendering import store_time
+from dispatcher.web.urls import prefix
 
 router = APIRouter(prefix="/do")
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from consumers.errors import InvalidInput
-from consumers.protocol.times import SECOND, from_micros
+from dispatcher.common.errors import InvalidInput
+from dispatcher.common.times import SECOND, from_micros
 from dispatcher.schedules import Timeline
-from dispatcher.store.overview import Tally
+from dispatcher.store.queries.dashboard import Tally
 
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE

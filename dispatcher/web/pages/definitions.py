@@ -4,14 +4,14 @@ from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
 
-from consumers.errors import InvalidInput
+from dispatcher.common.errors import InvalidInput
 from dispatcher.operations import lookups
-from dispatcher.web.api.answers import Page
-from dispatcher.web.given import TheScheduler
-from dispatcher.web.pages import finding
-from dispatcher.web.pages.finding import PAGE_SIZE
+from dispatcher.web.api.responses import Page
+from dispatcher.web.dependencies import TheScheduler
+from dispatcher.web.pages import filters
+from dispatcher.web.pages.filters import PAGE_SIZE
+from dispatcher.web.pages.recent_fires import strip
 from dispatcher.web.pages.rendering import page, store_time
-from dispatcher.web.pages.strips import strip
 
 router = APIRouter()
 
@@ -41,7 +41,7 @@ def trigger(request: Request, scheduler: TheScheduler, key: str) -> Response:
 @router.get("/jobs")
 def jobs(request: Request, scheduler: TheScheduler, q: str = "", after: str = "") -> Response:
     with scheduler.store.read() as tx:
-        found = Page.of(finding.jobs(tx, q, after), PAGE_SIZE, lambda job: job.key)
+        found = Page.of(filters.jobs(tx, q, after), PAGE_SIZE, lambda job: job.key)
     return page(request, "jobs.html", jobs=found.items, q=q, after=after, next=found.next)
 
 

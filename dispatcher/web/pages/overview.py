@@ -7,17 +7,17 @@ from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
-from consumers.errors import InvalidInput
 from dispatcher import diagnosis
+from dispatcher.common.errors import InvalidInput
 from dispatcher.lifecycle.firing import timeline_for
 from dispatcher.operations import lookups
-from dispatcher.store import overview
-from dispatcher.web.api.answers import Page
-from dispatcher.web.given import TheScheduler
-from dispatcher.web.pages import charts, finding
-from dispatcher.web.pages.finding import PAGE_SIZE
+from dispatcher.store.queries import dashboard
+from dispatcher.web.api.responses import Page
+from dispatcher.web.dependencies import TheScheduler
+from dispatcher.web.pages import charts, filters
+from dispatcher.web.pages.filters import PAGE_SIZE
+from dispatcher.web.pages.recent_fires import strip
 from dispatcher.web.pages.rendering import page, store_time
-from dispatcher.web.pages.strips import strip
 
 router = APIRouter()
 
@@ -27,10 +27,10 @@ _BUCKET_MINUTES = {"1h": 1, "6h": 6, "24h": 24}
 @router.get("/")
 def front(request: Request, scheduler: TheScheduler, q: str = "", after: str = "") -> Response:
     with scheduler.store.read() as tx:
-        rows = Page.of(finding.trigger_rows(tx, q, after), PAGE_SIZE, lambda row: row.key)
+        rows = Page.of(filters.trigger_rows(tx, q, after), PAGE_SIZE, lambda row: row.key)
         triggers = lookups.trigger_records(tx, rows.items)
         strips = {row.key: strip(tx, row, 20) for row in rows.items}
-        totals = charts.Totals.of(overview.tallies_by_bucket(tx, tx.now - charts.DAY, charts.DAY))
+        totals = charts.Totals.of(dashboard.tallies_by_bucket(tx, tx.now - charts.DAY, charts.DAY))
     yesterday = store_time(scheduler) - timedelta(days=1)
     failures = [
         run
@@ -62,9 +62,9 @@ def front(request: Request, scheduler: TheScheduler, q: str = "", after: str = "
 def timeline(request: Request, scheduler: TheScheduler, q: str = "", after: str = "") -> Response:
     with scheduler.store.read() as tx:
         if q.strip():
-            found = finding.trigger_rows(tx, q, after)
+            found = filters.trigger_rows(tx, q, after)
         else:
-            found = overview.soonest_triggers(tx, tx.now + charts.DAY, PAGE_SIZE + 1)
+            found = dashboard.soonest_triggers(tx, tx.now + charts.DAY, PAGE_SIZE + 1)
         rows = Page.of(found, PAGE_SIZE, lambda row: row.key)
         # Triggers that are alike share a timeline.
         lane = cache(lambda shared: charts.lane(shared, tx.now))
@@ -92,7 +92,7 @@ def queues(
     width = _BUCKET_MINUTES[period] * charts.MINUTE
     with scheduler.store.read() as tx:
         since = tx.now - tx.now % width - (charts.BUCKETS - 1) * width
-        tallies = overview.tallies_by_bucket(tx, since, width)
+        tallies = dashboard.tallies_by_bucket(tx, since, width)
     nodes = scheduler.workers()
     backlog = {each.queue: each for each in diagnosis.backlog(scheduler.store)}
     names = {*backlog, *(t.queue for t in tallies), *(q for node in nodes for q in node.queues)}

@@ -8,10 +8,10 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from consumers.protocol.times import from_micros
-from dispatcher.scheduler import Scheduler
-from dispatcher.web.links import inner_path, link
-from dispatcher.web.pages import words
+from dispatcher.common.times import from_micros
+from dispatcher.scheduler.scheduler import Scheduler
+from dispatcher.web.pages import wording
+from dispatcher.web.urls import inner_path, link
 
 _NOT_KEPT = ("done", "token")
 
@@ -23,7 +23,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals["words"] = words
+_templates.globals["words"] = wording
 
 
 def store_time(scheduler: Scheduler) -> datetime:
@@ -46,7 +46,7 @@ def _render(request: Request, template: str, status: int, **values: object) -> H
         link=partial(link, request),
         here=f"{quote(inner_path(request))}{'?' if query else ''}{urlencode(query)}",
         may_write=request.scope.get("dispatcher.may_write", False),
-        notice=words.notice(request.query_params.get("done", "")),
+        notice=wording.notice(request.query_params.get("done", "")),
         status=status,
         **values,
     )

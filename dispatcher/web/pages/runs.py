@@ -2,12 +2,12 @@
 
 from fastapi import APIRouter, Request, Response
 
-from consumers.errors import InvalidInput
-from dispatcher.records import RunRecord
+from dispatcher.common.errors import InvalidInput
+from dispatcher.operations.records import RunRecord
 from dispatcher.store.run_row import State
-from dispatcher.web.api.answers import Page
-from dispatcher.web.given import TheScheduler
-from dispatcher.web.pages.finding import PAGE_SIZE, typed_period
+from dispatcher.web.api.responses import Page
+from dispatcher.web.dependencies import TheScheduler
+from dispatcher.web.pages.filters import PAGE_SIZE, typed_period
 from dispatcher.web.pages.rendering import page, store_time
 
 router = APIRouter()

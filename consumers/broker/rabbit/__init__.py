@@ -1,7 +1,0 @@
-"""RabbitMQ, through pika. Nothing outside this package imports pika."""
-
-from pika.data import LongLong
-
-from consumers.broker.rabbit.link import RabbitBroker
-
-__all__ = ["LongLong", "RabbitBroker"]

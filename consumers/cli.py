@@ -1,0 +1,156 @@
+"""The `worker` command, for `dispatcher worker` and `python -m consumers`."""
+
+import sys
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
+
+import typer
+
+from dispatcher.common.errors import DispatcherError, InvalidInput
+
+if TYPE_CHECKING:
+    from consumers.worker import Worker
+
+
+def worker(
+    modules: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="MODULE", help="Modules with handlers, in the current folder."),
+    ] = None,
+    queue: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--queue",
+            "-q",
+            metavar="NAME",
+            help="A queue to serve; repeatable.",
+            show_default="default",
+        ),
+    ] = None,
+    concurrency: Annotated[
+        int | None,
+        typer.Option(
+            "--concurrency", "-c", help="Jobs at once.", show_default="one a core, or 8 threads"
+        ),
+    ] = None,
+    pool: Annotated[
+        Literal["process", "thread"],
+        typer.Option(help="Where handlers run. Only a process can be killed on a timeout."),
+    ] = "process",
+    broker: Annotated[
+        str | None, typer.Option(envvar="DISPATCHER_BROKER", help="RabbitMQ's URL.")
+    ] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            envvar="DISPATCHER_NAMESPACE", help="Prefix of our queues.", show_default="dispatcher"
+        ),
+    ] = None,
+    grace: Annotated[
+        str, typer.Option(help="Time for a cancelled or timed-out job to end before it is killed.")
+    ] = "5s",
+    allow_program: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PROGRAM", help="A program that dispatcher.run_program may run; repeatable."
+        ),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="A host, with an optional port, for dispatcher.call_url; repeatable.",
+        ),
+    ] = None,
+    monitor_port: Annotated[
+        int | None, typer.Option(help="Serve /healthz, /readyz and /metrics on this port.")
+    ] = None,
+    monitor_host: Annotated[str, typer.Option(help="The address to serve them on.")] = "127.0.0.1",
+    log_level: Annotated[str, typer.Option(help="debug, info, warning or error.")] = "info",
+    log_json: Annotated[bool, typer.Option("--log-json", help="One JSON object a line.")] = False,
+) -> None:
+    """Run the handlers in MODULE... for jobs that arrive from RabbitMQ.
+
+    SIGTERM or Ctrl-C finishes the running jobs; a second one stops at once.
+
+    Example: dispatcher worker jobs --queue default --queue mail --concurrency 4
+    """
+    # Imported here, so that the command line's other commands don't pay for them.
+    from consumers.worker import Worker
+    from dispatcher.broker import EMBEDDED, open_broker
+    from dispatcher.process.logs import configure_logging
+    from dispatcher.protocol.topology import DEFAULT_QUEUE, Namespace
+
+    try:
+        configure_logging(log_level, log_json)
+        if not (broker or "").strip():
+            raise InvalidInput(
+                "no broker is set; give --broker amqp://... or DISPATCHER_BROKER, "
+                "or use `dispatcher dev` to run without RabbitMQ"
+            )
+        if broker is None or broker.strip() == EMBEDDED:
+            raise InvalidInput(
+                "the embedded broker lives inside a scheduler, so a separate worker cannot reach "
+                "it; use `dispatcher dev`, or give --broker amqp://..."
+            )
+        service = Worker(
+            open_broker(broker),
+            Namespace.configured(namespace),
+            queues=[name.strip() for each in queue or [DEFAULT_QUEUE] for name in each.split(",")],
+            concurrency=concurrency,
+            pool=pool,
+            modules=modules or (),
+            grace=grace,
+            allow_programs=allow_program or (),
+            allow_hosts=allow_host or (),
+        )
+        if not (allow_program or allow_host):
+            _require_handlers(modules or [])
+        _serve(service, monitor_port, monitor_host)
+    except DispatcherError as error:
+        _exit_with(error)
+    if service.failure:
+        _exit_with(service.failure)
+
+
+def _require_handlers(modules: list[str]) -> None:
+    from dispatcher.handlers.registry import handler_names
+    from dispatcher.process.module_loader import load_modules
+
+    if not modules:
+        raise InvalidInput("name the modules with your handlers, as in `dispatcher worker jobs`")
+    load_modules(modules)
+    if not handler_names():
+        raise InvalidInput(
+            f"there are no handlers in {', '.join(modules)}; "
+            "mark functions with @handler, from consumers"
+        )
+
+
+def _serve(service: "Worker", port: int | None, host: str) -> None:
+    from dispatcher.process.health_server import metrics_registry, serve_monitor
+    from dispatcher.process.signals import stop_on_signals
+
+    with ExitStack() as stack:
+        if port is not None:
+            monitor = serve_monitor(
+                port,
+                host,
+                is_live=lambda: service.is_live,
+                is_ready=lambda: service.is_ready,
+                registry=metrics_registry(service.stats),
+            )
+            stack.enter_context(monitor)
+        service.start()
+        with stop_on_signals(service.stop, lambda: service.stop(wait=False)):
+            # Python runs signal handlers on this thread, but any thread may get the signal.
+            while not service.wait(0.5):
+                pass
+
+
+def _exit_with(error: BaseException) -> NoReturn:
+    from dispatcher.process.logs import terminal_safe
+
+    text = str(error) if isinstance(error, DispatcherError) else f"the worker failed: {error!r}"
+    print(f"error: {terminal_safe(text)}", file=sys.stderr)
+    raise typer.Exit(1)

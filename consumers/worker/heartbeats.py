@@ -1,0 +1,124 @@
+"""Heartbeats, which renew the leases of all that a worker holds."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from consumers.worker.report_connection import ReportConnection
+from dispatcher.broker import Backoff
+from dispatcher.broker.interface import Message, Unsent
+from dispatcher.common.times import SECOND
+from dispatcher.protocol.codec import CONTENT_TYPE, encode_heartbeat
+from dispatcher.protocol.messages import Heartbeat
+from dispatcher.protocol.topology import Namespace
+
+log = logging.getLogger(__name__)
+
+LONGEST_INTERVAL = 5.0
+SHORTEST_INTERVAL = 0.25
+BEATS_PER_LEASE = 4
+CONFIRM_SECONDS = 1.0
+WARN_AFTER_SECONDS = 3.0
+
+_PROPERTIES = {"content_type": CONTENT_TYPE, "expiration": "10000"}
+
+
+class Heartbeats:
+    """`describe` returns the worker's heartbeat and its shortest lease, as they are now."""
+
+    def __init__(
+        self,
+        connection: ReportConnection,
+        namespace: Namespace,
+        describe: Callable[[], tuple[Heartbeat, int | None]],
+    ) -> None:
+        # Set when a hello has had its answer, or is known to have no one to answer it.
+        self.welcomed = threading.Event()
+        self._connection = connection
+        self._failover = connection.failover
+        self._exchange = namespace.heartbeats
+        self._describe = describe
+        self._changed = threading.Condition()
+        self._interval = LONGEST_INTERVAL
+        self._sent_at = time.monotonic()
+        self._hellos_wanted = 0
+        self._hellos_sent = 0
+        self._is_closed = False
+        self._is_failing = False
+
+    def say_hello(self, inbox: str) -> None:
+        with self._changed:
+            self._connection.inbox = inbox
+            self.welcomed.clear()
+            self._hellos_wanted += 1
+            self._sent_at -= LONGEST_INTERVAL
+            self._changed.notify()
+
+    def cover(self, lease: int) -> None:
+        """Beat often enough for this lease. Call it once the delivery is held."""
+        interval = max(lease / SECOND / BEATS_PER_LEASE, SHORTEST_INTERVAL)
+        if interval < self._interval:
+            with self._changed:
+                self._interval = min(interval, self._interval)
+                self._changed.notify()
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify()
+
+    def run(self) -> None:
+        # After an outage leases run again from the broker's return, so retry well within one.
+        backoff = Backoff(cap=0.75)
+        while self._wait_until_due():
+            hellos = self._hellos_wanted
+            is_hello = hellos > self._hellos_sent
+            began = time.monotonic()
+            unsent = self._beat(hello=is_hello)
+            self._note(unsent, began)
+            if unsent and unsent.kind == "unknown":
+                with self._changed:
+                    self._interval = min(self._interval, backoff.next())
+                continue
+            backoff.reset()
+            self._hellos_sent = hellos
+            if unsent and is_hello:
+                self.welcomed.set()
+        if self._connection.is_open:
+            self._beat(leaving=True)
+
+    def _note(self, unsent: Unsent | None, began: float) -> None:
+        # A refusal may be any store's queue's, and at least the node has answered.
+        if unsent is None or unsent.kind != "unknown":
+            if self._is_failing:
+                log.info("heartbeats are answered again")
+            self._is_failing = False
+            self._failover.worked()
+            return
+        # The intake warns of a broker that can't be reached at all.
+        is_lasting = self._failover.failing_for >= WARN_AFTER_SECONDS
+        if is_lasting and self._connection.is_open and not self._is_failing:
+            log.warning("heartbeats are not being confirmed: %s", unsent.detail)
+            self._is_failing = True
+        self._failover.failed(began)
+
+    def _wait_until_due(self) -> bool:
+        with self._changed:
+            while not self._is_closed:
+                left = self._sent_at + self._interval - time.monotonic()
+                if left <= 0:
+                    self._sent_at, self._interval = time.monotonic(), LONGEST_INTERVAL
+                    return True
+                self._changed.wait(left)
+            return False
+
+    def _beat(self, hello: bool = False, leaving: bool = False) -> Unsent | None:
+        heartbeat, shortest_lease = self._describe()
+        heartbeat.hello, heartbeat.leaving = hello, leaving
+        if shortest_lease is not None:
+            self.cover(shortest_lease)
+        message = Message(self._exchange, "", encode_heartbeat(heartbeat), _PROPERTIES)
+        # Ever longer, so that a node which is merely slow is not left, but not past the next beat.
+        patience = 0.0 if leaving else min(self._failover.failing_for, self._interval)
+        return self._connection.send([message], max(CONFIRM_SECONDS, patience))[0]

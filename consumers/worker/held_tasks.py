@@ -1,0 +1,56 @@
+"""The deliveries that a worker holds, and what it remembers of attempts that it doesn't."""
+
+from collections import OrderedDict
+
+from consumers.worker.task import Attempt, Task
+from dispatcher.protocol.messages import Held
+
+REMEMBERED_STOPS = 100_000
+REMEMBERED_RESULTS = 4_096
+
+
+class Recent:
+    """A set that forgets its oldest members."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._members: OrderedDict[Attempt, None] = OrderedDict()
+
+    def add(self, attempt: Attempt) -> None:
+        self._members[attempt] = None
+        if len(self._members) > self._limit:
+            self._members.popitem(last=False)
+
+    def __contains__(self, attempt: Attempt) -> bool:
+        return attempt in self._members
+
+
+class HeldTasks:
+    """Only the coordinator changes this. Any thread may call `snapshot`."""
+
+    def __init__(self) -> None:
+        self.by_delivery: dict[str, Task] = {}
+        # Tasks that stand for their attempt, so that another copy of it must not run here.
+        self.by_attempt: dict[Attempt, Task] = {}
+        self.stopped = Recent(REMEMBERED_STOPS)
+        # An ack can be lost with its link, after the result is safe.
+        self.reported = Recent(REMEMBERED_RESULTS)
+
+    def add(self, task: Task) -> None:
+        self.by_delivery[task.delivery] = self.by_attempt[task.attempt] = task
+
+    def disown(self, task: Task) -> None:
+        """Let the attempt come again as a new task, while this one's report is still on its way."""
+        if self.by_attempt.get(attempt := task.attempt) is task:
+            del self.by_attempt[attempt]
+
+    def remove(self, task: Task) -> None:
+        task.stage = "ended"
+        self.by_delivery.pop(task.delivery, None)
+        self.disown(task)
+
+    def snapshot(self) -> tuple[list[Held], int | None]:
+        """Everything held, and the shortest lease among it."""
+        tasks = self.by_delivery.copy().values()
+        held = [Held(*task.attempt, task.delivery) for task in tasks]
+        return held, min((task.message.lease for task in tasks), default=None)

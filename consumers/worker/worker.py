@@ -1,0 +1,239 @@
+"""A worker's options, and the start and end of its threads."""
+
+import logging
+import os
+import re
+import secrets
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from consumers.builtin import load_builtin_handlers
+from consumers.execution import now_micros
+from consumers.pools.interface import Pool
+from consumers.pools.processes import ProcessPool
+from consumers.pools.threads import ThreadPool
+from consumers.worker.coordinator import Coordinator
+from consumers.worker.heartbeats import Heartbeats
+from consumers.worker.held_tasks import HeldTasks
+from consumers.worker.report_connection import ReportConnection
+from consumers.worker.report_sender import ReportSender
+from consumers.worker.stats import Gauges, Stats
+from consumers.worker.subscriptions import Subscriptions
+from dispatcher.broker.interface import Broker
+from dispatcher.common.errors import DispatcherError, InvalidInput, short_repr
+from dispatcher.common.times import Duration, parse_duration
+from dispatcher.handlers.registry import handler_names
+from dispatcher.process.logs import logging_settings
+from dispatcher.process.module_loader import load_modules
+from dispatcher.protocol.messages import Heartbeat
+from dispatcher.protocol.topology import DEFAULT_QUEUE, Namespace, checked_name
+
+log = logging.getLogger(__name__)
+
+MAX_CONCURRENCY = 500
+DEFAULT_THREADS = 8
+DEFAULT_GRACE = "5s"
+JOIN_SECONDS = 4.0
+
+
+def _processors() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class Worker:
+    """Takes jobs from queues, runs their handlers and reports back. It can be started once.
+
+    The thread pool runs any handler registered in this process. The process pool runs those that
+    `modules` register. `grace` is how long a process has to stop a job before it is killed.
+    """
+
+    def __init__(
+        self,
+        broker: Broker,
+        namespace: Namespace,
+        *,
+        queues: Iterable[str] = (DEFAULT_QUEUE,),
+        concurrency: int | None = None,
+        pool: Literal["process", "thread"] = "process",
+        modules: Iterable[str] = (),
+        grace: Duration = DEFAULT_GRACE,
+        allow_programs: Iterable[str] = (),
+        allow_hosts: Iterable[str] = (),
+    ) -> None:
+        if pool not in ("process", "thread"):
+            raise InvalidInput(f'pool is {short_repr(pool)}; use "process" or "thread"')
+        if pool == "process" and os.name != "posix":
+            raise InvalidInput("the process pool needs Linux or macOS; use --pool thread")
+        if concurrency is None:
+            concurrency = (
+                DEFAULT_THREADS if pool == "thread" else min(_processors(), MAX_CONCURRENCY)
+            )
+        elif type(concurrency) is not int or not 1 <= concurrency <= MAX_CONCURRENCY:
+            raise InvalidInput(
+                f"concurrency is {short_repr(concurrency)}; use 1 to {MAX_CONCURRENCY}, "
+                "or more workers"
+            )
+        self._host = socket.gethostname()
+        host = re.sub(r"[^A-Za-z0-9.-]", "", self._host)[:64]
+        self.id = f"{host}-{os.getpid()}-{secrets.token_hex(4)}"
+        self.concurrency = concurrency
+        self.failure: BaseException | None = None
+        self.stats = Stats(self._gauges)
+        self._pool_kind = pool
+        self._modules = list(modules)
+        self._grace = parse_duration(grace, "grace").total_seconds()
+        self._programs, self._hosts = list(allow_programs), list(allow_hosts)
+        self._held_tasks = HeldTasks()
+        self._connection = ReportConnection(broker, namespace, f"worker {self.id} reports")
+        self._heartbeats = Heartbeats(self._connection, namespace, self._describe)
+        names = [checked_name(queue, "queue") for queue in queues]
+        self._subscriptions = Subscriptions(broker, namespace, self.id, names, self._heartbeats)
+        self._coordinator: Coordinator | None = None
+        self._lifecycle = threading.Lock()
+        self._threads: list[threading.Thread] = []
+        self._is_hurried = False
+        self._stopped = threading.Event()
+
+    @property
+    def is_live(self) -> bool:
+        return self._coordinator is not None and not (self.failure or self._stopped.is_set())
+
+    @property
+    def is_ready(self) -> bool:
+        """Connected, subscribed, able to run jobs, and not stopping."""
+        is_open = self._coordinator is not None and self._coordinator.can_begin_jobs
+        return is_open and self.is_live and self._subscriptions.is_ready
+
+    def add_queue(self, name: str) -> None:
+        if name not in self._subscriptions.queues:
+            self._subscriptions.add_queue(checked_name(name, "queue"))
+
+    def start(self) -> None:
+        """Load the modules, then connect and work in the background."""
+        with self._lifecycle:
+            if self._coordinator or self._stopped.is_set():
+                raise InvalidInput("a worker can be started only once; make a new one")
+            load_modules(self._modules)
+            load_builtin_handlers(self._programs, self._hosts, self._grace)
+            pool = self._make_pool()
+            coordinator = self._coordinator = Coordinator(
+                pool, self._subscriptions, self._heartbeats, self._held_tasks, self.stats
+            )
+            self._start_thread("coordinator", lambda: self._run(coordinator, pool))
+
+    def stop(self, wait: bool = True) -> None:
+        """Return once stopped: after the running jobs, or without `wait`, abandoning them."""
+        with self._lifecycle:
+            if self._coordinator is None:
+                self._stopped.set()
+            elif wait:
+                self._coordinator.drain()
+            else:
+                self._is_hurried = True
+                self._coordinator.abandon()
+        # A handler that stops its own worker cannot wait for itself.
+        if threading.current_thread() not in self._threads:
+            self._stopped.wait()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait until the worker has stopped or failed, and say whether it has."""
+        return self._stopped.wait(timeout)
+
+    def _make_pool(self) -> Pool:
+        if self._pool_kind == "thread":
+            return ThreadPool(self.concurrency, self._start_thread)
+        settings = {
+            "folder": os.getcwd(),
+            "path": [str(entry) for entry in sys.path],
+            "modules": self._modules,
+            "logging": logging_settings(),
+            "programs": self._programs,
+            "hosts": self._hosts,
+            "grace": self._grace,
+        }
+        return ProcessPool(self.concurrency, self._grace, settings)
+
+    def _start_thread(self, name: str, target: Callable[[], None]) -> threading.Thread:
+        def run_or_fail() -> None:
+            try:
+                target()
+            except BaseException as error:
+                self._fail(name, error)
+
+        thread = threading.Thread(target=run_or_fail, name=f"worker-{name}", daemon=True)
+        self._threads.append(thread)
+        thread.start()
+        return thread
+
+    def _fail(self, thread: str, error: BaseException) -> None:
+        """A worker with a dead thread would hold jobs for ever, so it all stops."""
+        self.failure = self.failure or error
+        self._is_hurried = True
+        if not isinstance(error, DispatcherError):
+            log.critical("the worker's %s thread died", thread, exc_info=error)
+        if self._coordinator:
+            self._coordinator.abandon()
+
+    def _run(self, coordinator: Coordinator, pool: Pool) -> None:
+        sender = ReportSender(self._connection, self.id, coordinator.on_reports_settled)
+        threads = []
+        try:
+            pool.start()
+            threads.append(self._start_thread("outbox", sender.run))
+            threads.append(
+                self._start_thread("intake", lambda: self._subscriptions.run(coordinator))
+            )
+            threads.append(self._start_thread("pulse", self._heartbeats.run))
+            coordinator.run(sender)
+        except BaseException as error:
+            self._fail("coordinator", error)
+        try:
+            self._close(pool, sender, threads)
+        except BaseException as error:
+            self._fail("coordinator", error)
+        finally:
+            self._stopped.set()
+
+    def _close(self, pool: Pool, sender: ReportSender, threads: list[threading.Thread]) -> None:
+        self.stats.summarise()
+        # The last heartbeat says that we are leaving, so it follows the last report.
+        closers = (sender.close, self._subscriptions.close, self._heartbeats.close)
+        for close, thread in zip(closers, threads, strict=False):
+            close()
+            thread.join(JOIN_SECONDS / 10 if self._is_hurried else JOIN_SECONDS)
+        if sender.backlog:
+            log.warning("stopping with %d reports unsent; their runs may repeat", sender.backlog)
+        pool.close()
+        self._connection.close()
+
+    def _describe(self) -> tuple[Heartbeat, int | None]:
+        held, shortest_lease = self._held_tasks.snapshot()
+        heartbeat = Heartbeat(
+            worker=self.id,
+            sent_at=now_micros(),
+            host=self._host,
+            pid=os.getpid(),
+            queues=sorted(self._subscriptions.queues),
+            handlers=handler_names(),
+            concurrency=self.concurrency,
+            busy=self._coordinator.busy if self._coordinator else 0,
+            held=held,
+        )
+        return heartbeat, shortest_lease
+
+    def _gauges(self) -> Gauges:
+        busy = self._coordinator.busy if self._coordinator else 0
+        return {
+            "ready": ("1 while connected and taking jobs.", self.is_ready),
+            "slots": ("Jobs that can run at once.", self.concurrency),
+            "busy_slots": ("Jobs running now.", busy),
+            "held": (
+                "Deliveries waiting, running or unreported.",
+                len(self._held_tasks.by_delivery),
+            ),
+        }

@@ -1,0 +1,245 @@
+"""The broker interface over `State`."""
+
+import copy
+import time
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from dispatcher.broker.addresses import EMBEDDED
+from dispatcher.broker.in_process.queues import Consumer, MemoryQueue, Stored
+from dispatcher.broker.in_process.routing import Exchange
+from dispatcher.broker.in_process.state import State
+from dispatcher.broker.interface import (
+    BrokerRefused,
+    BrokerUnavailable,
+    Delivery,
+    Link,
+    Message,
+    Queue,
+    QueueStatus,
+    Subscription,
+    Unsent,
+    check_prefetch,
+)
+from dispatcher.broker.properties import check_name, check_properties
+from dispatcher.common.errors import InvalidInput, short_repr
+
+
+class InProcessBroker:
+    """Thread-safe, with no thread of its own: the call that makes a delivery possible makes it.
+
+    `clock` gives the seconds by which messages expire.
+    """
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._state = State(clock)
+        self._links: list[InProcessLink] = []
+
+    @property
+    def address(self) -> str:
+        return EMBEDDED
+
+    def connect(self, name: str) -> Link:
+        link = InProcessLink(self._state)
+        with self._state.lock:
+            self._links = [*(each for each in self._links if each.is_open), link]
+        return link
+
+    def leave_node(self) -> None:
+        """There is no other."""
+
+    def purge(self, queue: str) -> None:
+        """Lose the messages that wait in a queue."""
+        with self._state.change():
+            self._state.queues[queue].ready.clear()
+
+    def delete_queue(self, queue: str) -> None:
+        """Lose a queue and its messages, and cancel its consumers."""
+        with self._state.change():
+            self._state.delete_queue(queue)
+
+    def drop_links(self) -> None:
+        """Break every link at once, as a restart would. Unsettled messages are requeued."""
+        with self._state.change():
+            for link in self._links:
+                link.drop()
+
+
+class InProcessLink:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._consumers: dict[Consumer, MemoryQueue] = {}
+        self._is_open = True
+
+    @property
+    def is_open(self) -> bool:
+        return self._is_open
+
+    @property
+    def server_version(self) -> str:
+        return EMBEDDED
+
+    def declare_queue(self, queue: Queue) -> None:
+        state = self._state
+        with state.lock:
+            existing = self._find(queue.name)
+            _check_declarable(queue.name, "queue")
+            if existing is None:
+                owner = self if queue.exclusive else None
+                state.queues[queue.name] = MemoryQueue(queue, owner, state.clock, state.dead_letter)
+            elif existing.declared != queue:
+                raise BrokerRefused(f"queue {short_repr(queue.name)} exists with other settings")
+
+    def declare_exchange(self, name: str, kind: Literal["fanout", "direct", "topic"]) -> None:
+        with self._state.lock:
+            self._check_open()
+            _check_declarable(name, "exchange")
+            if self._state.exchanges.setdefault(name, Exchange(kind)).kind != kind:
+                raise BrokerRefused(f"exchange {short_repr(name)} exists, and is not {kind}")
+
+    def bind(self, queue: str, exchange: str, routing_key: str = "") -> None:
+        with self._state.lock:
+            self._require(queue)
+            if exchange not in self._state.exchanges:
+                raise BrokerUnavailable(f"there is no exchange {short_repr(exchange)} to bind to")
+            bindings = self._state.exchanges[exchange].bindings
+            if (queue, routing_key) not in bindings:
+                bindings.append((queue, routing_key))
+
+    def queue_status(self, name: str) -> QueueStatus | None:
+        with self._state.change():
+            if queue := self._find(name):
+                queue.expire()
+                return QueueStatus(len(queue.ready), len(queue.consumers))
+            return None
+
+    def publish(
+        self, messages: Sequence[Message], timeout: float = 10.0
+    ) -> Callable[[], list[Unsent | None]]:
+        copies = [_checked_copy(message) for message in messages]
+        outcomes: list[Unsent | None] = [Unsent("unknown", "the link is closed")] * len(copies)
+        with self._state.change():
+            if self._is_open:
+                route = self._state.route
+                outcomes = [each if isinstance(each, Unsent) else route(each) for each in copies]
+        return lambda: outcomes
+
+    def consume(
+        self, queue: str, prefetch: int, on_deliveries: Callable[[list[Delivery]], None]
+    ) -> Subscription:
+        consumer = Consumer(on_deliveries)
+        with self._state.lock:
+            source = self._require(queue)
+            self._consumers = {each: q for each, q in self._consumers.items() if not each.is_closed}
+            self._consumers[consumer] = source
+        subscription = InProcessSubscription(self._state, source, consumer)
+        subscription.resume(prefetch)
+        return subscription
+
+    def close(self) -> None:
+        with self._state.change():
+            self.drop()
+        for consumer, queue in self._consumers.items():
+            self._state.wait_for_callback(queue, consumer)
+
+    def drop(self) -> None:
+        """Close, inside a change that the caller has begun."""
+        self._is_open = False
+        for consumer, queue in self._consumers.items():
+            self._state.close_consumer(queue, consumer)
+        for name in [name for name, queue in self._state.queues.items() if queue.owner is self]:
+            self._state.delete_queue(name)
+
+    def _check_open(self) -> None:
+        if not self._is_open:
+            raise BrokerUnavailable("the link to the embedded broker is closed")
+
+    def _find(self, name: str) -> MemoryQueue | None:
+        self._check_open()
+        queue = self._state.queues.get(name)
+        if queue and queue.owner not in (None, self):
+            raise BrokerUnavailable(f"queue {short_repr(name)} is exclusive to another link")
+        return queue
+
+    def _require(self, name: str) -> MemoryQueue:
+        if queue := self._find(name):
+            return queue
+        raise BrokerUnavailable(f"there is no queue {short_repr(name)}")
+
+
+class InProcessSubscription:
+    def __init__(self, state: State, queue: MemoryQueue, consumer: Consumer) -> None:
+        self._state = state
+        self._queue = queue
+        self._consumer = consumer
+
+    @property
+    def is_active(self) -> bool:
+        with self._state.lock:
+            return self._consumer in self._queue.consumers
+
+    def ack(self, tags: Sequence[int]) -> None:
+        with self._state.change():
+            self._take(tags)
+
+    def give_back(self, tags: Sequence[int]) -> None:
+        with self._state.change():
+            self._queue.requeue(self._take(tags))
+
+    def reject(self, tags: Sequence[int]) -> None:
+        with self._state.change():
+            self._queue.discard(self._take(tags), "rejected")
+
+    def cancel(self) -> None:
+        with self._state.change():
+            self._state.stop_consumer(self._queue, self._consumer)
+        self._state.wait_for_callback(self._queue, self._consumer)
+
+    def resume(self, prefetch: int) -> None:
+        check_prefetch(prefetch)
+        name = self._queue.declared.name
+        with self._state.change():
+            if self._consumer.is_closed or self._state.queues.get(name) is not self._queue:
+                raise BrokerUnavailable(f"the subscription to queue {short_repr(name)} has ended")
+            self._state.stop_consumer(self._queue, self._consumer)
+            self._consumer.prefetch = prefetch
+            self._consumer.counted.clear()
+            self._queue.consumers.append(self._consumer)
+
+    def close(self) -> None:
+        with self._state.change():
+            self._state.close_consumer(self._queue, self._consumer)
+        self._state.wait_for_callback(self._queue, self._consumer)
+
+    def _take(self, tags: Sequence[int]) -> list[Stored]:
+        self._state.touch(self._queue)
+        self._consumer.counted.difference_update(tags)
+        unsettled = self._consumer.unsettled
+        return [unsettled.pop(tag) for tag in sorted(tags) if tag in unsettled]
+
+
+def _check_declarable(name: str, field: str) -> None:
+    try:
+        check_name(name, field)
+    except InvalidInput as error:
+        raise BrokerRefused(str(error)) from None
+    if name.startswith("amq."):
+        raise BrokerRefused(
+            f"{field} {short_repr(name)} has RabbitMQ's own prefix; choose another name"
+        )
+
+
+def _checked_copy(message: Message) -> Message | Unsent:
+    """Refuse what RabbitMQ would, and share nothing that the publisher could change later."""
+    try:
+        check_name(message.exchange, "exchange")
+        check_name(message.routing_key, "routing key")
+        check_properties(message.properties)
+    except InvalidInput as error:
+        return Unsent("refused", str(error))
+    if not isinstance(message.body, bytes):
+        return Unsent("refused", f"the body is {type(message.body).__name__}; use bytes")
+    properties = {name: value for name, value in message.properties.items() if value is not None}
+    if "headers" in properties:
+        properties["headers"] = copy.deepcopy(properties["headers"])
+    return Message(message.exchange, message.routing_key, message.body, properties)

@@ -1,0 +1,121 @@
+"""All that the in-process broker holds, and how a change to it leads to deliveries."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from dispatcher.broker.in_process.queues import Consumer, MemoryQueue
+from dispatcher.broker.in_process.routing import Exchange
+from dispatcher.broker.interface import Message, Queue, Unsent
+
+log = logging.getLogger("dispatcher.broker")
+
+CALLBACK_TIMEOUT = 2.0
+
+
+class State:
+    """Hold `lock` to read, and use `change` to write."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.clock = clock
+        self.lock = threading.Condition()
+        self.queues: dict[str, MemoryQueue] = {}
+        self.exchanges = {f"amq.{kind}": Exchange(kind) for kind in ("direct", "fanout", "topic")}
+        self._touched: dict[MemoryQueue, None] = {}
+
+    @contextmanager
+    def change(self) -> Iterator[None]:
+        """Lock; then, unlocked, deliver from the queues that were touched meanwhile."""
+        with self.lock:
+            yield
+            touched = self._take_touched()
+        for queue in touched:
+            touched.extend(self._deliver(queue))
+
+    def touch(self, queue: MemoryQueue) -> None:
+        self._touched[queue] = None
+
+    def route(self, message: Message) -> Unsent | None:
+        exchange = self.exchanges.get(message.exchange)
+        if message.exchange and exchange is None:
+            return Unsent("unroutable", f"no exchange {message.exchange!r}")
+        names = exchange.route(message.routing_key) if exchange else [message.routing_key]
+        queues = [self.queues[name] for name in dict.fromkeys(names) if name in self.queues]
+        if not queues:
+            return Unsent.no_route(message.exchange, message.routing_key)
+        outcome = None
+        for queue in queues:
+            self.touch(queue)
+            if not queue.put(message):
+                outcome = Unsent("refused", f"queue {queue.declared.name!r} is full")
+        return outcome
+
+    def dead_letter(self, queue: Queue, message: Message, reason: str) -> None:
+        exchange = queue.arguments.get("x-dead-letter-exchange")
+        headers = message.properties.get("headers", {})
+        death = {"queue": queue.name, "reason": reason}
+        earlier = headers["x-death"] if isinstance(headers.get("x-death"), list) else []
+        # Like RabbitMQ, drop a message that goes round with no consumer's part in it.
+        if exchange is None or (reason != "rejected" and death in earlier):
+            return
+        properties = {**message.properties, "headers": {**headers, "x-death": [death, *earlier]}}
+        properties.pop("expiration", None)
+        key = queue.arguments.get("x-dead-letter-routing-key", message.routing_key)
+        self.route(Message(exchange, key, message.body, properties))
+
+    def delete_queue(self, name: str) -> None:
+        if queue := self.queues.pop(name, None):
+            queue.consumers.clear()
+            queue.ready.clear()
+            for exchange in self.exchanges.values():
+                exchange.bindings = [pair for pair in exchange.bindings if pair[0] != name]
+
+    def stop_consumer(self, queue: MemoryQueue, consumer: Consumer) -> None:
+        if consumer in queue.consumers:
+            queue.consumers.remove(consumer)
+        self.touch(queue)
+
+    def close_consumer(self, queue: MemoryQueue, consumer: Consumer) -> None:
+        self.stop_consumer(queue, consumer)
+        consumer.is_closed = True
+        held, consumer.unsettled = consumer.unsettled, {}
+        queue.requeue(held.values())
+
+    def wait_for_callback(self, queue: MemoryQueue, consumer: Consumer) -> None:
+        """Let a delivery that another thread has begun arrive, so that none comes later."""
+        with self.lock:
+            if queue.delivering_thread != threading.get_ident():
+                self.lock.wait_for(lambda: queue.delivering_to is not consumer, CALLBACK_TIMEOUT)
+
+    def _take_touched(self) -> list[MemoryQueue]:
+        touched = list(self._touched)
+        self._touched.clear()
+        return touched
+
+    def _deliver(self, queue: MemoryQueue) -> list[MemoryQueue]:
+        """Deliver all that can be, and return the queues that dead letters went to."""
+        touched: list[MemoryQueue] = []
+        while True:
+            with self.lock:
+                # One thread at a time keeps the order. It will see what we added, even when it is
+                # this thread, further up the stack.
+                if queue.delivering_thread is not None:
+                    return touched
+                due = queue.next_deliveries()
+                touched += self._take_touched()
+                if due is None:
+                    return touched
+                consumer, deliveries = due
+                queue.delivering_thread, queue.delivering_to = threading.get_ident(), consumer
+            try:
+                consumer.on_deliveries(deliveries)
+            except Exception:
+                name = queue.declared.name
+                log.exception("the consumer of queue %r failed; its messages go back", name)
+                with self.lock:
+                    self.close_consumer(queue, consumer)
+            finally:
+                with self.lock:
+                    queue.delivering_thread = queue.delivering_to = None
+                    self.lock.notify_all()

@@ -1,0 +1,149 @@
+"""What the scheduler and workers need from a broker. RabbitMQ and the in-process one provide it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from dispatcher.common.errors import DispatcherError, InvalidInput
+
+
+class BrokerUnavailable(DispatcherError):
+    """The broker cannot be reached, or the link broke. Connect again, after a pause."""
+
+
+class BrokerRefused(InvalidInput):
+    """The broker said no: a wrong password, virtual host, certificate or declaration."""
+
+
+@dataclass(slots=True)
+class Message:
+    """`properties` holds AMQP basic properties by their usual names, `headers` among them."""
+
+    exchange: str
+    routing_key: str
+    body: bytes
+    properties: Mapping[str, Any]
+
+
+@dataclass(slots=True)
+class Delivery:
+    message: Message
+    tag: int
+    redelivered: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Unsent:
+    """Why one message was not confirmed.
+
+    `unroutable`: no queue or no such exchange. `refused`: nacked, or the broker or the codec
+    rejects this very message. Neither is in a queue. `unknown`: the link broke or the deadline
+    passed, so it may be.
+    """
+
+    kind: Literal["unroutable", "refused", "unknown"]
+    detail: str
+
+    @classmethod
+    def no_route(cls, exchange: str, routing_key: str) -> "Unsent":
+        if exchange:
+            return cls("unroutable", f"exchange {exchange!r} has no queue for key {routing_key!r}")
+        return cls("unroutable", f"there is no queue {routing_key!r}")
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    """A queue of ours. An exclusive one dies with its link; any other is durable."""
+
+    name: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    exclusive: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class QueueStatus:
+    ready: int
+    consumers: int
+
+
+def check_prefetch(prefetch: int) -> None:
+    """AMQP reads 0 as no limit, which would let one consumer take a whole queue."""
+    if not isinstance(prefetch, int) or not 1 <= prefetch <= 65_535:
+        raise InvalidInput(f"prefetch is {prefetch!r}; use a whole number from 1 to 65535")
+
+
+class Subscription(Protocol):
+    """One consumer, on a channel of its own. Settling on a dead channel does nothing."""
+
+    @property
+    def is_active(self) -> bool:
+        """False once cancelled, by us or by the broker, or once the channel or link is gone."""
+
+    def ack(self, tags: Sequence[int]) -> None: ...
+
+    def give_back(self, tags: Sequence[int]) -> None:
+        """Requeue these deliveries."""
+
+    def reject(self, tags: Sequence[int]) -> None:
+        """Send these deliveries to the queue's dead-letter queue."""
+
+    def cancel(self) -> None:
+        """Stop deliveries: none arrives after this returns. Earlier ones can still be settled."""
+
+    def resume(self, prefetch: int) -> None:
+        """Consume again after `cancel`, on the same channel, with a new prefetch."""
+
+    def close(self) -> None:
+        """Close the channel, which requeues whatever is unsettled."""
+
+
+class Link(Protocol):
+    """One connection, usable from any thread. It never reconnects: its owner makes a new one.
+
+    A call that needs the broker's answer raises `BrokerUnavailable` when none comes in time.
+    """
+
+    @property
+    def is_open(self) -> bool: ...
+
+    @property
+    def server_version(self) -> str: ...
+
+    def declare_queue(self, queue: Queue) -> None: ...
+
+    def declare_exchange(self, name: str, kind: Literal["fanout", "direct", "topic"]) -> None:
+        """Declare a durable exchange."""
+
+    def bind(self, queue: str, exchange: str, routing_key: str = "") -> None: ...
+
+    def queue_status(self, name: str) -> QueueStatus | None:
+        """Look without declaring. None means that the queue is missing."""
+
+    def publish(
+        self, messages: Sequence[Message], timeout: float = 10.0
+    ) -> Callable[[], list[Unsent | None]]:
+        """Start publishing these, in order and mandatory, and return a function that waits.
+
+        It returns one entry for each message: None if confirmed and not returned. It never
+        raises, and one bad message never fails the others. Several batches may be in flight.
+        """
+
+    def consume(
+        self, queue: str, prefetch: int, on_deliveries: Callable[[list[Delivery]], None]
+    ) -> Subscription:
+        """Deliver what arrives, in order. The callback must not block, or wait on this link."""
+
+    def close(self) -> None:
+        """Flush acks and close, within a few seconds even if the broker is silent."""
+
+
+class Broker(Protocol):
+    @property
+    def address(self) -> str:
+        """Where it is, with no secret in it."""
+
+    def connect(self, name: str) -> Link:
+        """Open a link, shown under `name` in the broker's management tools."""
+
+    def leave_node(self) -> None:
+        """If there is another address, break our links so that their owners connect there."""

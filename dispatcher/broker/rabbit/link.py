@@ -1,0 +1,179 @@
+"""The broker interface over RabbitMQ."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from pika.channel import Channel
+
+from dispatcher.broker.addresses import parse_addresses
+from dispatcher.broker.interface import (
+    BrokerRefused,
+    BrokerUnavailable,
+    Delivery,
+    Link,
+    Message,
+    Queue,
+    QueueStatus,
+    Subscription,
+    Unsent,
+)
+from dispatcher.broker.properties import check_name
+from dispatcher.broker.rabbit.connection import Answer, Connection
+from dispatcher.broker.rabbit.failures import NOT_FOUND, describe, reply_code, request_failure
+from dispatcher.broker.rabbit.parameters import parameters_for
+from dispatcher.broker.rabbit.publisher import Publisher
+from dispatcher.broker.rabbit.subscription import RabbitSubscription
+from dispatcher.common.errors import short_repr
+
+log = logging.getLogger("dispatcher.broker")
+
+FLUSH_TIMEOUT = 1.0
+
+Request = Callable[[Channel, Callable[[Any], None]], None]
+
+
+class RabbitBroker:
+    """One URL, or several with commas between, tried in turn from the one that last worked."""
+
+    def __init__(self, url: str) -> None:
+        self._nodes = [(parameters_for(each), each.redacted) for each in parse_addresses(url)]
+        self._first = 0
+        self._lock = threading.Lock()
+        self._connections: list[Connection] = []
+        # pika logs several tracebacks for each failure that we report in a line.
+        if (pika_log := logging.getLogger("pika")).level == logging.NOTSET:
+            pika_log.setLevel(logging.CRITICAL)
+
+    @property
+    def address(self) -> str:
+        return ",".join(address for _, address in self._nodes)
+
+    def connect(self, name: str) -> Link:
+        failures: list[Exception] = []
+        first = self._first
+        for step in range(len(self._nodes)):
+            index = (first + step) % len(self._nodes)
+            try:
+                connection = Connection(*self._nodes[index], name)
+            except (BrokerRefused, BrokerUnavailable) as failure:
+                failures.append(failure)
+            else:
+                with self._lock:
+                    self._first = index
+                    self._connections = [*self._open_connections(), connection]
+                return RabbitLink(connection)
+        # While any node is only away, it may yet let us in.
+        is_final = all(isinstance(failure, BrokerRefused) for failure in failures)
+        raise (BrokerRefused if is_final else BrokerUnavailable)("; ".join(map(str, failures)))
+
+    def leave_node(self) -> None:
+        with self._lock:
+            connections = self._open_connections()
+            # An alarm holds on every node of a cluster.
+            if len(self._nodes) == 1 or any(each.blocked_by for each in connections):
+                return
+            self._first = (self._first + 1) % len(self._nodes)
+        for address in {each.address for each in connections}:
+            log.warning("the broker at %s is not taking our messages; trying the next", address)
+        for connection in connections:
+            connection.abandon(ConnectionError("it was left for the next address"))
+
+    def _open_connections(self) -> list[Connection]:
+        return [each for each in self._connections if each.ended_by is None]
+
+
+class RabbitLink:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._publisher = Publisher(connection)
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection.ended_by is None
+
+    @property
+    def server_version(self) -> str:
+        return self._connection.server_version
+
+    def declare_queue(self, queue: Queue) -> None:
+        # A virtual host's default type may be one that can't be exclusive.
+        arguments = {"x-queue-type": "classic"} if queue.exclusive else {}
+        self._require(
+            f"declare queue {short_repr(queue.name)}",
+            lambda channel, done: channel.queue_declare(
+                queue.name,
+                durable=not queue.exclusive,
+                exclusive=queue.exclusive,
+                arguments={**arguments, **queue.arguments},
+                callback=done,
+            ),
+        )
+
+    def declare_exchange(self, name: str, kind: Literal["fanout", "direct", "topic"]) -> None:
+        self._require(
+            f"declare exchange {short_repr(name)}",
+            lambda channel, done: channel.exchange_declare(name, kind, durable=True, callback=done),
+        )
+
+    def bind(self, queue: str, exchange: str, routing_key: str = "") -> None:
+        self._require(
+            f"bind queue {short_repr(queue)} to {short_repr(exchange)}",
+            lambda channel, done: channel.queue_bind(queue, exchange, routing_key, callback=done),
+        )
+
+    def queue_status(self, name: str) -> QueueStatus | None:
+        answer = self._request(
+            lambda channel, done: channel.queue_declare(name, passive=True, callback=done)
+        )
+        if answer.error is None:
+            method = answer.value.method
+            return QueueStatus(method.message_count, method.consumer_count)
+        # The same code also stands for a queue whose node is down, and that one isn't missing.
+        if reply_code(answer.error) == NOT_FOUND and "- no queue " in describe(answer.error):
+            return None
+        raise request_failure(answer.error, f"look at queue {short_repr(name)}")
+
+    def publish(
+        self, messages: Sequence[Message], timeout: float = 10.0
+    ) -> Callable[[], list[Unsent | None]]:
+        return self._publisher.publish(messages, timeout)
+
+    def consume(
+        self, queue: str, prefetch: int, on_deliveries: Callable[[list[Delivery]], None]
+    ) -> Subscription:
+        check_name(queue, "queue")
+        subscription = RabbitSubscription(self._connection, queue, on_deliveries)
+        subscription.resume(prefetch)
+        return subscription
+
+    def close(self) -> None:
+        if self.is_open and not self._connection.is_own_thread:
+            self._publisher.flush(FLUSH_TIMEOUT)
+        self._connection.close()
+
+    def _require(self, action: str, request: Request) -> None:
+        if error := self._request(request).error:
+            raise request_failure(error, action)
+
+    def _request(self, request: Request) -> Answer:
+        """Ask on a channel of its own, because the broker says no by closing it."""
+
+        def start(answer: Answer) -> None:
+            def finish(channel: Channel, frame: object) -> None:
+                answer.give(frame)
+                if channel.is_open:
+                    channel.close()
+
+            def send(channel: Channel) -> None:
+                try:
+                    request(channel, lambda frame: finish(channel, frame))
+                except Exception as error:
+                    answer.fail(BrokerRefused(f"AMQP can't encode it ({type(error).__name__})"))
+                    channel.close()
+
+            opening = self._connection.amqp.channel(on_open_callback=send)
+            opening.add_on_close_callback(lambda _, error: answer.fail(error))
+
+        return self._connection.ask(start)

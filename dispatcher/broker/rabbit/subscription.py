@@ -1,0 +1,171 @@
+"""One consumer, on a channel of its own."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pika.channel import Channel
+
+from dispatcher.broker.interface import Delivery, Message, check_prefetch
+from dispatcher.broker.rabbit.connection import CLOSE_TIMEOUT, Answer, Connection, log
+from dispatcher.broker.rabbit.failures import request_failure
+from dispatcher.broker.rabbit.frames import set_properties
+
+
+class RabbitSubscription:
+    """Public methods are for any thread; the rest runs on the I/O thread."""
+
+    def __init__(
+        self, connection: Connection, queue: str, on_deliveries: Callable[[list[Delivery]], None]
+    ) -> None:
+        self._connection = connection
+        self._queue = queue
+        self._on_deliveries = on_deliveries
+        self._channel: Channel | None = None
+        self._consumer_tags = (f"consumer-{number}" for number in itertools.count(1))
+        self._consumer: str | None = None
+        self._awaited = Answer()
+        self._arrived: list[Delivery] = []
+        self._unsettled: dict[int, None] = {}  # Ordered by tag.
+        self._sees_every_delivery = True
+        self._is_closed = False
+
+    @property
+    def is_active(self) -> bool:
+        return self._consumer is not None and self._connection.ended_by is None
+
+    def ack(self, tags: Sequence[int]) -> None:
+        self._settle_soon(tags, Channel.basic_ack)
+
+    def give_back(self, tags: Sequence[int]) -> None:
+        self._settle_soon(tags, lambda channel, tag, many: channel.basic_nack(tag, many, True))
+
+    def reject(self, tags: Sequence[int]) -> None:
+        self._settle_soon(tags, lambda channel, tag, many: channel.basic_nack(tag, many, False))
+
+    def cancel(self) -> None:
+        consumer = self._consumer
+        self._stop(lambda answer: self._cancel(answer, consumer))
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._stop(self._close)
+
+    def resume(self, prefetch: int) -> None:
+        check_prefetch(prefetch)
+        if self.is_active:
+            self.cancel()
+        answer = self._connection.ask(lambda answer: self._start(answer, prefetch))
+        if answer.error:
+            self._is_closed = True
+            self._connection.submit(lambda: self._close(Answer()))
+            raise request_failure(answer.error, f"deliver from queue {self._queue!r}")
+
+    def _stop(self, action: Callable[[Answer], None]) -> None:
+        if self._connection.is_own_thread:
+            self._connection.submit(lambda: action(Answer()))  # After the acks already queued.
+        else:
+            self._connection.ask(action, CLOSE_TIMEOUT)
+        self._consumer = None
+
+    def _settle_soon(self, tags: Sequence[int], send: Callable[[Channel, int, bool], None]) -> None:
+        if chosen := set(tags):
+            self._connection.submit(lambda: self._settle(chosen, send))
+
+    def _settle(self, tags: set[int], send: Callable[[Channel, int, bool], None]) -> None:
+        if not (channel := self._open_channel()):
+            return
+        if self._sees_every_delivery:
+            oldest = list(itertools.takewhile(tags.__contains__, self._unsettled))
+            for tag in oldest:
+                del self._unsettled[tag]
+            if oldest:
+                send(channel, oldest[-1], len(oldest) > 1)
+        # Settling a tag twice would close the channel.
+        for tag in sorted(tags & self._unsettled.keys()):
+            del self._unsettled[tag]
+            send(channel, tag, False)
+
+    def _open_channel(self) -> Channel | None:
+        return self._channel if self._channel is not None and self._channel.is_open else None
+
+    def _start(self, answer: Answer, prefetch: int) -> None:
+        def consume(channel: Channel) -> None:
+            self._consumer = next(self._consumer_tags)
+            channel.basic_qos(prefetch_count=prefetch)
+            channel.basic_consume(
+                self._queue, self._on_message, consumer_tag=self._consumer, callback=answer.give
+            )
+
+        self._awaited = answer
+        if self._is_closed:
+            answer.fail(ConnectionError("the channel is closed"))
+        elif self._channel is not None:
+            consume(self._channel)
+        else:
+            self._channel = self._connection.amqp.channel(on_open_callback=consume)
+            self._channel.add_on_close_callback(self._on_closed)
+            self._channel.add_on_cancel_callback(self._on_cancelled)
+
+    def _cancel(self, answer: Answer, consumer: str | None) -> None:
+        channel = self._open_channel()
+        if channel is None or consumer is None:
+            answer.give()
+            return
+
+        def finish(_frame: object) -> None:
+            self._hand_over()
+            if self._consumer == consumer:
+                self._consumer = None
+            answer.give()
+
+        # Once a cancel is answered pika drops late deliveries, which would stay unacknowledged.
+        # So ask for no answer, and learn from the next request that the broker has seen it.
+        self._awaited = answer
+        channel.basic_cancel(consumer)
+        channel.basic_qos(prefetch_count=1, callback=finish)
+
+    def _close(self, answer: Answer) -> None:
+        self._consumer = None
+        self._awaited = answer
+        if self._channel is None or self._channel.is_closed:
+            answer.give()
+        elif not self._channel.is_closing:
+            self._channel.close()
+
+    def _on_message(self, _channel: Channel, method: Any, properties: Any, body: bytes) -> None:
+        self._unsettled[method.delivery_tag] = None
+        if method.consumer_tag != self._consumer:
+            self.give_back([method.delivery_tag])
+            return
+        if not self._arrived:
+            # Timers run once the socket is read, so all that came together goes as one list.
+            self._connection.loop.call_later(0, self._hand_over)
+        message = Message(method.exchange, method.routing_key, body, set_properties(properties))
+        self._arrived.append(Delivery(message, method.delivery_tag, method.redelivered))
+
+    def _hand_over(self) -> None:
+        deliveries, self._arrived = self._arrived, []
+        if not deliveries:
+            return
+        if self._consumer is None:
+            self.give_back([delivery.tag for delivery in deliveries])
+            return
+        try:
+            self._on_deliveries(deliveries)
+        except Exception:
+            log.exception("the consumer of queue %r failed; its messages go back", self._queue)
+            self.close()
+
+    def _on_cancelled(self, frame: Any) -> None:
+        # From here pika may drop a delivery unseen, and an ack of several could cover it.
+        self._sees_every_delivery = False
+        if frame.method.consumer_tag == self._consumer:
+            self._hand_over()
+            self._consumer = None
+
+    def _on_closed(self, _channel: Channel, error: Exception) -> None:
+        self._is_closed = True
+        self._consumer = None
+        self._unsettled.clear()
+        self._awaited.fail(error)

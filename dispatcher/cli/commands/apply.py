@@ -1,0 +1,204 @@
+"""Commands that change definitions: apply, plan, remove and migrate."""
+
+import gc
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from dispatcher.cli.options import Db, File, Json, Prune, open_scheduler
+from dispatcher.cli.output import clipped, fire_text, note, print_json, say, say_wrapped, value_text
+from dispatcher.common.errors import InvalidInput
+from dispatcher.definitions.schedule_file import Definitions
+from dispatcher.diagnosis.wording import counted
+from dispatcher.operations.apply.write import Progress
+from dispatcher.operations.records import Applied, Change
+
+_MOST_LISTED = 40
+_BIG_FILE_BYTES = 200_000
+_PLANNED = {"added": "add", "changed": "change", "removed": "remove", "moved": "move"}
+
+
+def apply(file: File, prune: Prune = False, db: Db = None, as_json: Json = False) -> None:
+    """Store a file's jobs, triggers and calendars.
+
+    All of it is applied, or none. What hasn't changed keeps its progress, so run this on every
+    deploy. It creates the store if there is none.
+
+    Example: dispatcher apply schedule.toml
+    """
+    is_big = file.is_file() and file.stat().st_size > _BIG_FILE_BYTES
+    with _progress_bar(is_big and sys.stderr.isatty()) as progress, _no_cycle_collection():
+        # First, so that a bad file leaves no empty store behind.
+        wanted = read_file(file, prune)
+        with open_scheduler(db, create=True) as scheduler:
+            applied = scheduler.apply(wanted, prune=prune, progress=progress)
+    if as_json:
+        print_json(*applied.changes)
+    else:
+        report_applied(applied, wanted)
+
+
+@contextmanager
+def _no_cycle_collection() -> Iterator[None]:
+    """A big file is millions of objects and no garbage, which would be walked again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def plan(file: File, prune: Prune = False, db: Db = None, as_json: Json = False) -> None:
+    """Show what apply would do, and change nothing.
+
+    Each trigger that it touches comes with its next fires, before and after.
+
+    Example: dispatcher plan schedule.toml --prune
+    """
+    wanted = read_file(file, prune)
+    with open_scheduler(db) as scheduler:
+        if scheduler.store.exists():
+            planned = scheduler.plan(wanted, prune=prune)
+        else:
+            with open_scheduler("memory", create=True) as empty:
+                planned = empty.plan(wanted, prune=prune)
+            note(f"There is no store at {scheduler.store.database.address}; apply would create it.")
+    if as_json:
+        print_json(*planned.changes)
+        return
+    for change in planned.changes:
+        _print_change(_PLANNED[change.action], change)
+        _print_fires(change)
+    counts = Counter(f"to {_PLANNED[change.action]}" for change in planned.changes)
+    say(f"Plan: {_totals(counts, planned.unchanged)}.")
+
+
+def remove(
+    kind: Annotated[
+        Literal["job", "trigger", "calendar"],
+        typer.Argument(metavar="KIND", case_sensitive=False, help="job, trigger or calendar."),
+    ],
+    selector: Annotated[str, typer.Argument(metavar="KEY", help="A key, 'group/*' or tag:NAME.")],
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Remove jobs, triggers or a calendar.
+
+    A job takes its triggers with it, and its unfinished runs are cancelled. History stays.
+
+    Example: dispatcher remove trigger ops/nightly
+    """
+    with open_scheduler(db) as scheduler:
+        removed = {
+            "job": scheduler.remove_job,
+            "trigger": scheduler.remove_trigger,
+            "calendar": scheduler.remove_calendar,
+        }[kind](selector)
+    if as_json:
+        print_json(*removed.changes)
+        return
+    for change in removed.changes:
+        _print_change(change.action, change)
+
+
+def migrate(db: Db = None, as_json: Json = False) -> None:
+    """Create the store, or upgrade its schema.
+
+    Example: dispatcher migrate --db postgresql://app@db/app
+    """
+    with open_scheduler(db) as scheduler:
+        before, after = scheduler.store.migrate()
+        address = scheduler.store.database.address
+    if as_json:
+        print_json({"store": address, "before": before, "after": after})
+    elif before is None:
+        say(f"Created the store {address}, with schema version {after}.")
+    elif before == after:
+        say(f"The store {address} is up to date, with schema version {after}.")
+    else:
+        say(f"Upgraded the store {address} from schema version {before} to {after}.")
+
+
+def read_file(file: Path, prune: bool) -> Definitions:
+    wanted = Definitions.read(file)
+    # A failed template or download leaves one, and pruning by it would cancel every run.
+    if prune and not any(wanted.keys().values()):
+        raise InvalidInput(
+            f"{file} defines nothing, so --prune would remove all that it ever defined; "
+            "check the file, or use `dispatcher remove`"
+        )
+    return wanted
+
+
+def report_applied(applied: Applied, wanted: Definitions) -> None:
+    schedules, now = {each.key: each.schedule for each in wanted.triggers}, datetime.now(UTC)
+    for change in applied.changes[:_MOST_LISTED]:
+        schedule = schedules.get(change.key) if change.kind == "trigger" else None
+        _print_change(change.action, change)
+        if schedule is not None:
+            say_wrapped("    ", schedule.describe())
+            _print_notes(schedule.notes(now))
+    if (more := len(applied.changes) - _MOST_LISTED) > 0:
+        say(f"... and {counted(more, 'more change')}; --json lists every one")
+    counts = Counter(change.action for change in applied.changes)
+    say(f"Applied: {_totals(counts, applied.unchanged)}.")
+
+
+def _totals(counts: Counter[str], unchanged: int) -> str:
+    parts = [f"{count:,} {action}" for action, count in counts.items()] or ["no changes"]
+    return ", ".join([*parts, f"{unchanged:,} unchanged"] if unchanged else parts)
+
+
+def _print_change(verb: str, change: Change) -> None:
+    say(f"{verb} {change.kind} {change.key}")
+    for name, values in change.differences.items():
+        before, after = (clipped(value_text(each), 200) for each in values)
+        if before == after:
+            after = "the same, but for a hidden part"
+        say(f"    {name}: {before} -> {after}")
+
+
+def _print_fires(change: Change) -> None:
+    def listed(label: str, fires: Sequence[datetime]) -> None:
+        for line in [fire_text(fire) for fire in fires] or ["no more fires"]:
+            say(f"    {label:<7} {line}")
+            label = ""
+
+    if change.kind != "trigger":
+        return
+    if change.description:
+        say_wrapped("    ", change.description)
+    if change.action == "removed":
+        listed("before:", change.fires_before)
+    elif change.action == "added" or change.fires_before == change.fires_after:
+        listed("next:", change.fires_after)
+    else:
+        listed("before:", change.fires_before)
+        listed("after:", change.fires_after)
+    _print_notes(change.notes)
+
+
+def _print_notes(notes: Sequence[str]) -> None:
+    for each in notes:
+        say_wrapped("    note: ", each)
+
+
+@contextmanager
+def _progress_bar(shown: bool) -> Iterator[Progress | None]:
+    if not shown:
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress as Bar
+
+    with Bar(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Checking", total=None)
+        yield lambda done, total: bar.update(
+            task, description="Applying", completed=done, total=total
+        )

@@ -1,0 +1,121 @@
+"""Commands for runs that exist: cancel, move and retry."""
+
+from datetime import UTC
+from typing import Annotated
+
+import typer
+
+from dispatcher.cli.options import (
+    After,
+    At,
+    Db,
+    JobFilter,
+    Json,
+    Since,
+    Timezone,
+    TriggerFilter,
+    Until,
+    open_scheduler,
+    read_period,
+    read_time,
+    read_zone,
+)
+from dispatcher.cli.output import fire_text, print_json, say
+from dispatcher.common.errors import InvalidInput, NotFound, short_repr
+from dispatcher.diagnosis.wording import counted
+
+RunId = Annotated[str | None, typer.Argument(metavar="[RUN-ID]", help="From `dispatcher runs`.")]
+Key = Annotated[
+    str | None, typer.Option("--key", metavar="KEY", help="The key that it was enqueued with.")
+]
+
+_CANCEL_CASES = {
+    "cancelled": "Cancelled: it will not run.",
+    "requested": "Asked to stop: a worker may have it already, so it may still finish. "
+    "`dispatcher runs` will show how it ended.",
+    "finished": "Too late: it had already finished.",
+}
+
+
+def cancel(run_id: RunId = None, key: Key = None, db: Db = None, as_json: Json = False) -> None:
+    """Cancel a run, and say whether that is final.
+
+    It is final for a run that no worker can have yet. Otherwise it is a request.
+
+    Example: dispatcher cancel --key order-7
+    """
+    _require_one(run_id, key)
+    with open_scheduler(db) as scheduler:
+        outcome = scheduler.cancel(run_id, key=key)
+    if as_json:
+        print_json({"id": run_id, "key": key, "outcome": outcome})
+    if outcome == "not_found":
+        raise NotFound(
+            f"no unfinished run has the key {short_repr(key)}; it is wrong, or the run ended"
+        )
+    if not as_json:
+        say(_CANCEL_CASES[outcome])
+
+
+def move(
+    run_id: RunId = None,
+    key: Key = None,
+    after: After = None,
+    at: At = None,
+    timezone: Timezone = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Give an enqueued run a new time.
+
+    Example: dispatcher move --key order-7 --after 30m
+    """
+    _require_one(run_id, key)
+    zone = read_zone(timezone)
+    with open_scheduler(db) as scheduler:
+        run = scheduler.move(run_id, key=key, after=after, at=read_time(at, "--at", zone)).record()
+    if as_json:
+        print_json(run)
+    else:
+        due = run.scheduled_for.replace(microsecond=0).astimezone(zone or UTC)
+        say(f"The run of {run.job} is now due {fire_text(due)}.")
+
+
+def retry(
+    run_ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[RUN-ID]...", help="Failed or cancelled runs.")
+    ] = None,
+    job: JobFilter = None,
+    trigger: TriggerFilter = None,
+    since: Since = None,
+    until: Until = None,
+    timezone: Timezone = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every failed run.")] = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Run failed runs again, by id or by filter.
+
+    Each keeps its id and its earlier attempts, and gets all of its retries again.
+
+    Example: dispatcher retry --job ops/dump --since 1d
+    """
+    if bool(run_ids) == any((job, trigger, since, until, everything)):
+        raise InvalidInput(
+            "give either runs' ids, or a filter: --job, --trigger, --since, --until or --all"
+        )
+    start, end = read_period(since, until, read_zone(timezone))
+    with open_scheduler(db) as scheduler:
+        if run_ids:
+            retried = scheduler.retry(*run_ids)
+        else:
+            retried = scheduler.retry_failed(job=job, trigger=trigger, since=start, until=end)
+    if as_json:
+        print_json(*({"id": run.id} for run in retried))
+    else:
+        say(f"Retrying {counted(len(retried), 'run')}." if retried else "No failed runs match.")
+
+
+def _require_one(run_id: str | None, key: str | None) -> None:
+    if (run_id is None) == (key is None):
+        raise InvalidInput("give either a run's id, or --key")

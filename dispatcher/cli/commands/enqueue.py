@@ -1,0 +1,168 @@
+"""Commands that make runs: enqueue, fire and backfill."""
+
+import sys
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from dispatcher.cli.options import (
+    After,
+    At,
+    Data,
+    Db,
+    Json,
+    Timezone,
+    Yes,
+    open_scheduler,
+    read_data,
+    read_time,
+    read_zone,
+)
+from dispatcher.cli.output import fire_text, note, print_json, say, value_text
+from dispatcher.common.errors import DispatcherError, InvalidInput, RunFailed
+from dispatcher.common.times import parse_duration
+from dispatcher.diagnosis.wording import counted
+from dispatcher.scheduler.run_handle import Run
+from dispatcher.scheduler.scheduler import Scheduler
+from dispatcher.schedules import parse_instant
+from dispatcher.schedules.schedule import read_end
+
+Job = Annotated[str, typer.Argument(metavar="JOB", help="A stored job's key.")]
+Wait = Annotated[
+    bool, typer.Option("--wait", help="Print the result when it comes; fail if the run fails.")
+]
+Timeout = Annotated[
+    str | None,
+    typer.Option("--timeout", metavar="DURATION", help="Wait, but no longer. The run goes on."),
+]
+
+
+def enqueue(
+    job: Job,
+    data: Data = None,
+    after: After = None,
+    at: At = None,
+    timezone: Timezone = None,
+    key: Annotated[
+        str | None,
+        typer.Option(
+            "--key", metavar="KEY", help="A name for the run, which no unfinished run may share."
+        ),
+    ] = None,
+    priority: Annotated[int | None, typer.Option(metavar="N", help="Higher goes first.")] = None,
+    wait: Wait = False,
+    timeout: Timeout = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Run a job once, now or later.
+
+    It prints the run's id. If an unfinished run has the same --key, that run stands.
+
+    \b
+    Example:
+      dispatcher enqueue orders/check --data '{"order_id": 7}' --after 2h
+    """
+    zone = read_zone(timezone)
+    values, due = read_data(data), read_time(at, "--at", zone)
+    _check_timeout(timeout)
+    with open_scheduler(db) as scheduler:
+        run = scheduler.enqueue(job, values, after=after, at=due, key=key, priority=priority)
+        if not as_json and (after or at or key):
+            record = run.record()
+            due = record.scheduled_for.replace(microsecond=0).astimezone(zone or UTC)
+            note(f"The run of {record.job} is due {fire_text(due)}.")
+        _report(scheduler, run, wait, timeout, as_json)
+
+
+def fire(
+    job: Job,
+    data: Data = None,
+    wait: Wait = False,
+    timeout: Timeout = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Run a job now, beside its triggers.
+
+    Example: dispatcher fire ops/dump --wait
+    """
+    values = read_data(data)
+    _check_timeout(timeout)
+    with open_scheduler(db) as scheduler:
+        _report(scheduler, scheduler.fire(job, values), wait, timeout, as_json)
+
+
+def backfill(
+    trigger: Annotated[str, typer.Argument(metavar="TRIGGER", help="A trigger's key.")],
+    start: Annotated[
+        str, typer.Option("--from", metavar="TIME", help="With no offset, in the trigger's zone.")
+    ],
+    end: Annotated[
+        str, typer.Option("--to", metavar="TIME", help="Included. A date includes its whole day.")
+    ],
+    yes: Yes = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Run a trigger's jobs for its past fires.
+
+    It shows the count first, and asks. Each run has its own scheduled_for, and obeys its job's
+    limits. Fires that have already run are run again.
+
+    \b
+    Example:
+      dispatcher backfill ops/nightly --from 2027-01-01 --to 2027-01-31
+    """
+    with open_scheduler(db) as scheduler:
+        record = scheduler.get_trigger(trigger)
+        zone = record.schedule.zone
+        first = parse_instant(start, "--from", zone)
+        last = read_end(end, "--to", zone) or datetime.now(UTC)
+        instants = scheduler.backfill_instants(trigger, first, last)
+        if not instants:
+            note(f"{record.key} had no fires in that time, so there is nothing to run.")
+            return
+        runs = counted(len(instants) * len(record.jobs), "run")
+        ends = [fire_text(instant.astimezone(zone)) for instant in (instants[0], instants[-1])]
+        note(f"{counted(len(instants), 'fire')}, from {ends[0]} to {ends[1]}.")
+        if not yes:
+            if not sys.stdin.isatty():
+                raise InvalidInput(f"there is no terminal to ask at; add --yes to make {runs}")
+            typer.confirm(f"Make {runs}?", abort=True, err=True)
+        # Between the instants shown, so that a fire which came due meanwhile isn't added.
+        made = scheduler.backfill(trigger, instants[0], instants[-1])
+    if as_json:
+        print_json(*({"id": run.id} for run in made))
+    else:
+        say(f"Made {counted(len(made), 'run')} of {', '.join(record.jobs)}.")
+
+
+def _check_timeout(timeout: str | None) -> None:
+    """Before the run is made, so that a mistake here doesn't leave one."""
+    if timeout is not None:
+        parse_duration(timeout, "--timeout")
+
+
+def _report(scheduler: Scheduler, run: Run, wait: bool, timeout: str | None, as_json: bool) -> None:
+    if not wait and timeout is None:
+        if as_json:
+            print_json(run.record())
+        else:
+            say(run.id)
+        return
+    if not as_json:
+        note(f"Waiting for run {run.id}")
+    if not any(node.kind == "scheduler" for node in scheduler.workers()):
+        note("No scheduler is running; start one with `dispatcher run` or `dispatcher dev`.")
+    try:
+        result = run.result(timeout)
+    except (RunFailed, TimeoutError) as error:
+        if as_json:
+            print_json(run.record())
+        raise DispatcherError(str(error)) from None
+    if as_json:
+        print_json(run.record())
+    else:
+        say(value_text(result))

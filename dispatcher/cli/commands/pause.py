@@ -1,0 +1,71 @@
+"""The `pause` and `resume` commands."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from dispatcher.cli.options import Db, Json, open_scheduler
+from dispatcher.cli.output import pause_text, print_json, say
+from dispatcher.operations.records import Pause
+
+Selector = Annotated[str, typer.Argument(metavar="KEY", help="A key, 'group/*' or tag:NAME.")]
+Kind = Annotated[
+    Literal["job", "trigger"] | None,
+    typer.Option(
+        "--kind", metavar="KIND", case_sensitive=False, help="job or trigger. Default: both."
+    ),
+]
+
+
+def pause(
+    selector: Selector,
+    reason: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Kept on record with each skipped fire.")
+    ] = None,
+    duration: Annotated[
+        str | None,
+        typer.Option("--for", "--duration", metavar="DURATION", help="Resume after this long."),
+    ] = None,
+    kind: Kind = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Pause jobs and triggers.
+
+    Fires during the pause are skipped, on record. A paused job's enqueued runs wait.
+
+    Example: dispatcher pause 'ops/*' --reason 'disk swap' --for 2h
+    """
+    with open_scheduler(db) as scheduler:
+        pauses = scheduler.pause(selector, kind=kind, reason=reason, duration=duration)
+    if as_json:
+        print_json(*pauses)
+        return
+    for each in pauses:
+        say(f"{_subject(each)}: {pause_text(each)}")
+
+
+def resume(selector: Selector, kind: Kind = None, db: Db = None, as_json: Json = False) -> None:
+    """Lift a pause.
+
+    The fires that it skipped stay skipped; `dispatcher backfill` runs them.
+
+    Example: dispatcher resume 'ops/*'
+    """
+    with open_scheduler(db) as scheduler:
+        resumed = scheduler.resume(selector, kind=kind)
+    if as_json:
+        print_json(resumed)
+        return
+    for each in resumed.lifted:
+        say(f"{_subject(each)}: resumed")
+    for key in resumed.revived:
+        say(f"trigger {key}: scheduled again")
+    for each in resumed.remaining:
+        say(f"Still held by {_subject(each)}, {pause_text(each)}; resume that to go on.")
+    if not (resumed.lifted or resumed.revived or resumed.remaining):
+        say(f"{selector} was not paused.")
+
+
+def _subject(pause: Pause) -> str:
+    return f"{pause.kind} {pause.selector}"

@@ -1,0 +1,237 @@
+"""Commands that stay up: run, and dev."""
+
+import gc
+import logging
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dispatcher.broker import EMBEDDED, open_broker
+from dispatcher.cli.commands.apply import read_file, report_applied
+from dispatcher.cli.options import (
+    Broker,
+    Db,
+    File,
+    LogJson,
+    LogLevel,
+    Namespace,
+    Prune,
+    open_scheduler,
+)
+from dispatcher.cli.output import say
+from dispatcher.common.errors import EngineFailed, InvalidInput, WebMissing, short_repr
+from dispatcher.handlers.registry import handler_names
+from dispatcher.process.logs import configure_logging
+from dispatcher.process.module_loader import load_modules
+from dispatcher.process.signals import stop_on_signals
+from dispatcher.protocol.topology import DEFAULT_QUEUE
+from dispatcher.scheduler.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from consumers.worker import Worker
+
+log = logging.getLogger("dispatcher")
+
+Listeners = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--listeners", metavar="MODULE", help="A module with register(scheduler); repeatable."
+    ),
+]
+
+
+def run(
+    db: Db = None,
+    broker: Broker = None,
+    namespace: Namespace = None,
+    retention: Annotated[
+        str | None,
+        typer.Option(
+            envvar="DISPATCHER_RETENTION",
+            metavar="DURATION",
+            help="How long finished runs are kept. Default: 30d.",
+        ),
+    ] = None,
+    listeners: Listeners = None,
+    monitor_port: Annotated[
+        int | None,
+        typer.Option(metavar="PORT", help="Serve /healthz, /readyz and /metrics on this port."),
+    ] = None,
+    monitor_host: Annotated[
+        str, typer.Option(metavar="HOST", help="The address to serve them on.")
+    ] = "127.0.0.1",
+    log_level: LogLevel = "info",
+    log_json: LogJson = False,
+) -> None:
+    """Run a scheduler. Any number may share a store.
+
+    It fires triggers, publishes runs and collects results, until SIGTERM or Ctrl-C.
+
+    Example: dispatcher run --broker amqp://guest:guest@localhost
+    """
+    _start_logging(log_level, log_json)
+    if not (broker := (broker or "").strip()):
+        raise InvalidInput(
+            "no broker is set; give --broker amqp://... or DISPATCHER_BROKER, "
+            "or use `dispatcher dev` to run without RabbitMQ"
+        )
+    open_broker(broker)  # Checks the URL before a store is made.
+    registers = _load_listeners(listeners or [])
+    if broker == EMBEDDED and not handler_names():
+        log.warning("the embedded worker has no handlers; `dispatcher dev` loads yours")
+    scheduler = open_scheduler(db, broker, create=True, namespace=namespace, retention=retention)
+    with scheduler, ExitStack() as stack:
+        _register(registers, scheduler)
+        if monitor_port is not None:
+            _monitor(stack, scheduler, monitor_port, monitor_host)
+        _serve(scheduler)
+
+
+def dev(
+    file: File,
+    modules: Annotated[
+        list[str],
+        typer.Argument(metavar="MODULE...", help="Modules with handlers, in the current folder."),
+    ],
+    prune: Prune = False,
+    db: Db = None,
+    broker: Broker = None,
+    namespace: Namespace = None,
+    concurrency: Annotated[
+        int | None,
+        typer.Option("--concurrency", "-c", metavar="N", min=1, help="Jobs at once. Default: 8."),
+    ] = None,
+    listeners: Listeners = None,
+    port: Annotated[
+        int | None,
+        typer.Option(
+            "--port", metavar="PORT", help="The dashboard's; 0 takes a free one. Default: 8080."
+        ),
+    ] = None,
+    no_web: Annotated[bool, typer.Option("--no-web", help="Leave the dashboard out.")] = False,
+    log_level: LogLevel = "info",
+    log_json: LogJson = False,
+) -> None:
+    """Apply a file and run everything in one process.
+
+    That is a scheduler, a worker and the dashboard. It needs no RabbitMQ, but uses one if a
+    broker is set.
+
+    Example: dispatcher dev schedule.toml jobs
+    """
+    _start_logging(log_level, log_json)
+    broker = (broker or "").strip() or EMBEDDED
+    open_broker(broker)
+    wanted = read_file(file, prune)
+    load_modules(modules)
+    if not handler_names():
+        raise InvalidInput(
+            f"there are no handlers in {', '.join(modules)}; "
+            "mark functions with @handler, from consumers"
+        )
+    registers = _load_listeners(listeners or [])
+    scheduler = open_scheduler(
+        db, broker, create=True, namespace=namespace, concurrency=concurrency
+    )
+    with scheduler, ExitStack() as stack:
+        _register(registers, scheduler)
+        link = None if no_web else _dashboard(stack, scheduler, port)
+        report_applied(scheduler.apply(wanted, prune=prune), wanted)
+        if link:
+            say(link)
+        _serve(scheduler, None if broker == EMBEDDED else _worker_for(scheduler, concurrency))
+
+
+def _start_logging(level: str, as_json: bool) -> None:
+    configure_logging(level, as_json)
+    # Alembic narrates the making of a store, which would be a new user's first lines.
+    logging.getLogger("alembic").setLevel(logging.WARNING)
+
+
+def _serve(scheduler: Scheduler, worker: "Worker | None" = None) -> None:
+    """Start, and return once a signal has stopped it. Raises `EngineFailed` if a part died."""
+    stopping = threading.Event()
+    with stop_on_signals(stopping.set):
+        scheduler.start()
+        try:
+            if worker is not None:
+                worker.start()
+            # A full collection would otherwise walk every imported module, and make a fire late.
+            gc.freeze()
+            log.info("scheduler started on the store %s", scheduler.store.database.address)
+            while not stopping.wait(0.2) and not scheduler.wait("0s"):
+                if worker is not None and worker.failure is not None:
+                    raise EngineFailed(f"the worker stopped: {worker.failure}")
+        finally:
+            if worker is not None:
+                scheduler.standby()
+                worker.stop(stopping.is_set())
+            scheduler.shutdown(stopping.is_set())
+        scheduler.runtime.raise_if_failed()
+    log.info("scheduler stopped")
+
+
+def _worker_for(scheduler: Scheduler, concurrency: int | None) -> "Worker":
+    from consumers.worker import Worker
+
+    queues = {job.options.get("queue") for job in scheduler.jobs() if job.handler}
+    return Worker(
+        scheduler.runtime.open_broker(),
+        scheduler.runtime.namespace,
+        queues=sorted({DEFAULT_QUEUE, *filter(None, queues)}),
+        concurrency=concurrency,
+        pool="thread",
+    )
+
+
+def _load_listeners(names: Sequence[str]) -> dict[str, Callable[[Scheduler], object]]:
+    registers = {}
+    for name, module in zip(names, load_modules(names), strict=True):
+        if not callable(register := getattr(module, "register", None)):
+            raise InvalidInput(
+                f"module {short_repr(name)} has no function register; define register(scheduler), "
+                "and call scheduler.listen(...) in it"
+            )
+        registers[name] = register
+    return registers
+
+
+def _register(registers: dict[str, Callable[[Scheduler], object]], scheduler: Scheduler) -> None:
+    for name, register in registers.items():
+        try:
+            register(scheduler)
+        except Exception as error:
+            raise InvalidInput(
+                f"register(scheduler) in {short_repr(name)} failed: {type(error).__name__}: {error}"
+            ) from error
+
+
+def _monitor(stack: ExitStack, scheduler: Scheduler, port: int, host: str) -> None:
+    from dispatcher.metrics import scheduler_registry
+    from dispatcher.process.health_server import serve_monitor
+
+    def is_ready() -> bool:
+        engine = scheduler.runtime.engine
+        return engine is not None and not engine.problems
+
+    # The process ends when a service dies, so one that answers is alive.
+    monitor = serve_monitor(
+        port, host, is_live=lambda: True, is_ready=is_ready, registry=scheduler_registry(scheduler)
+    )
+    stack.enter_context(monitor)
+
+
+def _dashboard(stack: ExitStack, scheduler: Scheduler, port: int | None) -> str:
+    """Serve it if the extra is installed, and return a line that says where, or why not."""
+    try:
+        from dispatcher.web.server import DEFAULT_PORT, serve_in_background
+    except WebMissing as error:
+        return f"Note: {error}"
+    server = serve_in_background(scheduler, port=DEFAULT_PORT if port is None else port)
+    stack.callback(server.close)
+    # A token that the user chose is theirs to keep out of logs.
+    return f"Dashboard: {server.address if os.environ.get('DISPATCHER_WEB_TOKEN') else server.url}"

@@ -1,0 +1,187 @@
+"""The `runs` command: a list of runs, or one in full."""
+
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Annotated
+
+import typer
+
+from dispatcher.cli.options import (
+    Db,
+    JobFilter,
+    Json,
+    Since,
+    Timezone,
+    TriggerFilter,
+    Until,
+    open_scheduler,
+    read_period,
+    read_zone,
+)
+from dispatcher.cli.output import (
+    clipped,
+    fire_text,
+    note,
+    print_fields,
+    print_json,
+    say,
+    time_text,
+    value_text,
+)
+from dispatcher.cli.tables import Table
+from dispatcher.common.errors import InvalidInput
+from dispatcher.common.masking import masked
+from dispatcher.common.times import format_duration
+from dispatcher.operations.records import RunRecord
+
+_PAGE = 1000
+
+
+def runs(
+    run_id: Annotated[
+        str | None,
+        typer.Argument(metavar="[RUN-ID]", help="Show this run's data, attempts and tracebacks."),
+    ] = None,
+    job: JobFilter = None,
+    trigger: TriggerFilter = None,
+    state: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--state",
+            metavar="STATE",
+            help="waiting, pending, queued, running, succeeded, failed, cancelled, skipped or "
+            "delivered; repeatable.",
+        ),
+    ] = None,
+    since: Since = None,
+    until: Until = None,
+    key: Annotated[
+        str | None,
+        typer.Option("--key", metavar="KEY", help="Show the unfinished run with this key."),
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            "--limit",
+            "-n",
+            metavar="N",
+            min=0,
+            help="0 lists every one. Default: 20, or 100 with --json.",
+        ),
+    ] = None,
+    timezone: Timezone = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """List runs and skipped fires, or show one run.
+
+    The most recently made come first.
+
+    Example: dispatcher runs --job 'ops/*' --state failed --since 2d
+    """
+    if limit is None:
+        limit = 100 if as_json else 20
+    zone = read_zone(timezone)
+    start, end = read_period(since, until, zone)
+    states = [name for each in state or () for name in each.split(",")]
+    is_filtered = any((job, trigger, states, since, until))
+    with open_scheduler(db) as scheduler:
+        if run_id is not None or key is not None:
+            if is_filtered:
+                raise InvalidInput("filters are for the list; leave them out to show one run")
+            record = scheduler.get_run(run_id, key=key)
+            if as_json:
+                print_json(record)
+            else:
+                _print_run(record, zone or UTC)
+            return
+        table = Table([f"DUE ({zone or UTC})", "JOB", "STATE", "OUTCOME", "ID"], "OUTCOME")
+        listed, after, has_more = 0, None, True
+        while has_more and (size := min(_PAGE, limit - listed) if limit else _PAGE):
+            page = scheduler.runs(
+                job=job,
+                trigger=trigger,
+                state=states,
+                since=start,
+                until=end,
+                after=after,
+                limit=size + 1,
+            )
+            page, has_more = page[:size], len(page) > size
+            if as_json:
+                print_json(*page)
+            else:
+                table.print(_row(run, zone) for run in page)
+            listed, after = listed + len(page), page[-1].position if page else None
+    if as_json:
+        return
+    if has_more:
+        note(f"These are the newest {listed:,}; --limit 0 lists every one.")
+    elif not listed:
+        note("No runs match." if is_filtered else "No runs yet.")
+
+
+def _row(run: RunRecord, zone: tzinfo | None) -> list[str]:
+    due = time_text(run.scheduled_for, zone)
+    return [due, run.job, run.state, clipped(_outcome(run, zone)), run.id]
+
+
+def _outcome(run: RunRecord, zone: tzinfo | None) -> str:
+    if run.state in ("succeeded", "delivered"):
+        text = "" if run.result is None else value_text(run.result)
+    elif run.state == "failed":
+        text = masked(run.error or "")
+    elif run.state == "running":
+        text = f"on {run.worker}" if run.worker else ""
+    elif run.state == "queued" and not run.reason:
+        text = f"in queue {run.queue}" if run.queue else ""
+    else:
+        text = _reason(run)
+    if run.until is not None and run.until != run.scheduled_for:
+        text = f"until {time_text(run.until, zone)}, {text}"
+    if run.cancel_requested and run.finished_at is None:
+        text = f"asked to cancel; {text}"
+    return f"(attempt {run.attempt}) {text}" if run.attempt > 1 else text
+
+
+def _reason(run: RunRecord) -> str:
+    return ": ".join(filter(None, (run.reason, masked(run.detail))))
+
+
+def _print_run(run: RunRecord, zone: tzinfo) -> None:
+    def when(instant: datetime | None) -> str | None:
+        return None if instant is None else fire_text(instant.astimezone(zone))
+
+    took = None
+    if run.started_at and run.finished_at:
+        seconds = max((run.finished_at - run.started_at).total_seconds(), 0)
+        took = format_duration(timedelta(seconds=round(seconds, 3)))
+    is_cancelling = run.cancel_requested and run.finished_at is None
+    print_fields(
+        {
+            "Run": run.id,
+            "Job": run.job,
+            "Made by": f"{run.origin} {run.trigger or run.parent or ''}".strip(),
+            "Key": run.key,
+            "State": f"{run.state}, asked to cancel" if is_cancelling else run.state,
+            "Reason": _reason(run),
+            "Attempt": run.attempt if run.until is None else None,
+            "Priority": run.priority or None,
+            "Queue": run.queue,
+            "Worker": run.worker,
+            "Due": when(run.scheduled_for),
+            "Until": when(run.until),
+            "Next try": when(run.next_try_at),
+            "Started": when(run.started_at),
+            "Finished": when(run.finished_at),
+            "Took": took,
+            "Data": value_text(run.data) if run.data else None,
+            "Result": value_text(run.result) if run.state == "succeeded" else None,
+            "Error": masked(run.error),
+        }
+    )
+    for attempt in run.attempts:
+        place = f" on {attempt.worker}" if attempt.worker else ""
+        say()
+        say(f"Attempt {attempt.attempt}: {attempt.outcome}{place}, {when(attempt.finished_at)}")
+        if story := attempt.traceback or attempt.error:
+            say(f"    {masked(story).rstrip()}")

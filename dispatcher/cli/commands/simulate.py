@@ -1,0 +1,98 @@
+"""The command simulate."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dispatcher.cli.options import File, Json, Timezone, read_time, read_zone
+from dispatcher.cli.output import fire_text, print_json, say
+from dispatcher.cli.tables import print_table
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.diagnosis.wording import counted
+from dispatcher.operations.as_json import to_plain
+from dispatcher.schedules.schedule import read_end
+
+if TYPE_CHECKING:
+    from dispatcher.testing.simulation import BusyMoment, Simulation
+
+DEFAULT_PERIOD = timedelta(days=30)
+
+
+def simulate(
+    file: File,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="TIME", help="Default: now.")
+    ] = None,
+    end: Annotated[
+        str | None,
+        typer.Option(
+            "--to", metavar="TIME", help="A date includes its whole day. Default: 30 days on."
+        ),
+    ] = None,
+    timezone: Timezone = None,
+    as_json: Json = False,
+) -> None:
+    """Count a file's fires, and find its busiest moments.
+
+    It needs no store, broker or handlers. Times with no offset are in --timezone, or UTC.
+
+    Example: dispatcher simulate schedule.toml --from 2027-01-01 --to 2027-01-31
+    """
+    from dispatcher.testing import simulation
+
+    zone = read_zone(timezone) or UTC
+    first = read_time(start, "--from", zone) or datetime.now(UTC).replace(microsecond=0)
+    last = first + DEFAULT_PERIOD if end is None else read_end(end, "--to", zone)
+    if last is None:
+        raise InvalidInput(f"--to {short_repr(end)} is too far off; give a nearer one")
+    found = simulation.simulate(file, first, last)
+    if as_json:
+        _print_json(found)
+        return
+    print_table(
+        ("TRIGGER", "FIRES", "RUNS", "FIRST", "LAST"),
+        (
+            (
+                each.trigger,
+                f"{each.fires:,}",
+                f"{each.runs:,}",
+                each.first and fire_text(each.first),
+                each.last and fire_text(each.last),
+            )
+            for each in found.triggers
+        ),
+    )
+    runs = counted(sum(each.runs for each in found.triggers), "run")
+    say(
+        f"{runs} from {counted(len(found.triggers), 'trigger')}, "
+        f"{_text(first, zone)} to {_text(last, zone)}."
+    )
+    _print_busiest("SECOND", found.busiest_seconds, zone)
+    _print_busiest("MINUTE", found.busiest_minutes, zone)
+    if found.busiest_until < last:
+        until = _text(found.busiest_until, zone)
+        say(f"\nWith so many fires, the busiest moments were sought only up to {until}.")
+
+
+def _text(instant: datetime, zone: tzinfo) -> str:
+    return fire_text(instant.replace(microsecond=0).astimezone(zone))
+
+
+def _print_busiest(unit: str, moments: Sequence["BusyMoment"], zone: tzinfo) -> None:
+    rows = []
+    for each in moments:
+        more = each.trigger_count - len(each.triggers)
+        names = ", ".join(each.triggers) + f" and {more:,} more" * bool(more)
+        rows.append((_text(each.at, zone), f"{each.runs:,}", names))
+    if rows:
+        say()
+        print_table((f"BUSIEST {unit}", "RUNS", "TRIGGERS"), rows)
+
+
+def _print_json(found: "Simulation") -> None:
+    print_json(*({"kind": "trigger", **to_plain(each)} for each in found.triggers))
+    for unit, moments in (("second", found.busiest_seconds), ("minute", found.busiest_minutes)):
+        extra = {"sought_until": found.busiest_until}
+        print_json(*({"kind": f"busiest_{unit}", **to_plain(each), **extra} for each in moments))

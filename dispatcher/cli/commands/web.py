@@ -1,0 +1,60 @@
+"""Serving the dashboard and the HTTP API."""
+
+from typing import Annotated
+
+import typer
+
+from dispatcher.cli.options import Broker, Db, LogJson, LogLevel, Namespace, open_scheduler
+from dispatcher.cli.output import note, say
+from dispatcher.process.logs import configure_logging
+from dispatcher.process.signals import stop_on_signals
+
+
+def web(
+    port: Annotated[
+        int, typer.Option("--port", metavar="PORT", min=0, max=65535, help="0 takes a free one.")
+    ] = 8080,
+    host: Annotated[
+        str, typer.Option("--host", metavar="HOST", help="The address to listen on.")
+    ] = "127.0.0.1",
+    token: Annotated[
+        str | None,
+        typer.Option(
+            "--token",
+            envvar="DISPATCHER_WEB_TOKEN",
+            metavar="TOKEN",
+            help="Needed for changes, and from other machines. Default: a new one each time.",
+        ),
+    ] = None,
+    allowed_hosts: Annotated[
+        list[str] | None,
+        typer.Option("--allow-host", metavar="NAME", help="A host name to answer to; repeatable."),
+    ] = None,
+    db: Db = None,
+    broker: Broker = None,
+    namespace: Namespace = None,
+    log_level: LogLevel = "info",
+    log_json: LogJson = False,
+) -> None:
+    """Serve the dashboard and the HTTP API.
+
+    It needs only the store, and fires nothing itself. With a broker, /api/doctor checks that too.
+
+    Example: dispatcher web --port 8080
+    """
+    # Here, since the extra may be missing, and other commands shouldn't wait for the import.
+    from dispatcher.web import serve_in_background
+    from dispatcher.web.access import is_loopback
+
+    configure_logging(log_level, log_json)
+    with open_scheduler(db, broker, namespace=namespace) as scheduler:
+        scheduler.store.open()
+        server = serve_in_background(
+            scheduler, host, port, token, allowed_hosts=allowed_hosts or ()
+        )
+        with server, stop_on_signals(server.close):
+            if not is_loopback(host):
+                note("This is plain HTTP; outside a trusted network, put a TLS proxy in front.")
+            # A token that was given is a lasting secret, and this line often ends up in a log.
+            say(f"Dashboard: {server.address if token else server.url}")
+            server.wait()

@@ -1,0 +1,62 @@
+"""Commands that find out what is wrong: why, and doctor."""
+
+from typing import Annotated
+
+import typer
+
+from dispatcher.cli.options import Broker, Db, Json, Namespace, open_scheduler
+from dispatcher.cli.output import print_json, say
+from dispatcher.common.masking import masked
+
+
+def why(
+    key: Annotated[
+        str, typer.Argument(metavar="KEY", help="A trigger's or job's key, or a run's id or key.")
+    ],
+    at: Annotated[
+        str | None,
+        typer.Option(
+            "--at",
+            metavar="TIME",
+            help="In the trigger's zone: 03:00, 'yesterday 03:00', '2h ago', 2027-01-31 or "
+            "2027-01-31T03:00. Default: the last time that it was due.",
+        ),
+    ] = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Say why something ran or didn't, and what to do.
+
+    Example: dispatcher why ops/nightly --at 23:30
+    """
+    with open_scheduler(db) as scheduler:
+        told = scheduler.why(key, at)
+    if as_json:
+        print_json(told)
+        return
+    for line in (*told.lines, "", told.advice):
+        say(masked(line))
+
+
+def doctor(
+    db: Db = None, broker: Broker = None, namespace: Namespace = None, as_json: Json = False
+) -> None:
+    """Check the store, broker, schedulers and workers.
+
+    It changes nothing, and exits with 1 if it finds a problem. Warnings don't count.
+
+    Example: dispatcher doctor
+    """
+    with open_scheduler(db, (broker or "").strip() or None, namespace=namespace) as scheduler:
+        findings = scheduler.doctor()
+    if as_json:
+        print_json(*findings)
+    else:
+        width = max(len(finding.check) for finding in findings)
+        for finding in findings:
+            level = "PROBLEM" if finding.level == "problem" else finding.level
+            say(f"{level:<7}  {finding.check:<{width}}  {masked(finding.message)}")
+            if finding.advice:
+                say(f"{'':<{width + 11}}{finding.advice}")
+    if any(finding.level == "problem" for finding in findings):
+        raise typer.Exit(1)

@@ -1,0 +1,70 @@
+"""Keys (`group/name`), plain names, and selectors that match several keys."""
+
+import unicodedata
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from dispatcher.common.errors import InvalidInput, short_repr
+
+DEFAULT_GROUP = "default"
+MAX_KEY_LENGTH = 200
+
+Kind = Literal["job", "trigger"]
+
+_UNPRINTABLE = {"Cc", "Cs", "Zl", "Zp"}
+
+
+def parse_name(value: object, field: str) -> str:
+    """Read a name as typed: stray spaces and the Unicode form of its accents don't count."""
+    if not isinstance(value, str) or not value.strip():
+        raise InvalidInput(f"{field} is {short_repr(value)}; give it as text that is not empty")
+    name = unicodedata.normalize("NFC", value.strip())
+    if len(name) > MAX_KEY_LENGTH:
+        raise InvalidInput(
+            f"{field} {short_repr(value)} is too long; use {MAX_KEY_LENGTH} characters"
+        )
+    if not name.isprintable() and any(unicodedata.category(c) in _UNPRINTABLE for c in name):
+        raise InvalidInput(f"{field} {short_repr(value)} holds a control character; remove it")
+    return name
+
+
+def parse_key(value: object, field: str = "key") -> str:
+    """Return the one spelling of a key, in which the default group is left out."""
+    parts = [part.strip() for part in parse_name(value, field).split("/")]
+    key = "/".join(parts)
+    if len(parts) == 2 and parts[0] == DEFAULT_GROUP:
+        key = parts[1]
+    if len(parts) > 2 or not all(parts) or "*" in key or key.startswith("tag:"):
+        raise InvalidInput(
+            f'{field} {short_repr(value)} is not a key; write "name" or "group/name", '
+            'with no other "/", no "*" and no leading "tag:"'
+        )
+    return key
+
+
+def group_of(key: str) -> str:
+    return key.rpartition("/")[0] or DEFAULT_GROUP
+
+
+@dataclass(frozen=True, slots=True)
+class Selector:
+    """One key, every key in a group (`ops/*`), or every job with a tag (`tag:nightly`)."""
+
+    by: Literal["key", "group", "tag"]
+    value: str
+
+    @classmethod
+    def parse(cls, text: object) -> Self:
+        if isinstance(text, str) and text.strip().startswith("tag:"):
+            return cls("tag", parse_name(text.strip().removeprefix("tag:"), "tag"))
+        if isinstance(text, str) and text.strip().endswith("/*"):
+            return cls("group", parse_name(text.strip().removesuffix("/*"), "group"))
+        return cls("key", parse_key(text))
+
+    @classmethod
+    def matching(cls, key: str, tags: tuple[str, ...] = ()) -> list[str]:
+        """The text of every selector that matches this key."""
+        return [key, f"{group_of(key)}/*", *(f"tag:{tag}" for tag in tags)]
+
+    def __str__(self) -> str:
+        return {"key": self.value, "group": f"{self.value}/*", "tag": f"tag:{self.value}"}[self.by]

@@ -1,0 +1,63 @@
+"""Hiding what looks like a secret, wherever data is shown to people."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from dispatcher.common.errors import InvalidInput, short_repr
+
+MASK = "***"
+
+_SECRET_KEY = re.compile(
+    r"passw(or)?d|passphrase|secret|credential|authorization|cookie|apikey|token(?!s|i[sz])"
+    r"|(api|access|private|signing|encryption|license|ssh)_key|(^|_)(pass|pwd|auth|pin|jwt)(_|$)"
+)
+# Up to the last "@", since people do leave one unescaped in a password.
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)\S{1,500}@")
+_NAME = r"(?:passw(?:or)?d|pwd|secret|token|(?:api|access|secret|private)[-_]?key)"
+_NAMED_PASSWORD = re.compile(rf"(?i)({_NAME}=)[^\s&'\"]+")
+# As an error quotes an object, a dict or JSON.
+_QUOTED_PASSWORD = re.compile(rf"""(?i)({_NAME}(?:=|['"]: ?)(['"]))(?:\\.|(?!\2)[^\\\n])+""")
+_MASKED_TEXT = re.compile(
+    rf"""(?i)://[^\s:/@]{{0,200}}:\*{{3}}@|{_NAME}(?:=['"]?|['"]: ?['"])\*{{3}}(?![^\s&'"])"""
+)
+
+
+def masked(value: Any) -> Any:
+    """A copy without the values under secret-looking keys, and without passwords in URLs."""
+    if isinstance(value, Mapping):
+        return {key: MASK if _is_secret(key) else masked(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [masked(item) for item in value]
+    if isinstance(value, str):
+        text = _QUOTED_PASSWORD.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}@", value))
+        return _NAMED_PASSWORD.sub(rf"\1{MASK}", text)
+    return value
+
+
+def refuse_masked(value: Any) -> None:
+    """Refuse a value that came from `masked`: storing it would put the mask over the secret."""
+    # A loop, since nothing has limited the nesting yet.
+    unseen: list[tuple[object, Any]] = [("", value)]
+    while unseen:
+        key, item = unseen.pop()
+        if isinstance(item, Mapping):
+            unseen.extend(item.items())
+        elif isinstance(item, list):
+            unseen.extend((key, each) for each in item)
+        elif isinstance(item, str) and MASK in item and _is_mask(key, item):
+            raise InvalidInput(
+                f"{short_repr(key)} holds {MASK}, which is how a secret is shown, not the secret; "
+                "send the real value"
+            )
+
+
+def _is_mask(key: object, text: str) -> bool:
+    if text == MASK:
+        return _is_secret(key)
+    return bool(_MASKED_TEXT.search(text))
+
+
+def _is_secret(key: object) -> bool:
+    words = re.sub(r"[-.\s]|(?<=[a-z])(?=[A-Z])", "_", str(key)).lower()
+    return bool(_SECRET_KEY.search(words))

@@ -1,0 +1,91 @@
+"""Instants and durations: as people write them, and as whole microseconds on the wire."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from dispatcher.common.errors import InvalidInput, short_repr
+
+Duration = timedelta | str
+
+SECOND = 1_000_000
+LONGEST_DURATION = timedelta(days=36_525)
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_UNITS = {
+    "w": timedelta(weeks=1),
+    "d": timedelta(days=1),
+    "h": timedelta(hours=1),
+    "m": timedelta(minutes=1),
+    "s": timedelta(seconds=1),
+    "ms": timedelta(milliseconds=1),
+}
+_SPELLED = {"week": "w", "day": "d", "hour": "h", "minute": "m", "second": "s", "millisecond": "ms"}
+_ABBREVIATED = {"wk": "w", "hr": "h", "min": "m", "sec": "s", "msec": "ms"}
+_TERM = r"([0-9]{1,15}(?:\.[0-9]{1,6})?)\s*([a-z]+)\s*"
+
+
+def to_micros(value: datetime | timedelta) -> int:
+    """Microseconds in a duration, or from the Unix epoch to an aware instant."""
+    return (value - _EPOCH if isinstance(value, datetime) else value) // _MICROSECOND
+
+
+def from_micros(micros: int) -> datetime:
+    """The UTC instant this many microseconds after the Unix epoch."""
+    return _EPOCH + timedelta(0, 0, micros)
+
+
+def aware_instant(value: object, field: str) -> datetime:
+    """Return `value` in UTC, refusing anything but an aware datetime."""
+    if not isinstance(value, datetime):
+        raise InvalidInput(f"{field} is {short_repr(value)}; give a datetime with a time zone")
+    if value.utcoffset() is None:
+        raise InvalidInput(
+            f"{field} {value.isoformat()} has no time zone; add one, such as tzinfo=UTC"
+        )
+    return value.astimezone(UTC)
+
+
+def parse_duration(value: object, field: str = "duration") -> timedelta:
+    """Read a timedelta, or text such as "30s", "1h 30m" or "2 days". Zero is allowed."""
+    if isinstance(value, timedelta):
+        seconds = value.total_seconds()
+    elif isinstance(value, str) and re.fullmatch(f"(?:{_TERM}){{1,8}}", value.strip().lower()):
+        terms = re.findall(_TERM, value.lower())
+        seconds = sum(
+            float(amount) * _unit(unit, amount, value, field).total_seconds()
+            for amount, unit in terms
+        )
+    else:
+        raise InvalidInput(
+            f"{field} {short_repr(value)} is not a duration; write a number and a unit, "
+            'such as "30s", "5m" or "1h 30m"'
+        )
+    if not 0 <= seconds <= LONGEST_DURATION.total_seconds():
+        raise InvalidInput(f"{field} {short_repr(value)} is out of range; use zero to 100 years")
+    return value if isinstance(value, timedelta) else timedelta(seconds=seconds)
+
+
+def _unit(unit: str, amount: str, value: str, field: str) -> timedelta:
+    word = unit.removesuffix("s")
+    if unit in _UNITS or word in _SPELLED:
+        return _UNITS[_SPELLED.get(word, unit)]
+    hint = f'; did you mean "{amount}{_ABBREVIATED[word]}"?' if word in _ABBREVIATED else ""
+    if word in ("mo", "month", "y", "yr", "year"):
+        hint = "; months and years vary in length, so a trigger needs calendar_interval"
+    raise InvalidInput(
+        f"{field} {short_repr(value)} has the unknown unit {short_repr(unit)}; use ms, s, m, h, "
+        f"d or w{hint}"
+    )
+
+
+def format_duration(duration: timedelta) -> str:
+    """Write a duration so that `parse_duration` reads it back: "1h 30m"."""
+    terms = []
+    for unit in ("d", "h", "m", "s"):
+        amount, duration = divmod(duration, _UNITS[unit])
+        if amount:
+            terms.append(f"{amount}{unit}")
+    if duration:
+        terms.append(f"{duration / _UNITS['ms']:g}ms")
+    return " ".join(terms) or "0s"

@@ -1,0 +1,122 @@
+"""The schedule file, and the set of definitions that it or one API call holds."""
+
+import os
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.keys import parse_name
+from dispatcher.common.models import about, refuse_unknown
+from dispatcher.definitions.calendar import CalendarDefinition
+from dispatcher.definitions.job import JobDefinition
+from dispatcher.definitions.read_file import MEBIBYTE, read_file
+from dispatcher.definitions.trigger import TriggerDefinition
+from dispatcher.formats import delay_job
+
+MAX_FILE_BYTES = 256 * MEBIBYTE
+
+_SECTIONS = ("calendars", "jobs", "triggers", "delays")
+
+
+@dataclass(frozen=True, slots=True)
+class Definitions:
+    """What is applied in one transaction. `source` names the file that `--prune` answers to."""
+
+    calendars: Sequence[CalendarDefinition] = ()
+    jobs: Sequence[JobDefinition] = ()
+    triggers: Sequence[TriggerDefinition] = ()
+    source: str | None = None
+
+    def __post_init__(self) -> None:
+        for kind, keys in self.keys().items():
+            for key, count in Counter(keys).items():
+                if count > 1:
+                    raise InvalidInput(f"{kind} {key!r} is defined in two spellings; remove one")
+
+    def keys(self) -> dict[str, list[str]]:
+        return {
+            "calendar": [each.key for each in self.calendars],
+            "job": [each.key for each in self.jobs],
+            "trigger": [each.key for each in self.triggers],
+        }
+
+    @classmethod
+    def given(
+        cls, file: "str | os.PathLike[str] | Mapping[str, Any] | Definitions"
+    ) -> "Definitions":
+        if isinstance(file, Definitions):
+            return file
+        if not isinstance(file, Mapping | str | os.PathLike):
+            raise InvalidInput(f"the schedule file is {short_repr(file)}; give its path, or a dict")
+        return cls.parse(file) if isinstance(file, Mapping) else cls.read(file)
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        file = Path(path)
+        content = read_file(file, MAX_FILE_BYTES)
+        with about(os.fspath(path)):
+            try:
+                document = tomllib.loads(content.decode("utf-8-sig"))
+            except UnicodeDecodeError as error:
+                line = content.count(b"\n", 0, error.start) + 1
+                raise InvalidInput(f"line {line} is not UTF-8; save the file as UTF-8") from None
+            except RecursionError:
+                raise InvalidInput("values are nested too deeply; flatten them") from None
+            except ValueError as error:
+                raise InvalidInput(
+                    f"not valid TOML: {error}; {_toml_hint(error, content)}"
+                ) from None
+            return cls.parse(document, file.parent, os.path.abspath(file))
+
+    @classmethod
+    def parse(
+        cls, document: Mapping[str, Any], folder: Path | None = None, source: str | None = None
+    ) -> Self:
+        """Read a file's content, already decoded."""
+        refuse_unknown(document, (*_SECTIONS, "source"), "section")
+        calendars, jobs, triggers, delays = (_entries(document, name) for name in _SECTIONS)
+        return cls(
+            [CalendarDefinition.parse(name, fields, folder) for name, fields in calendars],
+            [JobDefinition.parse(key, fields) for key, fields in jobs]
+            + [JobDefinition.parse(*delay_job(name, fields)) for name, fields in delays],
+            list(TriggerDefinition.parse_all(triggers)),
+            parse_name(document["source"], "source") if "source" in document else source,
+        )
+
+
+def _toml_hint(error: ValueError, content: bytes) -> str:
+    if place := re.search(r"at line (\d+), column (\d+)", str(error)):
+        line = content.decode("utf-8-sig").split("\n")[int(place[1]) - 1]
+        found = line[int(place[2]) - 1 :][:1]
+        if found and not found.isascii() and not found.isprintable():
+            return f"an invisible character, U+{ord(found):04X}, stands there; retype the line"
+    if "table declaration" in str(error):
+        return 'a key with "/", a space or an accent needs quotes, as in [jobs."ops/dump"]'
+    if "Invalid value" in str(error) or "Expected newline" in str(error):
+        return 'text needs straight quotes, as in every = "30s", and dates read 2027-01-31'
+    return "mend that line"
+
+
+def _entries(document: Mapping[str, Any], section: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    entries = document.get(section, {})
+    if not isinstance(entries, Mapping):
+        raise InvalidInput(f'{section} is not a table; start each entry with [{section}."NAME"]')
+    for key, fields in entries.items():
+        if not isinstance(fields, Mapping):
+            raise InvalidInput(
+                f"{short_repr(key)} stands directly under [{section}]; "
+                f'put it under [{section}."NAME"]'
+            )
+        if len(fields) == 1 and not {"data", "publish"} & fields.keys():
+            [(inner, value)] = fields.items()
+            if isinstance(value, Mapping):
+                raise InvalidInput(
+                    f"TOML splits the key {short_repr(f'{key}.{inner}')} at its dot; "
+                    f'put it in quotes, as in [{section}."a.b"]'
+                )
+        yield key, fields

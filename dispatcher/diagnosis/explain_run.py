@@ -1,0 +1,150 @@
+"""The story of one run."""
+
+from dataclasses import replace
+
+from dispatcher.common.times import SECOND
+from dispatcher.diagnosis import explain_skip, explain_waiting
+from dispatcher.diagnosis.results import Explanation, story
+from dispatcher.diagnosis.snapshot import Snapshot
+from dispatcher.diagnosis.wording import brief, command, counted, span
+from dispatcher.store import run_counts
+from dispatcher.store.queries import instants
+from dispatcher.store.run_row import Origin, Reason, RunRow, State
+
+
+def tell(snapshot: Snapshot, run: RunRow, instant: int | None = None) -> Explanation:
+    """`instant` picks one of the instants in a skipped range."""
+    instant = run.scheduled_for if instant is None else instant
+    if run.state == State.SKIPPED:
+        told = explain_skip.tell(snapshot, run, instant)
+        if made_up := _made_up(snapshot, run, instant):
+            told = replace(told.followed_by(made_up), advice="Nothing more to do for this fire.")
+    elif run.finished_at is None:
+        told = explain_waiting.tell(snapshot, run)
+    else:
+        told = _ENDINGS[State(run.state)](snapshot, run, run.finished_at)
+    told = told.led_by(_opening(snapshot, run, instant))
+    return replace(snapshot.about(told, run.trigger, run.job, instant), run_id=run.id)
+
+
+def due_line(snapshot: Snapshot, trigger: str | None, job: str | None, instant: int) -> str:
+    tense = "is" if instant > snapshot.now else "was"
+    if job is None or job == trigger:
+        return f"{trigger!r} {tense} due at {snapshot.when(instant)}."
+    return f"{job!r} {tense} due at {snapshot.when(instant)}, by trigger {trigger!r}."
+
+
+def _opening(snapshot: Snapshot, run: RunRow, instant: int) -> str:
+    if run.origin == Origin.TRIGGER:
+        return due_line(snapshot, run.trigger, run.job, instant)
+    how = {
+        Origin.FIRE: "fired on request",
+        Origin.BACKFILL: f"backfilled, for {snapshot.time(instant)},",
+        Origin.CHAIN: f"enqueued by run {run.parent}",
+    }.get(Origin(run.origin), "enqueued")
+    return f"{run.job!r} was {how} at {snapshot.when(run.created_at)}."
+
+
+def _made_up(snapshot: Snapshot, run: RunRow, instant: int) -> str | None:
+    for other in instants.backfilled(snapshot.tx, run.trigger or "", instant):
+        if other.job == run.job:
+            return (
+                f"It has since been backfilled, as {explain_waiting.standing(snapshot, other.id)}"
+            )
+    return None
+
+
+def _promptness(run: RunRow) -> str:
+    if run.attempt > 1:
+        return f"on attempt {run.attempt}"
+    late = run_counts.lateness(run)
+    return "on time" if late < SECOND else f"{span(late)} late"
+
+
+def _delay(snapshot: Snapshot, run: RunRow) -> str | None:
+    """Where most of a notable delay was spent."""
+    if run_counts.lateness(run) < 10 * SECOND or run.sent_at is None:
+        return None
+    ready = max(run.created_at, run.scheduled_for)
+    unnoticed = ready - run.scheduled_for if run.origin == Origin.TRIGGER else 0
+    held, queued = run.sent_at - ready, (run.started_at or run.sent_at) - run.sent_at
+    if unnoticed >= max(held, queued):
+        return f"No scheduler fired it until {snapshot.time(run.created_at)}."
+    if queued >= held:
+        return f"It waited {span(queued)} in queue {run.queue!r} for a worker."
+    return (
+        f"It was held for {span(held)} before it was last sent: "
+        "by a limit, a pause, jitter or an outage."
+    )
+
+
+def _succeeded(snapshot: Snapshot, run: RunRow, ended: int) -> Explanation:
+    began = run.started_at or ended
+    where = f" on worker {run.worker}" if run.worker else ""
+    return story(
+        "succeeded",
+        f"It ran{where}, {_promptness(run)}, and succeeded at {snapshot.time(ended)}, "
+        f"after {span(ended - began)}.",
+        _delay(snapshot, run),
+    )
+
+
+def _delivered(snapshot: Snapshot, run: RunRow, ended: int) -> Explanation:
+    job = snapshot.options(run.job)
+    target = ""
+    if job and (publish := job.publish):
+        target = f"queue {publish.routing_key!r}"
+        if publish.exchange:
+            target = f"exchange {publish.exchange!r}, with key {publish.routing_key!r}"
+    return story(
+        "delivered",
+        f"The broker accepted its message at {snapshot.time(ended)}, {_promptness(run)}.",
+        _delay(snapshot, run),
+        f"The job publishes to {target}, and expects no reply." if target else None,
+        advice="If the work was not done, look at the consumer of that message.",
+    )
+
+
+def _failed(snapshot: Snapshot, run: RunRow, ended: int) -> Explanation:
+    outcome, first = {
+        Reason.TIMEOUT: ("timed_out", "Find what it hung on, or raise the job's timeout"),
+        Reason.WORKER_LOST: (
+            "worker_lost",
+            "Look for a crash or a lack of memory on the worker, and check what the run had done",
+        ),
+        Reason.NO_HANDLER: ("no_handler", "Start a worker that has the handler"),
+    }.get(Reason(run.reason or Reason.RETRY), ("failed", "Mend the cause"))
+    where = f" on worker {run.worker}" if run.worker else ""
+    return story(
+        outcome,
+        f"It failed{where} at {snapshot.time(ended)}, after {counted(run.attempt, 'attempt')}.",
+        f"Error: {brief(run.error)}",
+        advice=f"{first}, then run it again with {command('retry', run.id)}.",
+    )
+
+
+def _cancelled(snapshot: Snapshot, run: RunRow, ended: int) -> Explanation:
+    when = f"at {snapshot.time(ended)}, {'while it ran' if run.started_at else 'before it started'}"
+    if run.reason == Reason.REPLACED:
+        return story(
+            "replaced",
+            f"It was cancelled {when}, to make way for "
+            f"{explain_waiting.standing(snapshot, run.detail)}",
+            advice='If runs should finish, change the job\'s overlap from "replace" to "wait".',
+        )
+    retry = command("retry", run.id)
+    if run.reason == Reason.VETOED:
+        line = f"It was cancelled {when}, by a veto hook in the scheduler: {brief(run.detail)}"
+        return story("vetoed", line, advice=f"See the hooks given to scheduler.veto(), or {retry}.")
+    if run.reason == Reason.JOB_REMOVED:
+        line = f"It was cancelled {when}, because its job was removed."
+        return story("cancelled", line, advice=f"To run it, define the job again, then {retry}.")
+    return story("cancelled", f"It was cancelled on request {when}.", advice=f"To run it: {retry}.")
+
+
+_ENDINGS = {
+    State.SUCCEEDED: _succeeded,
+    State.DELIVERED: _delivered,
+    State.FAILED: _failed,
+    State.CANCELLED: _cancelled,
+}

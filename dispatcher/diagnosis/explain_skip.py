@@ -1,0 +1,118 @@
+"""Why an instant was skipped."""
+
+from dispatcher.diagnosis.explain_waiting import standing
+from dispatcher.diagnosis.results import Explanation, story
+from dispatcher.diagnosis.snapshot import Snapshot
+from dispatcher.diagnosis.wording import brief, command, span
+from dispatcher.schedules.timeline import MOVED_TO
+from dispatcher.store.queries import instants
+from dispatcher.store.run_row import Reason, RunRow
+
+_NOT_SENT = (Reason.UNCONFIRMED, Reason.REFUSED, Reason.UNROUTABLE, Reason.MESSAGE_LOST)
+
+
+def tell(snapshot: Snapshot, run: RunRow, instant: int) -> Explanation:
+    again = run_anyway(run.job)
+    if run.reason == Reason.CALENDAR:
+        told = left_out(run.trigger or "", run.detail or "", again)
+    elif run.reason == Reason.PAUSED:
+        told = _paused(snapshot, run, instant, again)
+    elif run.reason == Reason.VETOED:
+        told = story(
+            "vetoed",
+            f"A veto hook in the scheduler stopped it: {brief(run.detail)}",
+            advice=f"See the hooks given to scheduler.veto(). {again}",
+        )
+    elif run.reason == Reason.OVERLAP:
+        told = story(
+            "overlap",
+            "It was skipped, because the job may not overlap itself.",
+            f"It gave way to {standing(snapshot, run.detail)}",
+            advice='To keep every run, set overlap = "wait" and misfire = "fire_all". ' + again,
+        )
+    else:
+        told = _misfired(snapshot, run, instant, again)
+    if run.until is not None and run.until > run.scheduled_for:
+        told = told.followed_by(
+            f"The same goes for every fire from {snapshot.time(run.scheduled_for)} "
+            f"to {snapshot.time(run.until)}."
+        )
+    if run.reason == Reason.MISFIRE:
+        told = told.followed_by(_successor(snapshot, run))
+    return told
+
+
+def run_anyway(job: str) -> str:
+    return f"To run it now: {command('fire', job)}."
+
+
+def left_out(trigger: str, cause: str, again: str, tense: str = "left") -> Explanation:
+    """`cause` is the calendar's name, and where the fire moved to if it did."""
+    calendar, moved, target = cause.rpartition(MOVED_TO)
+    if not moved:
+        advice = f"If that is wrong, change the calendar. {again}"
+        return story("calendar", f"Calendar {cause!r} {tense} it out.", advice=advice)
+    return story(
+        "moved",
+        f"Calendar {calendar!r} {tense} it out, so the fire is moved to {target}.",
+        advice=f"Ask about that time: {command('why', trigger, '--at', target.split()[0])}.",
+    )
+
+
+def _paused(snapshot: Snapshot, run: RunRow, instant: int, again: str) -> Explanation:
+    # A run that was made before the pause began is skipped during it.
+    pause = snapshot.pause_over(run.trigger, run.job, instant) or snapshot.pause_over(
+        run.trigger, run.job, run.finished_at or instant
+    )
+    if pause and pause.covers(snapshot.now):
+        again = f"Resume with {command('resume', pause.selector)}; skipped fires stay skipped."
+    return story(
+        "paused",
+        "It was skipped, because of a pause.",
+        snapshot.describe_pause(pause) if pause else f"Reason: {brief(run.detail)}",
+        advice=again,
+    )
+
+
+def _misfired(snapshot: Snapshot, run: RunRow, instant: int, again: str) -> Explanation:
+    if run.trigger:
+        ends = snapshot.typed(run.scheduled_for), snapshot.typed(run.until or run.scheduled_for)
+        backfill = command("backfill", run.trigger, "--from", ends[0], "--to", ends[1])
+        again = f'To make up for it: {backfill}. With misfire = "fire_all", none is ever skipped.'
+    if run.detail == Reason.RATE_LIMIT:
+        cause = "The job's rate_limit held it back for too long, so it was skipped."
+    elif run.detail in _NOT_SENT:
+        cause = f"It could not be sent to the broker in time ({run.detail}), so it was skipped."
+    elif run.detail is not None:
+        cause = "It was skipped, so as not to pile up behind a run that no worker had started: "
+        cause += standing(snapshot, run.detail)
+    else:
+        cause = _outage(snapshot, instant)
+    return story("misfired", cause, advice=again)
+
+
+def _outage(snapshot: Snapshot, instant: int) -> str:
+    back = instants.first_scheduler_since(snapshot.tx, instant)
+    if back is not None and back <= instant:
+        return (
+            "It was missed. A scheduler had been started, but did not get to it in time: "
+            "it was in standby, suspended, overloaded or cut off from the store."
+        )
+    last = instants.last_scheduler_before(snapshot.tx, instant)
+    end = "now" if back is None else snapshot.time(back)
+    if last is None:
+        # One that stopped before the retention time has left no trace.
+        return f"It was missed: no scheduler is on record for this store until {end}."
+    began = snapshot.time(last.heartbeat_at)
+    lasted = span((back or snapshot.now) - last.heartbeat_at)
+    return f"It was missed: no scheduler ran from {began} to {end} ({lasted})."
+
+
+def _successor(snapshot: Snapshot, run: RunRow) -> str | None:
+    if run.trigger is None:
+        return None
+    later = instants.fired_after(snapshot.tx, run.trigger, run.until or run.scheduled_for, 20)
+    if (following := next((each for each in later if each.job == run.job), None)) is None:
+        return None
+    time = snapshot.time(following.scheduled_for)
+    return f"The fire after that, at {time}, is {standing(snapshot, following.id)}"

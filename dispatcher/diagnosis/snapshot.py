@@ -1,0 +1,140 @@
+"""The present, as one transaction sees it: who is running, and what is paused."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, tzinfo
+from functools import cached_property
+from typing import Self
+
+from dispatcher.common.times import SECOND, from_micros
+from dispatcher.definitions.job import JobOptions
+from dispatcher.diagnosis.results import Explanation, story
+from dispatcher.diagnosis.wording import brief, command, span
+from dispatcher.lifecycle.active_pauses import ActivePauses
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.firing import CLOCK_TOLERANCE
+from dispatcher.operations.records import NodeRecord
+from dispatcher.store import nodes
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.pauses import PauseRow
+from dispatcher.store.queries import instants
+from dispatcher.store.triggers import TriggerRow
+
+
+class Snapshot:
+    def __init__(self, tx: Transaction) -> None:
+        self.tx = tx
+        self.now = tx.now
+        self.zone: tzinfo = UTC
+        self._changes = ChangeSet(tx)
+
+    def in_zone(self, zone: tzinfo) -> Self:
+        self.zone = zone
+        return self
+
+    def local(self, instant: int) -> datetime:
+        return from_micros(instant).astimezone(self.zone)
+
+    def time(self, instant: int) -> str:
+        local = self.local(instant)
+        seconds = f":{local:%S}" if local.second else ""
+        return f"{local:%a} {local.day} {local:%b %Y %H:%M}{seconds} {local:%Z}"
+
+    def when(self, instant: int) -> str:
+        """The time, and how far it is from now."""
+        if abs(gap := instant - self.now) < SECOND:
+            return f"{self.time(instant)} ({'in a moment' if gap > 0 else 'just now'})"
+        return f"{self.time(instant)} ({f'in {span(gap)}' if gap > 0 else f'{span(gap)} ago'})"
+
+    def typed(self, instant: int) -> str:
+        """The time as a command takes it."""
+        return self.local(instant).isoformat()
+
+    def about(
+        self, told: Explanation, trigger: str | None, job: str | None, instant: int | None
+    ) -> Explanation:
+        local = None if instant is None else self.local(instant)
+        return replace(told, trigger=trigger, job=job, instant=local)
+
+    def options(self, job: str) -> JobOptions | None:
+        return self._changes.options(job)
+
+    @cached_property
+    def nodes(self) -> list[NodeRecord]:
+        return [NodeRecord.of(node) for node in sorted(nodes.live(self.tx))]
+
+    @property
+    def schedulers(self) -> list[NodeRecord]:
+        return [node for node in self.nodes if node.kind == "scheduler"]
+
+    @property
+    def workers(self) -> list[NodeRecord]:
+        return [node for node in self.nodes if node.kind == "worker"]
+
+    def workers_of(self, queue: str) -> list[NodeRecord]:
+        return [worker for worker in self.workers if queue in worker.queues]
+
+    def pause_over(self, trigger: str | None, job: str, instant: int) -> PauseRow | None:
+        pauses = ActivePauses(self._changes, [(trigger, job)], instant).of(trigger, job)
+        return next((pause for pause in pauses if pause.covers(instant)), None)
+
+    def describe_pause(self, pause: PauseRow) -> str:
+        if pause.until is None:
+            end = "It is still paused."
+        else:
+            end = f"The pause {'ends' if pause.until > self.now else 'ended'} at "
+            end += f"{self.time(pause.until)}."
+        why = f". Reason: {brief(pause.reason)}" if pause.reason else ", with no reason given."
+        subject = f"{pause.kind.capitalize()} {pause.selector!r}"
+        return f"{subject} was paused at {self.time(pause.paused_at)}{why} {end}"
+
+    @cached_property
+    def stoppage(self) -> Explanation | None:
+        """Why nothing fires just now, if nothing does."""
+        if not self.schedulers:
+            last = instants.last_scheduler_before(self.tx, self.now + 1)
+            if last is None:
+                line = "No scheduler is running, and none is on record for this store."
+            else:
+                ended = "stopped" if last.stopped else "went silent"
+                line = (
+                    f"No scheduler is running: the last {ended} at {self.when(last.heartbeat_at)}."
+                )
+            advice = f"Start one with {command('run')}, on this same store."
+            return story("no_scheduler", line, advice=advice)
+        if all(node.standby for node in self.schedulers):
+            return story(
+                "standby",
+                f"Every scheduler is in standby ({self.schedulers[0].id}), so nothing is sent.",
+                advice=f"Call start() on one, or start another with {command('run')}.",
+            )
+        return None
+
+    @cached_property
+    def broker_outage(self) -> Explanation | None:
+        """Why nothing reaches the broker just now, if nothing does."""
+        firing = [node.outage for node in self.schedulers if not node.standby]
+        if not firing or not all(firing):
+            return None
+        return story(
+            "broker_away",
+            f"The scheduler cannot use the broker: {brief(firing[0])}",
+            advice="Bring RabbitMQ back, or mend the scheduler's address for it. "
+            "Runs wait in the store, and go on by themselves.",
+        )
+
+    def defined_ahead(self, row: TriggerRow) -> Explanation | None:
+        """Only a person can tell a clock that was ahead from one that is now behind."""
+        if not self.now + CLOCK_TOLERANCE < row.anchored_at <= (row.next_fire_at or 0):
+            return None
+        return story(
+            "defined_ahead",
+            f"Trigger {row.key!r} was defined when the store's clock read "
+            f"{self.time(row.anchored_at)}, which is still to come; it fires nothing before then.",
+            advice=f"If the clock is right now, run {command('remove', 'trigger', row.key)} "
+            "and add it again. If not, set the clock.",
+        )
+
+    @property
+    def hears_workers(self) -> bool:
+        """Workers are known only through their heartbeats, which a scheduler must collect."""
+        return any(node.outage is None for node in self.schedulers)

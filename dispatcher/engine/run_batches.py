@@ -1,0 +1,72 @@
+"""Working on a claimed batch of runs so that one bad run blocks no other."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from dispatcher.engine.service import OUTAGES, bisect_failures, describe, log
+from dispatcher.lifecycle import transitions
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.store import runs
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.run_row import Reason, RunRow, State
+from dispatcher.store.store import Store
+
+Outcome = TypeVar("Outcome")
+
+
+def work_on_runs(
+    store: Store,
+    claim: Callable[[Transaction], list[RunRow]],
+    work: Callable[[ChangeSet, list[RunRow]], Outcome],
+) -> list[Outcome]:
+    """Claim runs and work on them, in one transaction unless one of them is at fault.
+
+    Returns what `work` returned in each transaction that committed.
+    """
+    before: dict[str, tuple[str, int | None]] = {}
+    outcomes: list[Outcome] = []
+
+    def commit(claim: Callable[[Transaction], list[RunRow]]) -> None:
+        with store.work() as tx:
+            if not (rows := claim(tx)):
+                return
+            before.update((run.id, (run.state, run.next_action_at)) for run in rows)
+            changes = ChangeSet(tx)
+            outcome = work(changes, changes.track(rows))
+            changes.write()
+        outcomes.append(outcome)
+
+    def again(ids: Sequence[str]) -> None:
+        commit(
+            lambda tx: [
+                run
+                for run in runs.claim(tx, ids)
+                if (run.state, run.next_action_at) == before[run.id]
+            ]
+        )
+
+    try:
+        commit(claim)
+    except OUTAGES:
+        raise
+    except Exception:
+        if not before:
+            raise
+        bisect_failures(list(before), again, lambda run_id, error: set_aside(store, run_id, error))
+    return outcomes
+
+
+def set_aside(store: Store, run_id: str, error: Exception) -> None:
+    """Fail a run that we cannot work on, saying why. `dispatcher retry` brings it back."""
+    problem = f"the scheduler could not work on this run: {describe(error)}"
+    log.error("run %s is set aside: %s", run_id, problem)
+    with store.work() as tx:
+        changes = ChangeSet(tx)
+        for run in runs.lock(tx, [run_id]):
+            if run.finished_at is None:
+                changes.disregard_job(run.job)
+                changes.lines_to_wake.add(run.job)
+                run.reason, run.detail = Reason.SET_ASIDE, None
+                transitions.record_attempt(changes, run, "failed", problem)
+                transitions.finish(changes, run, State.FAILED)
+        changes.write()

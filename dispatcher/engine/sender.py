@@ -1,0 +1,148 @@
+"""Turns leased runs into messages, and starts publishing them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import cast
+
+from dispatcher.broker import BrokerRefused, BrokerUnavailable, Link, Message, Unsent
+from dispatcher.common.events import Fire
+from dispatcher.common.times import from_micros
+from dispatcher.common.values import readable, unpack
+from dispatcher.definitions.job import JobOptions
+from dispatcher.engine.broker_links import ReconnectingLink
+from dispatcher.engine.publish_handoff import Batch
+from dispatcher.engine.service import describe, log
+from dispatcher.formats import Envelope, render
+from dispatcher.protocol.codec import CONTENT_TYPE, encode_job
+from dispatcher.protocol.messages import JobMessage, Packed
+from dispatcher.store.run_row import Origin, RunRow
+
+
+@dataclass(frozen=True, slots=True)
+class Vetoed:
+    reason: str | None
+
+
+# None means that the broker has confirmed the message.
+Verdict = Unsent | Vetoed | None
+Veto = Callable[[Fire], object]
+
+
+class Sender:
+    def __init__(
+        self,
+        kept: ReconnectingLink,
+        vetoes: Sequence[Veto],
+        on_queue: Callable[[str], object] | None,
+    ) -> None:
+        self._kept = kept
+        self._vetoes = vetoes
+        self._on_queue = on_queue
+        self._link: Link | None = None
+        self._declared: set[str] = set()
+
+    @property
+    def is_connected(self) -> bool:
+        return self._link is not None and self._link.is_open
+
+    def connect(self) -> None:
+        link = self._kept.link()
+        if link is not self._link:
+            self._link, self._declared = link, set()
+
+    def send(self, batch: Batch) -> Callable[[], Sequence[Verdict]]:
+        """Return a function that waits for a verdict on each run. It may be called again."""
+        assert self._link is not None
+        reply_to = self._kept.reports_queue
+        undeclared = self._declare(self._link, {run.queue for run in batch.runs if run.queue})
+        verdicts: list[Verdict] = []
+        messages, places = [], []
+        for run in batch.runs:
+            verdict = undeclared.get(run.queue) or (self._veto(run) if self._vetoes else None)
+            if verdict is None:
+                try:
+                    messages.append(self._message(run, batch.options[run.job], reply_to))
+                    places.append(len(verdicts))
+                except Exception as error:
+                    verdict = Unsent("refused", describe(error))
+            verdicts.append(verdict)
+        confirmed = self._link.publish(messages)
+
+        @cache
+        def wait() -> Sequence[Verdict]:
+            for place, unsent in zip(places, confirmed(), strict=True):
+                if unsent is not None:
+                    verdicts[place] = Unsent(unsent.kind, readable(unsent.detail, 500))
+                    # If it is our own queue, someone deleted it.
+                    self._declared.discard(batch.runs[place].queue or "")
+            return verdicts
+
+        return wait
+
+    def _declare(self, link: Link, queues: set[str]) -> dict[str | None, Unsent]:
+        failed: dict[str | None, Unsent] = {}
+        for queue in queues - self._declared:
+            try:
+                self._kept.namespace.declare_jobs(link, queue)
+            except (BrokerRefused, BrokerUnavailable) as error:
+                failed[queue] = Unsent("refused", readable(str(error), 500))
+            else:
+                self._declared.add(queue)
+                if self._on_queue is not None:
+                    self._on_queue(queue)
+        return failed
+
+    def _veto(self, run: RunRow) -> Vetoed | None:
+        if run.trigger is None or run.origin != Origin.TRIGGER or run.attempt > 1:
+            return None
+        fire = Fire(run.id, run.job, run.trigger, from_micros(run.scheduled_for), unpack(run.data))
+        for veto in list(self._vetoes):
+            try:
+                if answer := veto(fire):
+                    return Vetoed(readable(answer, 500) if isinstance(answer, str) else None)
+            except Exception:
+                log.exception("a veto hook failed, so it does not stop run %s", run.id)
+        return None
+
+    def _message(self, run: RunRow, job: JobOptions, reply_to: str) -> Message:
+        if job.publish is not None:
+            envelope = Envelope(
+                run.id,
+                run.job,
+                run.trigger,
+                run.scheduled_for,
+                run.attempt,
+                run.priority,
+                run.data,
+                reply_to,
+                run.trace,
+            )
+            return render(job.publish, envelope)
+        properties = {
+            "content_type": CONTENT_TYPE,
+            "delivery_mode": 2,
+            "message_id": run.id,
+            "reply_to": reply_to,
+            "priority": run.priority,
+        }
+        body = encode_job(job_message(run, job))
+        return Message("", self._kept.namespace.jobs(job.queue), body, properties)
+
+
+def job_message(run: RunRow, job: JobOptions) -> JobMessage:
+    return JobMessage(
+        run.id,
+        run.attempt,
+        run.job,
+        job.handler or "",
+        run.scheduled_for,
+        cast(Packed, run.data),
+        job.lease_micros,
+        run.trigger,
+        job.timeout_micros,
+        job.needs_permit,
+        bool(run.recovering),
+        cast("Packed | None", run.previous),
+        cast("Packed | None", run.trace),
+    )

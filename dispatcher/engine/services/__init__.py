@@ -1,0 +1,1 @@
+"""The engine's services. Each has one file and runs on one thread."""

@@ -1,0 +1,75 @@
+"""Moves waiting runs to pending: when their delays end, and as their jobs' limits allow."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from dispatcher.common.times import SECOND
+from dispatcher.engine.run_batches import work_on_runs
+from dispatcher.engine.service import AT_ONCE, UNTIL_WOKEN, Service, bisect_failures, describe, log
+from dispatcher.lifecycle import transitions
+from dispatcher.lifecycle.active_pauses import ActivePauses
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.late_runs import skip_late_runs
+from dispatcher.lifecycle.limits import RECHECK, LimitQueue
+from dispatcher.store import jobs, waiting_runs
+from dispatcher.store.run_row import Reason, RunRow, State
+from dispatcher.store.store import Store
+
+BATCH = 500
+LINES_PER_STEP = 50
+# The earlier run wakes those behind it when it starts, so this is only a safety net.
+BEHIND_RECHECK = 60 * SECOND
+
+
+class AdmitRuns(Service):
+    name = "admit"
+
+    def __init__(self, store: Store) -> None:
+        super().__init__()
+        self._store = store
+        self._served = 0
+
+    def step(self) -> timedelta:
+        timed = work_on_runs(self._store, lambda tx: waiting_runs.claim_due(tx, BATCH), _route)
+        with self._store.read() as tx:
+            due = jobs.due_lines(tx, LINES_PER_STEP)
+        self._served = 0
+        if due:
+            bisect_failures(due, self._serve, self._set_aside)
+        return AT_ONCE if timed or self._served else UNTIL_WOKEN
+
+    def _serve(self, keys: Sequence[str]) -> None:
+        with self._store.work() as tx:
+            served = []
+            for key, rate_next_at in jobs.claim_lines(tx, keys).items():
+                line = LimitQueue(tx, key, rate_next_at)
+                served.append((key, line.serve(), line.rate_next_at))
+            jobs.set_lines(tx, served)
+        self._served += len(served)
+
+    def _set_aside(self, key: str, error: Exception) -> None:
+        log.error("the waiting runs of job %r are set aside: %s", key, describe(error))
+        with self._store.work() as tx:
+            for rate_next_at in jobs.claim_lines(tx, [key]).values():
+                jobs.set_lines(tx, [(key, tx.now + RECHECK, rate_next_at)])
+
+
+def _route(changes: ChangeSet, due: list[RunRow]) -> None:
+    """Send each run whose timer has ended on: to pending, to its job's line, or back to wait."""
+    ahead = skip_late_runs(changes, due)
+    pauses = ActivePauses.over_runs(changes, due)
+    for run in due:
+        if run.state != State.WAITING or pauses.hold_back(run):
+            continue
+        job = changes.options(run.job)
+        earlier = None if run.admitted or not run.stale_at else ahead.get((run.trigger, run.job))
+        if job is None:
+            transitions.cancel(changes, run, Reason.JOB_REMOVED)
+        elif earlier is not None and job.overlap == "allow":
+            transitions.hold(changes, run, Reason.BEHIND, earlier, changes.now + BEHIND_RECHECK)
+        elif job.overlap != "allow":
+            transitions.hold(changes, run, Reason.OVERLAP, None, None)
+        elif job.rate_limit is not None:
+            transitions.hold(changes, run, Reason.RATE_LIMIT, None, None)
+        else:
+            transitions.admit(changes, run)

@@ -1,0 +1,215 @@
+"""Reads the reports queue, applies what it holds, and acks only after the commit."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+
+from dispatcher.broker import BrokerRefused, BrokerUnavailable, Delivery, Subscription
+from dispatcher.common.errors import StoreBusy
+from dispatcher.engine import run_batches
+from dispatcher.engine.broker_links import ReconnectingLink
+from dispatcher.engine.report_decoding import Inbound, addressed, decode
+from dispatcher.engine.service import AT_ONCE, IDLE, Service, bisect_failures, describe, log
+from dispatcher.engine.services.send_markers import note_markers
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.reports import ReportBatch
+from dispatcher.protocol.messages import Heartbeat, Held, Marker, Report, Reports
+from dispatcher.store import nodes
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.pending_runs import BATCH_BYTES
+from dispatcher.store.store import Store
+
+PREFETCH = 256
+REPORTS_PER_BATCH = 1000
+PUT_OFF_SECONDS = 1.0
+GIVE_WAY_AFTER_SECONDS = 10.0
+
+
+class CollectReports(Service):
+    name = "collect"
+
+    def __init__(
+        self, store: Store, consuming: ReconnectingLink, control: ReconnectingLink
+    ) -> None:
+        super().__init__()
+        # Evidence for `recover`: see `Hearing.reached`.
+        self.reached: deque[dict[tuple[str, int], int]] = deque(maxlen=1000)
+        self._store = store
+        self._consuming = consuming
+        self._control = control
+        self._subscription: Subscription | None = None
+        self._arrived: deque[Delivery] = deque()
+        self._batch: list[Inbound] = []
+        self._batch_since: float | None = None
+        self._put_off: list[Inbound] = []
+        self._put_off_until = 0.0
+        self._was_away = True
+        # Only the first try at new messages waits for a locked run: the relay's locks are brief.
+        self._may_wait = False
+
+    def step(self) -> timedelta:
+        subscription = self._subscribe()
+        # A batch is kept through a short store outage: giving it back uses up its delivery limit.
+        self._batch = self._batch or self._take_up_again()
+        self._may_wait = not self._batch
+        self._batch = self._batch or self._decode_some()
+        if not self._batch:
+            return IDLE
+        began = time.monotonic()
+        self._batch_since = self._batch_since or began
+        bisect_failures(self._batch, self._apply, self._pick_apart, even_if_busy=True)
+        batch = [each for each in self._batch if not each.put_off]
+        if not self._put_off:
+            # The oldest sets the time. Were each newcomer to, its lease might never be renewed.
+            # Other reports get at least as much time as these have just taken.
+            ended = time.monotonic()
+            self._put_off_until = ended + max(PUT_OFF_SECONDS, ended - began)
+        self._put_off += [each for each in self._batch if each.put_off]
+        self._batch, self._batch_since = [], None
+        subscription.ack([each.delivery.tag for each in batch if not each.problems])
+        try:
+            for each in batch:
+                if each.problems:
+                    self._control.set_aside(subscription, each.delivery, each.problems[0])
+        except BaseException:
+            subscription.close()
+            raise
+        return AT_ONCE
+
+    def give_way_if_stuck(self) -> None:
+        """For another thread, since ours may be waiting on a link that has gone silent."""
+        since = self._batch_since
+        if since is not None and time.monotonic() - since > GIVE_WAY_AFTER_SECONDS:
+            log.warning("reports are not reaching the store, so any other scheduler may take them")
+            self._batch_since = None
+            self._consuming.close()
+
+    def _subscribe(self) -> Subscription:
+        if self._subscription is None or not self._subscription.is_active:
+            if self._subscription is not None:
+                # Whatever was unacked comes again, and the queue may need declaring again.
+                self._subscription = None
+                self._consuming.close()
+            arrived: deque[Delivery] = deque()
+
+            def on_deliveries(deliveries: list[Delivery]) -> None:
+                arrived.extend(deliveries)
+                self.wakeup.set()
+
+            self._arrived, self._batch, self._was_away = arrived, [], True
+            self._batch_since, self._put_off = None, []
+            try:
+                link = self._consuming.link()
+                queue = self._consuming.reports_queue
+                self._subscription = link.consume(queue, PREFETCH, on_deliveries)
+            except BaseException:
+                self._consuming.close()
+                raise
+        return self._subscription
+
+    def _take_up_again(self) -> list[Inbound]:
+        if not self._put_off or time.monotonic() < self._put_off_until:
+            return []
+        # Their workers have let go of these runs, so we keep the leases from ending meanwhile.
+        held = [
+            Held(r.run_id, r.attempt, r.delivery) for each in self._put_off for r in each.put_off
+        ]
+        with self._store.work() as tx:
+            changes, beat = ChangeSet(tx), Heartbeat("", tx.now, held=held)
+            ReportBatch(changes, [beat]).heartbeat(beat)
+            changes.write()
+        batch, self._put_off = self._put_off, []
+        for each in batch:
+            assert isinstance(each.content, Reports)
+            each.content.reports, each.put_off = each.put_off, []
+        return batch
+
+    def _decode_some(self) -> list[Inbound]:
+        batch, entries, size = [], 0, 0
+        while self._arrived and entries < REPORTS_PER_BATCH and size < BATCH_BYTES:
+            batch.append(inbound := decode(self._arrived.popleft()))
+            entries += len(inbound.content.reports) if isinstance(inbound.content, Reports) else 1
+            size += len(inbound.delivery.message.body)
+        return batch
+
+    def _apply(self, batch: Sequence[Inbound]) -> None:
+        contents = [each.content for each in batch]
+        may_wait, self._may_wait = self._may_wait, False
+        put_off: list[tuple[Inbound, Report]] = []
+        with self._store.work() as tx:
+            changes = ChangeSet(tx)
+            said = [each for each in contents if not isinstance(each, Marker)]
+            reports = ReportBatch(changes, said, wait_for_locks=may_wait)
+            for each in batch:
+                if isinstance(each.content, Heartbeat):
+                    reports.heartbeat(each.content)
+                elif isinstance(each.content, Reports):
+                    for report in each.content.reports:
+                        if report.run_id in reports.locked:
+                            put_off.append((each, report))
+                            continue
+                        if each.is_reply and not reports.knows(report.run_id):
+                            each.problems.append(f"it answers {report.run_id!r}, an unknown run")
+                        reports.report(each.content.worker, report)
+            changes.write()
+            _note_workers(tx, [each for each in contents if isinstance(each, Heartbeat)])
+            markers = [each.sent_at for each in contents if isinstance(each, Marker)]
+            marked = note_markers(tx, markers, self._was_away)
+        for each, report in put_off:
+            each.put_off.append(report)
+        self._was_away = self._was_away and not marked
+        if reports.reached:
+            self.reached.append(reports.reached)
+        with suppress(BrokerUnavailable, BrokerRefused):
+            self._control.command(addressed(reports.commands, batch, self._control.namespace))
+
+    def _pick_apart(self, inbound: Inbound, error: Exception) -> None:
+        """A message failed by itself: find the reports at fault, and apply the others."""
+
+        def apply(reports: Sequence[Report]) -> None:
+            self._apply([replace(inbound, content=Reports(worker, list(reports)))])
+
+        def at_fault(report: Report, error: Exception) -> None:
+            if isinstance(error, StoreBusy):
+                inbound.put_off.append(report)
+                # The store has answered, and another scheduler would fare no better.
+                self._batch_since = time.monotonic()
+            else:
+                inbound.problems.append(f"a report could not be applied: {describe(error)}")
+                run_batches.set_aside(self._store, report.run_id, error)
+
+        if isinstance(inbound.content, Reports) and inbound.content.reports:
+            worker = inbound.content.worker
+            bisect_failures(inbound.content.reports, apply, at_fault, even_if_busy=True)
+        elif isinstance(error, StoreBusy):
+            # Passing over a heartbeat, and not the markers after it, could end a sound lease.
+            raise error
+        else:
+            inbound.problems.append(f"it could not be applied: {describe(error)}")
+
+
+def _note_workers(tx: Transaction, beats: Sequence[Heartbeat]) -> None:
+    latest = {beat.worker: beat for beat in beats}
+    nodes.beat(
+        tx,
+        [
+            (
+                beat.worker,
+                "worker",
+                beat.leaving,
+                {
+                    "host": beat.host,
+                    "pid": beat.pid,
+                    "queues": beat.queues,
+                    "handlers": beat.handlers,
+                    "concurrency": beat.concurrency,
+                    "busy": beat.busy,
+                    "clock_offset": beat.sent_at - tx.now,
+                },
+            )
+            for beat in latest.values()
+        ],
+    )

@@ -1,0 +1,18 @@
+"""Reports go to one scheduler. If it is cut off from the store, it must not keep them."""
+
+from datetime import timedelta
+
+from dispatcher.engine.service import IDLE, Service
+from dispatcher.engine.services.collect_reports import CollectReports
+
+
+class CollectorWatchdog(Service):
+    name = "give-way"
+
+    def __init__(self, collect: CollectReports) -> None:
+        super().__init__()
+        self._collect = collect
+
+    def step(self) -> timedelta:
+        self._collect.give_way_if_stuck()
+        return IDLE

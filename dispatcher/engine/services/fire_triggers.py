@@ -1,0 +1,86 @@
+"""Claims due triggers, advances their cursors and writes their runs, in one transaction."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from dispatcher.common.times import SECOND
+from dispatcher.engine.publish_handoff import Batch, Handoff
+from dispatcher.engine.service import (
+    AT_ONCE,
+    OUTAGES,
+    UNTIL_WOKEN,
+    Service,
+    bisect_failures,
+    describe,
+    log,
+)
+from dispatcher.lifecycle import transitions
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.firing import Firing
+from dispatcher.store import triggers
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.run_row import State
+from dispatcher.store.store import Store
+from dispatcher.store.triggers import TriggerRow
+
+BATCH = 500
+SET_ASIDE_FOR = 60 * SECOND
+
+
+class FireTriggers(Service):
+    name = "fire"
+
+    def __init__(self, store: Store, handoff: Handoff) -> None:
+        super().__init__()
+        self._store = store
+        self._handoff = handoff
+
+    def step(self) -> timedelta:
+        due: list[TriggerRow] = []
+        direct = self._handoff.has_room()
+        try:
+            with self._store.work() as tx:
+                due = triggers.claim_due(tx, BATCH)
+                batch = _fire(tx, due, direct)
+        except OUTAGES:
+            raise
+        except Exception:
+            if not due:
+                raise
+            bisect_failures([row.key for row in due], self._fire_these, self._set_aside)
+        else:
+            if batch is not None:
+                self._handoff.put(batch)
+        if 0 < len(due) < BATCH:
+            # Probably the last. Looking again would compete with the relay just as it publishes.
+            self.after_work()
+        return AT_ONCE if len(due) == BATCH else UNTIL_WOKEN
+
+    def _fire_these(self, keys: Sequence[str]) -> None:
+        with self._store.work() as tx:
+            _fire(tx, triggers.claim(tx, keys), direct=False)
+
+    def _set_aside(self, key: str, error: Exception) -> None:
+        # The cursor stays, so its instants are accounted for once it is mended.
+        log.error("trigger %r is set aside for a minute: %s", key, describe(error))
+        with self._store.work() as tx:
+            rows = triggers.claim(tx, [key])
+            for row in rows:
+                row.error, row.wake_at = describe(error), tx.now + SET_ASIDE_FOR
+            triggers.save_progress(tx, rows)
+
+
+def _fire(tx: Transaction, due: list[TriggerRow], direct: bool) -> Batch | None:
+    """With `direct`, pending runs are born leased to our relay, and are returned."""
+    if not due:
+        return None
+    changes = ChangeSet(tx)
+    triggers.save_progress(tx, Firing(changes, due).settle())
+    options = {}
+    if direct:
+        for run in changes.new_runs:
+            if run.state == State.PENDING and (job := changes.options(run.job)):
+                transitions.lease_to_relay(run, job, tx.now)
+                options[run.job] = job
+    leased = [run for run in changes.write() if run.sends]
+    return Batch(leased, options, tx.now) if leased else None

@@ -1,0 +1,165 @@
+"""Publishes pending runs: leases them, publishes outside any transaction, and then marks them."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+
+from dispatcher.broker import Unsent
+from dispatcher.common.errors import StoreBusy
+from dispatcher.definitions.job import JobOptions
+from dispatcher.engine.publish_handoff import Batch, Handoff
+from dispatcher.engine.run_batches import work_on_runs
+from dispatcher.engine.sender import Sender, Verdict, Vetoed
+from dispatcher.engine.service import AT_ONCE, IDLE, OUTAGES, Service
+from dispatcher.lifecycle import transitions
+from dispatcher.lifecycle.active_pauses import ActivePauses
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.late_runs import is_too_late
+from dispatcher.store import pending_runs, runs
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.run_row import Reason, RunRow, State
+from dispatcher.store.store import Store
+
+BATCH = 500
+# In a long burst of fires, enqueued runs get a turn this often.
+CLAIM_EVERY_SECONDS = 0.1
+# A batch older than this is given back, since its lease could end while it is being published.
+FRESH_FOR_SECONDS = 4.0
+
+_NOT_TRIED = Unsent("refused", "the broker was out of reach or busy")
+
+
+class PublishRuns(Service):
+    name = "relay"
+
+    def __init__(self, store: Store, sender: Sender) -> None:
+        super().__init__()
+        self.handoff = Handoff(self.wakeup)
+        self._store = store
+        self._sender = sender
+        self._in_flight: deque[tuple[Batch, Callable[[], Sequence[Verdict]]]] = deque()
+        self._claimed = 0.0
+
+    def step(self) -> timedelta:
+        try:
+            self._sender.connect()
+        except OUTAGES:
+            self.close()
+            raise
+        if self._in_flight and not _is_fresh(self._in_flight[0][0]):
+            # After an outage its lease may have ended, and we would claim and send it again.
+            self._settle(keep=0)
+        is_busy = bool(self._in_flight)
+        turn_to_claim = is_busy and time.monotonic() - self._claimed >= CLAIM_EVERY_SECONDS
+        batches = [] if turn_to_claim else self.handoff.take()
+        batches = batches or self._claim() or self.handoff.take()
+        worked = bool(batches or self._in_flight)
+        self._send(batches)
+        # While the broker works on the newest batch, we mark the one before it.
+        self._settle(keep=min(1, len(batches)))
+        return AT_ONCE if worked else IDLE
+
+    def close(self) -> None:
+        self.handoff.set_open(False)
+        while batches := self.handoff.take():
+            self._send(batches)
+        self._settle(keep=0)
+
+    def _claim(self) -> list[Batch]:
+        with self._store.read() as tx:
+            any_due = pending_runs.any_due(tx)
+        batches = work_on_runs(self._store, _claim_due, _lease) if any_due else []
+        self._claimed = time.monotonic()
+        self.handoff.set_open(sum(len(batch.runs) for batch in batches) < BATCH)
+        return batches
+
+    def _send(self, batches: list[Batch]) -> None:
+        for batch in batches:
+            if not batch.runs:
+                continue
+            send = self._sender.send if _is_fresh(batch) and self._sender.is_connected else _untried
+            self._in_flight.append((batch, send(batch)))
+
+    def _settle(self, keep: int) -> None:
+        while len(self._in_flight) > keep:
+            # Kept until marked: after a store outage, marking late is better than sending twice.
+            batch, wait = self._in_flight[0]
+            try:
+                self._mark(batch, wait(), pass_over_locked=False)
+            except StoreBusy:
+                # A user is cancelling one. If that rolls back, its lease ends and it is sent again.
+                self._mark(batch, wait(), pass_over_locked=True)
+            self._in_flight.popleft()
+
+    def _mark(self, batch: Batch, verdicts: Sequence[Verdict], pass_over_locked: bool) -> None:
+        queued, others = [], {}
+        for run, verdict in zip(batch.runs, verdicts, strict=True):
+            if verdict is None and run.queue is not None:
+                queued.append(run.id)
+            else:
+                others[run.id] = verdict
+        with self._store.work() as tx:
+            if pass_over_locked:
+                free = set(pending_runs.unlocked(tx, [run.id for run in batch.runs]))
+                queued = [run_id for run_id in queued if run_id in free]
+                others = {run_id: others[run_id] for run_id in others.keys() & free}
+            if queued:
+                pending_runs.mark_queued(tx, queued, batch.sent_at)
+            if others:
+                changes = ChangeSet(tx)
+                changes.know_options(batch.options)
+                for run in runs.lock(tx, others):
+                    if run.state == State.PENDING and run.sent_at == batch.sent_at:
+                        _record(changes, run, batch.options[run.job], others[run.id])
+                changes.write()
+
+
+def _is_fresh(batch: Batch) -> bool:
+    return time.monotonic() - batch.made < FRESH_FOR_SECONDS
+
+
+def _claim_due(tx: Transaction) -> list[RunRow]:
+    return pending_runs.claim_due(tx, BATCH)
+
+
+def _lease(changes: ChangeSet, due: list[RunRow]) -> Batch:
+    leased, options = [], {}
+    pauses = ActivePauses.over_runs(changes, due)
+    for run in due:
+        job = changes.options(run.job)
+        if job is None or run.cancel is not None:
+            run.reason = run.reason if run.cancel else Reason.JOB_REMOVED
+            transitions.finish(changes, run, State.CANCELLED)
+        elif run.sends == 0 and is_too_late(run, changes.now):
+            transitions.skip(changes, run, Reason.MISFIRE, run.reason or Reason.UNCONFIRMED)
+        elif not pauses.hold_back(run):
+            transitions.lease_to_relay(run, job, changes.now)
+            changes.update(run)
+            leased.append(run)
+            options[run.job] = job
+    pending_runs.load_payloads(changes.tx, leased)
+    leased.sort(key=lambda run: (-run.priority, run.scheduled_for, run.id))
+    return Batch(leased, options, changes.now)
+
+
+def _untried(batch: Batch) -> Callable[[], Sequence[Verdict]]:
+    return lambda: [_NOT_TRIED] * len(batch.runs)
+
+
+def _record(changes: ChangeSet, run: RunRow, job: JobOptions, verdict: Verdict) -> None:
+    if isinstance(verdict, Vetoed) and run.sends > 1:
+        # A relay died with this run, perhaps after publishing it.
+        transitions.cancel(changes, run, Reason.VETOED, verdict.reason)
+    elif isinstance(verdict, Vetoed):
+        transitions.skip(changes, run, Reason.VETOED, verdict.reason)
+    elif verdict is not None:
+        if verdict.kind != "unknown":
+            run.sends -= 1
+        reason = Reason.UNCONFIRMED if verdict.kind == "unknown" else Reason(verdict.kind)
+        transitions.send_again(changes, run, reason, verdict.detail)
+    elif job.publish is not None and job.publish.replies:
+        transitions.queue(changes, run, changes.now + (job.timeout_micros or 0))
+    else:
+        run.queued_at, run.reason, run.detail = changes.now, None, None
+        transitions.finish(changes, run, State.DELIVERED)

@@ -1,0 +1,208 @@
+"""Takes in the messages sent to each delay's exchange, and acks them once they are stored."""
+
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
+
+from dispatcher.broker import BrokerRefused, BrokerUnavailable, Delivery, Message, Subscription
+from dispatcher.common.errors import InvalidInput
+from dispatcher.definitions.job import stored_options
+from dispatcher.engine.broker_links import ReconnectingLink
+from dispatcher.engine.service import AT_ONCE, IDLE, Service, bisect_failures, describe, log
+from dispatcher.formats import DELAYS_GROUP, delay_name, due_at, hold
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.new_runs import Call, run_for
+from dispatcher.protocol.topology import REPORT_DELIVERY_LIMIT
+from dispatcher.store import jobs
+from dispatcher.store.pending_runs import BATCH_BYTES
+from dispatcher.store.run_row import Origin
+from dispatcher.store.store import Store
+
+# It bounds memory too: a held message may be as large as 1 MiB.
+PREFETCH = 256
+RETRY_SECONDS = 2.0
+# Nothing tells a consumer that the exchange in front of its queue was deleted.
+REDECLARE_SECONDS = 30.0
+
+
+@dataclass(slots=True)
+class _Inlet:
+    """One delay's queue. Deliveries stay in `arrived` until they are settled."""
+
+    job: str
+    subscription: Subscription | None = None
+    arrived: deque[Delivery] = field(default_factory=deque)
+    declare_at: float = 0.0
+    problem: str | None = None
+
+    @property
+    def is_active(self) -> bool:
+        return self.subscription is not None and self.subscription.is_active
+
+    def close(self) -> None:
+        """Whatever was unacked goes back to the queue."""
+        if self.subscription is not None:
+            self.subscription.close()
+            self.subscription, self.arrived, self.declare_at = None, deque(), 0.0
+
+
+class ReceiveDelayed(Service):
+    name = "intake"
+
+    def __init__(
+        self, store: Store, consuming: ReconnectingLink, control: ReconnectingLink
+    ) -> None:
+        super().__init__()
+        self._store = store
+        self._consuming = consuming
+        self._control = control
+        self._inlets: dict[str, _Inlet] = {}
+
+    @property
+    def blocked_delays(self) -> list[str]:
+        """Why each delay that takes in nothing just now doesn't."""
+        return [inlet.problem for inlet in list(self._inlets.values()) if inlet.problem]
+
+    def step(self) -> timedelta:
+        targets = self._targets()
+        for job in self._inlets.keys() - targets.keys():
+            self._inlets.pop(job).close()
+        worked = False
+        for job in targets:
+            inlet = self._inlets.setdefault(job, _Inlet(job))
+            self._keep_open(inlet)
+            if inlet.arrived:
+                self._take_in(inlet, _onward(job, targets))
+                worked = True
+        return AT_ONCE if worked else IDLE
+
+    def close(self) -> None:
+        while self._inlets:
+            self._inlets.popitem()[1].close()
+
+    def _targets(self) -> dict[str, str]:
+        """The exchange that each delay's job forwards to."""
+        with self._store.read() as tx:
+            keys = jobs.keys_in_group(tx, DELAYS_GROUP)
+            stored = jobs.stored(tx, keys) if keys else {}
+        targets = {}
+        for key, row in stored.items():
+            try:
+                publish = stored_options(row.options).publish
+            except Exception:
+                # One unreadable definition must not stop the other delays.
+                continue
+            if publish is not None and publish.format == "forward":
+                targets[key] = publish.exchange
+        return targets
+
+    def _keep_open(self, inlet: _Inlet) -> None:
+        if not inlet.is_active:
+            inlet.close()
+        if time.monotonic() < inlet.declare_at:
+            return
+        link, namespace = self._consuming.link(), self._consuming.namespace
+        try:
+            exchange = delay_name(inlet.job)
+            if exchange in (namespace.heartbeats, namespace.commands):
+                raise InvalidInput("its name is that of one of our own exchanges; choose another")
+            queue = f"{namespace.name}.delays.{exchange}"
+            # The queue comes first: until the binding exists, the exchange drops what it gets.
+            link.declare_queue(namespace.durable_queue(queue, REPORT_DELIVERY_LIMIT))
+            link.declare_exchange(exchange, "fanout")
+            link.bind(queue, exchange)
+            if inlet.subscription is None:
+                on_deliveries = partial(self._on_deliveries, inlet.arrived)
+                inlet.subscription = link.consume(queue, PREFETCH, on_deliveries)
+        except (InvalidInput, BrokerUnavailable) as error:
+            if not link.is_open:
+                raise
+            cause = str(error)
+            if isinstance(error, BrokerRefused):
+                cause = cause.replace("use another namespace", "give the delay another name")
+            if (problem := f"{inlet.job} takes in no messages: {cause}") != inlet.problem:
+                log.error("%s", problem)
+            inlet.problem, inlet.declare_at = problem, time.monotonic() + RETRY_SECONDS
+            if inlet.subscription is None:
+                inlet.arrived = deque()
+        else:
+            inlet.problem, inlet.declare_at = None, time.monotonic() + REDECLARE_SECONDS
+
+    def _on_deliveries(self, arrived: deque[Delivery], deliveries: list[Delivery]) -> None:
+        arrived.extend(deliveries)
+        self.wakeup.set()
+
+    def _take_in(self, inlet: _Inlet, onward: set[str]) -> None:
+        subscription = inlet.subscription
+        assert subscription is not None
+        batch: list[Delivery] = []
+        size = 0
+        while inlet.arrived and size < BATCH_BYTES:
+            batch.append(inlet.arrived.popleft())
+            size += len(batch[-1].message.body)
+        unsettled = {delivery.tag: delivery for delivery in batch}
+
+        def set_aside(delivery: Delivery, reason: str) -> None:
+            self._control.set_aside(subscription, delivery, f"{inlet.job}: {reason}")
+            del unsettled[delivery.tag]
+
+        def commit(some: Sequence[Delivery]) -> None:
+            refused = self._commit(inlet.job, some, onward)
+            if refused is None:
+                return
+            # A crash before this line holds them twice. An earlier ack could lose them.
+            stored = [delivery.tag for delivery in some if delivery.tag not in refused]
+            subscription.ack(stored)
+            for tag in stored:
+                del unsettled[tag]
+            for tag, reason in refused.items():
+                set_aside(unsettled[tag], reason)
+
+        try:
+            bisect_failures(
+                batch, commit, lambda delivery, error: set_aside(delivery, describe(error))
+            )
+        finally:
+            # Kept through an outage: giving them back would use up their delivery limit.
+            inlet.arrived.extendleft(reversed(unsettled.values()))
+
+    def _commit(
+        self, job: str, deliveries: Sequence[Delivery], onward: set[str]
+    ) -> dict[int, str] | None:
+        """Return why each refused delivery was, by tag; or None if the delay has been removed."""
+        refused = {}
+        with self._store.work() as tx:
+            changes = ChangeSet(tx)
+            options = changes.options(job)
+            if options is None or options.publish is None or options.publish.format != "forward":
+                return None
+            for delivery in deliveries:
+                try:
+                    call = _call(job, delivery.message, onward, changes.now)
+                    changes.new_runs.append(run_for(changes, call, Origin.ENQUEUE))
+                except InvalidInput as error:
+                    refused[delivery.tag] = str(error)
+            changes.write()
+        return refused
+
+
+def _call(job: str, message: Message, onward: set[str], now: int) -> Call:
+    # A message names the exchange that it was published to, however many it has crossed since.
+    if message.exchange in onward:
+        raise InvalidInput(
+            f"forwarding would send it to exchange {message.exchange!r} again, for ever; "
+            "remove the binding or the forward_to that leads back to the delay"
+        )
+    return Call(job, hold(message), at=due_at(message.properties.get("headers") or {}, now))
+
+
+def _onward(job: str, targets: Mapping[str, str]) -> set[str]:
+    """The exchanges that a delay's messages go on to, through other delays too."""
+    exchanges: set[str] = set()
+    while job in targets and targets[job] not in exchanges:
+        exchanges.add(targets[job])
+        job = f"{DELAYS_GROUP}/{targets[job]}"
+    return exchanges

@@ -1,0 +1,60 @@
+"""Mends what was written while the clock was ahead, once it has been put right."""
+
+from datetime import timedelta
+
+from dispatcher.common.times import from_micros, to_micros
+from dispatcher.definitions.job import LONGEST_LEASE
+from dispatcher.engine.service import AT_ONCE, Service, describe, log
+from dispatcher.lifecycle.firing import CLOCK_TOLERANCE, UNSCHEDULED, aim, timeline_for
+from dispatcher.store import jobs, leases, runs, triggers, waiting_runs
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.run_row import RunRow
+from dispatcher.store.store import Store
+
+BATCH = 500
+
+
+class RepairClock(Service):
+    name = "rewind"
+
+    def __init__(self, store: Store) -> None:
+        super().__init__()
+        self._store = store
+
+    def step(self) -> timedelta:
+        with self._store.work() as tx:
+            horizon = tx.now + to_micros(LONGEST_LEASE) * 9
+            leases.pull_back(tx, horizon)
+            waiting_runs.pull_back(tx, horizon)
+            jobs.pull_back(tx, horizon)
+            ranges = triggers.claim_ranges_ahead(tx, tx.now + CLOCK_TOLERANCE, BATCH)
+            taken_back = _take_back(tx, ranges)
+        return AT_ONCE if taken_back else timedelta(seconds=5)
+
+
+def _take_back(tx: Transaction, ranges: list[RunRow]) -> int:
+    """Reopen skipped instants that lie ahead. Those that ran stay on record, so never repeat."""
+    taken_back = 0
+    for row in triggers.lock(tx, {each.trigger for each in ranges if each.trigger}):
+        own = [each for each in ranges if each.trigger == row.key]
+        try:
+            timeline = timeline_for(tx, row)
+        except Exception as error:
+            log.error("trigger %r cannot be rewound: %s", row.key, describe(error))
+            continue
+        for each in own:
+            if each.scheduled_for <= tx.now:
+                first, now = from_micros(each.scheduled_for), from_micros(tx.now)
+                each.until = to_micros(timeline.schedule.last_between(first, now) or first)
+                each.finished_at = tx.now
+        runs.save(tx, [each for each in own if each.scheduled_for <= tx.now])
+        runs.delete(tx, [each.id for each in own if each.scheduled_for > tx.now])
+        if row.cursor_at != UNSCHEDULED:
+            reopened = max(tx.now, min(each.scheduled_for for each in own) - 1)
+            row.cursor_at = min(row.cursor_at, reopened)
+            aim(row, timeline)
+            triggers.save_progress(tx, [row])
+        taken_back += 1
+    if taken_back:
+        log.warning("the clock was ahead; %d triggers go on from the present", taken_back)
+    return taken_back

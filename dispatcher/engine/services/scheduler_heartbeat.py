@@ -1,0 +1,97 @@
+"""Tells the store that this scheduler is alive, and keeps an embedded one from sharing it."""
+
+import os
+import secrets
+import socket
+import time
+from collections.abc import Callable
+from datetime import timedelta
+
+from dispatcher.common.errors import EngineFailed, StoreBusy
+from dispatcher.engine.service import Service
+from dispatcher.store import nodes
+from dispatcher.store.nodes import NodeRow
+from dispatcher.store.store import Store
+
+# Longer than a frozen scheduler can hold a lock on PostgreSQL.
+JOIN_WITHIN_SECONDS = 15.0
+
+# Engines in this process, to tell them from a dead one that had the same process id.
+_here: set[str] = set()
+
+
+class SchedulerHeartbeat(Service):
+    name = "presence"
+
+    def __init__(
+        self, store: Store, embedded: bool, status: Callable[[], dict[str, object]]
+    ) -> None:
+        super().__init__()
+        self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
+        self._store = store
+        self._embedded = embedded
+        self._status = status
+
+    def join(self) -> None:
+        """The first step, which no loop repeats when another scheduler's is in the way."""
+        deadline = time.monotonic() + JOIN_WITHIN_SECONDS
+        while True:
+            try:
+                self.step()
+                return
+            except StoreBusy:
+                if time.monotonic() > deadline:
+                    raise
+
+    def step(self) -> timedelta:
+        self._beat(stopped=False)
+        _here.add(self.id)
+        return timedelta(seconds=3)
+
+    def close(self) -> None:
+        if self.id in _here:
+            _here.discard(self.id)
+            self._beat(stopped=True)
+
+    def _beat(self, stopped: bool) -> None:
+        with self._store.work() as tx:
+            tx.lock("presence")
+            for other in [] if stopped else nodes.live(tx):
+                self._refuse_to_share_with(other)
+            details = {
+                "host": socket.gethostname(),
+                "pid": os.getpid(),
+                "pid_space": _pid_space(),
+                "embedded": self._embedded,
+                "clock_offset": 0 if self._store.clock else time.time_ns() // 1000 - tx.now,
+                **self._status(),
+            }
+            nodes.beat(tx, [(self.id, "scheduler", stopped, details)])
+
+    def _refuse_to_share_with(self, other: NodeRow) -> None:
+        if other.kind != "scheduler" or other.id == self.id:
+            return
+        if (self._embedded or other.details.get("embedded")) and not _is_known_dead(other):
+            raise EngineFailed(
+                f"scheduler {other.id} is running on this store, and an embedded scheduler cannot "
+                "share one; stop it, or give both a RabbitMQ broker (if it just died, wait 15 s)"
+            )
+
+
+def _pid_space() -> str:
+    """Containers can share a host name and yet number their processes apart."""
+    link = "/proc/self/ns/pid"
+    return os.readlink(link) if os.path.islink(link) else ""
+
+
+def _is_known_dead(node: NodeRow) -> bool:
+    details = node.details
+    if (details["host"], details["pid_space"]) != (socket.gethostname(), _pid_space()):
+        return False
+    if details["pid"] == os.getpid():
+        return node.id not in _here
+    try:
+        os.kill(details["pid"], 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False

@@ -1,0 +1,1 @@
+"""What the author of a handler uses. Schedulers and workers both import it."""

@@ -1,0 +1,148 @@
+"""What a handler knows about its run, and what it can ask for."""
+
+import threading
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.times import Duration, aware_instant, parse_duration, to_micros
+from dispatcher.common.values import MAX_VALUE_BYTES, pack_checked
+from dispatcher.handlers.registry import handler_name
+from dispatcher.handlers.tracing import current_trace
+from dispatcher.protocol.codec import MAX_FOLLOW_UPS
+from dispatcher.protocol.fields import INSTANTS
+from dispatcher.protocol.messages import FollowUp, Packed
+
+StopReason = Literal["cancelled", "timed_out"]
+
+MAX_FOLLOW_UP_BYTES = 2 * MAX_VALUE_BYTES
+MAX_KEY_LENGTH = 200
+
+
+class StopRequest:
+    """Set from another thread when a run should end early. The first reason stands."""
+
+    __slots__ = ("_callbacks", "reason", "was_noticed")
+
+    def __init__(self) -> None:
+        self.reason: StopReason | None = None
+        self.was_noticed = False
+        self._callbacks: list[Callable[[], object]] = []
+
+    def set(self, reason: StopReason) -> None:
+        if self.reason is None:
+            self.reason = reason
+            for callback in self._callbacks.copy():
+                callback()
+
+    def subscribe(self, callback: Callable[[], object]) -> None:
+        """Call back when set, or now if it already is. A race may call back twice."""
+        self._callbacks.append(callback)
+        if self.reason:
+            callback()
+
+    def unsubscribe(self, callback: Callable[[], object]) -> None:
+        self._callbacks.remove(callback)
+
+
+@dataclass(frozen=True, slots=True)
+class Previous:
+    """The run whose `on_success` or `on_failure` made this one."""
+
+    run_id: str
+    job: str
+    result: Any = None
+    error: str | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Context:
+    """One attempt of one run. Every field has a default, so a unit test can make its own."""
+
+    run_id: str = ""
+    job: str = ""
+    trigger: str | None = None
+    scheduled_for: datetime = field(default_factory=lambda: datetime.now(UTC))
+    attempt: int = 1
+    data: dict[str, Any] = field(default_factory=dict)
+    # For a job with `persist_state`: as the last successful run left it.
+    state: dict[str, Any] = field(default_factory=dict)
+    # An earlier attempt was lost with its worker, and may have done some of the work.
+    recovering: bool = False
+    previous: Previous | None = None
+    _stop: StopRequest = field(default_factory=StopRequest, repr=False)
+    _follow_ups: list[FollowUp] = field(default_factory=list, repr=False)
+    _follow_up_bytes: int = field(default=0, repr=False)
+
+    @property
+    def cancelled(self) -> bool:
+        """True once the run was cancelled or has timed out. The handler should then return."""
+        if self._stop.reason is None:
+            return False
+        self._stop.was_noticed = True
+        return True
+
+    def wait(self, duration: Duration) -> bool:
+        """Sleep, waking early if the run is cancelled. Returns `cancelled`."""
+        seconds = parse_duration(duration).total_seconds()
+        woken = threading.Event()
+        self._stop.subscribe(woken.set)
+        try:
+            woken.wait(seconds)
+        finally:
+            self._stop.unsubscribe(woken.set)
+        return self.cancelled
+
+    def enqueue(
+        self,
+        job: str | Callable[..., Any],
+        data: Mapping[str, Any] | None = None,
+        *,
+        after: Duration | None = None,
+        at: datetime | None = None,
+        key: str | None = None,
+        priority: int | None = None,
+    ) -> None:
+        """Ask for a run of a job's key or a handler. It is made if and when this run succeeds."""
+        if not isinstance(data, Mapping | None):
+            raise InvalidInput(f"data is {short_repr(data)}; give a dict of keyword arguments")
+        if after is not None and at is not None:
+            raise InvalidInput("give either after or at, not both")
+        if priority is not None and not (type(priority) is int and 0 <= priority <= 255):
+            raise InvalidInput(
+                f"priority is {short_repr(priority)}; use a whole number from 0 to 255"
+            )
+        follow_up = FollowUp(
+            data=Packed(pack_checked(dict(data or {}), "data")),
+            job=None if callable(job) else _checked_key(job, "job"),
+            handler=handler_name(job) if callable(job) else None,
+            after=None if after is None else to_micros(parse_duration(after, "after")),
+            at=None if at is None else to_micros(aware_instant(at, "at")),
+            key=None if key is None else _checked_key(key, "key"),
+            priority=priority,
+            trace=current_trace(),
+        )
+        if follow_up.at is not None and follow_up.at not in INSTANTS:
+            raise InvalidInput(f"at is {at}; use a year from 2 to 9998")
+        size = self._follow_up_bytes + len(follow_up.data) + len(follow_up.trace or b"")
+        if len(self._follow_ups) >= MAX_FOLLOW_UPS or size > MAX_FOLLOW_UP_BYTES:
+            raise InvalidInput(
+                f"a run can enqueue up to {MAX_FOLLOW_UPS} follow-ups, with 2 MiB of data in all; "
+                "let each of them enqueue a share of the rest"
+            )
+        self._follow_ups.append(follow_up)
+        self._follow_up_bytes = size
+
+
+def _checked_key(value: object, field: str) -> str:
+    if isinstance(value, str) and value.isprintable() and 0 < len(value.strip()) <= MAX_KEY_LENGTH:
+        return value.strip()
+    raise InvalidInput(
+        f"{field} is {short_repr(value)}; use 1 to {MAX_KEY_LENGTH} printable characters"
+    )
+
+
+current_run: ContextVar[Context | None] = ContextVar("current_run", default=None)

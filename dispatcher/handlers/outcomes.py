@@ -1,0 +1,34 @@
+"""What a handler raises to end its run in a particular way."""
+
+from datetime import timedelta
+from typing import Literal
+
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.times import Duration, parse_duration
+
+
+class Retry(Exception):
+    """Free the slot and run again after a while, without using one of the job's retries."""
+
+    after = timedelta(minutes=1)
+
+    def __init__(self, message: str = "", *, after: Duration = after) -> None:
+        super().__init__(message)
+        self.after = parse_duration(after, "after")
+
+
+class Abort(Exception):
+    """Fail for good. `unschedule` also ends the firing trigger, or all of the job's triggers."""
+
+    # For a subclass whose constructor doesn't call ours.
+    unschedule: Literal["trigger", "job"] | None = None
+
+    def __init__(
+        self, message: str = "", unschedule: Literal["trigger", "job"] | None = None
+    ) -> None:
+        if unschedule not in (None, "trigger", "job"):
+            raise InvalidInput(
+                f'unschedule is {short_repr(unschedule)}; use "trigger", "job" or None'
+            )
+        super().__init__(message)
+        self.unschedule = unschedule

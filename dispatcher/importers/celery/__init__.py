@@ -1,0 +1,1 @@
+"""Importing a Celery beat schedule."""

@@ -1,0 +1,1 @@
+"""Importing Quartz's XML job files."""

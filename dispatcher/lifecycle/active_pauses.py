@@ -1,0 +1,66 @@
+"""Which pauses bear on a batch of triggers or runs."""
+
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+from dispatcher.common.keys import Selector
+from dispatcher.common.times import SECOND
+from dispatcher.lifecycle import transitions
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.store import pauses
+from dispatcher.store.pauses import PauseRow
+from dispatcher.store.run_row import Origin, Reason, RunRow
+
+# Resuming wakes held runs at once, so this is only a safety net.
+RECHECK = 300 * SECOND
+
+
+class ActivePauses:
+    def __init__(
+        self,
+        changes: ChangeSet,
+        pairs: Iterable[tuple[str | None, str]],
+        since: int,
+        lock: bool = False,
+    ) -> None:
+        """Load what bears on these pairs of trigger and job, and had not ended by `since`."""
+        self._changes = changes
+        self._by_selector: dict[tuple[str, str], list[PauseRow]] = {}
+        if pauses.any_since(changes.tx, since):
+            wanted = {text for pair in pairs for _, text in self._selectors(*pair)}
+            for pause in pauses.matching(changes.tx, wanted, since, lock):
+                self._by_selector.setdefault((pause.kind, pause.selector), []).append(pause)
+
+    @classmethod
+    def over_runs(cls, changes: ChangeSet, runs: Sequence[RunRow]) -> Self:
+        return cls(changes, ((run.trigger, run.job) for run in runs), changes.now, lock=True)
+
+    def of(self, trigger: str | None, job: str) -> list[PauseRow]:
+        if not self._by_selector:
+            return []
+        selectors = self._selectors(trigger, job)
+        return [pause for each in selectors for pause in self._by_selector.get(each, ())]
+
+    def hold_back(self, run: RunRow) -> bool:
+        """Hold this run if it is paused. A trigger's pause holds only what has never started."""
+        trigger = run.trigger if run.origin == Origin.TRIGGER and run.attempt == 1 else None
+        now = self._changes.now
+        for pause in self.of(trigger, run.job):
+            if pause.until is None or pause.until > now:
+                # Any copy that the broker may hold of a waiting run is denied its permit.
+                if run.admitted and run.attempt == 1 and (run.sends == 0 or run.needs_permit):
+                    run.admitted = False
+                    self._changes.lines_to_wake.add(run.job)
+                until = min(now + RECHECK, pause.until or now + RECHECK)
+                transitions.hold(self._changes, run, Reason.PAUSED, pause.reason, until)
+                return True
+        return False
+
+    def _selectors(self, trigger: str | None, job: str) -> list[tuple[str, str]]:
+        options = self._changes.options(job)
+        selectors = [
+            ("job", text) for text in Selector.matching(job, options.tags if options else ())
+        ]
+        if trigger is not None:
+            selectors += [("trigger", text) for text in Selector.matching(trigger)]
+        return selectors

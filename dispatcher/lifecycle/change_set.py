@@ -1,0 +1,145 @@
+"""One transaction's changes to runs, gathered so that each kind is written in one statement."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+
+from dispatcher.common.errors import StoreBusy
+from dispatcher.common.events import Event
+from dispatcher.common.times import from_micros
+from dispatcher.common.values import unpack
+from dispatcher.definitions.job import JobDefinition, JobOptions
+from dispatcher.store import jobs, run_counts, runs, waiting_runs
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.run_row import Origin, Reason, RunRow, State
+from dispatcher.store.runs import AttemptRow
+
+_TALLIED = (State.SUCCEEDED, State.FAILED, State.DELIVERED)
+
+
+class ChangeSet:
+    def __init__(self, tx: Transaction) -> None:
+        self.tx = tx
+        self.now = tx.now
+        self.new_runs: list[RunRow] = []
+        self.attempts: list[AttemptRow] = []
+        self.states: dict[str, bytes] = {}
+        self.lines_to_wake: set[str] = set()
+        # Triggers whose long-unstarted run has moved on, so that later ones may follow.
+        self.triggers_unblocked: set[str] = set()
+        self.triggers_finished: list[str] = []
+        # For a rate-limited job, the instant before which no further run may be admitted.
+        self.rate_holds: dict[str, int] = {}
+        self._changed: dict[str, RunRow] = {}
+        self._loaded: dict[str, RunRow] = {}
+        self._options: dict[str, JobOptions | None] = {}
+        self._definitions: dict[str, JobDefinition | None] = {}
+
+    def track(self, rows: Iterable[RunRow]) -> list[RunRow]:
+        """Take in locked rows, keeping one object for each run, and load their jobs' options."""
+        adopted = [self._loaded.setdefault(row.id, row) for row in rows]
+        self.load_options(row.job for row in adopted)
+        return adopted
+
+    def load_options(self, keys: Iterable[str]) -> None:
+        if missing := set(keys) - self._options.keys():
+            self._options |= dict.fromkeys(missing) | jobs.options(self.tx, missing)
+
+    def know_options(self, options: Mapping[str, JobOptions]) -> None:
+        self._options.update(options)
+
+    def options(self, job: str) -> JobOptions | None:
+        """None if the job has been removed."""
+        if job not in self._options:
+            self.load_options([job])
+        return self._options[job]
+
+    def load_definitions(self, keys: Iterable[str]) -> None:
+        if missing := set(keys) - self._definitions.keys():
+            found = jobs.definitions(self.tx, missing)
+            self._definitions |= dict.fromkeys(missing) | found
+            self._options |= {key: job.options for key, job in found.items()}
+
+    def definition(self, job: str) -> JobDefinition | None:
+        if job not in self._definitions:
+            self.load_definitions([job])
+        return self._definitions[job]
+
+    def disregard_job(self, job: str) -> None:
+        """Treat a job as removed, because its definition cannot be read."""
+        self._definitions[job] = self._options[job] = None
+
+    def forget_job(self, job: str) -> None:
+        self._definitions.pop(job, None)
+        self._options.pop(job, None)
+
+    def update(self, run: RunRow) -> None:
+        self._changed[run.id] = run
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changed)
+
+    def emit(self, kind: str, run: RunRow) -> None:
+        if self.tx.events is not None:
+            self.tx.events.append(self._event(kind, run))
+
+    def write(self) -> Sequence[RunRow]:
+        """Write everything, and return the new runs that went in."""
+        tx, changed = self.tx, list(self._changed.values())
+        # Saved first, so that a finished run's key is free for a follow-up.
+        runs.save(tx, changed)
+        inserted = runs.insert(tx, self.new_runs)
+        runs.insert_attempts(tx, self.attempts)
+        if ranges := [run for run in (*changed, *inserted) if run.until is not None]:
+            runs.fold_skipped(tx, ranges)
+        waiting_runs.wake_behind(tx, self.triggers_unblocked)
+        self._wake_lines(changed)
+        jobs.hold_rates(tx, self.rate_holds)
+        jobs.set_states(tx, self.states)
+        run_counts.add(tx, (run for run in changed if run.state in _TALLIED))
+        if tx.events is not None:
+            for run in inserted:
+                if run.origin == Origin.TRIGGER:
+                    self.emit(_event_for_new_run(run), run)
+            now = from_micros(self.now)
+            tx.events += [Event("trigger.finished", now, trigger=k) for k in self.triggers_finished]
+        self.new_runs, self.attempts, self.states = [], [], {}
+        self.lines_to_wake, self.triggers_unblocked = set(), set()
+        self.triggers_finished, self.rate_holds = [], {}
+        self._changed, self._loaded = {}, {}
+        return inserted
+
+    def _wake_lines(self, changed: list[RunRow]) -> None:
+        # A job's row is not ours to hold for a caller. Its line is looked at again soon anyway.
+        if self.tx.is_borrowed:
+            return
+        keys = self.lines_to_wake.union(self.states, self.rate_holds)
+        if jobs.wake_lines(self.tx, keys) < len(keys) and any(
+            run.state == State.WAITING and run.next_action_at is None for run in changed
+        ):
+            raise StoreBusy("a job was removed while runs were joining its line; try again")
+
+    def _event(self, kind: str, run: RunRow) -> Event:
+        began = run.attempt == 1 and (run.started_at or run.state == State.DELIVERED)
+        return Event(
+            kind,
+            from_micros(self.now),
+            job=run.job,
+            trigger=run.trigger,
+            run_id=run.id,
+            scheduled_for=from_micros(run.scheduled_for),
+            until=None if run.until is None else from_micros(run.until),
+            attempt=run.attempt,
+            queue=run.queue,
+            lateness=timedelta(microseconds=run_counts.lateness(run)) if began else None,
+            result=None if run.result is None else unpack(run.result),
+            error=run.error,
+            reason=run.reason and str(run.reason),
+            detail=run.detail,
+        )
+
+
+def _event_for_new_run(run: RunRow) -> str:
+    if run.state != State.SKIPPED:
+        return "trigger.fired"
+    return "trigger.misfired" if run.reason == Reason.MISFIRE else "run.skipped"

@@ -1,0 +1,59 @@
+"""A trigger's misfire policy, applied to its runs that have been held back for too long."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+from dispatcher.lifecycle import transitions
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.store import waiting_runs
+from dispatcher.store.run_row import Reason, RunRow, State
+
+TriggerAndJob = tuple[str | None, str]
+
+
+def skip_late_runs(changes: ChangeSet, runs: Sequence[RunRow]) -> dict[TriggerAndJob, str]:
+    """Thin the waiting runs of the triggers that these came from.
+
+    Returns the id of the earlier run, sent but long unstarted, of each trigger and job with one.
+    """
+    ahead: dict[TriggerAndJob, str] = {}
+    overdue: set[TriggerAndJob] = set()
+    thinnable = {run.trigger for run in runs if run.trigger and run.stale_at is not None}
+    for trigger, job, run_id, admitted in waiting_runs.stale(changes.tx, thinnable):
+        if admitted:
+            ahead[trigger, job] = min(run_id, ahead.get((trigger, job), run_id))
+        else:
+            overdue.add((trigger, job))
+    held: dict[TriggerAndJob, list[RunRow]] = {}
+    for run in changes.track(
+        waiting_runs.claim_thinnable(changes.tx, {t for t, _ in overdue if t})
+    ):
+        not_due = run.reason == Reason.DELAYED and (run.next_action_at or 0) > changes.now
+        is_held = run.state == State.WAITING and not (run.admitted or not_due)
+        if is_held and (run.trigger, run.job) in overdue:
+            held.setdefault((run.trigger, run.job), []).append(run)
+    for pair, waiting in held.items():
+        waiting.sort(key=attrgetter("scheduled_for"))
+        if not is_too_late(waiting[-1], changes.now):
+            waiting.pop()
+        if waiting:
+            reason, detail = _cause(changes, waiting[0], ahead.get(pair))
+            for run in waiting:
+                transitions.skip(changes, run, reason, detail)
+    return ahead
+
+
+def is_too_late(run: RunRow, now: int) -> bool:
+    """Whether its trigger would rather not run it at all than run it this late."""
+    return run.misfire == "skip" and run.stale_at is not None and run.stale_at < now
+
+
+def _cause(changes: ChangeSet, oldest: RunRow, ahead: str | None) -> tuple[Reason, str | None]:
+    if oldest.reason == Reason.PAUSED:
+        return Reason.PAUSED, oldest.detail
+    if ahead is not None or oldest.reason == Reason.BEHIND:
+        return Reason.MISFIRE, ahead or oldest.detail
+    if oldest.reason == Reason.OVERLAP:
+        holders = waiting_runs.holders(changes.tx, oldest.job, 1)
+        return Reason.OVERLAP, holders[0].id if holders else None
+    return Reason.MISFIRE, Reason.RATE_LIMIT if oldest.reason == Reason.RATE_LIMIT else None

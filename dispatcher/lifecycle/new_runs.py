@@ -1,0 +1,79 @@
+"""New runs. One with nothing to wait for is born pending; any other waits for `admit`."""
+
+from dataclasses import dataclass
+
+from dispatcher.common.errors import NotFound, did_you_mean
+from dispatcher.common.values import EMPTY_MAP
+from dispatcher.definitions.data import merge_data
+from dispatcher.definitions.job import JobDefinition, JobOptions
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.store import definition_index, jobs
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.definition_index import LogEntry
+from dispatcher.store.ids import new_id
+from dispatcher.store.run_row import Origin, Reason, RunRow, State
+
+
+@dataclass(slots=True)
+class Call:
+    """A request for one run, already checked. `handler` makes the job if there is none."""
+
+    job: str
+    data: bytes = EMPTY_MAP
+    handler: str | None = None
+    after: int | None = None
+    at: int | None = None
+    key: str | None = None
+    priority: int | None = None
+    trace: bytes | None = None
+
+
+def not_found(tx: Transaction, kind: str, key: str) -> NotFound:
+    hint = did_you_mean(key, definition_index.some_keys(tx, kind))
+    return NotFound(f"there is no {kind} {key!r}{hint or '; define it first, or check the key'}")
+
+
+def place(run: RunRow, job: JobOptions, due_at: int, now: int, held: bool = False) -> RunRow:
+    """Set a run's first state."""
+    run.next_action_at = max(due_at, now)
+    run.reason = Reason.DELAYED if due_at > now else None
+    run.admitted = not (due_at > now or held or job.is_limited)
+    run.state = State.PENDING if run.admitted else State.WAITING
+    return run
+
+
+def run_for(changes: ChangeSet, call: Call, origin: Origin, parent: str | None = None) -> RunRow:
+    """Make the run that a call asks for. The caller adds it to the ledger."""
+    job, now = _job_for(changes, call), changes.now
+    data = merge_data(job.data, call.data)
+    if call.data != EMPTY_MAP:
+        job.check_run_data(data)
+    due_at = now + (call.after or 0) if call.at is None else call.at
+    run = RunRow(
+        new_id(now),
+        job.key,
+        None,
+        origin,
+        due_at,
+        now,
+        job.options.priority if call.priority is None else call.priority,
+        call.key,
+        parent,
+        trace=call.trace,
+        data=data,
+    )
+    return place(run, job.options, due_at, now)
+
+
+def _job_for(changes: ChangeSet, call: Call) -> JobDefinition:
+    job = changes.definition(call.job)
+    if job is None and call.handler is not None:
+        if jobs.add_if_missing(
+            changes.tx, JobDefinition.parse(call.job, {"handler": call.handler})
+        ):
+            definition_index.log(changes.tx, [LogEntry("job", call.job, "added")])
+        changes.forget_job(call.job)
+        job = changes.definition(call.job)
+    if job is None:
+        raise not_found(changes.tx, "job", call.job)
+    return job

@@ -1,0 +1,1 @@
+"""Comparing definitions with the store, and writing the differences."""

@@ -1,0 +1,58 @@
+"""Adding, replacing and removing definitions. One such transaction runs at a time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dispatcher.common.keys import Selector, parse_name
+from dispatcher.common.models import refuse_unknown
+from dispatcher.definitions.job import JobDefinition, JobOptions
+from dispatcher.definitions.schedule_file import Definitions
+from dispatcher.definitions.trigger import TriggerDefinition, TriggerOptions
+from dispatcher.lifecycle.new_runs import not_found
+from dispatcher.operations.apply.diff import Comparison
+from dispatcher.operations.apply.references import Removals, removal_of_jobs, selected_keys
+from dispatcher.operations.apply.write import Progress, deploy
+from dispatcher.operations.records import Applied
+from dispatcher.schedules import SCHEDULE_FIELDS, Schedule
+from dispatcher.store import definition_index
+from dispatcher.store.database.transaction import Transaction
+
+
+def job_with_trigger(
+    key: str, handler: str, schedule: Schedule, options: Mapping[str, Any]
+) -> Definitions:
+    """Share the options out. One that both kinds have goes to the job."""
+    of_job = (JobOptions.model_fields.keys() | {"data"}) - {"handler", "publish"}
+    refuse_unknown(options, of_job | TriggerOptions.model_fields.keys() | SCHEDULE_FIELDS)
+    job_fields = {name: value for name, value in options.items() if name in of_job}
+    trigger_fields = {name: value for name, value in options.items() if name not in of_job}
+    return Definitions(
+        jobs=[JobDefinition.parse(key, {"handler": handler, **job_fields})],
+        triggers=[TriggerDefinition.parse(key, {"job": key, **trigger_fields}, schedule)],
+    )
+
+
+def apply(
+    tx: Transaction, wanted: Definitions, prune: bool = False, progress: Progress | None = None
+) -> Applied:
+    tx.lock("definitions")
+    comparison = Comparison(tx, wanted, Removals.pruned_by(tx, wanted) if prune else Removals())
+    deploy(comparison, progress)
+    return comparison.outcome
+
+
+def remove(tx: Transaction, kind: str, selector: str) -> Applied:
+    tx.lock("definitions")
+    wanted = Definitions()
+    if kind == "calendar":
+        name = parse_name(selector, "calendar name")
+        if not definition_index.existing(tx, kind, [name]):
+            raise not_found(tx, kind, name)
+        removals = Removals(calendars={name})
+    elif kind == "trigger":
+        removals = Removals(triggers=selected_keys(tx, kind, Selector.parse(selector)))
+    else:
+        wanted, removals = removal_of_jobs(tx, selected_keys(tx, kind, Selector.parse(selector)))
+    comparison = Comparison(tx, wanted, removals)
+    deploy(comparison)
+    return comparison.outcome

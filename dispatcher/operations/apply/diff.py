@@ -1,0 +1,232 @@
+"""How wanted definitions differ from the stored ones, and whether they may replace them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from dispatcher.common.keys import group_of
+from dispatcher.common.models import about
+from dispatcher.common.times import from_micros, to_micros
+from dispatcher.common.values import EMPTY_MAP, unpack
+from dispatcher.definitions.data import merge_data
+from dispatcher.definitions.job import JobDefinition
+from dispatcher.definitions.schedule_file import Definitions
+from dispatcher.definitions.trigger import (
+    TriggerDefinition,
+    pack_schedule,
+    stored_options,
+    stored_schedule,
+    timeline_of,
+)
+from dispatcher.lifecycle import firing
+from dispatcher.operations.apply.references import Removals, check_references
+from dispatcher.operations.chunks import chunks
+from dispatcher.operations.records import Applied, Change
+from dispatcher.schedules import At, Timeline
+from dispatcher.store import definition_index, jobs, triggers
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.definition_index import Relation
+from dispatcher.store.triggers import TriggerRow
+
+
+class Comparison:
+    """Making one compares and checks. It holds what is to be written, and writes nothing."""
+
+    def __init__(self, tx: Transaction, wanted: Definitions, removals: Removals) -> None:
+        self.tx = tx
+        self.removals = removals
+        self.changes: list[Change] = []
+        self.source = wanted.source
+        # Unchanged definitions that pass to this file from another owner.
+        self.adopted: dict[str, list[str]] = {"calendar": [], "job": [], "trigger": []}
+        self._unchanged = 0
+        self.calendars = self._compare_calendars(wanted)
+        self.jobs = self._compare_jobs(wanted)
+        # Each trigger that is written, as it is stored now if it is, and as it is to be.
+        self.before: dict[str, TriggerRow] = {}
+        self.after: dict[str, TriggerRow] = {}
+        self._redefined = self._compare_triggers(wanted)
+        for kind, keys in removals.items():
+            self.changes += [Change(kind, key, "removed") for key in sorted(keys)]
+        check_references(tx, self.calendars, self._job_definitions, self._redefined, removals)
+        self.before |= {row.key: row for row in triggers.get(tx, removals.triggers)}
+        self._add_dependents()
+        self._check_triggers()
+
+    @property
+    def outcome(self) -> Applied:
+        return Applied(self.changes, self._unchanged)
+
+    @property
+    def _job_definitions(self) -> list[JobDefinition]:
+        return [job for job, _ in self.jobs.values()]
+
+    def timeline(self, row: TriggerRow) -> Timeline:
+        """Its fires once this is written."""
+        return timeline_of(row.anchored, stored_options(row.options), self._all_calendars)
+
+    def _note(self, kind: str, key: str, stored: Any, differ: Any) -> bool:
+        """Record what becomes of one definition, and return whether it is to be written.
+
+        `differ` holds its fields before and after, if they differ.
+        """
+        if stored is None:
+            self.changes.append(Change(kind, key, "added"))
+        elif differ:
+            self.changes.append(Change(kind, key, "changed", _differences(*differ)))
+        else:
+            self._unchanged += 1
+            if self.source not in (None, stored.source):
+                self.adopted[kind].append(key)
+        return stored is None or bool(differ)
+
+    def _owner(self, stored: Any) -> str | None:
+        return self.source or (stored.source if stored else None)
+
+    def _compare_calendars(self, wanted: Definitions) -> dict[str, tuple[bytes, str | None]]:
+        stored = definition_index.stored_calendars(self.tx, (each.key for each in wanted.calendars))
+        written = {}
+        for calendar in wanted.calendars:
+            old, packed = stored.get(calendar.key), calendar.packed
+            differ = old and old.definition != packed and (unpack(old.definition), unpack(packed))
+            if self._note("calendar", calendar.key, old, differ):
+                written[calendar.key] = (packed, self._owner(old))
+        return written
+
+    def _compare_jobs(self, wanted: Definitions) -> dict[str, tuple[JobDefinition, str | None]]:
+        written = {}
+        for chunk in chunks(wanted.jobs):
+            stored = jobs.stored(self.tx, (job.key for job in chunk))
+            for job in chunk:
+                old, differ = stored.get(job.key), None
+                if old and (old.options, old.data) != (job.packed_options, job.data):
+                    was = unpack(old.options) | {"data": unpack(old.data)}
+                    differ = (was, unpack(job.packed_options) | {"data": unpack(job.data)})
+                if self._note("job", job.key, old, differ):
+                    written[job.key] = (job, self._owner(old))
+        return written
+
+    def _compare_triggers(self, wanted: Definitions) -> list[TriggerDefinition]:
+        redefined = []
+        for chunk in chunks(wanted.triggers):
+            stored = {row.key: row for row in triggers.get(self.tx, (each.key for each in chunk))}
+            for trigger in chunk:
+                old = stored.get(trigger.key)
+                new = self._row_for(trigger, old)
+                differ = old and _defined(old) != _defined(new) and (_fields(old), _fields(new))
+                if self._note("trigger", trigger.key, old, differ):
+                    redefined.append(trigger)
+                    self.after[trigger.key] = new
+                    if old is not None:
+                        self.before[trigger.key] = old
+        return redefined
+
+    def _row_for(self, trigger: TriggerDefinition, old: TriggerRow | None) -> TriggerRow:
+        now, schedule = self.tx.now, pack_schedule(trigger.schedule)
+        if old is not None and old.schedule == schedule:
+            anchored, anchored_at = old.anchored, old.anchored_at
+        else:
+            anchored_at = old.anchored_at if old and _same_grid(old.schedule, schedule) else now
+            with about(f"trigger {trigger.key!r}"):
+                anchored = _anchor(schedule, anchored_at)
+        return TriggerRow(
+            trigger.key,
+            group_of(trigger.key),
+            "\n".join(trigger.jobs),
+            schedule,
+            trigger.packed_options,
+            trigger.data,
+            0,
+            self._owner(old),
+            anchored,
+            anchored_at,
+            now,
+        )
+
+    def _add_dependents(self) -> None:
+        """A trigger settles under its old calendars and jobs, and then takes up the new ones."""
+        keys = {
+            trigger
+            for relation, targets in (
+                (Relation.OBSERVES, self.calendars),
+                (Relation.FIRES, self.jobs),
+            )
+            for _, trigger in definition_index.owners(self.tx, relation, targets)
+        }
+        for row in triggers.get(self.tx, keys - self.before.keys()):
+            self.before[row.key], self.after[row.key] = row, replace(row)
+
+    def _check_triggers(self) -> None:
+        tx, rows = self.tx, list(self.after.values())
+        used = {
+            name
+            for each in {row.options for row in rows}
+            for name in stored_options(each).calendars
+        }
+        self._all_calendars = definition_index.packed_calendars(tx, used)
+        self._all_calendars |= {name: packed for name, (packed, _) in self.calendars.items()}
+        known = {job.key: job for job in self._job_definitions}
+        known |= jobs.definitions(tx, {key for row in rows for key in row.job_keys} - known.keys())
+        checked = set()
+        for row in rows:
+            options = stored_options(row.options)
+            fired = [known[key] for key in row.job_keys]
+            row.priority = options.priority or 0
+            if options.priority is None:
+                row.priority = max(job.options.priority for job in fired)
+            if row.data == EMPTY_MAP and (row.anchored, row.options) in checked:
+                continue
+            with about(f"trigger {row.key!r}"):
+                for job in fired:
+                    job.check_run_data(merge_data(job.data, row.data))
+                if (row.anchored, row.options) not in checked and self._is_retimed(row):
+                    self.timeline(row).check(from_micros(tx.now))
+                    checked.add((row.anchored, row.options))
+
+    def _is_retimed(self, row: TriggerRow) -> bool:
+        old, calendars = self.before.get(row.key), stored_options(row.options).calendars
+        same = old is not None and (old.anchored, old.options) == (row.anchored, row.options)
+        return not same or not self.calendars.keys().isdisjoint(calendars)
+
+    def cursor_for(self, row: TriggerRow) -> int:
+        """No edit invents a past fire, except that a new `at` fires once even if it is past."""
+        old, now = self.before.get(row.key), self.tx.now
+        if old is not None and old.schedule == row.schedule:
+            # One that is set aside has not been settled, and keeps its overdue instants.
+            return old.cursor_at if old.error else max(old.cursor_at, now)
+        if isinstance(schedule := stored_schedule(row.anchored), At):
+            return min(now, to_micros(schedule.instant) - 1)
+        if old is None or old.cursor_at == firing.UNSCHEDULED:
+            return now
+        return max(old.cursor_at, now)
+
+
+def _defined(row: TriggerRow) -> tuple[object, ...]:
+    return row.jobs, row.schedule, row.options, row.data
+
+
+def _fields(row: TriggerRow) -> dict[str, Any]:
+    return {
+        "job": row.job_keys,
+        **unpack(row.schedule),
+        **unpack(row.options),
+        "data": unpack(row.data),
+    }
+
+
+@lru_cache(maxsize=4096)
+def _anchor(schedule: bytes, at: int) -> bytes:
+    return pack_schedule(stored_schedule(schedule).anchored(from_micros(at)))
+
+
+def _same_grid(old: bytes, new: bytes) -> bool:
+    """Whether an edit only moves the schedule's end, so that its origin should stay."""
+    before, after = unpack(old), unpack(new)
+    counts_from_now = "count" in after and "count" not in before
+    return not counts_from_now and _differences(before, after).keys() <= {"end", "count"}
+
+
+def _differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    pairs = {name: (before.get(name), after.get(name)) for name in {**before, **after}}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}

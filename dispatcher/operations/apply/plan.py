@@ -1,0 +1,56 @@
+"""What a deployment would do to each trigger's next fires."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from dispatcher.common.times import from_micros
+from dispatcher.definitions.schedule_file import Definitions
+from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
+from dispatcher.operations.apply.diff import Comparison
+from dispatcher.operations.apply.references import Removals
+from dispatcher.operations.records import Applied, Change
+from dispatcher.schedules import At, Timeline
+from dispatcher.store.database.transaction import Transaction
+
+FIRES_SHOWN = 3
+
+
+def next_fires(timeline: Timeline, after: datetime, count: int) -> list[datetime]:
+    """In the trigger's zone."""
+    fires: list[datetime] = []
+    while len(fires) < count and (fire := timeline.next_after(after)) is not None:
+        fires.append(fire.astimezone(timeline.schedule.zone))
+        after = fire
+    return fires
+
+
+def plan(tx: Transaction, wanted: Definitions, prune: bool) -> Applied:
+    comparison = Comparison(tx, wanted, Removals.pruned_by(tx, wanted) if prune else Removals())
+    changes = [
+        _with_fires(comparison, change) if change.kind == "trigger" else change
+        for change in comparison.changes
+    ]
+    named = {change.key for change in changes if change.kind == "trigger"}
+    # These keep their definitions, but a calendar that changes may move them.
+    for key in sorted(comparison.after.keys() - named):
+        change = _with_fires(comparison, Change("trigger", key, "moved"))
+        if change.fires_before != change.fires_after:
+            changes.append(change)
+    return replace(comparison.outcome, changes=changes)
+
+
+def _with_fires(comparison: Comparison, change: Change) -> Change:
+    now = from_micros(comparison.tx.now)
+    old, new = comparison.before.get(change.key), comparison.after.get(change.key)
+    if old is not None and old.cursor_at != UNSCHEDULED:
+        timeline = timeline_for(comparison.tx, old)
+        change = replace(change, fires_before=next_fires(timeline, now, FIRES_SHOWN))
+    if new is None:
+        return change
+    timeline = comparison.timeline(new)
+    schedule, cursor = timeline.schedule, comparison.cursor_for(new)
+    notes = schedule.notes(now)
+    fires = [] if cursor == UNSCHEDULED else next_fires(timeline, from_micros(cursor), FIRES_SHOWN)
+    if isinstance(schedule, At) and fires and fires[0] <= now:
+        notes = [*notes, "It is in the past, so it fires once, straight away."]
+    return replace(change, fires_after=fires, description=schedule.describe(), notes=notes)

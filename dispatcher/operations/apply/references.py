@@ -1,0 +1,134 @@
+"""What definitions may say about each other: nothing unknown, no loops, nothing removed in use."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Self
+
+from dispatcher.common.errors import InvalidInput, NotFound, did_you_mean
+from dispatcher.common.keys import Selector
+from dispatcher.definitions.job import JobDefinition
+from dispatcher.definitions.schedule_file import Definitions
+from dispatcher.definitions.trigger import TriggerDefinition
+from dispatcher.lifecycle.new_runs import not_found
+from dispatcher.store import definition_index, triggers
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.definition_index import Relation
+from dispatcher.store.queries import definitions
+
+
+@dataclass(frozen=True, slots=True)
+class Removals:
+    calendars: set[str] = field(default_factory=set)
+    jobs: set[str] = field(default_factory=set)
+    triggers: set[str] = field(default_factory=set)
+
+    def items(self) -> list[tuple[str, set[str]]]:
+        return [("trigger", self.triggers), ("job", self.jobs), ("calendar", self.calendars)]
+
+    @classmethod
+    def pruned_by(cls, tx: Transaction, wanted: Definitions) -> Self:
+        """What this file made, and no longer has."""
+        if wanted.source is None:
+            raise InvalidInput('prune needs to know the file; add source = "NAME" at the top')
+        source, kept = wanted.source, wanted.keys()
+        return cls(
+            *(set(definition_index.keys_from(tx, kind, source)) - set(kept[kind]) for kind in kept)
+        )
+
+
+def selected_keys(tx: Transaction, kind: str, selector: Selector) -> set[str]:
+    if kind == "job":
+        keys = {row.key for row in definitions.page_of_jobs(tx, selector, None, None)}
+    else:
+        keys = {row.key for row in definitions.page_of_triggers(tx, selector, None, None, None)}
+    if not keys and selector.by == "key":
+        raise not_found(tx, kind, selector.value)
+    return keys
+
+
+def removal_of_jobs(tx: Transaction, keys: set[str]) -> tuple[Definitions, Removals]:
+    """A job takes its triggers with it; one that fires other jobs too just loses it."""
+    rows = triggers.get(
+        tx, {trigger for _, trigger in definition_index.owners(tx, Relation.FIRES, keys)}
+    )
+    kept = [
+        replace(row.definition(), jobs=others)
+        for row in rows
+        if (others := tuple(job for job in row.job_keys if job not in keys))
+    ]
+    gone = {row.key for row in rows} - {trigger.key for trigger in kept}
+    return Definitions(triggers=kept), Removals(jobs=keys, triggers=gone)
+
+
+def check_references(
+    tx: Transaction,
+    calendars: Collection[str],
+    jobs: Sequence[JobDefinition],
+    redefined: Sequence[TriggerDefinition],
+    removals: Removals,
+) -> None:
+    chains = {job.key: job.options.on_success + job.options.on_failure for job in jobs}
+    named_jobs = {job: ("trigger", each.key) for each in redefined for job in each.jobs}
+    named_jobs |= {job: ("job", key) for key, followers in chains.items() for job in followers}
+    named_calendars = {
+        name: ("trigger", each.key) for each in redefined for name in each.options.calendars
+    }
+    _require(tx, "job", named_jobs, chains.keys(), removals.jobs)
+    _require(tx, "calendar", named_calendars, calendars, removals.calendars)
+
+    rewritten = removals.triggers | {each.key for each in redefined}
+    uses = (
+        ("calendar", removals.calendars, Relation.OBSERVES, "trigger", rewritten),
+        ("job", removals.jobs, Relation.FIRES, "trigger", rewritten),
+        ("job", removals.jobs, Relation.CHAINS_TO, "job", removals.jobs | chains.keys()),
+    )
+    for kind, removed, relation, user_kind, exempt in uses:
+        for key, user in definition_index.owners(tx, relation, removed):
+            if user not in exempt:
+                raise _in_use(kind, key, user_kind, user)
+    if any(chains.values()):
+        _refuse_loops(tx, chains, removals.jobs)
+
+
+def _require(
+    tx: Transaction,
+    kind: str,
+    named: dict[str, tuple[str, str]],
+    written: Collection[str],
+    removed: set[str],
+) -> None:
+    needed = [key for key in named if key not in written]
+    stored = definition_index.existing(tx, kind, needed) if needed else set()
+    for key in needed:
+        user_kind, user = named[key]
+        if key in removed:
+            raise _in_use(kind, key, user_kind, user)
+        if key not in stored:
+            hint = did_you_mean(key, [*list(written)[:2000], *definition_index.some_keys(tx, kind)])
+            raise NotFound(
+                f"{user_kind} {user!r} names the {kind} {key!r}, which does not exist"
+                f"{hint or '; define it too'}"
+            )
+
+
+def _in_use(kind: str, key: str, user_kind: str, user: str) -> InvalidInput:
+    return InvalidInput(
+        f"cannot remove the {kind} {key!r}: {user_kind} {user!r} uses it; "
+        f"change or remove that {user_kind} first"
+    )
+
+
+def _refuse_loops(tx: Transaction, chains: dict[str, tuple[str, ...]], removed: set[str]) -> None:
+    graph = TopologicalSorter(chains)
+    for job, follower in definition_index.all_mentions(tx, Relation.CHAINS_TO):
+        if job not in chains and job not in removed:
+            graph.add(job, follower)
+    try:
+        graph.prepare()
+    except CycleError as error:
+        loop = " -> ".join(map(repr, reversed(error.args[1][-20:])))
+        raise InvalidInput(
+            f"on_success and on_failure form a loop, {loop}; remove one link, "
+            "and use a trigger or Retry to repeat work"
+        ) from None

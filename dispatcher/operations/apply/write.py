@@ -1,0 +1,128 @@
+"""Writes what a comparison found. Triggers keep their progress."""
+
+from collections.abc import Callable
+
+from dispatcher.definitions.trigger import stored_options
+from dispatcher.lifecycle import firing, transitions
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.operations.apply.diff import Comparison
+from dispatcher.operations.chunks import CHUNK, chunks
+from dispatcher.operations.records import Change
+from dispatcher.store import definition_index, jobs, pauses, runs, triggers, waiting_runs
+from dispatcher.store.definition_index import LogEntry, Relation
+from dispatcher.store.run_row import Reason
+from dispatcher.store.triggers import TriggerRow
+
+Progress = Callable[[int, int], object]
+
+
+def deploy(comparison: Comparison, progress: Progress | None = None) -> None:
+    tx = comparison.tx
+    for chunk in chunks(sorted(comparison.before)):
+        # Read again under the lock: a scheduler may have fired them since.
+        current = triggers.lock(tx, chunk)
+        firing.settle_overdue(tx, current)
+        firing.write_off(
+            tx, [row for row in current if row.error and _loses_schedule(comparison, row)]
+        )
+        comparison.before |= {row.key: row for row in current}
+    definition_index.put_calendars(
+        tx, [(name, *rest) for name, rest in comparison.calendars.items()]
+    )
+    _write_jobs(comparison)
+    _write_triggers(comparison, progress)
+    _remove(comparison)
+    for kind, keys in comparison.adopted.items():
+        definition_index.set_source(tx, kind, keys, comparison.source)
+    for chunk in chunks(comparison.changes):
+        definition_index.log(tx, [_log_entry(change) for change in chunk])
+
+
+def _loses_schedule(comparison: Comparison, row: TriggerRow) -> bool:
+    return row.key not in comparison.after or comparison.after[row.key].schedule != row.schedule
+
+
+def _write_jobs(comparison: Comparison) -> None:
+    tx = comparison.tx
+    for chunk in chunks(sorted(comparison.jobs)):
+        written = [comparison.jobs[key] for key in chunk]
+        jobs.put(tx, [(job.key, job.packed_options, job.data, owner) for job, owner in written])
+        tags = [(job.key, tag) for job, _ in written for tag in job.options.tags]
+        chains = [
+            (job.key, follower)
+            for job, _ in written
+            for follower in job.options.on_success + job.options.on_failure
+        ]
+        definition_index.set_mentions(tx, Relation.TAGGED, chunk, tags)
+        definition_index.set_mentions(tx, Relation.CHAINS_TO, chunk, chains)
+    changed = [
+        each.key for each in comparison.changes if (each.kind, each.action) == ("job", "changed")
+    ]
+    jobs.wake_lines(tx, changed)
+    waiting_runs.recall_unsent(
+        tx, [key for key in changed if comparison.jobs[key][0].options.is_limited]
+    )
+
+
+def _write_triggers(comparison: Comparison, progress: Progress | None) -> None:
+    tx, done = comparison.tx, 0
+    aimed: dict[tuple[bytes, bytes, int], TriggerRow] = {}
+    for chunk in chunks(sorted(comparison.after)):
+        rows = [comparison.after[key] for key in chunk]
+        for row in rows:
+            row.cursor_at = comparison.cursor_for(row)
+            alike = aimed.setdefault((row.anchored, row.options, row.cursor_at), row)
+            if alike is row:
+                firing.aim(row, comparison.timeline(row))
+            row.next_fire_at, row.wake_at, row.error = alike.next_fire_at, alike.wake_at, None
+        triggers.put(tx, rows)
+        fires = [(row.key, job) for row in rows for job in row.job_keys]
+        observes = [(r.key, name) for r in rows for name in stored_options(r.options).calendars]
+        stored = [key for key in chunk if key in comparison.before]
+        definition_index.set_mentions(tx, Relation.FIRES, stored, fires)
+        definition_index.set_mentions(tx, Relation.OBSERVES, stored, observes)
+        done += len(rows)
+        if progress is not None:
+            progress(done, len(comparison.after))
+
+
+def _cancel_what_pauses_hold(comparison: Comparison) -> None:
+    """A removed trigger's pause ends with it, which must not set its held runs going."""
+    own = pauses.matching(comparison.tx, comparison.removals.triggers, comparison.tx.now)
+    changes = ChangeSet(comparison.tx)
+    for run in changes.track(
+        waiting_runs.lock_waiting(comparison.tx, [pause.selector for pause in own])
+    ):
+        transitions.cancel(changes, run, Reason.REQUESTED, "its trigger was removed while paused")
+    changes.write()
+
+
+def _remove(comparison: Comparison) -> None:
+    tx, removals = comparison.tx, comparison.removals
+    if removals.triggers:
+        _cancel_what_pauses_hold(comparison)
+        triggers.delete(tx, removals.triggers)
+        for relation in (Relation.FIRES, Relation.OBSERVES):
+            definition_index.set_mentions(tx, relation, removals.triggers, [])
+    # First, so that `admit` cannot put a run in the line of one after we have swept it.
+    if removals.jobs:
+        jobs.delete(tx, removals.jobs)
+    for key in sorted(removals.jobs):
+        while unfinished := runs.lock_uncancelled(tx, key, CHUNK):
+            changes = ChangeSet(tx)
+            changes.disregard_job(key)
+            for run in unfinished:
+                transitions.cancel(changes, run, Reason.JOB_REMOVED)
+            changes.write()
+    for relation in (Relation.TAGGED, Relation.CHAINS_TO):
+        definition_index.set_mentions(tx, relation, removals.jobs, [])
+    if removals.calendars:
+        definition_index.delete_calendars(tx, removals.calendars)
+    for kind, keys in removals.items():
+        own = pauses.matching(tx, keys, tx.now) if keys else []
+        pauses.end(tx, [pause for pause in own if pause.kind == kind])
+
+
+def _log_entry(change: Change) -> LogEntry:
+    # Names only: values may hold secrets.
+    return LogEntry(change.kind, change.key, change.action, ", ".join(change.differences) or None)

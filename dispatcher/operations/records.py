@@ -1,0 +1,235 @@
+"""What the API answers with: plain, immutable snapshots. Instants are aware, in UTC."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, Self, overload
+
+from dispatcher.common.times import from_micros, to_micros
+from dispatcher.common.values import unpack
+from dispatcher.schedules import Calendar, Schedule
+from dispatcher.store.nodes import NodeRow
+from dispatcher.store.pauses import PauseRow
+from dispatcher.store.run_row import RunRow, State
+
+
+@overload
+def instant(micros: int) -> datetime: ...
+@overload
+def instant(micros: int | None) -> datetime | None: ...
+def instant(micros: int | None) -> datetime | None:
+    return None if micros is None else from_micros(micros)
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One that ended without success: failed, timed_out, retry, lost or cancelled."""
+
+    attempt: int
+    outcome: str
+    worker: str | None
+    started_at: datetime | None
+    finished_at: datetime
+    error: str | None
+    traceback: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class RunRecord:
+    """A run or, if `until` is set, a range of skipped instants."""
+
+    id: str
+    job: str
+    trigger: str | None
+    scheduled_for: datetime
+    until: datetime | None
+    state: str
+    attempt: int
+    result: Any
+    error: str | None
+    reason: str | None
+    detail: str | None
+    origin: str
+    key: str | None
+    parent: str | None
+    priority: int
+    queue: str | None
+    worker: str | None
+    cancel_requested: bool
+    created_at: datetime
+    queued_at: datetime | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    # When a waiting or pending run is next looked at.
+    next_try_at: datetime | None
+    # Only `get_run` fills these in.
+    data: Mapping[str, Any] | None = None
+    attempts: Sequence[Attempt] = ()
+
+    @property
+    def position(self) -> str:
+        """Give this as `after` to list the runs that follow."""
+        return f"{to_micros(self.scheduled_for)}_{self.id}"
+
+    @classmethod
+    def of(cls, run: RunRow, attempts: Sequence[Attempt] = ()) -> Self:
+        unsent = run.state in (State.WAITING, State.PENDING)
+        return cls(
+            run.id,
+            run.job,
+            run.trigger,
+            instant(run.scheduled_for),
+            instant(run.until),
+            str(run.state),
+            run.attempt,
+            None if run.result is None else unpack(run.result),
+            run.error,
+            run.reason,
+            run.detail,
+            str(run.origin),
+            run.key,
+            run.parent,
+            run.priority,
+            run.queue,
+            run.worker or None,
+            run.cancel is not None,
+            instant(run.created_at),
+            instant(run.queued_at),
+            instant(run.started_at),
+            instant(run.finished_at),
+            instant(run.next_action_at) if unsent else None,
+            unpack(run.data) if run.data else None,
+            attempts,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Pause:
+    kind: str
+    selector: str
+    reason: str | None
+    paused_at: datetime
+    until: datetime | None
+
+    @classmethod
+    def of(cls, row: PauseRow) -> Self:
+        return cls(row.kind, row.selector, row.reason, instant(row.paused_at), instant(row.until))
+
+
+@dataclass(frozen=True, slots=True)
+class JobRecord:
+    key: str
+    handler: str | None
+    # By the schedule file's names, defaults included.
+    options: Mapping[str, Any]
+    data: Mapping[str, Any]
+    state: Any
+    pause: Pause | None
+    source: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class TriggerRecord:
+    key: str
+    jobs: Sequence[str]
+    schedule: Schedule
+    options: Mapping[str, Any]
+    data: Mapping[str, Any]
+    # active, paused, finished, unscheduled (by a handler) or set_aside (see `error`).
+    state: str
+    next_fire_at: datetime | None
+    pause: Pause | None
+    error: str | None
+    source: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class CalendarRecord:
+    name: str
+    calendar: Calendar
+    source: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeRecord:
+    """A worker or a scheduler."""
+
+    id: str
+    kind: str
+    host: str
+    pid: int
+    started_at: datetime
+    heartbeat_at: datetime
+    # How far its clock was ahead of the store's; for a worker, less the heartbeat's travel time.
+    clock_offset: timedelta
+    queues: Sequence[str]
+    handlers: Sequence[str]
+    concurrency: int
+    busy: int
+    standby: bool
+    embedded: bool
+    problems: Sequence[str]
+    # The first of its problems that holds up runs in general, as a blocked delay does not.
+    outage: str | None
+
+    @classmethod
+    def of(cls, row: NodeRow) -> Self:
+        get = row.details.get
+        return cls(
+            row.id,
+            row.kind,
+            get("host", ""),
+            get("pid", 0),
+            instant(row.started_at),
+            instant(row.heartbeat_at),
+            timedelta(microseconds=get("clock_offset", 0)),
+            get("queues", []),
+            get("handlers", []),
+            get("concurrency", 0),
+            get("busy", 0),
+            get("standby", False),
+            get("embedded", False),
+            get("problems", []),
+            get("outage"),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class LoggedChange:
+    kind: str
+    key: str
+    action: str
+    detail: str | None
+    changed_at: datetime
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """What applying does to one job, trigger or calendar: it is added, changed or removed."""
+
+    kind: str
+    key: str
+    action: str
+    # For a changed one: each option that differs, before and after.
+    differences: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
+    # For a trigger, from `plan` only: its next fires in its zone, and what may surprise.
+    fires_before: Sequence[datetime] = ()
+    fires_after: Sequence[datetime] = ()
+    description: str | None = None
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Applied:
+    changes: Sequence[Change]
+    unchanged: int
+
+
+@dataclass(frozen=True, slots=True)
+class Resumed:
+    lifted: Sequence[Pause]
+    # Other pauses, of a group or a tag, that still hold the key that was resumed.
+    remaining: Sequence[Pause]
+    # Triggers that a handler had unscheduled, and that now go on.
+    revived: Sequence[str] = ()

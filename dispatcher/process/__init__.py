@@ -1,0 +1,1 @@
+"""What a long-running command needs: logs, signals, health checks and module loading."""

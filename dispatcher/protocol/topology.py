@@ -1,0 +1,94 @@
+"""Our exchanges and queues. Their arguments are a permanent contract: a change fails to declare."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from dispatcher.broker.interface import Link, Queue
+from dispatcher.common.errors import InvalidInput, short_repr
+
+DEFAULT_QUEUE = "default"
+
+# A give-back counts as a delivery, so the limit is far above any number of real attempts.
+JOB_DELIVERY_LIMIT = 100
+REPORT_DELIVERY_LIMIT = 1_000_000
+
+
+def checked_name(value: object, field: str) -> str:
+    """Check a namespace or a queue's short name; the bound leaves room for our affixes."""
+    if not isinstance(value, str) or not re.fullmatch(r"\w[\w.:-]{0,79}", value, re.ASCII):
+        raise InvalidInput(
+            f"{field} {short_repr(value)} is not a usable name; "
+            "use up to 80 ASCII letters, digits, '_', '.', ':' and '-'"
+        )
+    return value
+
+
+@dataclass(frozen=True, slots=True)
+class Namespace:
+    """The prefix of everything that we declare."""
+
+    name: str
+
+    @classmethod
+    def configured(cls, name: str | None = None) -> "Namespace":
+        name = name or os.environ.get("DISPATCHER_NAMESPACE") or "dispatcher"
+        if f"{checked_name(name, 'namespace')}.".startswith("amq."):
+            raise InvalidInput(f"namespace {name!r} is reserved by RabbitMQ; choose another")
+        return cls(name)
+
+    @property
+    def dead_letters(self) -> str:
+        return f"{self.name}.dead"
+
+    @property
+    def heartbeats(self) -> str:
+        """The fanout exchange from workers to every store's reports queue."""
+        return f"{self.name}.heartbeats"
+
+    @property
+    def commands(self) -> str:
+        """The fanout exchange from schedulers to every worker's inbox."""
+        return f"{self.name}.commands"
+
+    def jobs(self, queue: str) -> str:
+        return f"{self.name}.jobs.{queue}"
+
+    def reports(self, store_id: str) -> str:
+        return f"{self.name}.reports.{store_id}"
+
+    def inbox(self, worker_id: str) -> str:
+        return f"{self.name}.workers.{worker_id}"
+
+    def declare_shared(self, link: Link) -> None:
+        """Declare what schedulers and workers both rely on. Call it on every new link."""
+        link.declare_queue(Queue(self.dead_letters, {"x-queue-type": "quorum"}))
+        link.declare_exchange(self.heartbeats, "fanout")
+        link.declare_exchange(self.commands, "fanout")
+
+    def declare_jobs(self, link: Link, queue: str) -> None:
+        link.declare_queue(self.durable_queue(self.jobs(queue), JOB_DELIVERY_LIMIT))
+
+    def declare_reports(self, link: Link, store_id: str) -> None:
+        name = self.reports(store_id)
+        # No dead-letter exchange: every heartbeat that expires unread would be kept there.
+        arguments = {
+            "x-queue-type": "quorum",
+            "x-delivery-limit": REPORT_DELIVERY_LIMIT,
+            "x-single-active-consumer": True,
+        }
+        link.declare_queue(Queue(name, arguments))
+        link.declare_exchange(self.heartbeats, "fanout")
+        link.bind(name, self.heartbeats)
+
+    def durable_queue(self, name: str, delivery_limit: int) -> Queue:
+        arguments: dict[str, object] = {
+            "x-queue-type": "quorum",
+            "x-delivery-limit": delivery_limit,
+            "x-dead-letter-exchange": "",
+            "x-dead-letter-routing-key": self.dead_letters,
+            # Without reject-publish, dead-lettering silently falls back to at most once.
+            "x-dead-letter-strategy": "at-least-once",
+            "x-overflow": "reject-publish",
+        }
+        return Queue(name, arguments)

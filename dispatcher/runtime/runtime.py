@@ -1,0 +1,199 @@
+"""What a `Scheduler` runs in its own process: the engine, listeners, and an embedded worker."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+from weakref import WeakSet
+
+from dispatcher.broker import EMBEDDED, Broker, open_broker
+from dispatcher.common.errors import EngineFailed, InvalidInput
+from dispatcher.common.events import Event
+from dispatcher.engine.engine import Engine
+from dispatcher.engine.sender import Veto
+from dispatcher.engine.service import describe, log
+from dispatcher.protocol.topology import Namespace
+from dispatcher.runtime.listeners import Listener
+from dispatcher.store.store import Store
+
+if TYPE_CHECKING:
+    from consumers.worker import Worker
+
+_LISTENERS_GET_SECONDS = 5.0
+
+
+class Runtime:
+    def __init__(
+        self,
+        store: Store,
+        broker: str | Broker | None,
+        namespace: Namespace,
+        retention: timedelta,
+        concurrency: int | None,
+    ) -> None:
+        if not (broker is None or isinstance(broker, str) or hasattr(broker, "connect")):
+            raise InvalidInput(f'broker is a {type(broker).__name__}; give a URL, or "embedded"')
+        self.namespace = namespace
+        self.is_embedded = isinstance(broker, str) and broker.strip() == EMBEDDED
+        self.has_broker = broker is not None
+        self.vetoes: list[Veto] = []
+        self.retention = retention
+        self._store = store
+        self._broker = broker
+        self._concurrency = concurrency
+        self._listeners: list[Listener] = []
+        # Called each time that `run.result()` looks. The test kit does the engine's work there.
+        self.before_poll: Callable[[], object] = self.raise_if_failed
+        self._reset()
+        _all.add(self)
+
+    def _reset(self) -> None:
+        self.engine: Engine | None = None
+        self._worker: Worker | None = None
+        self._failure: EngineFailed | None = None
+        self._lock = threading.RLock()
+        self._stopped = threading.Event()
+        self._stopped.set()
+        for listener in self._listeners:
+            listener.forget_thread()
+
+    def open_broker(self) -> Broker:
+        if self._broker is None:
+            raise InvalidInput(
+                "no broker is set; give an amqp:// URL as broker=, --broker or DISPATCHER_BROKER, "
+                'or "embedded" to run handlers in this process'
+            )
+        return open_broker(self._broker) if isinstance(self._broker, str) else self._broker
+
+    def start(self) -> None:
+        with self._lock:
+            if self.engine is None:
+                self._assemble()
+            assert self.engine is not None
+            if not self.engine.is_firing:
+                self.engine.start()
+                self._tell("scheduler.started")
+
+    def standby(self) -> None:
+        with self._lock:
+            if self.engine is not None and self.engine.is_firing:
+                self.engine.standby()
+                self._tell("scheduler.standby")
+
+    def shutdown(self, wait: bool) -> None:
+        with self._lock:
+            if (engine := self.engine) is not None:
+                engine.standby()
+                if self._worker is not None:
+                    self._worker.stop(wait)
+                engine.stop()
+                self.engine = self._worker = None
+                self._tell("scheduler.shutdown")
+        self.drain_listeners(_LISTENERS_GET_SECONDS)
+        self._stopped.set()
+
+    def wait(self, timeout: float | None) -> bool:
+        stopped = self._stopped.wait(timeout)
+        self.raise_if_failed()
+        return stopped
+
+    def raise_if_failed(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+
+    def poke(self) -> None:
+        if (engine := self.engine) is not None:
+            engine.poke()
+
+    def listen(
+        self, callback: Callable[[Event], object], kinds: str | Iterable[str], match: str | None
+    ) -> Listener:
+        listener = Listener(self._store, callback, kinds, match, self._forget)
+        self._listeners = [*self._listeners, listener]
+        self._store.on_events = self._offer
+        return listener
+
+    def drain_listeners(self, timeout: float | None) -> None:
+        for listener in self._listeners:
+            listener.drain(timeout)
+
+    def _forget(self, listener: Listener) -> None:
+        self._listeners = [each for each in self._listeners if each is not listener]
+        if not self._listeners:
+            self._store.on_events = None
+
+    def _offer(self, events: Sequence[Event]) -> None:
+        for listener in self._listeners:
+            listener.offer(events)
+
+    def _tell(self, kind: str, error: str | None = None) -> None:
+        now = datetime.now(UTC) if self._store.clock is None else self._store.clock.now()
+        self._offer([Event(kind, now, error=error)])
+
+    def _assemble(self) -> None:
+        broker, worker = self.open_broker(), None
+        if self.is_embedded:
+            from consumers.worker import Worker
+
+            worker = Worker(broker, self.namespace, concurrency=self._concurrency, pool="thread")
+        engine = Engine(
+            self._store,
+            broker,
+            self.namespace,
+            retention=self.retention,
+            vetoes=self.vetoes,
+            embedded=self.is_embedded,
+            on_queue=None if worker is None else worker.add_queue,
+            on_failure=lambda service, error: self._fail(service.name, error),
+        )
+        try:
+            engine.join()
+            if worker is not None:
+                worker.start()
+                threading.Thread(
+                    None, self._watch, "dispatcher-worker", [worker], daemon=True
+                ).start()
+        except BaseException:
+            with suppress(Exception):
+                engine.stop()
+            raise
+        self.engine, self._worker, self._failure = engine, worker, None
+        self._stopped.clear()
+
+    def _watch(self, worker: "Worker") -> None:
+        worker.wait(None)
+        if worker.failure is not None:
+            self._fail("worker", worker.failure)
+
+    def _fail(self, name: str, error: BaseException) -> None:
+        """Stop everything: a scheduler that is half alive would look well and do nothing."""
+        if isinstance(error, EngineFailed):
+            failure = error
+        else:
+            log.critical("the service %r died", name, exc_info=error)
+            failure = EngineFailed(f"the scheduler stopped, as {name!r} died: {describe(error)}")
+        self._failure = self._failure or failure
+        self._tell("scheduler.error", str(failure))
+        threading.Thread(None, self._shut_down_after_failure, daemon=True).start()
+
+    def _shut_down_after_failure(self) -> None:
+        try:
+            self.shutdown(wait=False)
+        except Exception:
+            log.exception("the scheduler did not stop cleanly")
+        finally:
+            self._stopped.set()
+
+
+_all: WeakSet[Runtime] = WeakSet()
+
+
+def _after_fork() -> None:
+    # The engine's threads and connections stay with the parent.
+    for runtime in _all:
+        runtime._reset()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,70 @@
+"""A handle on one run, as `enqueue` returns it."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from dispatcher.common.errors import RunFailed
+from dispatcher.common.times import Duration, format_duration, parse_duration
+from dispatcher.operations import cancel_move_retry, lookups
+from dispatcher.operations.records import RunRecord
+from dispatcher.store.queries import definitions
+from dispatcher.store.run_row import State
+from dispatcher.store.store import Store
+
+_LONGEST_POLL_SECONDS = 0.2
+
+
+class Run:
+    __slots__ = ("_before_poll", "_store", "id")
+
+    def __init__(self, run_id: str, store: Store, before_poll: Callable[[], object]) -> None:
+        self.id = run_id
+        self._store = store
+        self._before_poll = before_poll
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Run) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def record(self) -> RunRecord:
+        """The run as it stands now, with its data and its failed attempts."""
+        with self._store.read() as tx:
+            return lookups.run(tx, self.id)
+
+    def result(self, timeout: Duration | None = None) -> Any:
+        """Wait for the end, and return what the handler returned.
+
+        Raises `RunFailed` if it failed, was cancelled or was skipped, and `TimeoutError` if it
+        has not ended in time; it then goes on.
+        """
+        patience = None if timeout is None else parse_duration(timeout, "timeout")
+        began = time.monotonic()
+        while True:
+            self._before_poll()
+            with self._store.read() as tx:
+                found = definitions.runs_by_id(tx, [self.id])
+            if not found:
+                raise cancel_move_retry.no_such_run(self.id)
+            if found[0].finished_at is not None:
+                return _outcome(self.record())
+            waited = time.monotonic() - began
+            if patience is not None and waited >= patience.total_seconds():
+                raise TimeoutError(
+                    f"run {self.id} is still {found[0].state} after {format_duration(patience)}; "
+                    f"`dispatcher why {self.id}` says what it waits for"
+                )
+            time.sleep(min(0.002 + waited / 10, _LONGEST_POLL_SECONDS))
+
+
+def _outcome(run: RunRecord) -> Any:
+    if run.state in (State.SUCCEEDED, State.DELIVERED):
+        return run.result
+    if run.state == State.FAILED:
+        raise RunFailed(run.id, run.state, run.error or "", run.attempts[-1].traceback)
+    raise RunFailed(run.id, run.state, " ".join(filter(None, (run.reason, run.detail))))

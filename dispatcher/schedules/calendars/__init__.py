@@ -1,0 +1,1 @@
+"""Calendars: the days and times that a trigger leaves out."""

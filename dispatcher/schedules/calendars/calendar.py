@@ -1,0 +1,219 @@
+"""Calendars: times that triggers leave out."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import date, datetime, tzinfo
+from typing import Any
+
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.schedules.calendars.events import Events, event_from_fields
+from dispatcher.schedules.calendars.ics import read_ics
+from dispatcher.schedules.calendars.public_holidays import holidays_in, parse_holidays
+from dispatcher.schedules.calendars.rules import (
+    Between,
+    CronMatches,
+    Dates,
+    Exclusion,
+    Span,
+    WholeDays,
+)
+from dispatcher.schedules.cron.description import describe_cron, spans
+from dispatcher.schedules.cron.matcher import cron_pattern
+from dispatcher.schedules.cron.parser import parse_cron
+from dispatcher.schedules.parsing import (
+    MONTHS,
+    WEEKDAYS,
+    given_fields,
+    listed,
+    only_kind,
+    parse_daily_range,
+    parse_list,
+    parse_moment,
+    parse_weekdays,
+    time_text,
+    weekday_fields,
+)
+from dispatcher.schedules.zones import FIRST_YEAR, LAST_YEAR, parse_zone
+
+# A rule, its canonical fields, and a way to say what it covers.
+_Reading = tuple[Exclusion, dict[str, Any], Callable[[], str]]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Calendar:
+    """Immutable, and equal by value. Make one with `calendar_from_fields`."""
+
+    _canonical: str
+    #: None means the zone of whichever schedule uses the calendar.
+    zone: tzinfo | None = field(compare=False)
+    _invert: bool = field(compare=False)
+    _rule: Exclusion = field(compare=False)
+    _covers: Callable[[], str] = field(compare=False)
+
+    def to_fields(self) -> dict[str, Any]:
+        """The canonical definition. It needs no file: `ics` becomes a list of events."""
+        fields: dict[str, Any] = json.loads(self._canonical)
+        return fields
+
+    def describe(self) -> str:
+        """One line of plain English."""
+        text = f"{'Allows only' if self._invert else 'Leaves out'} {self._covers()}"
+        return f"{text} ({self.zone})" if self.zone else text
+
+    def span_at(self, instant: int, schedule_zone: tzinfo) -> Span:
+        span = self._rule.span_at(instant, self.zone or schedule_zone)
+        return Span(not span.excluded, span.start, span.stop) if self._invert else span
+
+    @property
+    def work(self) -> int:
+        return self._rule.work
+
+    @property
+    def work_per_year(self) -> int:
+        return self._rule.work_per_year
+
+    @property
+    def spans_per_day(self) -> float:
+        return self._rule.spans_per_day
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return calendar_from_fields, (self.to_fields(),)
+
+    def __repr__(self) -> str:
+        return f"<Calendar {short_repr(self.to_fields(), 200)}>"
+
+
+def calendar_from_fields(fields: Mapping[str, object]) -> Calendar:
+    """Read what `Calendar.to_fields` wrote, or what a person typed. `ics` is a file's bytes."""
+    given = given_fields(fields, CALENDAR_FIELDS, "a calendar")
+    kind = only_kind(given, (*_READERS, "cron"), "a calendar")
+    if kind == "cron":
+        rule, canonical, covers = _cron(given["cron"], given.get("dialect"))
+    elif "dialect" in given:
+        raise InvalidInput(f"dialect goes with cron, not with {kind}; remove it")
+    else:
+        rule, canonical, covers = _READERS[kind](given[kind])
+    invert = given.get("invert", False)
+    if not isinstance(invert, bool):
+        raise InvalidInput(f"invert is {short_repr(invert)}; use true or false, with no quotes")
+    zone = parse_zone(given["timezone"]) if "timezone" in given else None
+    if invert:
+        canonical["invert"] = True
+    if zone:
+        canonical["timezone"] = str(zone)
+    return Calendar(json.dumps(canonical), zone, invert, rule, covers)
+
+
+def _holidays(value: object) -> _Reading:
+    code = parse_holidays(value)
+    rule = WholeDays(lambda day: day in holidays_in(code, day.year), work_per_year=300)
+    return rule, {"holidays": code}, lambda: f"the holidays of {code}"
+
+
+def _dates(value: object) -> _Reading:
+    days = frozenset(map(_date, parse_list(value, "dates")))
+    texts = [day.isoformat() for day in sorted(days)]
+    return Dates(days), {"dates": texts}, lambda: _some(texts, "dates")
+
+
+def _date(item: object) -> date:
+    day = parse_moment(item, "dates")
+    if isinstance(day, datetime):
+        raise InvalidInput(f"dates has {day.isoformat()}, which has a time; write {day.date()}")
+    if not FIRST_YEAR <= day.year <= LAST_YEAR:
+        raise InvalidInput(f"dates has {day}; use the years {FIRST_YEAR} to {LAST_YEAR}")
+    return day
+
+
+def _weekdays(value: object) -> _Reading:
+    days = parse_weekdays(value)
+    rule = WholeDays(lambda day: day.weekday() in days)
+    return rule, {"weekdays": weekday_fields(days)}, lambda: spans(sorted(days), WEEKDAYS)
+
+
+def _month_days(value: object) -> _Reading:
+    days = sorted(set(map(_month_day, parse_list(value, "month_days"))))
+    if not days:
+        raise InvalidInput("month_days is empty; give at least one day, such as [1, 15]")
+    rule = WholeDays(lambda day: day.day in days)
+    text = f"day{'s' * (len(days) > 1)} {spans(days)} of each month"
+    return rule, {"month_days": days}, lambda: text
+
+
+def _month_day(item: object) -> int:
+    if not re.fullmatch(r"0?[1-9]|[12][0-9]|3[01]", str(item).strip()):
+        raise InvalidInput(f"month_days has {short_repr(item)}; use whole numbers from 1 to 31")
+    return int(str(item))
+
+
+def _annual(value: object) -> _Reading:
+    days = frozenset(map(_annual_day, parse_list(value, "annual")))
+    rule = WholeDays(lambda day: (day.month, day.day) in days)
+    names = [f"{day} {MONTHS[month - 1]}" for month, day in sorted(days)]
+    texts = [f"{month:02}-{day:02}" for month, day in sorted(days)]
+    return rule, {"annual": texts}, lambda: f"{_some(names, 'days')} of each year"
+
+
+def _annual_day(item: object) -> tuple[int, int]:
+    if match := re.fullmatch(r"(?:--)?([0-9]{1,2})-([0-9]{1,2})", str(item).strip()):
+        with suppress(ValueError):
+            in_leap_year = date(2000, int(match[1]), int(match[2]))
+            return in_leap_year.month, in_leap_year.day
+    raise InvalidInput(
+        f"annual has {short_repr(item)}, which is not a day of the year; write month-day, "
+        'as in "12-25"'
+    )
+
+
+def _between(value: object) -> _Reading:
+    ends = parse_daily_range(value, "between")
+    first, last = map(time_text, ends)
+    return Between(*ends), {"between": [first, last]}, lambda: f"{first} to {last} each day"
+
+
+def _cron(expression: object, dialect: object) -> _Reading:
+    parsed = parse_cron(expression, dialect)
+    fields = {"cron": parsed.text, "dialect": parsed.dialect}
+    return (
+        CronMatches(cron_pattern(parsed)),
+        fields,
+        lambda: f"these times: {describe_cron(parsed)}",
+    )
+
+
+def _ics(value: object) -> _Reading:
+    if isinstance(value, bytes):
+        events = read_ics(value)
+    elif isinstance(value, list | tuple):
+        events = [event_from_fields(item) for item in parse_list(value, "ics")]
+    else:
+        raise InvalidInput(f"ics is {short_repr(value)}; give the bytes of an .ics file")
+    by_text = {json.dumps(event.to_fields()): event for event in events}
+    stored = [json.loads(text) for text in sorted(by_text)]
+    rules = sum(1 for event in by_text.values() if event.rule)
+    singles = len(stored) - rules
+    text = f"{singles} event{'s' * (singles != 1)} from an iCalendar file"
+    text += f", {rules} of them recurring" if rules else ""
+    return Events(list(by_text.values())), {"ics": stored}, lambda: text
+
+
+def _some(items: list[str], noun: str) -> str:
+    if len(items) > 5:
+        return f"{len(items)} {noun} from {items[0]} to {items[-1]}"
+    return listed(items) if items else f"no {noun}"
+
+
+_READERS: dict[str, Callable[[object], _Reading]] = {
+    "holidays": _holidays,
+    "dates": _dates,
+    "weekdays": _weekdays,
+    "month_days": _month_days,
+    "annual": _annual,
+    "between": _between,
+    "ics": _ics,
+}
+
+CALENDAR_FIELDS = frozenset({*_READERS, "cron", "dialect", "invert", "timezone"})

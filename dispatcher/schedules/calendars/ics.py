@@ -1,0 +1,208 @@
+"""Reads an iCalendar file into events. Only their times are kept."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from itertools import chain, islice
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.times import to_micros
+from dispatcher.schedules.calendars.events import Event, bounded, check_size
+from dispatcher.schedules.parsing import parse_moment
+from dispatcher.schedules.rrule.matcher import rule_pattern
+from dispatcher.schedules.rrule.parser import FREQUENCIES, parse_rule
+from dispatcher.schedules.zones import (
+    DAY,
+    END_OF_TIME,
+    YEAR,
+    instant_of,
+    parse_zone,
+    to_day,
+    to_wall,
+)
+
+LARGEST_FILE = 2_000_000
+_MOST_COUNTED = 10_000
+_MOST_COUNTED_YEARS = 1_000
+_TIMING = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")
+
+
+def read_ics(data: bytes) -> list[Event]:
+    """Every event that isn't cancelled, whether it is marked busy or free."""
+    components = _components(data)
+    check_size(len(components), sum(len(_all(component, "RRULE")) for component in components))
+    # A changed or cancelled occurrence is an event of its own, which replaces one of a series.
+    replaced: dict[str, list[Any]] = defaultdict(list)
+    for component in components:
+        if "RECURRENCE-ID" in component:
+            replaced[str(component.get("UID"))].append(component["RECURRENCE-ID"])
+    events: list[Event] = []
+    counted = 0
+    for component in components:
+        if str(component.get("STATUS", "")).strip().upper() == "CANCELLED":
+            continue
+        others = [] if "RECURRENCE-ID" in component else replaced[str(component.get("UID"))]
+        try:
+            found = list(_events(component, others))
+        except (ValueError, OverflowError) as error:
+            name = str(component.get("SUMMARY", component.get("UID", "")))
+            reason = error if isinstance(error, InvalidInput) else short_repr(str(error))
+            raise InvalidInput(f"ics event {short_repr(name)}: {reason}") from error
+        events += found
+        # Finding where a COUNT runs out means walking through its years.
+        if any("COUNT" in recur for recur in _all(component, "RRULE")):
+            counted += sum(event.until - event.start for event in found if event.rule)
+        if counted > _MOST_COUNTED_YEARS * YEAR:
+            raise InvalidInput(
+                f"ics has rules with COUNT that span more than {_MOST_COUNTED_YEARS:,} years in "
+                "all; use UNTIL"
+            )
+    return [event for event in events if event.start < event.stop]
+
+
+def _components(data: bytes) -> list[Any]:
+    from icalendar import Calendar
+
+    if len(data) > LARGEST_FILE:
+        raise InvalidInput(
+            f"ics is {len(data):,} bytes; the limit is {LARGEST_FILE:,}, so export a shorter period"
+        )
+    # Only titles hold other characters than ASCII, and titles are not kept.
+    text = data.decode("utf-8-sig", errors="replace").strip()
+    if not text.upper().startswith("BEGIN:VCALENDAR"):
+        raise InvalidInput(
+            "ics does not start with BEGIN:VCALENDAR; give an iCalendar file, saved as UTF-8"
+        )
+    if not text.upper().endswith("END:VCALENDAR"):
+        raise InvalidInput(
+            "ics does not end with END:VCALENDAR; it is cut short, so export it anew"
+        )
+    lines = "\r\n".join(line.rstrip() for line in re.split(r"\r\n?|\n", text))
+    try:
+        calendars = Calendar.from_ical(lines.encode(), multiple=True)
+    except Exception as error:  # The parser raises many kinds for malformed files.
+        raise InvalidInput(f"ics is malformed: {short_repr(str(error))}; export it anew") from error
+    if not calendars:
+        raise InvalidInput("ics has a BEGIN with no END; export it anew")
+    return [part for whole in calendars for part in whole.subcomponents if part.name == "VEVENT"]
+
+
+def _events(component: Any, replaced: list[Any]) -> Iterator[Event]:
+    for name, problem in component.errors:
+        if name is None or name.upper() in _TIMING:
+            raise InvalidInput(
+                f"{name or 'a line'} is malformed: {short_repr(problem)}; correct it"
+            )
+    if "EXRULE" in component or any("RANGE" in value.params for value in replaced):
+        raise InvalidInput("EXRULE and RANGE are not supported; use EXDATE, or split the series")
+    start = _single(component, "DTSTART")
+    if not isinstance(start, date):
+        raise InvalidInput("it has no DTSTART; add one")
+    clock = start.tzinfo if isinstance(start, datetime) else None
+    begins = _wall(start, clock)
+    length = _length(component, start, clock)
+    removed = [*_dates(component, "EXDATE"), *map(_value, replaced)]
+    exceptions = frozenset(_occurrence(moment, start, clock) for moment in removed)
+    ranges = [(begins, length)]
+    for extra in _dates(component, "RDATE"):
+        moment, end = extra if isinstance(extra, tuple) else (extra, timedelta(microseconds=length))
+        wall = _occurrence(moment, start, clock)
+        lasts = to_micros(end) if isinstance(end, timedelta) else _wall(end, clock) - wall
+        ranges.append((wall, lasts))
+    for wall, lasts in ranges:
+        if wall not in exceptions:
+            yield _single_event(wall, bounded(wall + lasts), clock)
+    for recur in _all(component, "RRULE"):
+        series = Event(begins, bounded(begins + length), _named(clock), exceptions=exceptions)
+        yield _recurring(series, recur.to_ical().decode(), clock)
+
+
+def _length(component: Any, start: date, clock: tzinfo | None) -> int:
+    end, duration = _single(component, "DTEND"), _single(component, "DURATION")
+    length = 0
+    if isinstance(end, date):
+        length = _wall(end, clock) - _wall(start, clock)
+    elif isinstance(duration, timedelta):
+        length = to_micros(duration)
+    if length < 0:
+        raise InvalidInput("it ends before it starts; correct DTEND")
+    # Some programs write an all-day event's own date as its end.
+    return length if isinstance(start, datetime) else length or DAY
+
+
+def _single_event(start: int, stop: int, clock: tzinfo | None) -> Event:
+    if clock is None:
+        return Event(start, stop)
+    return Event(instant_of(clock, start), instant_of(clock, stop), UTC)
+
+
+def _recurring(event: Event, recur: str, clock: tzinfo | None) -> Event:
+    rule, count, until = parse_rule(recur)
+    if rule.frequency in FREQUENCIES[4:]:
+        raise InvalidInput(f"it recurs {rule.frequency}; use a between or cron calendar for that")
+    last = END_OF_TIME
+    if until is not None:
+        moment = parse_moment(until, "UNTIL")
+        last = _wall(moment, clock) + (0 if isinstance(moment, datetime) else DAY - 1)
+    if count is not None:
+        if count > _MOST_COUNTED:
+            raise InvalidInput(f"COUNT is {count:,}; use at most {_MOST_COUNTED:,}, or UNTIL")
+        # DTSTART is the first occurrence, whether or not the rule matches it.
+        later = rule_pattern(rule, event.start).between(event.start + 1, last)
+        last = next(islice(chain([event.start], later), count - 1, None), last)
+    return replace(event, rule=rule, until=min(last, END_OF_TIME))
+
+
+def _named(clock: tzinfo | None) -> tzinfo | None:
+    """The IANA zone that a series recurs in, since a zone defined in the file can't be stored."""
+    if clock is None or clock is UTC or isinstance(clock, ZoneInfo):
+        return clock and parse_zone(clock)
+    raise InvalidInput(
+        "it recurs in a time zone that only this file defines; "
+        "set its TZID to an IANA name such as Europe/Berlin"
+    )
+
+
+def _all(component: Any, name: str) -> list[Any]:
+    found = component.get(name, [])
+    return found if isinstance(found, list) else [found]
+
+
+def _single(component: Any, name: str) -> object:
+    found = _all(component, name)
+    if len(found) > 1:
+        raise InvalidInput(f"it has {name} twice; remove one")
+    return _value(found[0]) if found else None
+
+
+def _dates(component: Any, name: str) -> list[Any]:
+    return [_value(item, line) for line in _all(component, name) for item in line.dts]
+
+
+def _value(item: Any, line: Any = None) -> Any:
+    zone = (item if line is None else line).params.get("TZID")
+    if zone and isinstance(item.dt, datetime) and item.dt.tzinfo is None:
+        return item.dt.replace(tzinfo=parse_zone(str(zone)))
+    return item.dt
+
+
+def _wall(moment: object, clock: tzinfo | None) -> int:
+    if not isinstance(moment, date):
+        raise InvalidInput(f"{short_repr(moment)} is not a date; correct it")
+    if not isinstance(moment, datetime):
+        return bounded(to_day(moment) * DAY)
+    if clock and moment.tzinfo and to_wall(moment) == bounded(to_wall(moment)):
+        moment = moment.astimezone(clock)
+    return bounded(to_wall(moment))
+
+
+def _occurrence(moment: date, start: date, clock: tzinfo | None) -> int:
+    """The start of the occurrence that `moment` names, though only one of them has a time."""
+    wall = _wall(moment, clock)
+    if isinstance(moment, datetime) and isinstance(start, datetime):
+        return wall
+    return wall - wall % DAY + _wall(start, clock) % DAY

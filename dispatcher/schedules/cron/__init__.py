@@ -1,0 +1,1 @@
+"""Cron expressions: reading them, matching them and describing them in words."""

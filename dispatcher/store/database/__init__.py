@@ -1,0 +1,1 @@
+"""Running statements on SQLite and PostgreSQL. What differs between the two is here."""

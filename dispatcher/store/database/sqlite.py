@@ -1,0 +1,255 @@
+"""SQLite: WAL, full sync, and one writing connection for each process."""
+
+import json
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary, WeakSet
+
+from sqlalchemy import Connection, StaticPool, Table, create_engine
+from sqlalchemy.dialects import sqlite
+
+from dispatcher.common.errors import InvalidInput, StoreRefused, StoreUnavailable
+from dispatcher.store.database.sql import Bulk, BulkInsert
+from dispatcher.store.database.transaction import (
+    BATCH,
+    Compiled,
+    Database,
+    Rows,
+    Statement,
+    Transaction,
+    split_batch,
+)
+from dispatcher.store.schema import meta
+
+BUSY_TIMEOUT_SECONDS = 30
+POLL_SECONDS = 0.002
+OLDEST_LIBRARY = (3, 35)
+
+
+class SqliteTransaction(Transaction):
+    dialect = sqlite.dialect(paramstyle="qmark")
+    _compiled: ClassVar["WeakKeyDictionary[Statement, Compiled]"] = WeakKeyDictionary()
+
+    def change_each(self, statement: Bulk | BulkInsert, rows: Rows) -> int:
+        # The driver's own count overlooks a statement that starts with WITH.
+        before = self.cursor.connection.total_changes
+        self.select_each(statement, rows)
+        return int(self.cursor.connection.total_changes - before)
+
+    def select_each(self, statement: Bulk | BulkInsert, rows: Rows) -> list[Any]:
+        if not rows:
+            return []
+        compiled = self.compile(statement)
+        shared, varying = split_batch(statement.columns, rows)
+        outputs = [f'column{place} AS "{name}"' for place, name in enumerate(varying, 1)]
+        outputs += [f'? AS "{name}"' for name in shared]
+        one_row = f"({','.join('?' * len(varying))})"
+        values, found = chain.from_iterable(zip(*varying.values(), strict=True)), []
+        for count in _statement_sizes(len(rows)):
+            batch = f"SELECT {', '.join(outputs)} FROM (VALUES {','.join([one_row] * count)})"
+            arguments = [*shared.values(), *islice(values, count * len(varying))]
+            sql = f"WITH {BATCH} AS ({batch}) {compiled.sql}"
+            found += self.cursor.execute(sql, arguments + compiled.arguments({})).fetchall()
+        return list(map(compiled.named, found)) if found else []
+
+    def lock(self, name: str) -> None:
+        """A write transaction already excludes every other."""
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.cursor.execute("SELECT 1 FROM pragma_table_info(?)", [name]).fetchall())
+
+    def _read_clock(self) -> int:
+        return time.time_ns() // 1000
+
+    def _execute(self, compiled: Compiled, values: Mapping[str, Any]) -> None:
+        arguments = compiled.arguments(values)
+        self.cursor.execute(
+            compiled.sql, [json.dumps(each) if type(each) is list else each for each in arguments]
+        )
+
+    def _insert(self, table: Table) -> Any:
+        return sqlite.insert(table)
+
+
+def _statement_sizes(rows: int) -> Iterator[int]:
+    """Powers of two, so that few statements are prepared; none nears the limit on variables."""
+    while rows:
+        yield (size := min(256, 1 << rows.bit_length() - 1))
+        rows -= size
+
+
+class _Slot:
+    """One connection, opened when first needed and used by one thread at a time."""
+
+    def __init__(self, path: Path, busy_timeout_ms: int) -> None:
+        self.lock = threading.Lock()
+        self._busy_timeout_ms = busy_timeout_ms
+        self._path = path
+        self._connection: sqlite3.Connection | None = None
+
+    def connection(self) -> sqlite3.Connection:
+        if self._connection is None:
+            connection = sqlite3.connect(
+                self._path,
+                timeout=BUSY_TIMEOUT_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=256,
+            )
+            try:
+                # This one ignores the busy timeout when two processes both create the file.
+                _when_free(connection, "PRAGMA journal_mode = WAL")
+                # Anything less can forget a commit on power loss, and so fire twice.
+                connection.execute("PRAGMA synchronous = FULL")
+                connection.execute("PRAGMA temp_store = MEMORY")
+                connection.execute("PRAGMA wal_autocheckpoint = 4000")
+                connection.execute("PRAGMA cache_size = -16000")
+                connection.execute("PRAGMA journal_size_limit = 67108864")
+                connection.execute(f"PRAGMA busy_timeout = {self._busy_timeout_ms}")
+            except BaseException:
+                connection.close()
+                raise
+            self._connection = connection
+        return self._connection
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+
+def _when_free(connection: sqlite3.Connection, sql: str) -> None:
+    deadline = time.monotonic() + BUSY_TIMEOUT_SECONDS
+    while True:
+        try:
+            connection.execute(sql)
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(POLL_SECONDS)
+
+
+_slots: WeakSet[_Slot] = WeakSet()
+_slots_lock = threading.Lock()
+_held_for_fork: list[_Slot] = []
+
+
+def _before_fork() -> None:
+    # A child that inherits an open file believes that it holds its parent's locks.
+    _slots_lock.acquire()
+    for slot in list(_slots):
+        slot.lock.acquire()
+        _held_for_fork.append(slot)
+        slot.close()
+
+
+def _after_fork() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop().lock.release()
+    _slots_lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+
+
+class SqliteDatabase(Database):
+    def __init__(self, path: Path) -> None:
+        if sqlite3.sqlite_version_info < OLDEST_LIBRARY:
+            raise StoreRefused(f"SQLite {sqlite3.sqlite_version} is too old; 3.35 is needed")
+        self._path = path.absolute()
+        self.address = str(self._path)
+        # SQLite's own wait backs off to 100 ms, and a busy rival would starve us for seconds.
+        self._writer = _Slot(self._path, busy_timeout_ms=0)
+        self._reader = _Slot(self._path, BUSY_TIMEOUT_SECONDS * 1000)
+        with _slots_lock:
+            _slots.update((self._writer, self._reader))
+
+    @contextmanager
+    def write(self, patient: bool) -> Iterator[Transaction]:
+        with self._using(self._writer) as connection, _immediate(connection, _when_free):
+            yield SqliteTransaction(connection.cursor())
+
+    @contextmanager
+    def read(self, checked: bool = True) -> Iterator[Transaction]:
+        with self._using(self._reader) as connection:
+            yield SqliteTransaction(connection.cursor())
+
+    @contextmanager
+    def borrow(self, connection: object) -> Iterator[Transaction]:
+        if not isinstance(connection, sqlite3.Connection):
+            raise InvalidInput(
+                f"connection is a {type(connection).__module__}.{type(connection).__name__}, "
+                f"but the store is SQLite; pass a sqlite3 connection to {self.address}"
+            )
+        cursor = connection.cursor()
+        cursor.row_factory = None
+        tx = SqliteTransaction(cursor)
+        if tx.has_table(meta.name):
+            # Changes nothing, but opens the driver's implicit transaction with the write lock.
+            cursor.execute(f"DELETE FROM {meta.name} WHERE 0")
+        if connection.in_transaction:
+            yield tx
+        else:
+            with _immediate(connection, sqlite3.Connection.execute):
+                yield tx
+
+    @contextmanager
+    def for_migration(self) -> Iterator[Connection]:
+        with self._using(self._writer) as raw:
+            engine = create_engine("sqlite://", creator=lambda: raw, poolclass=StaticPool)
+            with engine.begin() as connection:
+                _when_free(raw, "BEGIN IMMEDIATE")
+                yield connection
+
+    def may_exist(self) -> bool:
+        return self._path.exists()
+
+    def version(self) -> str:
+        return f"SQLite {sqlite3.sqlite_version}"
+
+    def close(self) -> None:
+        for slot in (self._reader, self._writer):
+            with slot.lock:
+                slot.close()
+
+    @contextmanager
+    def _using(self, slot: _Slot) -> Iterator[sqlite3.Connection]:
+        with slot.lock:
+            try:
+                yield slot.connection()
+            except sqlite3.DatabaseError as error:
+                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                if code == sqlite3.SQLITE_NOTADB:
+                    raise StoreRefused(
+                        f"{self.address} is not a SQLite database; check --db or DISPATCHER_DB"
+                    ) from None
+                if not isinstance(error, sqlite3.OperationalError) or code == sqlite3.SQLITE_ERROR:
+                    raise
+                slot.close()
+                raise StoreUnavailable(
+                    f"cannot use the store {self.address}: {error}; check that its folder "
+                    "exists, can be written to and has room, and that no other program locks it"
+                ) from error
+
+
+@contextmanager
+def _immediate(
+    connection: sqlite3.Connection, execute: Callable[[sqlite3.Connection, str], object]
+) -> Iterator[None]:
+    # A deferred transaction that reads and then writes fails at once, ignoring the timeout.
+    execute(connection, "BEGIN IMMEDIATE")
+    try:
+        yield
+        execute(connection, "COMMIT")
+    except BaseException:
+        with suppress(sqlite3.Error):
+            connection.execute("ROLLBACK")
+        raise

@@ -1,0 +1,196 @@
+"""A transaction in progress, and what each database must provide to run statements in one."""
+
+from abc import ABC, abstractmethod
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
+
+from sqlalchemy import Connection, SelectBase, Table, column, select, table, true
+from sqlalchemy.engine import Dialect
+from sqlalchemy.sql import ClauseElement
+
+from dispatcher.common.events import Event
+from dispatcher.store.database.sql import PARAM_PREFIX, Bulk, BulkInsert
+
+Statement = ClauseElement | Bulk | BulkInsert
+# The name under which a bulk statement finds its rows.
+BATCH = "batch"
+
+Rows = Sequence[tuple[Any, ...]]
+
+
+class Compiled:
+    """A statement's text, and where each of its parameters comes from."""
+
+    def __init__(self, statement: ClauseElement, dialect: Dialect) -> None:
+        compiled: Any = statement.compile(
+            dialect=dialect, compile_kwargs={"render_postcompile": True}
+        )
+        fixed = compiled.params
+        self.sql: str = compiled.string
+        self.is_select = isinstance(statement, SelectBase)
+        self.slots: list[tuple[str | None, Any]] = [
+            (name.removeprefix(PARAM_PREFIX), None)
+            if name.startswith(PARAM_PREFIX)
+            else (None, fixed[name])
+            for name in compiled.positiontup
+        ]
+        self._names = list(getattr(statement, "exported_columns", {}).keys())
+
+    def arguments(self, values: Mapping[str, Any]) -> list[Any]:
+        return [fixed if name is None else values[name] for name, fixed in self.slots]
+
+    @cached_property
+    def named(self) -> Callable[[tuple[Any, ...]], Any]:
+        row: Any = namedtuple("row", self._names, rename=True)  # type: ignore[misc]
+        make: Callable[[tuple[Any, ...]], Any] = row._make
+        return make
+
+
+class Transaction(ABC):
+    """Runs statements on one cursor. `now` is the store's time, read once."""
+
+    dialect: ClassVar[Dialect]
+    _compiled: ClassVar["WeakKeyDictionary[Statement, Compiled]"]
+
+    def __init__(self, cursor: Any) -> None:
+        self.cursor = cursor
+        # A caller's transaction may stay open for long, so it must lock as little as it can.
+        self.is_borrowed = False
+        # What happened, for listeners after the commit; None while nobody listens.
+        self.events: list[Event] | None = None
+
+    @cached_property
+    def now(self) -> int:
+        return self._read_clock()
+
+    def learn_time(self, now: int | None) -> None:
+        """Take the time from a statement that has read it anyway, unless it is already known."""
+        if now is not None:
+            vars(self).setdefault("now", now)
+
+    def tuples(self, statement: ClauseElement, **values: Any) -> list[tuple[Any, ...]]:
+        self._execute(self.compile(statement), values)
+        found: list[tuple[Any, ...]] = self.cursor.fetchall()
+        return found
+
+    def rows(self, statement: ClauseElement, **values: Any) -> list[Any]:
+        """Like `tuples`, with the columns as attributes."""
+        return list(map(self.compile(statement).named, self.tuples(statement, **values)))
+
+    def column(self, statement: ClauseElement, **values: Any) -> list[Any]:
+        return [row[0] for row in self.tuples(statement, **values)]
+
+    def scalar(self, statement: ClauseElement, **values: Any) -> Any:
+        return next(iter(self.column(statement, **values)), None)
+
+    def change(self, statement: ClauseElement, **values: Any) -> int:
+        """Run a statement, and return how many rows it changed."""
+        self._execute(self.compile(statement), values)
+        return int(self.cursor.rowcount)
+
+    def compile(self, statement: Statement) -> Compiled:
+        if (compiled := self._compiled.get(statement)) is None:
+            compiled = self._compiled[statement] = Compiled(self._clause(statement), self.dialect)
+        return compiled
+
+    def _clause(self, statement: Statement) -> ClauseElement:
+        if isinstance(statement, ClauseElement):
+            return statement
+        row = table(BATCH, *(column(name, type_) for name, type_ in statement.columns.items())).c
+        if isinstance(statement, Bulk):
+            return statement.build(row)
+        # Without a WHERE, SQLite would read ON CONFLICT as the start of a join's condition.
+        insert = self._insert(statement.table).from_select(
+            statement.names, select(*row).where(true())
+        )
+        if statement.merge is None:
+            insert = insert.on_conflict_do_nothing()
+        else:
+            insert = insert.on_conflict_do_update(
+                index_elements=list(statement.table.primary_key),
+                set_=statement.merge(insert.excluded),
+            )
+        assert isinstance(insert, ClauseElement)
+        return insert
+
+    @abstractmethod
+    def change_each(self, statement: Bulk | BulkInsert, rows: Rows) -> int:
+        """Run a statement for each of `rows`, and return how many rows it changed in all."""
+
+    @abstractmethod
+    def select_each(self, statement: Bulk, rows: Rows) -> list[Any]: ...
+
+    @abstractmethod
+    def lock(self, name: str) -> None:
+        """Wait for every other transaction that has taken this lock; hold it until the end."""
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def _read_clock(self) -> int: ...
+
+    @abstractmethod
+    def _execute(self, compiled: Compiled, values: Mapping[str, Any]) -> None: ...
+
+    @abstractmethod
+    def _insert(self, table: Table) -> Any:
+        """This database's INSERT, which knows ON CONFLICT."""
+
+
+def split_batch(
+    names: Iterable[str], rows: Rows
+) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
+    """The columns that hold one value throughout, which most do, and those that vary.
+
+    Sending values is most of a bulk statement's cost. The first column always counts as
+    varying, since it sets the number of rows.
+    """
+    shared: dict[str, Any] = {}
+    varying: dict[str, Sequence[Any]] = {}
+    for name, values in zip(names, zip(*rows, strict=True), strict=True):
+        if varying and values[0] == values[-1] and values.count(values[0]) == len(values):
+            shared[name] = values[0]
+        else:
+            varying[name] = values
+    return shared, varying
+
+
+class Database(ABC):
+    """Connections to one database. Driver errors leave as StoreUnavailable or StoreRefused."""
+
+    address: str
+
+    @abstractmethod
+    def write(self, patient: bool) -> AbstractContextManager[Transaction]:
+        """One that is not `patient` soon raises StoreBusy, rather than wait for a row."""
+
+    @abstractmethod
+    def read(self, checked: bool = True) -> AbstractContextManager[Transaction]:
+        """Statements that each see what is committed, and take no lock.
+
+        Without `checked` it is for polling: one round trip, and a dead connection is an outage.
+        """
+
+    @abstractmethod
+    def borrow(self, connection: object) -> AbstractContextManager[Transaction]:
+        """Join the transaction of a caller's driver connection, and leave it open."""
+
+    @abstractmethod
+    def for_migration(self) -> AbstractContextManager[Connection]:
+        """A SQLAlchemy connection, in a transaction that no other migration can overlap."""
+
+    @abstractmethod
+    def may_exist(self) -> bool:
+        """False if merely connecting would create something."""
+
+    @abstractmethod
+    def version(self) -> str: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close idle connections. Using the database again opens new ones."""

@@ -1,0 +1,137 @@
+"""What all definitions share: who mentions whom, which file made them, and the log of changes."""
+
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from sqlalchemy import Text, select
+
+from dispatcher.common.events import Event
+from dispatcher.common.times import from_micros
+from dispatcher.store.database.sql import BulkInsert, among, bulk_update, param
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.ids import new_id
+from dispatcher.store.runs import LIMIT
+from dispatcher.store.schema import calendars, changes, jobs, mentions, triggers
+
+_TABLES = {"calendar": calendars, "job": jobs, "trigger": triggers}
+
+
+class Relation(StrEnum):
+    """Read as "owner RELATION target"."""
+
+    FIRES = "fires"  # a trigger, a job
+    OBSERVES = "observes"  # a trigger, a calendar
+    CHAINS_TO = "chains_to"  # a job, a job
+    TAGGED = "tagged"  # a job, a tag
+
+
+_RELATION = mentions.c.relation == param("relation", Text)
+_OWNERS = select(mentions.c.target, mentions.c.owner).where(
+    _RELATION, among(mentions.c.target, "targets")
+)
+_ALL = select(mentions.c.owner, mentions.c.target).where(_RELATION)
+_FORGET = mentions.delete().where(_RELATION, among(mentions.c.owner, "owners"))
+_MENTION = BulkInsert(mentions, ("owner", "relation", "target"))
+
+
+def owners(tx: Transaction, relation: Relation, targets: Iterable[str]) -> list[tuple[str, str]]:
+    """Pairs of target and owner."""
+    targets = list(targets)
+    return tx.tuples(_OWNERS, relation=relation, targets=targets) if targets else []
+
+
+def all_mentions(tx: Transaction, relation: Relation) -> list[tuple[str, str]]:
+    """Pairs of owner and target."""
+    return tx.tuples(_ALL, relation=relation)
+
+
+def set_mentions(
+    tx: Transaction, relation: Relation, of: Iterable[str], pairs: Iterable[tuple[str, str]]
+) -> None:
+    """Forget what these owners mentioned, and record new pairs of owner and target."""
+    if of := list(of):
+        tx.change(_FORGET, relation=relation, owners=of)
+    tx.change_each(_MENTION, [(owner, relation.value, target) for owner, target in pairs])
+
+
+_FROM_SOURCE = {
+    kind: select(table.c.key).where(table.c.source == param("source", Text))
+    for kind, table in _TABLES.items()
+}
+_EXISTING = {
+    kind: select(table.c.key).where(among(table.c.key, "keys")) for kind, table in _TABLES.items()
+}
+_SOME = {kind: select(table.c.key).limit(LIMIT) for kind, table in _TABLES.items()}
+_SET_SOURCE = {kind: bulk_update(table, "key", "source") for kind, table in _TABLES.items()}
+
+
+def keys_from(tx: Transaction, kind: str, source: str) -> list[str]:
+    return tx.column(_FROM_SOURCE[kind], source=source)
+
+
+def existing(tx: Transaction, kind: str, keys: Iterable[str]) -> set[str]:
+    return set(tx.column(_EXISTING[kind], keys=list(keys)))
+
+
+def some_keys(tx: Transaction, kind: str) -> list[str]:
+    """Enough keys to suggest a near miss from."""
+    return tx.column(_SOME[kind], limit=2000)
+
+
+def set_source(tx: Transaction, kind: str, keys: Iterable[str], source: str | None) -> None:
+    tx.change_each(_SET_SOURCE[kind], [(key, source) for key in keys])
+
+
+_CALENDARS = select(calendars).where(among(calendars.c.key, "keys"))
+_PUT_CALENDARS = BulkInsert(
+    calendars,
+    ("key", "definition", "source"),
+    lambda new: {"definition": new.definition, "source": new.source},
+)
+_DELETE_CALENDARS = calendars.delete().where(among(calendars.c.key, "keys"))
+
+
+def stored_calendars(tx: Transaction, names: Iterable[str]) -> dict[str, Any]:
+    """Rows of key, definition and source."""
+    names = list(names)
+    return {row.key: row for row in tx.rows(_CALENDARS, keys=names)} if names else {}
+
+
+def packed_calendars(tx: Transaction, names: Iterable[str]) -> dict[str, bytes]:
+    return {name: row.definition for name, row in stored_calendars(tx, names).items()}
+
+
+def put_calendars(tx: Transaction, rows: Sequence[tuple[str, bytes, str | None]]) -> None:
+    tx.change_each(_PUT_CALENDARS, rows)
+
+
+def delete_calendars(tx: Transaction, names: Iterable[str]) -> None:
+    tx.change(_DELETE_CALENDARS, keys=list(names))
+
+
+class LogEntry(NamedTuple):
+    kind: str
+    key: str
+    action: str
+    detail: str | None = None
+
+
+_LOG = BulkInsert(changes, ("id", *LogEntry._fields, "changed_at"))
+
+
+def log(tx: Transaction, entries: Sequence[LogEntry]) -> None:
+    """Put changes on record, and tell listeners of them."""
+    tx.change_each(_LOG, [(new_id(tx.now), *entry, tx.now) for entry in entries])
+    if tx.events is not None:
+        tx.events.extend(
+            Event(
+                f"{kind}.{action}",
+                from_micros(tx.now),
+                job=key if kind == "job" else None,
+                trigger=key if kind == "trigger" else None,
+                calendar=key if kind == "calendar" else None,
+                detail=detail,
+            )
+            for kind, key, action, detail in entries
+        )

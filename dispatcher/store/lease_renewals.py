@@ -1,0 +1,20 @@
+"""Word of runs whose rows were locked, so that their leases could not be renewed in place."""
+
+from collections.abc import Collection
+
+from sqlalchemy import select
+
+from dispatcher.store.database.sql import BulkInsert, among
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.schema import renewals
+
+_NOTE = BulkInsert(renewals, ("id", "heard_at"), lambda new: {"heard_at": new.heard_at})
+_HEARD = select(renewals).where(among(renewals.c.id, "ids"))
+
+
+def note(tx: Transaction, run_ids: Collection[str]) -> None:
+    tx.change_each(_NOTE, [(run_id, tx.now) for run_id in sorted(run_ids)])
+
+
+def heard_at(tx: Transaction, run_ids: Collection[str]) -> dict[str, int]:
+    return dict(tx.tuples(_HEARD, ids=list(run_ids)))

@@ -1,0 +1,1 @@
+"""Read-only queries for listings, diagnosis and the dashboard."""

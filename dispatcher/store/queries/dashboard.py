@@ -1,0 +1,89 @@
+"""What the dashboard reads beside the listings. No query's work grows with the store."""
+
+from itertools import starmap
+from typing import Any, NamedTuple
+
+from sqlalchemy import Text, func, literal_column, select
+
+from dispatcher.store.database.sql import constant, param
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.run_row import Origin
+from dispatcher.store.runs import LIMIT
+from dispatcher.store.schema import jobs, runs, tallies, triggers
+from dispatcher.store.triggers import TriggerRow
+
+
+class Due(NamedTuple):
+    """A trigger's run or, if `until` is set, a range that it skipped."""
+
+    scheduled_for: int
+    until: int | None
+    state: str
+    reason: str | None
+
+
+class Tally(NamedTuple):
+    bucket: int
+    queue: str
+    succeeded: int
+    failed: int
+    lateness_total_ms: int
+    lateness_max_ms: int
+
+
+_LATEST_DUE = (
+    select(*(runs.c[name] for name in Due._fields))
+    .where(runs.c.trigger == param("trigger", Text), runs.c.origin == constant(Origin.TRIGGER))
+    .order_by(runs.c.scheduled_for.desc())
+    .limit(LIMIT)
+)
+_SOONEST = (
+    select(triggers)
+    .where(triggers.c.wake_at <= param("until"))
+    .order_by(triggers.c.wake_at, triggers.c.priority.desc())
+    .limit(LIMIT)
+)
+_KEYS_BETWEEN = {
+    kind: select(table.c.key)
+    .where(table.c.key >= param("first", Text), table.c.key < param("stop", Text))
+    .order_by(table.c.key)
+    .limit(LIMIT)
+    for kind, table in (("job", jobs), ("trigger", triggers))
+}
+_BUCKET: Any = literal_column("bucket")
+_TALLIES = (
+    select(
+        ((tallies.c.minute - param("since")) // param("width")).label("bucket"),
+        tallies.c.queue,
+        func.sum(tallies.c.succeeded),
+        func.sum(tallies.c.failed),
+        func.sum(tallies.c.lateness_total_ms),
+        func.max(tallies.c.lateness_max_ms),
+    )
+    .where(tallies.c.minute >= param("since"), tallies.c.minute <= param("now"))
+    .group_by(_BUCKET, tallies.c.queue)
+)
+
+
+def latest_due(tx: Transaction, trigger: str, limit: int) -> list[Due]:
+    return list(starmap(Due, tx.tuples(_LATEST_DUE, trigger=trigger, limit=limit)))
+
+
+def soonest_triggers(tx: Transaction, until: int, limit: int) -> list[TriggerRow]:
+    return list(starmap(TriggerRow, tx.tuples(_SOONEST, until=until, limit=limit)))
+
+
+def keys_starting(
+    tx: Transaction, kind: str, start: str, after: str | None, limit: int
+) -> list[str]:
+    # No key holds a control character, so this is the least one that could follow `after`.
+    first = max(start, f"{after}\x01" if after else "")
+    return tx.column(_KEYS_BETWEEN[kind], first=first, stop=f"{start}\U0010ffff", limit=limit)
+
+
+def tallies_by_bucket(tx: Transaction, since: int, width: int) -> list[Tally]:
+    """Finished runs of each queue, in stretches of `width` numbered from `since`."""
+    return [
+        Tally(int(bucket), queue, *map(int, sums))
+        for bucket, queue, *sums in tx.tuples(_TALLIES, since=since, width=width, now=tx.now)
+    ]

@@ -1,0 +1,50 @@
+"""Finished runs, counted by the minute and the queue."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from sqlalchemy import select
+
+from dispatcher.common.times import SECOND
+from dispatcher.store.database.sql import BulkInsert, Greatest, param
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.run_row import RunRow, State
+from dispatcher.store.schema import tallies
+
+MINUTE = 60 * SECOND
+
+_SUMMED = ("succeeded", "failed", "lateness_total_ms")
+_ADD = BulkInsert(
+    tallies,
+    tuple(tallies.c.keys()),
+    lambda new: {
+        **{name: tallies.c[name] + new[name] for name in _SUMMED},
+        "lateness_max_ms": Greatest(tallies.c.lateness_max_ms, new.lateness_max_ms),
+    },
+)
+_SINCE = select(tallies).where(tallies.c.minute >= param("since")).order_by(tallies.c.minute)
+
+
+def lateness(run: RunRow) -> int:
+    """How long after it was due a run's first attempt began; a later attempt counts as zero."""
+    began = run.started_at or run.queued_at
+    if began is None or run.attempt > 1:
+        return 0
+    due = run.scheduled_for if run.origin == "trigger" else max(run.scheduled_for, run.created_at)
+    return max(0, began - due)
+
+
+def add(tx: Transaction, finished: Iterable[RunRow]) -> None:
+    counts: dict[str, list[int]] = {}
+    for run in finished:
+        count = counts.setdefault(run.queue or "", [0, 0, 0, 0])
+        late = lateness(run) // 1000
+        count[run.state == State.FAILED] += 1
+        count[2] += late
+        count[3] = max(count[3], late)
+    minute = tx.now - tx.now % MINUTE
+    tx.change_each(_ADD, [(minute, queue, *count) for queue, count in sorted(counts.items())])
+
+
+def since(tx: Transaction, instant: int) -> list[Any]:
+    return tx.rows(_SINCE, since=instant)

@@ -1,0 +1,162 @@
+"""Waiting runs: those on a timer, those in a limited job's line, and those that may be thinned."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from sqlalchemy import Text, exists, func, literal_column, select, union_all
+
+from dispatcher.store.database.sql import among, constant, leading, param, unindexed
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.run_row import Origin, Reason, RunRow, State
+from dispatcher.store.runs import LIMIT, SELECT_RUNS, claiming, in_state, load, locking
+from dispatcher.store.schema import attempts, runs
+
+_OF_JOB = runs.c.job == param("job", Text)
+_OF_TRIGGERS = among(runs.c.trigger, "triggers")
+_STATE = unindexed(runs.c.state)
+
+_DUE = claiming(
+    SELECT_RUNS.where(in_state(State.WAITING), runs.c.next_action_at <= param("now"))
+    .order_by(runs.c.next_action_at, runs.c.priority.desc())
+    .limit(LIMIT)
+)
+
+
+def claim_due(tx: Transaction, limit: int) -> list[RunRow]:
+    return load(tx, _DUE, now=tx.now, limit=limit)
+
+
+_LINE = SELECT_RUNS.where(
+    _OF_JOB, in_state(State.WAITING), runs.c.next_action_at.is_(None)
+).order_by(runs.c.admitted.desc(), runs.c.priority.desc(), runs.c.scheduled_for, runs.c.id)
+_HEAD = claiming(_LINE.limit(LIMIT))
+_FIRST = _LINE.with_only_columns(runs.c.id).limit(1)
+
+
+def has_line(tx: Transaction, job: str) -> bool:
+    return tx.scalar(_FIRST, job=job) is not None
+
+
+def claim_head(tx: Transaction, job: str, limit: int) -> list[RunRow]:
+    """The front of a job's line: retries, which hold a place already, and then the rest."""
+    return load(tx, _HEAD, job=job, limit=limit)
+
+
+_HOLDER = select(runs.c.id, runs.c.state, runs.c.origin, runs.c.cancel, runs.c.scheduled_for)
+# In the job index's order: with stale statistics, a planner would read every job's active runs.
+_ACTIVE = _HOLDER.where(leading(runs.c.job, param("job", Text))).order_by(runs.c.job).limit(LIMIT)
+_HOLDERS = union_all(
+    *(
+        select(_ACTIVE.where(in_state(state)).subquery())
+        for state in (State.PENDING, State.QUEUED, State.RUNNING)
+    ),
+    _HOLDER.where(_OF_JOB, in_state(State.WAITING), literal_column("admitted")),
+).limit(LIMIT)
+
+
+def holders(tx: Transaction, job: str, limit: int) -> list[Any]:
+    """Rows of id, state, origin, cancel and scheduled_for: the runs in the job's places."""
+    return tx.rows(_HOLDERS, job=job, limit=limit)
+
+
+_RUNNING = _ACTIVE.with_only_columns(runs.c.id).where(in_state(State.RUNNING))
+
+
+def running(tx: Transaction, job: str, limit: int) -> list[str]:
+    return tx.column(_RUNNING, job=job, limit=limit)
+
+
+_STALE = select(runs.c.trigger, runs.c.job, runs.c.id, runs.c.admitted).where(
+    _OF_TRIGGERS, runs.c.stale_at < param("now")
+)
+
+
+def stale(tx: Transaction, triggers: Iterable[str]) -> list[tuple[str, str, str, bool]]:
+    """The trigger, job, id and `admitted` of these triggers' runs that have sat for too long."""
+    triggers = list(triggers)
+    return tx.tuples(_STALE, triggers=triggers, now=tx.now) if triggers else []
+
+
+_THINNABLE = SELECT_RUNS.where(
+    _OF_TRIGGERS, runs.c.stale_at.is_not(None), constant(State.WAITING) == _STATE
+)
+_CLAIM_THINNABLE = claiming(_THINNABLE)
+
+
+def claim_thinnable(tx: Transaction, triggers: Iterable[str]) -> list[RunRow]:
+    triggers = list(triggers)
+    return load(tx, _CLAIM_THINNABLE, triggers=triggers) if triggers else []
+
+
+# This waits for `admit`, which may be holding one back, afresh or again, on what it read just
+# before our commit. A run with no reason yet is due anyway.
+_BEHIND = locking(
+    _THINNABLE.with_only_columns(runs.c.id).where(
+        func.coalesce(runs.c.reason, constant(Reason.BEHIND)) == constant(Reason.BEHIND)
+    )
+)
+# One that `admit` holds is passed over: it is about to see for itself that the pause has ended.
+_PAUSED = claiming(
+    select(runs.c.id)
+    .where(in_state(State.WAITING), runs.c.reason == constant(Reason.PAUSED))
+    .order_by(runs.c.next_action_at)
+)
+_WAKE = runs.update().where(constant(State.WAITING) == _STATE).values(next_action_at=param("now"))
+_WAKE_BEHIND = _WAKE.where(runs.c.id.in_(_BEHIND.correlate(None)))
+_WAKE_PAUSED = _WAKE.where(runs.c.id.in_(_PAUSED.correlate(None)))
+
+
+def wake_behind(tx: Transaction, triggers: Iterable[str]) -> None:
+    """Have `admit` look again at runs that waited for an earlier run of these triggers."""
+    if triggers := list(triggers):
+        tx.change(_WAKE_BEHIND, triggers=triggers, now=tx.now)
+
+
+def wake_paused(tx: Transaction) -> None:
+    tx.change(_WAKE_PAUSED, now=tx.now)
+
+
+_RECALL = (
+    runs.update()
+    .where(among(runs.c.job, "jobs"), in_state(State.PENDING), runs.c.sends == 0)
+    .values(state=constant(State.WAITING), next_action_at=param("now"))
+)
+
+
+def recall_unsent(tx: Transaction, jobs: list[str]) -> None:
+    """Put these jobs' runs before `admit` again, because their limits have changed."""
+    if jobs:
+        tx.change(_RECALL, jobs=jobs, now=tx.now)
+
+
+_UNSTARTED = locking(
+    SELECT_RUNS.where(_OF_TRIGGERS, runs.c.origin == constant(Origin.TRIGGER)).where(
+        constant(State.WAITING) == _STATE, runs.c.attempt == 1
+    )
+)
+
+
+def lock_waiting(tx: Transaction, triggers: list[str]) -> list[RunRow]:
+    return load(tx, _UNSTARTED, triggers=triggers) if triggers else []
+
+
+# A handler may ask for any wait, so a retry counts only if its last attempt ended in the future.
+_ENDED_AHEAD = exists().where(
+    attempts.c.run_id == runs.c.id,
+    attempts.c.attempt == runs.c.attempt - 1,
+    attempts.c.finished_at > param("horizon"),
+)
+_OUR_WAITS = (Reason.RETRY, Reason.WORKER_LOST, Reason.NO_HANDLER, Reason.PAUSED, Reason.BEHIND)
+_AHEAD = claiming(
+    select(runs.c.id)
+    .where(in_state(State.WAITING), runs.c.reason.in_([constant(each) for each in _OUR_WAITS]))
+    .where(runs.c.next_action_at > param("horizon"))
+    .where((runs.c.reason != constant(Reason.RETRY)) | _ENDED_AHEAD)
+    .order_by(runs.c.reason, runs.c.next_action_at)
+)
+_PULL_BACK = _WAKE.where(runs.c.id.in_(_AHEAD.correlate(None)))
+
+
+def pull_back(tx: Transaction, horizon: int) -> None:
+    """End waits that were set while the clock was ahead."""
+    tx.change(_PULL_BACK, horizon=horizon, now=tx.now)

@@ -1,0 +1,63 @@
+"""A broker that keeps a copy of what jobs publish for other people's consumers."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from dispatcher.broker import InProcessBroker, Link, Message, Unsent
+from dispatcher.broker.in_process.broker import InProcessLink
+from dispatcher.common.clock import Clock
+from dispatcher.engine.broker_links import RELAY_LINK
+from dispatcher.protocol.topology import Namespace
+
+
+@dataclass(frozen=True, slots=True)
+class Published:
+    at: datetime
+    exchange: str
+    routing_key: str
+    body: bytes
+    properties: Mapping[str, Any]
+
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+
+class RecordingBroker(InProcessBroker):
+    def __init__(self, clock: Clock, namespace: Namespace, strict_routing: bool) -> None:
+        super().__init__(clock.monotonic)
+        self.published: list[Published] = []
+        self._clock = clock
+        self._our_queues = namespace.jobs("")
+        self._strict_routing = strict_routing
+
+    def connect(self, name: str) -> Link:
+        if name != RELAY_LINK:
+            return super().connect(name)
+        link = _RelayLink(self._state)
+        link.judge = self._judge
+        self._links.append(link)
+        return link
+
+    def _judge(self, message: Message, verdict: Unsent | None) -> Unsent | None:
+        if not message.exchange and message.routing_key.startswith(self._our_queues):
+            return verdict
+        if verdict is not None and (self._strict_routing or verdict.kind != "unroutable"):
+            return verdict
+        where = message.exchange, message.routing_key
+        self.published.append(
+            Published(self._clock.now(), *where, message.body, message.properties)
+        )
+        return None
+
+
+class _RelayLink(InProcessLink):
+    judge: Callable[[Message, Unsent | None], Unsent | None]
+
+    def publish(
+        self, messages: Sequence[Message], timeout: float = 10.0
+    ) -> Callable[[], list[Unsent | None]]:
+        verdicts = list(map(self.judge, messages, super().publish(messages, timeout)()))
+        return lambda: verdicts

@@ -1,0 +1,87 @@
+"""The bodies of requests. `Scheduler` checks the values; these fix their names and types."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from dispatcher.common.keys import Kind
+from dispatcher.common.masking import refuse_masked
+from dispatcher.operations.enqueue import RunRequest
+from dispatcher.web.dependencies import optional_instant
+
+MOST_RUNS = 10_000
+
+InstantText = Annotated[str, Field(min_length=1, examples=["2027-01-31T09:00:00Z"])]
+DurationText = Annotated[str, Field(examples=["90s", "2h"])]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Resume(Body):
+    selector: Annotated[str, Field(examples=["ops/dump", "ops/*", "tag:nightly"])]
+    kind: Kind | None = None
+
+
+class Pause(Resume):
+    reason: str | None = None
+    duration: DurationText | None = None
+
+
+class Timing(Body):
+    after: DurationText | None = None
+    at: InstantText | None = None
+
+
+class Item(Timing):
+    data: dict[str, Any] | None = None
+    key: str | None = None
+    priority: int | None = None
+
+    def request(self) -> RunRequest:
+        refuse_masked(self.data)
+        at = optional_instant(self.at, "at")
+        return RunRequest(self.data, self.after, at, self.key, self.priority)
+
+
+class Enqueue(Item):
+    job: str
+
+
+class EnqueueMany(Body):
+    job: str
+    items: Annotated[list[Item], Field(max_length=MOST_RUNS)]
+
+
+class Fire(Body):
+    job: str
+    data: dict[str, Any] | None = None
+
+
+class Target(Body):
+    """A run's id, or the key of an unfinished run."""
+
+    run: str | None = None
+    key: str | None = None
+
+
+class Move(Target, Timing):
+    pass
+
+
+class Retry(Body):
+    runs: Annotated[list[str], Field(max_length=MOST_RUNS)]
+
+
+class RetryFailed(Body):
+    job: str | None = None
+    trigger: str | None = None
+    since: InstantText | None = None
+    until: InstantText | None = None
+
+
+class Backfill(Body):
+    trigger: str
+    start: InstantText
+    end: InstantText

@@ -1,0 +1,56 @@
+"""The API's answers: records as JSON with secrets masked, and pages of them."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, make_dataclass
+from datetime import timedelta
+from typing import Annotated, Any, Generic, TypeVar
+
+from fastapi import Query, Response
+
+from dispatcher.common.masking import masked
+from dispatcher.operations.as_json import to_plain
+from dispatcher.schedules import Calendar, Schedule
+
+Record = TypeVar("Record")
+
+Limit = Annotated[int, Query(ge=1, le=1000)]
+After = Annotated[str | None, Query(description="The `next` of the page before.")]
+
+
+@dataclass
+class Error:
+    error: str
+
+
+@dataclass
+class Page(Generic[Record]):
+    """`next` is null on the last page."""
+
+    items: Sequence[Record]
+    next: str | None = None
+
+    @classmethod
+    def of(
+        cls, found: Sequence[Record], limit: int, position: Callable[[Record], str]
+    ) -> "Page[Record]":
+        """`found` was asked for with one more than `limit`, which shows whether more follow."""
+        return cls(found[:limit], position(found[limit - 1]) if len(found) > limit else None)
+
+
+def as_sent(record: Any) -> Any:
+    """For OpenAPI: a record with the types that `to_plain` gives its fields."""
+    plain: dict[Any, Any] = {Schedule: dict[str, Any], Calendar: dict[str, Any], timedelta: float}
+    types = [(field.name, plain.get(field.type, field.type)) for field in fields(record)]
+    return make_dataclass(record.__name__, types)
+
+
+class Json(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        plain = masked(to_plain(content))
+        if isinstance(content, Page):
+            # A key that merely looks like a secret must still lead to the next page.
+            plain["next"] = content.next
+        return json.dumps(plain, allow_nan=False).encode()

@@ -1,0 +1,112 @@
+"""What every request passes through first: access, size limits and protective headers."""
+
+from collections.abc import Callable
+from urllib.parse import quote, urlencode
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from dispatcher.web.access import SAFE_METHODS, Access, Refusal
+from dispatcher.web.urls import inner_path, prefix
+
+MAX_BODY_BYTES = 16 * 1024 * 1024
+MAX_URL_BYTES = 16 * 1024
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    # With "no-referrer", browsers would send a form's Origin as null.
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Guard:
+    def __init__(
+        self, app: ASGIApp, access: Access, refuse: Callable[[Request, int, str], Response]
+    ) -> None:
+        self._app = app
+        self._access = access
+        self._refuse = refuse
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+
+        async def send_protected(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        request = Request(scope, receive)
+        answer: ASGIApp = self._app
+        try:
+            token = _take_token(request)
+            self._access.check_site(request)
+            if len(scope["path"]) + len(scope["query_string"]) > MAX_URL_BYTES:
+                raise Refusal(414, "the URL is over the limit of 16 KiB; shorten it")
+            if token is not None and request.method in SAFE_METHODS:
+                self._access.check_token(token)
+                answer = self._swap_for_cookie(request)
+            elif not inner_path(request).startswith("/static/"):
+                scope["dispatcher.may_write"] = self._access.may_write(request)
+                receive = await _bounded_body(request)
+        except Refusal as refusal:
+            answer = self._refuse(request, refusal.status, refusal.message)
+        except ClientDisconnect:
+            return None
+        return await answer(scope, receive, send_protected)
+
+    def _swap_for_cookie(self, request: Request) -> Response:
+        # Two slashes at the start would name another host.
+        target = "/" + f"{prefix(request)}{quote(inner_path(request))}".lstrip("/")
+        if query := request.scope["query_string"].decode():
+            target += f"?{query}"
+        if request.headers.get("sec-fetch-site") == "cross-site":
+            # A strict cookie is withheld for the whole of a redirect that began on another site.
+            response = Response(headers={"Refresh": f"0; url={target}"}, media_type="text/html")
+        else:
+            response = Response(status_code=303, headers={"Location": target})
+        response.set_cookie(
+            self._access.cookie_name,
+            self._access.cookie_value,
+            path=prefix(request) or "/",
+            secure=request.scope["scheme"] == "https",
+            httponly=True,
+            samesite="strict",
+        )
+        return response
+
+
+def _take_token(request: Request) -> str | None:
+    """Remove the token from the scope itself, which the server writes its access log from."""
+    if (token := request.query_params.get("token")) is not None:
+        others = [pair for pair in request.query_params.multi_items() if pair[0] != "token"]
+        request.scope["query_string"] = urlencode(others).encode()
+    return token
+
+
+async def _bounded_body(request: Request) -> Receive:
+    """Read the whole body, since a chunked one declares no length, and offer it again."""
+    too_large = Refusal(413, "the request is over the limit of 16 MiB; send it in parts")
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            raise too_large
+    unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+
+    async def receive() -> Message:
+        return unread.pop() if unread else await request.receive()
+
+    return receive

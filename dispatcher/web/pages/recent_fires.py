@@ -1,0 +1,63 @@
+"""A trigger's recent due instants, one cell each: those that ran, were skipped, or are overdue."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import cache
+from itertools import islice
+from typing import NamedTuple
+
+from dispatcher.common.errors import InvalidInput
+from dispatcher.common.times import SECOND, from_micros
+from dispatcher.lifecycle.firing import timeline_for
+from dispatcher.schedules import Schedule, Timeline
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.queries import dashboard
+from dispatcher.store.run_row import Reason
+from dispatcher.store.triggers import TriggerRow
+from dispatcher.web.pages import wording
+
+# A scheduler at work takes up a fire well within this.
+OVERDUE_AFTER = 5 * SECOND
+_MOST_ROWS = 1000
+_WORST_FIRST = list(wording.MARKS)
+
+
+class Cell(NamedTuple):
+    at: datetime
+    outcome: str
+
+
+def strip(tx: Transaction, row: TriggerRow, length: int) -> list[Cell]:
+    """Oldest first. Where a trigger has several jobs, a cell shows the worst of their outcomes."""
+    timeline = cache(lambda: timeline_for(tx, row))
+    outcomes: dict[int, str] = {}
+
+    def add(instant: int, outcome: str) -> None:
+        outcomes[instant] = min(outcome, outcomes.get(instant, outcome), key=_WORST_FIRST.index)
+
+    def add_between(first: int, last: int, outcome: str) -> None:
+        # A trigger that was set aside may have a schedule that cannot be searched.
+        with suppress(InvalidInput):
+            source = timeline().schedule if outcome == Reason.CALENDAR else timeline()
+            for instant in islice(_backwards(source, first, last), length):
+                add(instant, outcome)
+
+    if row.next_fire_at is not None and row.next_fire_at <= tx.now - OVERDUE_AFTER:
+        add_between(row.next_fire_at, tx.now, "overdue")
+    rows = dashboard.latest_due(tx, row.key, min(length * len(row.job_keys), _MOST_ROWS))
+    for due in dict.fromkeys(rows):
+        outcome = wording.outcome(due.state, due.reason)
+        if due.until is not None and due.until > due.scheduled_for:
+            if sum(instant > due.until for instant in outcomes) >= length:
+                continue
+            add(due.until, outcome)
+            add_between(due.scheduled_for, due.until, outcome)
+        add(due.scheduled_for, outcome)
+    return [Cell(from_micros(at), outcomes[at]) for at in sorted(outcomes)[-length:]]
+
+
+def _backwards(source: Schedule | Timeline, first: int, last: int) -> Iterator[int]:
+    while (found := source.last(last)) is not None and found >= first:
+        yield found
+        last = found - 1

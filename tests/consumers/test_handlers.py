@@ -1,0 +1,283 @@
+"""Registering a handler and calling it, with no worker."""
+
+import asyncio
+import functools
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from consumers import Abort, Context, Previous, Retry, around_run, handler
+from consumers.execution import execute
+from dispatcher.common.errors import InvalidInput
+from dispatcher.common.times import SECOND, to_micros
+from dispatcher.common.values import pack, unpack
+from dispatcher.handlers.registry import handler_name
+from dispatcher.protocol import codec
+from dispatcher.protocol.messages import FollowUp, JobMessage, Reports
+
+DUE = datetime(2027, 1, 1, 9, tzinfo=UTC)
+
+
+def run(function, data=None, state=None, **fields):
+    """Return the report as a scheduler would read it."""
+    handler(function, name="under_test")
+    message = JobMessage(
+        "run-1", 2, "ops/job", "under_test", to_micros(DUE), pack(data or {}), SECOND, **fields
+    )
+    report = execute(message, "delivery-1", state)
+    return codec.decode_inbound(codec.encode_reports(Reports("w", [report]))).reports[0]
+
+
+def raising(error):
+    def function():
+        raise error
+
+    return function
+
+
+def test_the_context_describes_the_run():
+    seen = []
+
+    def check(order_id: int, given: Context, note="none"):
+        seen.append(given)
+        return [order_id, note]
+
+    previous = pack({"run_id": "run-0", "job": "first", "result": 5, "error": None})
+    report = run(check, {"order_id": 7}, trigger="nightly", recovering=True, previous=previous)
+    assert (report.outcome, unpack(report.result), report.state) == ("succeeded", [7, "none"], None)
+    assert report.started_at <= report.finished_at
+    [context] = seen
+    assert (context.run_id, context.job, context.trigger) == ("run-1", "ops/job", "nightly")
+    assert (context.scheduled_for, context.attempt, context.recovering) == (DUE, 2, True)
+    assert (context.data, context.state, context.cancelled) == ({"order_id": 7}, {}, False)
+    assert context.previous == Previous("run-0", "first", 5, None)
+
+
+def test_each_way_to_ask_for_the_context_and_the_data():
+    def quoted(ctx: "Context | None" = None):
+        return ctx.job
+
+    def optional(ctx: Context | None = None):
+        return ctx.job
+
+    def not_ours(context: str):
+        return context
+
+    assert unpack(run(quoted).result) == unpack(run(optional).result) == "ops/job"
+    assert unpack(run(not_ours, {"context": "text"}).result) == "text"
+    assert unpack(run(lambda context: context.data, {"a": 1}).result) == {"a": 1}
+    assert unpack(run(lambda context, **rest: rest, {"a": 1}).result) == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        ({}, "lacks 'order_id'"),
+        ({"orderid": 1}, "did you mean 'order_id'"),
+        ({"order_id": 1, "zzz": 2}, "has 'zzz'"),
+        ({"order_id": 1, "context": 2}, "context parameter"),
+        ({"order_id": 1, 5: 2}, "has 5"),
+    ],
+)
+def test_data_that_does_not_fit_fails_for_good(data, words):
+    async def coroutine(context, order_id): ...
+
+    for function in (lambda context, order_id: None, coroutine):
+        report = run(function, data)
+        assert (report.outcome, report.final) == ("failed", True)
+        assert words in report.error
+
+
+def test_a_decorator_may_supply_arguments_and_a_type_error_inside_can_be_retried():
+    def query(session, amount):
+        return session + amount
+
+    @functools.wraps(query)
+    def with_session(**data):
+        return query(session=1, **data)
+
+    assert unpack(run(with_session, {"amount": 2}).result) == 3
+    report = run(with_session, {"amount": "two"})
+    assert (report.error[:9], report.final) == ("TypeError", False)
+
+
+class Unprintable(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+
+class OwnAbort(Abort):
+    def __init__(self): ...
+
+
+@pytest.mark.parametrize(
+    ("error", "text"),
+    [
+        (ValueError("a\0b\ud800"), "ValueError: a\\x00b\\ud800"),
+        (SystemExit(2), "SystemExit: 2"),
+        (KeyboardInterrupt(), "KeyboardInterrupt"),
+        (asyncio.CancelledError(), "CancelledError"),
+        (Unprintable(), "Unprintable: (its message cannot be shown)"),
+        (OwnAbort(), "OwnAbort"),
+    ],
+)
+def test_any_exception_fails_only_its_run_readably(error, text):
+    async def coroutine():
+        raise error
+
+    for function in (raising(error), coroutine):
+        report = run(function)
+        assert (report.outcome, report.error) == ("failed", text)
+
+
+def test_a_traceback_starts_at_the_handler_and_is_bounded():
+    report = run(raising(ValueError("x" * 10**7)))
+    assert "test_handlers.py" in report.traceback.splitlines()[1]
+    assert len(report.error) < 2100
+    assert len(report.traceback) < 21_000
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [({1, 2}, "is a set"), (b"x" * 2**20, "1 MiB"), ("\ud800", "not valid Unicode")],
+    ids=["set", "large", "surrogate"],
+)
+def test_a_result_or_state_that_cannot_travel_fails_for_good(value, words):
+    for field, function in (
+        ("result", lambda: value),
+        ("state", lambda context: context.state.update(value=value)),
+    ):
+        report = run(function)
+        assert (report.outcome, report.final, report.state) == ("failed", True, None)
+        assert report.error.startswith(field)
+        assert words in report.error
+
+
+def test_state_can_be_emptied():
+    assert unpack(run(lambda context: context.state.clear(), state=pack({"a": 1})).state) == {}
+
+
+def test_retry_and_abort():
+    retry = run(raising(Retry(after="90s")))
+    assert (retry.outcome, retry.retry_after, retry.traceback) == ("retry", 90 * SECOND, None)
+    abort = run(raising(Abort("account closed", unschedule="trigger")))
+    assert (abort.outcome, abort.final) == ("failed", True)
+    assert (abort.error, abort.unschedule) == ("account closed", "trigger")
+
+
+def test_follow_ups_travel_only_with_a_success():
+    target = handler(lambda: None, name="target")
+
+    def fan_out(context, fail):
+        context.enqueue(target, {"n": 1}, after=timedelta(seconds=2), key="k", priority=3)
+        context.enqueue("ops/other", at=DUE)
+        assert not fail
+
+    assert run(fan_out, {"fail": False}).follow_ups == [
+        FollowUp(pack({"n": 1}), handler="target", after=2 * SECOND, key="k", priority=3),
+        FollowUp(pack({}), job="ops/other", at=to_micros(DUE)),
+    ]
+    assert run(fan_out, {"fail": True}).follow_ups is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"job": print}, "not a handler"),
+        ({"job": ""}, "job is ''"),
+        ({"data": [1]}, "give a dict"),
+        ({"after": 5}, "not a duration"),
+        ({"at": datetime(2027, 1, 1)}, "no time zone"),
+        ({"after": "1s", "at": DUE}, "not both"),
+        ({"priority": 256}, "0 to 255"),
+        ({"key": "a\0"}, "key is"),
+    ],
+)
+def test_a_bad_follow_up_is_refused_where_it_is_made(arguments, words):
+    with pytest.raises(InvalidInput, match=words):
+        Context().enqueue(**{"job": "next", **arguments})
+
+
+@pytest.mark.parametrize(("count", "size"), [(1000, 0), (2, 1_000_000)])
+def test_follow_ups_are_bounded(count, size):
+    context = Context()
+    for _ in range(count):
+        context.enqueue("next", {"padding": b"x" * size})
+    with pytest.raises(InvalidInput, match="up to 1000 follow-ups"):
+        context.enqueue("next", {"padding": b"x" * size})
+
+
+def test_hooks_wrap_each_run_and_cannot_hide_its_failure():
+    seen = []
+
+    @around_run
+    def track(context):
+        seen.append(context.run_id)
+        try:
+            yield
+        except ValueError as error:
+            seen.append(str(error))
+
+    assert run(lambda: seen.append("handler")).outcome == "succeeded"
+    assert run(raising(ValueError("bad"))).error == "ValueError: bad"
+    assert seen == ["run-1", "handler", "run-1", "bad"]
+
+
+def test_an_async_handler_can_be_executed_from_inside_an_event_loop():
+    async def answer():
+        return 42
+
+    async def users_test():
+        return run(answer)
+
+    assert unpack(asyncio.run(users_test()).result) == 42
+
+
+def test_a_missing_handler_is_unhandled():
+    assert execute(JobMessage("r", 1, "j", "os.system", 0, pack({}), 1), "d").type == "unhandled"
+
+
+def first(): ...
+
+
+def second(): ...
+
+
+def test_names():
+    assert handler(first) is first
+    assert handler_name(first) == f"{__name__}.first"
+    assert handler_name(functools.wraps(first)(lambda: None)) == f"{__name__}.first"
+    with pytest.raises(InvalidInput, match=r"is taken by .*first"):
+        handler(second, name=f"{__name__}.first")
+    with pytest.raises(InvalidInput, match="second is not a handler"):
+        handler_name(second)
+
+
+def test_what_cannot_be_a_handler_is_refused():
+    def generator():
+        yield
+
+    for function, words in [
+        (generator, "yields"),
+        ("a.name", r"name=\.\.\."),
+        (lambda: None, "has no name"),
+        (divmod, "by position only"),
+    ]:
+        with pytest.raises(InvalidInput, match=words):
+            handler(function)
+
+
+def test_a_script_names_its_handlers_as_a_worker_would_and_imports_little(tmp_path):
+    script = tmp_path / "billing.py"
+    script.write_text(
+        "import sys\n"
+        "from consumers import handler, registry\n"
+        "@handler\n"
+        "def send(): ...\n"
+        "print(registry.handler_name(send))\n"
+        "heavy = 'pika typer asyncio sqlalchemy sqlite3 dispatcher opentelemetry'.split()\n"
+        "print([name for name in heavy if name in sys.modules])\n"
+    )
+    assert subprocess.check_output([sys.executable, script], text=True) == "billing.send\n[]\n"
