@@ -23,7 +23,7 @@ if TYPE_CHECKING:
         StoreUnavailable,
     )
     from dispatcher.common.events import Event, Fire
-    from dispatcher.operations.enqueue import RunRequest
+    from dispatcher.handlers.request import RunRequest
     from dispatcher.operations.records import RunRecord
     from dispatcher.scheduler import Scheduler
     from dispatcher.scheduler.run_handle import Run
@@ -37,7 +37,7 @@ else:
                 "DispatcherError EngineFailed InvalidInput NotFound RunFailed StoreUnavailable"
             ),
             "common.events": "Event Fire",
-            "operations.enqueue": "RunRequest",
+            "handlers.request": "RunRequest",
             "operations.records": "RunRecord",
             "scheduler": "Scheduler",
             "scheduler.run_handle": "Run",

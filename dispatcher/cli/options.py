@@ -10,7 +10,7 @@ import typer
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.times import parse_duration
-from dispatcher.scheduler.scheduler import Scheduler
+from dispatcher.scheduler import Scheduler
 from dispatcher.schedules import parse_instant, parse_zone
 from dispatcher.schedules.schedule import read_end
 

@@ -45,6 +45,11 @@ def readable(text: str, limit: int) -> str:
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
+def describe_error(error: BaseException) -> str:
+    """Return an error's type and message, as text that is safe to store."""
+    return readable(f"{type(error).__name__}: {error}", 1000)
+
+
 def _too_large(field: str) -> InvalidInput:
     return InvalidInput(f"{field} is over the limit of 1 MiB; store it elsewhere and pass its id")
 

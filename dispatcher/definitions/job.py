@@ -9,12 +9,12 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from dispatcher.common.data import pack_data
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.keys import parse_key, parse_name
 from dispatcher.common.models import AnyCase, Flag, Model, OneOrMore, Priority, Span, about
 from dispatcher.common.times import SECOND, format_duration, parse_duration, to_micros
 from dispatcher.common.values import pack, unpack
-from dispatcher.definitions.data import pack_data
 from dispatcher.formats import Publish, check_data
 from dispatcher.protocol.topology import DEFAULT_QUEUE, checked_name
 

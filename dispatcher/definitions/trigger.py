@@ -8,12 +8,12 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from dispatcher.common.data import pack_data
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.keys import parse_key
 from dispatcher.common.models import AnyCase, Model, Priority, Span, about
 from dispatcher.common.times import to_micros
 from dispatcher.common.values import EMPTY_MAP, pack, unpack
-from dispatcher.definitions.data import pack_data
 from dispatcher.definitions.job import Keys, Names
 from dispatcher.schedules import (
     SCHEDULE_FIELDS,

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dispatcher.broker import Delivery
-from dispatcher.engine.service import describe
+from dispatcher.common.values import describe_error
 from dispatcher.formats import read_reply
 from dispatcher.protocol.codec import MalformedMessage, decode_inbound
 from dispatcher.protocol.messages import Command, Heartbeat, Marker, Report, Reports
@@ -30,7 +30,7 @@ def decode(delivery: Delivery) -> Inbound:
             return Inbound(delivery, Reports("", [reply] if reply else []), is_reply=True)
         content = decode_inbound(delivery.message.body)
     except Exception as error:
-        problem = str(error) if isinstance(error, MalformedMessage) else describe(error)
+        problem = str(error) if isinstance(error, MalformedMessage) else describe_error(error)
         return Inbound(delivery, Reports("", []), problems=[problem])
     return Inbound(delivery, content, problems=list(getattr(content, "problems", ())))
 

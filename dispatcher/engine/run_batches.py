@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from dispatcher.engine.service import OUTAGES, bisect_failures, describe, log
+from dispatcher.common.values import describe_error
+from dispatcher.engine.service import OUTAGES, bisect_failures, log
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.store import runs
@@ -58,7 +59,7 @@ def work_on_runs(
 
 def set_aside(store: Store, run_id: str, error: Exception) -> None:
     """Fail a run that we cannot work on, saying why. `dispatcher retry` brings it back."""
-    problem = f"the scheduler could not work on this run: {describe(error)}"
+    problem = f"the scheduler could not work on this run: {describe_error(error)}"
     log.error("run %s is set aside: %s", run_id, problem)
     with store.work() as tx:
         changes = ChangeSet(tx)

@@ -8,11 +8,11 @@ from typing import cast
 from dispatcher.broker import BrokerRefused, BrokerUnavailable, Link, Message, Unsent
 from dispatcher.common.events import Fire
 from dispatcher.common.times import from_micros
-from dispatcher.common.values import readable, unpack
+from dispatcher.common.values import describe_error, readable, unpack
 from dispatcher.definitions.job import JobOptions
 from dispatcher.engine.broker_links import ReconnectingLink
 from dispatcher.engine.publish_handoff import Batch
-from dispatcher.engine.service import describe, log
+from dispatcher.engine.service import log
 from dispatcher.formats import Envelope, render
 from dispatcher.protocol.codec import CONTENT_TYPE, encode_job
 from dispatcher.protocol.messages import JobMessage, Packed
@@ -65,7 +65,7 @@ class Sender:
                     messages.append(self._message(run, batch.options[run.job], reply_to))
                     places.append(len(verdicts))
                 except Exception as error:
-                    verdict = Unsent("refused", describe(error))
+                    verdict = Unsent("refused", describe_error(error))
             verdicts.append(verdict)
         confirmed = self._link.publish(messages)
 

@@ -9,7 +9,6 @@ from typing import TypeVar
 
 from dispatcher.broker import Backoff, BrokerRefused, BrokerUnavailable
 from dispatcher.common.errors import StoreBusy, StoreRefused, StoreUnavailable
-from dispatcher.common.values import readable
 
 log = logging.getLogger("dispatcher")
 
@@ -85,7 +84,3 @@ def bisect_failures(
             bisect_failures(items[len(items) // 2 :], handle, set_aside, even_if_busy)
         else:
             set_aside(items[0], error)
-
-
-def describe(error: BaseException) -> str:
-    return readable(f"{type(error).__name__}: {error}", 1000)

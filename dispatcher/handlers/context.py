@@ -7,19 +7,18 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.common.times import Duration, aware_instant, parse_duration, to_micros
-from dispatcher.common.values import MAX_VALUE_BYTES, pack_checked
-from dispatcher.handlers.registry import handler_name
+from dispatcher.common.errors import InvalidInput
+from dispatcher.common.times import Duration, parse_duration
+from dispatcher.common.values import MAX_VALUE_BYTES
+from dispatcher.handlers.registry import JobOrHandler, job_and_handler
+from dispatcher.handlers.request import RunRequest, pack_request
 from dispatcher.handlers.tracing import current_trace
 from dispatcher.protocol.codec import MAX_FOLLOW_UPS
-from dispatcher.protocol.fields import INSTANTS
-from dispatcher.protocol.messages import FollowUp, Packed
+from dispatcher.protocol.messages import PackedRequest
 
 StopReason = Literal["cancelled", "timed_out"]
 
 MAX_FOLLOW_UP_BYTES = 2 * MAX_VALUE_BYTES
-MAX_KEY_LENGTH = 200
 
 
 class StopRequest:
@@ -74,7 +73,7 @@ class Context:
     recovering: bool = False
     previous: Previous | None = None
     _stop: StopRequest = field(default_factory=StopRequest, repr=False)
-    _follow_ups: list[FollowUp] = field(default_factory=list, repr=False)
+    _follow_ups: list[PackedRequest] = field(default_factory=list, repr=False)
     _follow_up_bytes: int = field(default=0, repr=False)
 
     @property
@@ -98,7 +97,7 @@ class Context:
 
     def enqueue(
         self,
-        job: str | Callable[..., Any],
+        job: JobOrHandler,
         data: Mapping[str, Any] | None = None,
         *,
         after: Duration | None = None,
@@ -107,26 +106,8 @@ class Context:
         priority: int | None = None,
     ) -> None:
         """Ask for a run of a job's key or a handler. It is made if and when this run succeeds."""
-        if not isinstance(data, Mapping | None):
-            raise InvalidInput(f"data is {short_repr(data)}; give a dict of keyword arguments")
-        if after is not None and at is not None:
-            raise InvalidInput("give either after or at, not both")
-        if priority is not None and not (type(priority) is int and 0 <= priority <= 255):
-            raise InvalidInput(
-                f"priority is {short_repr(priority)}; use a whole number from 0 to 255"
-            )
-        follow_up = FollowUp(
-            data=Packed(pack_checked(dict(data or {}), "data")),
-            job=None if callable(job) else _checked_key(job, "job"),
-            handler=handler_name(job) if callable(job) else None,
-            after=None if after is None else to_micros(parse_duration(after, "after")),
-            at=None if at is None else to_micros(aware_instant(at, "at")),
-            key=None if key is None else _checked_key(key, "key"),
-            priority=priority,
-            trace=current_trace(),
-        )
-        if follow_up.at is not None and follow_up.at not in INSTANTS:
-            raise InvalidInput(f"at is {at}; use a year from 2 to 9998")
+        request = RunRequest(data, after, at, key, priority)
+        follow_up = pack_request(request, *job_and_handler(job), current_trace())
         size = self._follow_up_bytes + len(follow_up.data) + len(follow_up.trace or b"")
         if len(self._follow_ups) >= MAX_FOLLOW_UPS or size > MAX_FOLLOW_UP_BYTES:
             raise InvalidInput(
@@ -135,14 +116,6 @@ class Context:
             )
         self._follow_ups.append(follow_up)
         self._follow_up_bytes = size
-
-
-def _checked_key(value: object, field: str) -> str:
-    if isinstance(value, str) and value.isprintable() and 0 < len(value.strip()) <= MAX_KEY_LENGTH:
-        return value.strip()
-    raise InvalidInput(
-        f"{field} is {short_repr(value)}; use 1 to {MAX_KEY_LENGTH} printable characters"
-    )
 
 
 current_run: ContextVar[Context | None] = ContextVar("current_run", default=None)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, overload
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+JobOrHandler = str | Callable[..., Any]
 
 MAX_HANDLER_NAME_LENGTH = 200
 
@@ -91,6 +92,14 @@ def handler_name(function: Callable[..., Any]) -> str:
     if name is None:
         raise InvalidInput(f"{_origin(function)} is not a handler; decorate it with @handler")
     return name
+
+
+def job_and_handler(target: JobOrHandler) -> tuple[str, str | None]:
+    """Return the job's key and the handler's name. For a function, both are its name."""
+    if not callable(target):
+        return target, None
+    name = handler_name(target)
+    return name, name
 
 
 def _module_of(function: object) -> str:

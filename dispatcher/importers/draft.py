@@ -13,7 +13,7 @@ import tomli_w
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.keys import DEFAULT_GROUP, MAX_KEY_LENGTH, parse_key
-from dispatcher.scheduler.scheduler import Scheduler
+from dispatcher.scheduler import Scheduler
 
 Section = Literal["calendars", "jobs", "triggers"]
 

@@ -5,9 +5,9 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
+from dispatcher.common.data import merge_data
 from dispatcher.common.times import SECOND, from_micros, to_micros
 from dispatcher.common.values import EMPTY_MAP
-from dispatcher.definitions.data import merge_data
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.trigger import TriggerOptions, stored_options, timeline_of
 from dispatcher.lifecycle.active_pauses import ActivePauses

@@ -1,31 +1,16 @@
 """New runs. One with nothing to wait for is born pending; any other waits for `admit`."""
 
-from dataclasses import dataclass
-
+from dispatcher.common.data import merge_data
 from dispatcher.common.errors import NotFound, did_you_mean
 from dispatcher.common.values import EMPTY_MAP
-from dispatcher.definitions.data import merge_data
 from dispatcher.definitions.job import JobDefinition, JobOptions
 from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.protocol.messages import PackedRequest
 from dispatcher.store import definition_index, jobs
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import LogEntry
 from dispatcher.store.ids import new_id
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
-
-
-@dataclass(slots=True)
-class Call:
-    """A request for one run, already checked. `handler` makes the job if there is none."""
-
-    job: str
-    data: bytes = EMPTY_MAP
-    handler: str | None = None
-    after: int | None = None
-    at: int | None = None
-    key: str | None = None
-    priority: int | None = None
-    trace: bytes | None = None
 
 
 def not_found(tx: Transaction, kind: str, key: str) -> NotFound:
@@ -42,13 +27,15 @@ def place(run: RunRow, job: JobOptions, due_at: int, now: int, held: bool = Fals
     return run
 
 
-def run_for(changes: ChangeSet, call: Call, origin: Origin, parent: str | None = None) -> RunRow:
+def run_for(
+    changes: ChangeSet, request: PackedRequest, origin: Origin, parent: str | None = None
+) -> RunRow:
     """Make the run that a call asks for. The caller adds it to the ledger."""
-    job, now = _job_for(changes, call), changes.now
-    data = merge_data(job.data, call.data)
-    if call.data != EMPTY_MAP:
+    job, now = _job_for(changes, request), changes.now
+    data = merge_data(job.data, request.data)
+    if request.data != EMPTY_MAP:
         job.check_run_data(data)
-    due_at = now + (call.after or 0) if call.at is None else call.at
+    due_at = now + (request.after or 0) if request.at is None else request.at
     run = RunRow(
         new_id(now),
         job.key,
@@ -56,24 +43,24 @@ def run_for(changes: ChangeSet, call: Call, origin: Origin, parent: str | None =
         origin,
         due_at,
         now,
-        job.options.priority if call.priority is None else call.priority,
-        call.key,
+        job.options.priority if request.priority is None else request.priority,
+        request.key,
         parent,
-        trace=call.trace,
+        trace=request.trace,
         data=data,
     )
     return place(run, job.options, due_at, now)
 
 
-def _job_for(changes: ChangeSet, call: Call) -> JobDefinition:
-    job = changes.definition(call.job)
-    if job is None and call.handler is not None:
+def _job_for(changes: ChangeSet, request: PackedRequest) -> JobDefinition:
+    job = changes.definition(request.job)
+    if job is None and request.handler is not None:
         if jobs.add_if_missing(
-            changes.tx, JobDefinition.parse(call.job, {"handler": call.handler})
+            changes.tx, JobDefinition.parse(request.job, {"handler": request.handler})
         ):
-            definition_index.log(changes.tx, [LogEntry("job", call.job, "added")])
-        changes.forget_job(call.job)
-        job = changes.definition(call.job)
+            definition_index.log(changes.tx, [LogEntry("job", request.job, "added")])
+        changes.forget_job(request.job)
+        job = changes.definition(request.job)
     if job is None:
-        raise not_found(changes.tx, "job", call.job)
+        raise not_found(changes.tx, "job", request.job)
     return job

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from dispatcher.common.errors import InvalidInput
-from dispatcher.common.keys import parse_key, parse_name
 from dispatcher.common.times import SECOND
-from dispatcher.common.values import EMPTY_MAP, unpack
+from dispatcher.common.values import EMPTY_MAP
+from dispatcher.handlers.request import check_request
 from dispatcher.lifecycle import firing, transitions
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.new_runs import Call, run_for
-from dispatcher.protocol.messages import Command, FollowUp, Heartbeat, Packed, Report, Reports
+from dispatcher.lifecycle.new_runs import run_for
+from dispatcher.protocol.messages import Command, Heartbeat, Packed, Report, Reports
 from dispatcher.store import definition_index, jobs, lease_renewals, runs, waiting_runs
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
@@ -179,7 +179,7 @@ class ReportBatch:
         changes = self._changes
         try:
             follow_ups = [
-                run_for(changes, _call(each), Origin.ENQUEUE, run.id)
+                run_for(changes, check_request(each), Origin.ENQUEUE, run.id)
                 for each in report.follow_ups or ()
             ]
         except InvalidInput as error:
@@ -246,24 +246,3 @@ class ReportBatch:
 
     def _send(self, worker: str, command: Command) -> None:
         self.commands.setdefault(worker, []).append(command)
-
-
-def _call(wanted: FollowUp) -> Call:
-    if not isinstance(unpack(wanted.data), dict):
-        raise InvalidInput("its data is not a map")
-    if not 0 <= (wanted.priority or 0) <= 255:
-        raise InvalidInput(f"priority {wanted.priority} is out of range; use 0 to 255")
-    if not (
-        0 <= (wanted.after or 0) <= LONGEST_DELAY and 0 <= (wanted.at or 0) < firing.UNSCHEDULED
-    ):
-        raise InvalidInput("its time is out of range")
-    return Call(
-        parse_key(wanted.job or wanted.handler, "job"),
-        wanted.data,
-        wanted.handler,
-        wanted.after,
-        wanted.at,
-        None if wanted.key is None else parse_name(wanted.key, "key"),
-        wanted.priority,
-        wanted.trace,
-    )

@@ -11,7 +11,8 @@ from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.values import pack, unpack
 from dispatcher.definitions.job import RATE_HEADROOM, JobOptions
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.new_runs import Call, run_for
+from dispatcher.lifecycle.new_runs import run_for
+from dispatcher.protocol.messages import PackedRequest
 from dispatcher.store.run_row import Cancel, Origin, Reason, RunRow, State
 from dispatcher.store.runs import AttemptRow
 
@@ -221,6 +222,6 @@ def _chain(changes: ChangeSet, run: RunRow, followers: tuple[str, ...]) -> None:
     previous = pack({"run_id": run.id, "job": run.job, "result": result, "error": run.error})
     for key in followers:
         if changes.definition(key) is not None:
-            follower = run_for(changes, Call(key), Origin.CHAIN, run.id)
+            follower = run_for(changes, PackedRequest(key), Origin.CHAIN, run.id)
             follower.previous = previous
             changes.new_runs.append(follower)

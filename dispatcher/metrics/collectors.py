@@ -17,7 +17,7 @@ from dispatcher.common.times import SECOND, to_micros
 from dispatcher.diagnosis.queues import MOST_QUEUES, backlog_in
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.process.health_server import metrics_registry
-from dispatcher.scheduler.scheduler import Scheduler
+from dispatcher.scheduler import Scheduler
 from dispatcher.store import timers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.queries import definitions, health, instants

@@ -13,13 +13,13 @@ from dispatcher.protocol.fields import COUNTS, DURATIONS, INSTANTS, SIGNED, Fiel
 from dispatcher.protocol.fields import MalformedMessage as MalformedMessage
 from dispatcher.protocol.messages import (
     Command,
-    FollowUp,
     Heartbeat,
     Held,
     JobMessage,
     Marker,
     Outcome,
     Packed,
+    PackedRequest,
     Report,
     Reports,
 )
@@ -164,8 +164,10 @@ def encode_report(report: Report) -> bytes:
     return _write_map(plain, result=report.result, state=report.state, follow_ups=follow_ups)
 
 
-def _encode_follow_up(follow_up: FollowUp) -> bytes:
+def _encode_follow_up(follow_up: PackedRequest) -> bytes:
     plain = {key: getattr(follow_up, key) for key in sorted(_FOLLOW_UP)}
+    if follow_up.handler is not None:
+        del plain["job"]
     return _write_map(plain, data=follow_up.data, trace=follow_up.trace)
 
 
@@ -263,21 +265,23 @@ def _decode_result(fields: Fields, report: Report) -> None:
         report.follow_ups = [_decode_follow_up(entry) for entry in entries] or None
 
 
-def _decode_follow_up(entry: bytes) -> FollowUp:
+def _decode_follow_up(entry: bytes) -> PackedRequest:
     get = read.read_map(entry, _FOLLOW_UP).get
     data = read.storable(read.packed_map(get("data"), "a follow-up's data"), "a follow-up's data")
-    follow_up = FollowUp(
+    job = read.name(get("job"), "a follow-up's job")
+    handler = read.name(get("handler"), "a follow-up's handler")
+    if (job is None) == (handler is None):
+        raise MalformedMessage("a follow-up must name either a job or a handler")
+    follow_up = PackedRequest(
+        job or handler or "",
         data or Packed(EMPTY_MAP),
-        read.name(get("job"), "a follow-up's job"),
-        read.name(get("handler"), "a follow-up's handler"),
+        handler,
         read.optional_integer(get("after"), "a follow-up's after", DURATIONS),
         read.optional_integer(get("at"), "a follow-up's at", INSTANTS),
         read.name(get("key"), "a follow-up's key"),
         read.optional_integer(get("priority"), "a follow-up's priority", SIGNED),
         read.packed_map(get("trace"), "a follow-up's trace", MAX_TRACE_BYTES),
     )
-    if (follow_up.job is None) == (follow_up.handler is None):
-        raise MalformedMessage("a follow-up must name either a job or a handler")
     if follow_up.after is not None and follow_up.at is not None:
         raise MalformedMessage("a follow-up has both after and at")
     return follow_up

@@ -7,7 +7,10 @@ Instants are microseconds since the Unix epoch, and durations are microseconds. 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, NewType
 
+from dispatcher.common.values import EMPTY_MAP
+
 Packed = NewType("Packed", bytes)
+_NO_DATA = Packed(EMPTY_MAP)
 
 Outcome = Literal["succeeded", "failed", "timed_out", "retry", "cancelled", "crashed"]
 
@@ -34,11 +37,12 @@ class JobMessage:
 
 
 @dataclass(slots=True)
-class FollowUp:
-    """A run that a handler asks for. It names either a job's key or a handler."""
+class PackedRequest:
+    """A request for one run, as the store takes it and as a follow-up travels in a report."""
 
-    data: Packed
-    job: str | None = None
+    job: str
+    data: Packed = _NO_DATA
+    # Set when the caller gave a handler. `job` is then its name, and the job is made if missing.
     handler: str | None = None
     after: int | None = None
     at: int | None = None
@@ -76,7 +80,7 @@ class Report:
     unschedule: Literal["trigger", "job"] | None = None
     retry_after: int | None = None
     state: Packed | None = None
-    follow_ups: list[FollowUp] | None = None
+    follow_ups: list[PackedRequest] | None = None
 
 
 @dataclass(slots=True)

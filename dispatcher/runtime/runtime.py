@@ -1,5 +1,6 @@
 """What a `Scheduler` runs in its own process: the engine, listeners, and an embedded worker."""
 
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -11,15 +12,17 @@ from weakref import WeakSet
 from dispatcher.broker import EMBEDDED, Broker, open_broker
 from dispatcher.common.errors import EngineFailed, InvalidInput
 from dispatcher.common.events import Event
-from dispatcher.engine.engine import Engine
-from dispatcher.engine.sender import Veto
-from dispatcher.engine.service import describe, log
+from dispatcher.common.values import describe_error
 from dispatcher.protocol.topology import Namespace
 from dispatcher.runtime.listeners import Listener
 from dispatcher.store.store import Store
 
 if TYPE_CHECKING:
     from consumers.worker import Worker
+    from dispatcher.engine.engine import Engine
+    from dispatcher.engine.sender import Veto
+
+log = logging.getLogger("dispatcher")
 
 _LISTENERS_GET_SECONDS = 5.0
 
@@ -133,6 +136,9 @@ class Runtime:
         self._offer([Event(kind, now, error=error)])
 
     def _assemble(self) -> None:
+        # Imported here, so that a process which only enqueues never loads the engine.
+        from dispatcher.engine.engine import Engine
+
         broker, worker = self.open_broker(), None
         if self.is_embedded:
             from consumers.worker import Worker
@@ -173,7 +179,9 @@ class Runtime:
             failure = error
         else:
             log.critical("the service %r died", name, exc_info=error)
-            failure = EngineFailed(f"the scheduler stopped, as {name!r} died: {describe(error)}")
+            failure = EngineFailed(
+                f"the scheduler stopped, as {name!r} died: {describe_error(error)}"
+            )
         self._failure = self._failure or failure
         self._tell("scheduler.error", str(failure))
         threading.Thread(None, self._shut_down_after_failure, daemon=True).start()

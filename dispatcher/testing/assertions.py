@@ -8,10 +8,9 @@ from dispatcher.common.errors import short_repr
 from dispatcher.common.times import Duration, aware_instant, parse_duration
 from dispatcher.common.values import pack, unpack
 from dispatcher.diagnosis.wording import counted
-from dispatcher.handlers.registry import handler_name
-from dispatcher.operations.enqueue import JobOrHandler
+from dispatcher.handlers.registry import JobOrHandler, handler_name
 from dispatcher.operations.records import RunRecord
-from dispatcher.scheduler.scheduler import Scheduler
+from dispatcher.scheduler import Scheduler
 from dispatcher.store.run_row import Origin, State
 
 # pytest then points at the test's own line.

@@ -16,7 +16,7 @@ from dispatcher.common.errors import (
     StoreRefused,
     short_repr,
 )
-from dispatcher.scheduler.scheduler import Scheduler
+from dispatcher.scheduler import Scheduler
 from dispatcher.web import api, pages
 from dispatcher.web.access import Access
 from dispatcher.web.api.responses import Json

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from dispatcher.scheduler.scheduler import Scheduler
+from dispatcher.scheduler import Scheduler
 from dispatcher.schedules.parsing import parse_instant
 
 

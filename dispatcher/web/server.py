@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import uvicorn
 
 from dispatcher.common.errors import DispatcherError, InvalidInput, short_repr
-from dispatcher.scheduler.scheduler import Scheduler
+from dispatcher.scheduler import Scheduler
 from dispatcher.web.app import create_app
 
 DEFAULT_PORT = 8080

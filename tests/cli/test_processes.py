@@ -124,7 +124,7 @@ def test_run_is_live_but_not_ready_without_its_broker(spawn):
 
 def test_a_dying_service_ends_the_process(spawn):
     Path("sabotage.py").write_text(
-        "from dispatcher.engine.prune import Prune\n"
+        "from dispatcher.engine.services.prune_history import PruneHistory\n"
         "def register(scheduler):\n"
         "    Prune.step = lambda self: 1 / 0\n"
     )

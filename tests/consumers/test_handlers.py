@@ -15,7 +15,7 @@ from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.values import pack, unpack
 from dispatcher.handlers.registry import handler_name
 from dispatcher.protocol import codec
-from dispatcher.protocol.messages import FollowUp, JobMessage, Reports
+from dispatcher.protocol.messages import JobMessage, PackedRequest, Reports
 
 DUE = datetime(2027, 1, 1, 9, tzinfo=UTC)
 
@@ -176,8 +176,10 @@ def test_follow_ups_travel_only_with_a_success():
         assert not fail
 
     assert run(fan_out, {"fail": False}).follow_ups == [
-        FollowUp(pack({"n": 1}), handler="target", after=2 * SECOND, key="k", priority=3),
-        FollowUp(pack({}), job="ops/other", at=to_micros(DUE)),
+        PackedRequest(
+            "target", pack({"n": 1}), handler="target", after=2 * SECOND, key="k", priority=3
+        ),
+        PackedRequest("ops/other", pack({}), at=to_micros(DUE)),
     ]
     assert run(fan_out, {"fail": True}).follow_ups is None
 
@@ -187,12 +189,14 @@ def test_follow_ups_travel_only_with_a_success():
     [
         ({"job": print}, "not a handler"),
         ({"job": ""}, "job is ''"),
-        ({"data": [1]}, "give a dict"),
+        ({"data": [1]}, "give a mapping"),
         ({"after": 5}, "not a duration"),
         ({"at": datetime(2027, 1, 1)}, "no time zone"),
         ({"after": "1s", "at": DUE}, "not both"),
         ({"priority": 256}, "0 to 255"),
-        ({"key": "a\0"}, "key is"),
+        ({"key": "a\0"}, "control character"),
+        ({"at": datetime(1960, 1, 1, tzinfo=UTC)}, "1970 to 2199"),
+        ({"at": datetime(2500, 1, 1, tzinfo=UTC)}, "1970 to 2199"),
     ],
 )
 def test_a_bad_follow_up_is_refused_where_it_is_made(arguments, words):
@@ -273,11 +277,12 @@ def test_a_script_names_its_handlers_as_a_worker_would_and_imports_little(tmp_pa
     script = tmp_path / "billing.py"
     script.write_text(
         "import sys\n"
-        "from consumers import handler, registry\n"
+        "from consumers import handler\n"
+        "from dispatcher.handlers import registry\n"
         "@handler\n"
         "def send(): ...\n"
         "print(registry.handler_name(send))\n"
-        "heavy = 'pika typer asyncio sqlalchemy sqlite3 dispatcher opentelemetry'.split()\n"
+        "heavy = 'pika typer asyncio sqlalchemy sqlite3 pydantic opentelemetry'.split()\n"
         "print([name for name in heavy if name in sys.modules])\n"
     )
     assert subprocess.check_output([sys.executable, script], text=True) == "billing.send\n[]\n"

@@ -9,11 +9,11 @@ from dispatcher.protocol import codec
 from dispatcher.protocol.codec import MalformedMessage
 from dispatcher.protocol.messages import (
     Command,
-    FollowUp,
     Heartbeat,
     Held,
     JobMessage,
     Marker,
+    PackedRequest,
     Report,
     Reports,
 )
@@ -25,7 +25,7 @@ JOB = JobMessage(
 )  # fmt: skip
 FULL_REPORT = Report(
     "result", "r1", 2, "d1", NOW, NOW + 1, True, "failed", pack([1]), "error", "trace", True, "job",
-    0, pack({"n": 1}), [FollowUp(pack({"a": 1}), "next", None, 0, None, "k", 0, pack({}))],
+    0, pack({"n": 1}), [PackedRequest("next", pack({"a": 1}), None, 0, None, "k", 0, pack({}))],
 )  # fmt: skip
 REPORTS = Reports("w", [FULL_REPORT, Report("started", "r2", 1, "d2")])
 HEARTBEAT = Heartbeat("w", NOW, "host", 7, ["q"], ["h"], 4, 1, [Held("r", 1, "d")], True, True)

@@ -23,8 +23,8 @@ from dispatcher.cli.output import fire_text, note, print_json, say, value_text
 from dispatcher.common.errors import DispatcherError, InvalidInput, RunFailed
 from dispatcher.common.times import parse_duration
 from dispatcher.diagnosis.wording import counted
+from dispatcher.scheduler import Scheduler
 from dispatcher.scheduler.run_handle import Run
-from dispatcher.scheduler.scheduler import Scheduler
 from dispatcher.schedules import parse_instant
 from dispatcher.schedules.schedule import read_end
 

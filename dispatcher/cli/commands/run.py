@@ -29,7 +29,7 @@ from dispatcher.process.logs import configure_logging
 from dispatcher.process.module_loader import load_modules
 from dispatcher.process.signals import stop_on_signals
 from dispatcher.protocol.topology import DEFAULT_QUEUE
-from dispatcher.scheduler.scheduler import Scheduler
+from dispatcher.scheduler import Scheduler
 
 if TYPE_CHECKING:
     from consumers.worker import Worker

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from dispatcher.common.times import SECOND
+from dispatcher.common.values import describe_error
 from dispatcher.engine.run_batches import work_on_runs
-from dispatcher.engine.service import AT_ONCE, UNTIL_WOKEN, Service, bisect_failures, describe, log
+from dispatcher.engine.service import AT_ONCE, UNTIL_WOKEN, Service, bisect_failures, log
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
@@ -48,7 +49,7 @@ class AdmitRuns(Service):
         self._served += len(served)
 
     def _set_aside(self, key: str, error: Exception) -> None:
-        log.error("the waiting runs of job %r are set aside: %s", key, describe(error))
+        log.error("the waiting runs of job %r are set aside: %s", key, describe_error(error))
         with self._store.work() as tx:
             for rate_next_at in jobs.claim_lines(tx, [key]).values():
                 jobs.set_lines(tx, [(key, tx.now + RECHECK, rate_next_at)])

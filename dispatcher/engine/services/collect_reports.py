@@ -9,10 +9,11 @@ from datetime import timedelta
 
 from dispatcher.broker import BrokerRefused, BrokerUnavailable, Delivery, Subscription
 from dispatcher.common.errors import StoreBusy
+from dispatcher.common.values import describe_error
 from dispatcher.engine import run_batches
 from dispatcher.engine.broker_links import ReconnectingLink
 from dispatcher.engine.report_decoding import Inbound, addressed, decode
-from dispatcher.engine.service import AT_ONCE, IDLE, Service, bisect_failures, describe, log
+from dispatcher.engine.service import AT_ONCE, IDLE, Service, bisect_failures, log
 from dispatcher.engine.services.send_markers import note_markers
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.reports import ReportBatch
@@ -178,7 +179,7 @@ class CollectReports(Service):
                 # The store has answered, and another scheduler would fare no better.
                 self._batch_since = time.monotonic()
             else:
-                inbound.problems.append(f"a report could not be applied: {describe(error)}")
+                inbound.problems.append(f"a report could not be applied: {describe_error(error)}")
                 run_batches.set_aside(self._store, report.run_id, error)
 
         if isinstance(inbound.content, Reports) and inbound.content.reports:
@@ -188,7 +189,7 @@ class CollectReports(Service):
             # Passing over a heartbeat, and not the markers after it, could end a sound lease.
             raise error
         else:
-            inbound.problems.append(f"it could not be applied: {describe(error)}")
+            inbound.problems.append(f"it could not be applied: {describe_error(error)}")
 
 
 def _note_workers(tx: Transaction, beats: Sequence[Heartbeat]) -> None:

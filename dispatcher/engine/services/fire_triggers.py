@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from dispatcher.common.times import SECOND
+from dispatcher.common.values import describe_error
 from dispatcher.engine.publish_handoff import Batch, Handoff
 from dispatcher.engine.service import (
     AT_ONCE,
@@ -11,7 +12,6 @@ from dispatcher.engine.service import (
     UNTIL_WOKEN,
     Service,
     bisect_failures,
-    describe,
     log,
 )
 from dispatcher.lifecycle import transitions
@@ -62,11 +62,11 @@ class FireTriggers(Service):
 
     def _set_aside(self, key: str, error: Exception) -> None:
         # The cursor stays, so its instants are accounted for once it is mended.
-        log.error("trigger %r is set aside for a minute: %s", key, describe(error))
+        log.error("trigger %r is set aside for a minute: %s", key, describe_error(error))
         with self._store.work() as tx:
             rows = triggers.claim(tx, [key])
             for row in rows:
-                row.error, row.wake_at = describe(error), tx.now + SET_ASIDE_FOR
+                row.error, row.wake_at = describe_error(error), tx.now + SET_ASIDE_FOR
             triggers.save_progress(tx, rows)
 
 

@@ -9,12 +9,14 @@ from functools import partial
 
 from dispatcher.broker import BrokerRefused, BrokerUnavailable, Delivery, Message, Subscription
 from dispatcher.common.errors import InvalidInput
+from dispatcher.common.values import describe_error
 from dispatcher.definitions.job import stored_options
 from dispatcher.engine.broker_links import ReconnectingLink
-from dispatcher.engine.service import AT_ONCE, IDLE, Service, bisect_failures, describe, log
+from dispatcher.engine.service import AT_ONCE, IDLE, Service, bisect_failures, log
 from dispatcher.formats import DELAYS_GROUP, delay_name, due_at, hold
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.new_runs import Call, run_for
+from dispatcher.lifecycle.new_runs import run_for
+from dispatcher.protocol.messages import Packed, PackedRequest
 from dispatcher.protocol.topology import REPORT_DELIVERY_LIMIT
 from dispatcher.store import jobs
 from dispatcher.store.pending_runs import BATCH_BYTES
@@ -163,7 +165,7 @@ class ReceiveDelayed(Service):
 
         try:
             bisect_failures(
-                batch, commit, lambda delivery, error: set_aside(delivery, describe(error))
+                batch, commit, lambda delivery, error: set_aside(delivery, describe_error(error))
             )
         finally:
             # Kept through an outage: giving them back would use up their delivery limit.
@@ -181,22 +183,24 @@ class ReceiveDelayed(Service):
                 return None
             for delivery in deliveries:
                 try:
-                    call = _call(job, delivery.message, onward, changes.now)
-                    changes.new_runs.append(run_for(changes, call, Origin.ENQUEUE))
+                    request = _request_for(job, delivery.message, onward, changes.now)
+                    changes.new_runs.append(run_for(changes, request, Origin.ENQUEUE))
                 except InvalidInput as error:
                     refused[delivery.tag] = str(error)
             changes.write()
         return refused
 
 
-def _call(job: str, message: Message, onward: set[str], now: int) -> Call:
+def _request_for(job: str, message: Message, onward: set[str], now: int) -> PackedRequest:
     # A message names the exchange that it was published to, however many it has crossed since.
     if message.exchange in onward:
         raise InvalidInput(
             f"forwarding would send it to exchange {message.exchange!r} again, for ever; "
             "remove the binding or the forward_to that leads back to the delay"
         )
-    return Call(job, hold(message), at=due_at(message.properties.get("headers") or {}, now))
+    return PackedRequest(
+        job, Packed(hold(message)), at=due_at(message.properties.get("headers") or {}, now)
+    )
 
 
 def _onward(job: str, targets: Mapping[str, str]) -> set[str]:

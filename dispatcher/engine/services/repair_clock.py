@@ -3,8 +3,9 @@
 from datetime import timedelta
 
 from dispatcher.common.times import from_micros, to_micros
+from dispatcher.common.values import describe_error
 from dispatcher.definitions.job import LONGEST_LEASE
-from dispatcher.engine.service import AT_ONCE, Service, describe, log
+from dispatcher.engine.service import AT_ONCE, Service, log
 from dispatcher.lifecycle.firing import CLOCK_TOLERANCE, UNSCHEDULED, aim, timeline_for
 from dispatcher.store import jobs, leases, runs, triggers, waiting_runs
 from dispatcher.store.database.transaction import Transaction
@@ -40,7 +41,7 @@ def _take_back(tx: Transaction, ranges: list[RunRow]) -> int:
         try:
             timeline = timeline_for(tx, row)
         except Exception as error:
-            log.error("trigger %r cannot be rewound: %s", row.key, describe(error))
+            log.error("trigger %r cannot be rewound: %s", row.key, describe_error(error))
             continue
         for each in own:
             if each.scheduled_for <= tx.now:

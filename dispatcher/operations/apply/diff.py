@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from dispatcher.common.data import merge_data
 from dispatcher.common.keys import group_of
 from dispatcher.common.models import about
 from dispatcher.common.times import from_micros, to_micros
 from dispatcher.common.values import EMPTY_MAP, unpack
-from dispatcher.definitions.data import merge_data
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import (

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from dispatcher.common.keys import Kind
 from dispatcher.common.masking import refuse_masked
-from dispatcher.operations.enqueue import RunRequest
+from dispatcher.handlers.request import RunRequest
 from dispatcher.web.dependencies import optional_instant
 
 MOST_RUNS = 10_000

@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dispatcher.common.times import from_micros
-from dispatcher.scheduler.scheduler import Scheduler
+from dispatcher.scheduler import Scheduler
 from dispatcher.web.pages import wording
 from dispatcher.web.urls import inner_path, link
 
