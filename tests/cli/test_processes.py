@@ -126,7 +126,7 @@ def test_a_dying_service_ends_the_process(spawn):
     Path("sabotage.py").write_text(
         "from dispatcher.engine.services.prune_history import PruneHistory\n"
         "def register(scheduler):\n"
-        "    Prune.step = lambda self: 1 / 0\n"
+        "    PruneHistory.step = lambda self: 1 / 0\n"
     )
     run = spawn(DISPATCHER, "run", "--broker", "embedded", "--listeners", "sabotage")
     assert run.end() == 1
