@@ -138,7 +138,7 @@ def test_schedules_are_immutable():
 
 
 def test_heavy_libraries_load_only_when_used():
-    heavy = {"holidays", "icalendar", "cron_descriptor", "dateutil", "pydantic"}
+    heavy = {"holidays", "icalendar", "croniter", "dateutil", "pydantic"}
     script = f"import sys, dispatcher.schedules; print(sorted({heavy} & set(sys.modules)))"
     # The top-level package has imports of its own, which are not under test here.
     bare = (

@@ -32,7 +32,7 @@ def test_expressions_fire_as_recorded_and_can_be_described(name):
     for case in cases(name):
         cron = Cron(case["expression"], timezone=case["timezone"], dialect=case.get("dialect"))
         assert_fires(cron, at(case["after"]), case)
-        assert cron.describe().startswith(("At ", "Every ", "Seconds ", "Minutes ")), case
+        assert cron.describe().startswith(("At ", "Every ")), case
 
 
 @pytest.mark.parametrize("dialect", [None, "quartz"])

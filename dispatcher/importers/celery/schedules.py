@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
-from itertools import groupby, pairwise
 from typing import Any
 
 from celery import schedules
@@ -11,6 +10,7 @@ from dispatcher.common.times import format_duration
 from dispatcher.importers.differences import clock_change_notes
 from dispatcher.importers.draft import NotCarried
 from dispatcher.schedules import Cron
+from dispatcher.schedules.wording import even_step, stretches
 
 _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 _MILLISECOND, _MINUTE = timedelta(milliseconds=1), timedelta(minutes=1)
@@ -48,11 +48,9 @@ def _crontab(schedule: Any) -> dict[str, Any]:
 
 def _field(values: set[int], low: int, high: int) -> str:
     ordered = sorted(values)
-    steps = {later - earlier for earlier, later in pairwise(ordered)}
-    if len(ordered) > 2 and len(steps) == 1:
-        [step] = steps
-        if ordered == list(range(low, high + 1, step)):
-            return "*" if step == 1 else f"*/{step}"
+    step = even_step(ordered) if len(ordered) > 2 else 0
+    if step and ordered == list(range(low, high + 1, step)):
+        return "*" if step == 1 else f"*/{step}"
     return _ranges(ordered, [str(number) for number in range(high + 1)])
 
 
@@ -64,11 +62,7 @@ def _weekdays(values: set[int]) -> str:
 
 
 def _ranges(ordered: list[int], names: Sequence[str]) -> str:
-    terms = []
-    for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
-        run = [names[value] for _, value in pairs]
-        terms += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else run
-    return ",".join(terms)
+    return ",".join(names[a] if a == b else f"{names[a]}-{names[b]}" for a, b in stretches(ordered))
 
 
 def _interval(schedule: Any, zone: tzinfo, now: datetime, notes: list[str]) -> dict[str, Any]:

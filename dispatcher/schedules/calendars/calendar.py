@@ -20,7 +20,7 @@ from dispatcher.schedules.calendars.rules import (
     Span,
     WholeDays,
 )
-from dispatcher.schedules.cron.description import describe_cron, spans
+from dispatcher.schedules.cron.description import describe_cron
 from dispatcher.schedules.cron.matcher import cron_pattern
 from dispatcher.schedules.cron.parser import parse_cron
 from dispatcher.schedules.parsing import (
@@ -36,6 +36,7 @@ from dispatcher.schedules.parsing import (
     time_text,
     weekday_fields,
 )
+from dispatcher.schedules.wording import spans
 from dispatcher.schedules.zones import FIRST_YEAR, LAST_YEAR, parse_zone
 
 # A rule, its canonical fields, and a way to say what it covers.

@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from itertools import groupby, pairwise
 
 from dispatcher.schedules.cron.matcher import times_of_day
 from dispatcher.schedules.cron.parser import LAST, CronFields, MonthDay
 from dispatcher.schedules.parsing import MONTHS, WEEKDAYS, listed, time_text
+from dispatcher.schedules.wording import even_step, every, spans
 
 _PLACES = {1: "first", 2: "second", 3: "third", 4: "fourth", 5: "fifth", LAST: "last"}
 
 
 def describe_cron(fields: CronFields) -> str:
-    parts = [_times(fields), _days(fields)]
+    parts = [_times(fields).capitalize(), _days(fields)]
     if len(fields.months) < 12:
         parts.append(f"in {spans(fields.months, MONTHS, first=1)}")
     if fields.years:
@@ -44,39 +44,37 @@ def cron_notes(fields: CronFields) -> list[str]:
 
 def _times(fields: CronFields) -> str:
     hours, minutes, seconds = fields.hours, fields.minutes, fields.seconds
-    in_hour = len(minutes) * len(seconds)
-    if len(hours) * in_hour <= 6:
-        return f"At {listed(map(time_text, times_of_day(hours, minutes, seconds)))}"
-    # cron-descriptor calls the hour 9 in a list "at 09:00", which hides that hour's other fires.
-    name_hours = len(hours) < 24 and in_hour > 1 and len(_stretches(hours)) > 1
-    hour = "*" if name_hours else _term(hours, 24)
-    text = _descriptor(f"{_term(seconds, 60)} {_term(minutes, 60)} {hour} * * ?")
-    if name_hours:
-        return f"{text}, in hours {spans(hours)}"
-    if len(hours) < 24 or text.startswith("Every"):
-        return text
-    # People write "0 4 * * * ?" for 4 a.m., so lead with how often it fires.
-    return f"Every {'minute' if len(minutes) == 60 else 'hour'}, {text[0].lower()}{text[1:]}"
+    count = len(hours) * len(minutes) * len(seconds)
+    if count <= 6:
+        return f"at {listed(map(time_text, times_of_day(hours, minutes, seconds)))}"
+    if count == len(hours) and (step := even_step(hours)):
+        first, *_, last = times_of_day(hours, minutes, seconds)
+        if first == 0 and count * step == 24:
+            return every(step, "hour")
+        if count < 24:
+            return f"{every(step, 'hour')} from {time_text(first)} to {time_text(last)}"
+    parts = [] if seconds == (0,) else [_past(seconds, "second", "minute")]
+    if len(minutes) < 60 or not parts:
+        parts.append(_past(minutes, "minute", "hour"))
+    if len(hours) == 24:
+        # People write "0 4 * * * ?" for 4 a.m., so the text starts with how often it fires.
+        if parts[0].startswith("at"):
+            parts.insert(0, "every minute" if len(minutes) == 60 else "every hour")
+    elif hours[-1] - hours[0] < len(hours):
+        parts.append(f"between {hours[0]:02}:00 and {hours[-1]:02}:59")
+    else:
+        parts.append(f"in hours {spans(hours)}")
+    return ", ".join(parts)
 
 
-def _descriptor(expression: str) -> str:
-    from cron_descriptor import ExpressionDescriptor, Options  # type: ignore[import-untyped]
-
-    options = Options(use_24hour_time_format=True, locale_code="en_US")
-    return str(ExpressionDescriptor(expression, options).get_description())
-
-
-def _term(values: Sequence[int], size: int) -> str:
-    """The shortest honest spelling: */45 is listed as 0,45, since it isn't every 45 minutes."""
-    if len(values) == size:
-        return "*"
-    steps = {later - earlier for earlier, later in pairwise(values)}
-    if len(steps) == 1 and (step := steps.pop()) > 1:
-        if values[0] == 0 and len(values) * step == size:
-            return f"*/{step}"
-        if len(values) > 6:
-            return f"{values[0]}-{values[-1]}/{step}"
-    return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in _stretches(values))
+def _past(values: Sequence[int], unit: str, whole: str) -> str:
+    """Word the seconds or the minutes. */45 is "at 0 and 45", since its gaps are not all 45."""
+    step = even_step(values)
+    if values[0] == 0 and len(values) * step == 60:
+        return every(step, unit)
+    if step and len(values) > 6:
+        return f"{every(step, unit)} from {values[0]} to {values[-1]} past the {whole}"
+    return f"at {spans(values)} {unit}{'s' * (values != (1,))} past the {whole}"
 
 
 def _days(fields: CronFields) -> str:
@@ -112,24 +110,3 @@ def _special_day(day: MonthDay) -> str:
 
 def _weekday_names(from_sunday: Sequence[int]) -> str:
     return spans(sorted((day - 1) % 7 for day in from_sunday), WEEKDAYS)
-
-
-def spans(values: Sequence[int], names: Sequence[str] = (), first: int = 0) -> str:
-    """Write sorted values as "1 to 7, 9 and 10", by their names if they have any."""
-
-    def name(value: int) -> str:
-        return names[value - first] if names else str(value)
-
-    parts = [name(a) if a == b else f"{name(a)} to {name(b)}" for a, b in _stretches(values)]
-    if len(parts) > 6 and len({later - earlier for earlier, later in pairwise(values)}) == 1:
-        parts[3:] = [f"so on to {parts[-1]}"]
-    return listed(parts)
-
-
-def _stretches(values: Sequence[int]) -> list[tuple[int, int]]:
-    """Three or more consecutive values become their two ends."""
-    found = []
-    for _, group in groupby(enumerate(values), key=lambda pair: pair[1] - pair[0]):
-        run = [value for _, value in group]
-        found += [(run[0], run[-1])] if len(run) > 2 else [(value, value) for value in run]
-    return found

@@ -7,13 +7,13 @@ from typing import Self
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.times import SECOND
-from dispatcher.schedules.cron.description import spans
 from dispatcher.schedules.cron.matcher import times_of_day
 from dispatcher.schedules.daylight_saving import WallSeries
 from dispatcher.schedules.parsing import MONTHS, WEEKDAYS, listed, parse_moment, time_text
 from dispatcher.schedules.rrule.matcher import rule_pattern
 from dispatcher.schedules.rrule.parser import FREQUENCIES, LONGEST_RULE, Rule, parse_rule
 from dispatcher.schedules.schedule import Moment, Schedule, Zone, read_count, read_end, read_instant
+from dispatcher.schedules.wording import every, spans
 from dispatcher.schedules.zones import HOUR, MINUTE, from_wall, parse_zone, wall_reached
 
 _PROPERTY = re.compile(r"\b(DTSTART|DTEND|RRULE|EXRULE|EXDATE|RDATE)(?= ?[;:])", re.IGNORECASE)
@@ -136,7 +136,7 @@ def _whole_second(start: Moment | None) -> Moment | None:
 
 def _describe(rule: Rule) -> str:
     unit = _UNITS[rule.frequency]
-    parts = [f"Every {unit}" if rule.interval == 1 else f"Every {rule.interval} {unit}s"]
+    parts = [every(rule.interval, unit).capitalize()]
     if rule.bymonth:
         parts.append(f"in {spans(rule.bymonth, MONTHS, first=1)}")
     if rule.byweekno:
