@@ -35,11 +35,12 @@ class Store:
             raise InvalidInput(f"db is a {type(url).__name__}; {_URL_FORMS}")
         self.database = _open_database(os.fspath(url))
         self.clock = clock
-        # Called after each commit with what happened in it.
+        # This is called after each commit, with the transaction's events.
         self.on_events: Callable[[list[Event]], None] | None = None
         self._create = create
         if create and isinstance(self.database, SqliteDatabase):
-            # Now, since the first use may come inside a caller's transaction, which locks the file.
+            # Create the tables now. The first use may be inside a caller's transaction, which
+            # locks the file.
             self.open()
 
     @cached_property
@@ -76,7 +77,7 @@ class Store:
 
     @contextmanager
     def write(self, connection: object = None) -> Iterator[Transaction]:
-        """A transaction of our own or, given the caller's connection, a part of theirs."""
+        """Begin a transaction or, given the caller's connection, join the one that it is in."""
         store_id = self.open()
         if connection is not None:
             with self.database.borrow(_driver_connection(connection)) as tx:
@@ -93,7 +94,7 @@ class Store:
 
     @contextmanager
     def work(self, patient: bool = False) -> Iterator[Transaction]:
-        """A transaction for the engine, which gives way to any other."""
+        """Begin a transaction for the engine, which raises StoreBusy rather than wait for a row."""
         self.open()
         on_events = self.on_events
         with self.database.write(patient) as tx:
@@ -140,7 +141,7 @@ class Store:
 def _open_database(text: str) -> Database:
     text = text.strip()
     if text == "memory":
-        return _throwaway()
+        return _temporary_database()
     if not re.search(r"://|@|\b(password|host|dbname)\s*=|^(postgres|sqlite)\w*:|^:memory:", text):
         return SqliteDatabase(Path(os.path.expanduser(text)))
     # None of these messages shows the text: a mistyped URL may hold a password anywhere.
@@ -170,8 +171,8 @@ def _open_database(text: str) -> Database:
         raise InvalidInput("db has a host or port option that cannot be read; mend it") from None
 
 
-def _throwaway() -> Database:
-    # A file, since an in-memory SQLite database has no WAL and belongs to one connection.
+def _temporary_database() -> Database:
+    # This uses a file, since an in-memory database has no WAL and belongs to one connection.
     folder = tempfile.mkdtemp(prefix="dispatcher-")
     database = SqliteDatabase(Path(folder, "dispatcher.db"))
     owner = os.getpid()

@@ -1,4 +1,4 @@
-"""PostgreSQL, through psycopg 3. Time is the database's clock."""
+"""The store on PostgreSQL, through psycopg 3. The store's time is the database's clock."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -9,19 +9,13 @@ from weakref import WeakKeyDictionary
 import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
-from sqlalchemy import (
-    URL,
-    Connection,
-    NullPool,
-    QueuePool,
-    Table,
-    create_engine,
-)
+from sqlalchemy import URL, Connection, NullPool, QueuePool, Table, create_engine
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql import psycopg as psycopg_dialect
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from dispatcher.common.errors import InvalidInput, StoreBusy, StoreRefused, StoreUnavailable
+from dispatcher.store.database.postgres_watchdog import TimedCursor, start_watchdog
 from dispatcher.store.database.sql import POSTGRES_CLOCK, Bulk, BulkInsert
 from dispatcher.store.database.transaction import (
     BATCH,
@@ -33,14 +27,12 @@ from dispatcher.store.database.transaction import (
     split_batch,
 )
 
-ANSWER_TIMEOUT_SECONDS = 60
-
 _CLOCK = f"SELECT {POSTGRES_CLOCK}"
 
 
 def _begin(idle_timeout: str, lock_timeout: str) -> str:
-    # One round trip. Every write goes by an index, and a burst outruns the statistics that
-    # would tell the planner so.
+    # This begins a transaction and reads the clock in one round trip. It also holds the planner
+    # to indexes, since in a burst the tables grow faster than its statistics are updated.
     return f"""BEGIN ISOLATION LEVEL READ COMMITTED; {_CLOCK},
     set_config('idle_in_transaction_session_timeout', '{idle_timeout}', true),
     set_config('lock_timeout', '{lock_timeout}', true),
@@ -50,10 +42,10 @@ def _begin(idle_timeout: str, lock_timeout: str) -> str:
     set_config('plan_cache_mode', 'force_generic_plan', true)"""
 
 
-# A frozen engine holds the triggers that it has claimed for ten seconds at most. It gives way to
-# a lock well within the deadlock timeout, so that a user's transaction is never the victim.
-_BEGIN_BRISKLY = _begin(idle_timeout="10s", lock_timeout="300ms")
-# Checking a large file's schedules takes a while between statements.
+# If a scheduler freezes, the server frees its rows after ten seconds. The engine stops waiting for
+# a lock well before the deadlock timeout, so that a deadlock never aborts a caller's transaction.
+_BEGIN_IMPATIENTLY = _begin(idle_timeout="10s", lock_timeout="300ms")
+# Applying a large file pauses between statements, while it checks the schedules.
 _BEGIN_PATIENTLY = _begin(idle_timeout="5min", lock_timeout="50s")
 
 _TYPE_NAMES = {str: "text", int: "bigint", bytes: "bytea", bool: "boolean"}
@@ -71,7 +63,8 @@ _OUT_OF_SERVICE = (
 class PostgresTransaction(Transaction):
     dialect = psycopg_dialect.dialect(paramstyle="format")  # type: ignore[no-untyped-call]
     _compiled: ClassVar["WeakKeyDictionary[Statement, Compiled]"] = WeakKeyDictionary()
-    # Only where the planner is held to indexes, or the statement has but one sensible plan.
+    # Whether statements may be prepared, so that the server reuses their plans. That is safe only
+    # if the planner is held to indexes, or the statement has just one sensible plan.
     keeps_plans = False
 
     def change_each(self, statement: Bulk | BulkInsert, rows: Rows) -> int:
@@ -118,17 +111,6 @@ class PostgresTransaction(Transaction):
         return postgresql.insert(table)
 
 
-class _Connection(psycopg.Connection[tuple[Any, ...]]):
-    """Gives up on a server that goes silent, which would otherwise be waited for for ever."""
-
-    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-        try:
-            return super().wait(gen, interval, timeout or ANSWER_TIMEOUT_SECONDS)
-        except psycopg.errors._WaitTimeout:
-            self.pgconn.finish()
-            raise psycopg.OperationalError(f"no answer in {ANSWER_TIMEOUT_SECONDS} s") from None
-
-
 class PostgresDatabase(Database):
     def __init__(self, url: URL) -> None:
         self.address = url.set(drivername="postgresql", query={}).render_as_string()
@@ -139,7 +121,7 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def write(self, patient: bool) -> Iterator[Transaction]:
-        with self._cursor(_BEGIN_PATIENTLY if patient else _BEGIN_BRISKLY) as cursor:
+        with self._cursor(_BEGIN_PATIENTLY if patient else _BEGIN_IMPATIENTLY) as cursor:
             tx = PostgresTransaction(cursor)
             tx.keeps_plans = True
             cursor.nextset()
@@ -177,7 +159,7 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def for_migration(self) -> Iterator[Connection]:
-        with self._translating(), closing(psycopg.connect(**self._settings)) as raw:
+        with self._translating_errors(), closing(psycopg.connect(**self._settings)) as raw:
             engine = create_engine("postgresql+psycopg://", creator=lambda: raw, poolclass=NullPool)
             with engine.begin() as connection:
                 connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
@@ -197,28 +179,30 @@ class PostgresDatabase(Database):
 
     def _new_pool(self) -> QueuePool:
         def connect() -> Any:
-            return _Connection.connect(**self._settings, autocommit=True)
+            start_watchdog()
+            return psycopg.connect(**self._settings, autocommit=True, cursor_factory=TimedCursor)
 
         return QueuePool(connect, pool_size=6, max_overflow=4, reset_on_return=None, use_lifo=True)
 
     @contextmanager
     def _cursor(self, first: str | None) -> Iterator[Any]:
-        """A pooled connection's cursor, on which `first` has run."""
+        """Yield the cursor of a pooled connection, after running the SQL `first` on it."""
         if self._pid != os.getpid():
-            # The inherited sockets are the parent's: neither use nor close them.
+            # This is a forked child, which must neither use nor close its parent's sockets.
             self._pid, self._pool = os.getpid(), self._new_pool()
-        with self._translating():
+        with self._translating_errors():
             try:
                 pooled, cursor = self._checked_out(first)
             except _Stale:
-                # The server restarted while these were idle. Nothing has been done yet.
+                # The server may have restarted while the pool was idle. Nothing has been
+                # written yet, so it is safe to try again with new connections.
                 self._pool.dispose()
                 self._pool = self._new_pool()
                 pooled, cursor = self._checked_out(first)
             try:
                 yield cursor
             except psycopg.errors.ReadOnlySqlTransaction:
-                # After a failover this session may be on the standby, and a new one may not.
+                # After a failover this session may be on a standby. A new one may find the primary.
                 pooled.invalidate()
                 raise
             finally:
@@ -239,7 +223,8 @@ class PostgresDatabase(Database):
             raise
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
+        """Turn the driver's errors into ours, with a message that says what to do."""
         try:
             yield
         except Exception as wrapped:

@@ -34,35 +34,35 @@ def param(name: str, type_: Any = BigInteger) -> ColumnElement[Any]:
 
 
 def constant(word: str) -> ColumnElement[Any]:
-    """One of our own words, in the SQL text, where planners can match it to a partial index."""
+    """Write one of our own words into the SQL, so that a planner can match a partial index."""
     assert word.isidentifier()
     return literal_column(f"'{word}'")
 
 
 def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
-    """A text column as a guard only.
+    """Wrap a text column so that a condition on it cannot use an index.
 
-    Statistics go stale in a burst, and a planner then prefers an index on this column, which it
-    believes to be empty, to the primary key.
+    Statistics go stale in a burst. A planner may then believe that an index on this column is
+    empty, and prefer it to the primary key.
     """
     return column.concat(literal_column("''"))
 
 
 def opaque(condition: ColumnElement[bool]) -> ColumnElement[bool]:
-    """A condition that no planner can use an index for, or take to be rare and so sort for."""
+    """Hide a condition from the planner, so that it cannot affect which index is chosen."""
     return case((condition, true()), else_=false())
 
 
 def leading(column: ColumnElement[str], value: Any) -> ColumnElement[bool]:
-    """`column = value`, for a query that also orders by `column`, to name the index it starts.
+    """`column = value`, written so that ordering by `column` picks the index that starts with it.
 
-    Given a plain "=" and a common value, PostgreSQL walks the primary key and hopes to meet it.
+    With a plain "=" and a common value, PostgreSQL scans the primary key instead.
     """
     return column.in_([value, value])
 
 
 def any_row(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
-    """EXISTS, looked up for each outer row. PostgreSQL may read a whole table for a plain one."""
+    """Like EXISTS, but looked up for each outer row. For EXISTS, PostgreSQL may scan a table."""
     found: Any = literal_column("1")
     return select(found).where(*conditions).limit(1).scalar_subquery().is_not(None)
 
@@ -72,7 +72,7 @@ class _Among(FunctionElement[Any]):
 
 
 class DatabaseClock(FunctionElement[Any]):
-    """The time by PostgreSQL's clock. On SQLite it is NULL, as time is this machine's."""
+    """The time by PostgreSQL's clock. It is NULL on SQLite, where we read this machine's clock."""
 
     inherit_cache = True
     type = BigInteger()
@@ -84,7 +84,7 @@ class Greatest(FunctionElement[Any]):
 
 
 def among(column: ColumnElement[Any], name: str) -> ColumnElement[Any]:
-    """`column` is in a list of text, given by keyword. It is one parameter, however long."""
+    """Test that `column` is in the list of strings `name`, which is sent as one parameter."""
     return _Among(column, param(name, Text))
 
 

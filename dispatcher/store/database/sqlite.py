@@ -1,4 +1,4 @@
-"""SQLite: WAL, full sync, and one writing connection for each process."""
+"""The store on SQLite, in WAL mode with full sync. A process writes through one connection."""
 
 import json
 import os
@@ -79,13 +79,16 @@ class SqliteTransaction(Transaction):
 
 
 def _statement_sizes(rows: int) -> Iterator[int]:
-    """Powers of two, so that few statements are prepared; none nears the limit on variables."""
+    """Split a count of rows into powers of two, so that few distinct statements are prepared.
+
+    The largest size stays well under SQLite's limit on variables.
+    """
     while rows:
         yield (size := min(256, 1 << rows.bit_length() - 1))
         rows -= size
 
 
-class _Slot:
+class _SharedConnection:
     """One connection, opened when first needed and used by one thread at a time."""
 
     def __init__(self, path: Path, busy_timeout_ms: int) -> None:
@@ -104,9 +107,9 @@ class _Slot:
                 cached_statements=256,
             )
             try:
-                # This one ignores the busy timeout when two processes both create the file.
-                _when_free(connection, "PRAGMA journal_mode = WAL")
-                # Anything less can forget a commit on power loss, and so fire twice.
+                # This pragma ignores the busy timeout when two processes both create the file.
+                _execute_when_free(connection, "PRAGMA journal_mode = WAL")
+                # A lower setting can lose a commit on power loss, and a trigger would fire twice.
                 connection.execute("PRAGMA synchronous = FULL")
                 connection.execute("PRAGMA temp_store = MEMORY")
                 connection.execute("PRAGMA wal_autocheckpoint = 4000")
@@ -125,7 +128,8 @@ class _Slot:
             self._connection = None
 
 
-def _when_free(connection: sqlite3.Connection, sql: str) -> None:
+def _execute_when_free(connection: sqlite3.Connection, sql: str) -> None:
+    """Run `sql`, trying again for as long as the busy timeout while the file is locked."""
     deadline = time.monotonic() + BUSY_TIMEOUT_SECONDS
     while True:
         try:
@@ -137,24 +141,24 @@ def _when_free(connection: sqlite3.Connection, sql: str) -> None:
             time.sleep(POLL_SECONDS)
 
 
-_slots: WeakSet[_Slot] = WeakSet()
-_slots_lock = threading.Lock()
-_held_for_fork: list[_Slot] = []
+_connections: WeakSet[_SharedConnection] = WeakSet()
+_connections_lock = threading.Lock()
+_held_for_fork: list[_SharedConnection] = []
 
 
 def _before_fork() -> None:
-    # A child that inherits an open file believes that it holds its parent's locks.
-    _slots_lock.acquire()
-    for slot in list(_slots):
-        slot.lock.acquire()
-        _held_for_fork.append(slot)
-        slot.close()
+    # Close every connection, since a child that inherits one believes it has its parent's locks.
+    _connections_lock.acquire()
+    for shared in list(_connections):
+        shared.lock.acquire()
+        _held_for_fork.append(shared)
+        shared.close()
 
 
 def _after_fork() -> None:
     while _held_for_fork:
         _held_for_fork.pop().lock.release()
-    _slots_lock.release()
+    _connections_lock.release()
 
 
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
@@ -166,16 +170,17 @@ class SqliteDatabase(Database):
             raise StoreRefused(f"SQLite {sqlite3.sqlite_version} is too old; 3.35 is needed")
         self._path = path.absolute()
         self.address = str(self._path)
-        # SQLite's own wait backs off to 100 ms, and a busy rival would starve us for seconds.
-        self._writer = _Slot(self._path, busy_timeout_ms=0)
-        self._reader = _Slot(self._path, BUSY_TIMEOUT_SECONDS * 1000)
-        with _slots_lock:
-            _slots.update((self._writer, self._reader))
+        # The writer polls for the lock itself. SQLite's own wait backs off to 100 ms between
+        # tries, so another busy process could keep the lock from us for seconds.
+        self._writer = _SharedConnection(self._path, busy_timeout_ms=0)
+        self._reader = _SharedConnection(self._path, BUSY_TIMEOUT_SECONDS * 1000)
+        with _connections_lock:
+            _connections.update((self._writer, self._reader))
 
     @contextmanager
     def write(self, patient: bool) -> Iterator[Transaction]:
-        with self._using(self._writer) as connection, _immediate(connection, _when_free):
-            yield SqliteTransaction(connection.cursor())
+        with self._using(self._writer) as writer, _immediate(writer, _execute_when_free):
+            yield SqliteTransaction(writer.cursor())
 
     @contextmanager
     def read(self, checked: bool = True) -> Iterator[Transaction]:
@@ -193,7 +198,7 @@ class SqliteDatabase(Database):
         cursor.row_factory = None
         tx = SqliteTransaction(cursor)
         if tx.has_table(meta.name):
-            # Changes nothing, but opens the driver's implicit transaction with the write lock.
+            # This deletes nothing. It makes the driver begin a transaction with the write lock.
             cursor.execute(f"DELETE FROM {meta.name} WHERE 0")
         if connection.in_transaction:
             yield tx
@@ -206,7 +211,7 @@ class SqliteDatabase(Database):
         with self._using(self._writer) as raw:
             engine = create_engine("sqlite://", creator=lambda: raw, poolclass=StaticPool)
             with engine.begin() as connection:
-                _when_free(raw, "BEGIN IMMEDIATE")
+                _execute_when_free(raw, "BEGIN IMMEDIATE")
                 yield connection
 
     def may_exist(self) -> bool:
@@ -216,15 +221,15 @@ class SqliteDatabase(Database):
         return f"SQLite {sqlite3.sqlite_version}"
 
     def close(self) -> None:
-        for slot in (self._reader, self._writer):
-            with slot.lock:
-                slot.close()
+        for shared in (self._reader, self._writer):
+            with shared.lock:
+                shared.close()
 
     @contextmanager
-    def _using(self, slot: _Slot) -> Iterator[sqlite3.Connection]:
-        with slot.lock:
+    def _using(self, shared: _SharedConnection) -> Iterator[sqlite3.Connection]:
+        with shared.lock:
             try:
-                yield slot.connection()
+                yield shared.connection()
             except sqlite3.DatabaseError as error:
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
                 if code == sqlite3.SQLITE_NOTADB:
@@ -233,7 +238,7 @@ class SqliteDatabase(Database):
                     ) from None
                 if not isinstance(error, sqlite3.OperationalError) or code == sqlite3.SQLITE_ERROR:
                     raise
-                slot.close()
+                shared.close()
                 raise StoreUnavailable(
                     f"cannot use the store {self.address}: {error}; check that its folder "
                     "exists, can be written to and has room, and that no other program locks it"

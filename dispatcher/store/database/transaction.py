@@ -60,7 +60,7 @@ class Transaction(ABC):
         self.cursor = cursor
         # A caller's transaction may stay open for long, so it must lock as little as it can.
         self.is_borrowed = False
-        # What happened, for listeners after the commit; None while nobody listens.
+        # Events to give to listeners after the commit. It is None if there are no listeners.
         self.events: list[Event] | None = None
 
     @cached_property
@@ -145,7 +145,7 @@ class Transaction(ABC):
 def split_batch(
     names: Iterable[str], rows: Rows
 ) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
-    """The columns that hold one value throughout, which most do, and those that vary.
+    """Split rows into the columns that hold one value throughout, and the columns that vary.
 
     Sending values is most of a bulk statement's cost. The first column always counts as
     varying, since it sets the number of rows.
@@ -167,13 +167,14 @@ class Database(ABC):
 
     @abstractmethod
     def write(self, patient: bool) -> AbstractContextManager[Transaction]:
-        """One that is not `patient` soon raises StoreBusy, rather than wait for a row."""
+        """Begin a transaction. Unless it is `patient`, a locked row soon raises StoreBusy."""
 
     @abstractmethod
     def read(self, checked: bool = True) -> AbstractContextManager[Transaction]:
-        """Statements that each see what is committed, and take no lock.
+        """Run statements that take no lock, and that each see what is committed.
 
-        Without `checked` it is for polling: one round trip, and a dead connection is an outage.
+        With `checked`, the connection is tested first and replaced if it is dead. Polling turns
+        that off to save a round trip, and then a dead connection raises StoreUnavailable.
         """
 
     @abstractmethod
@@ -186,7 +187,7 @@ class Database(ABC):
 
     @abstractmethod
     def may_exist(self) -> bool:
-        """False if merely connecting would create something."""
+        """Return False if the database is known to be absent, and connecting would create it."""
 
     @abstractmethod
     def version(self) -> str: ...
