@@ -182,7 +182,7 @@ def _blocking(snapshot: Snapshot) -> Iterator[Finding]:
     found = []
     for job, run in long_runs.items():
         skipped = instants.made_before(tx, job, State.SKIPPED, snapshot.now + 1, 1)
-        if waiting_runs.has_line(tx, job) or any(each.detail == run.id for each in skipped):
+        if waiting_runs.has_limit_queue(tx, job) or any(each.detail == run.id for each in skipped):
             message = (
                 f"Run {run.id} of job {job!r} has been running on {run.worker} "
                 f"for {span(snapshot.now - (run.started_at or 0))}, and blocks later runs."

@@ -1,11 +1,9 @@
 """Finds runs that wait in a queue which their job has left, and which no worker serves."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass
 
 from dispatcher.common.times import SECOND
-from dispatcher.definitions.job import stored_options
 from dispatcher.store import jobs, leases, nodes
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.store import Store
@@ -14,7 +12,7 @@ BATCH = 1000
 # A worker that is only restarting would run the old copies too, so it gets this long to return.
 ABANDONED_AFTER = 60 * SECOND
 # With no marker for this long, a live worker could pass for gone, so the wait begins again.
-LONGEST_DEAFNESS = 5 * SECOND
+LONGEST_MARKER_GAP = 5 * SECOND
 
 
 @dataclass(slots=True)
@@ -37,7 +35,7 @@ class AbandonedQueues:
         if not unconsumed:
             return found
         with self._store.read() as tx:
-            if tx.now - leases.marker_at(tx) > LONGEST_DEAFNESS:
+            if tx.now - leases.marker_at(tx) > LONGEST_MARKER_GAP:
                 return found
             # A worker whose slots are all busy has no consumer either.
             served = {queue for node in nodes.live(tx) for queue in node.details.get("queues", ())}
@@ -56,11 +54,5 @@ class AbandonedQueues:
 
 
 def _moved_from(tx: Transaction, queue: str, keys: set[str]) -> set[str]:
-    moved = set()
-    for key, row in jobs.stored(tx, keys).items():
-        # One unreadable definition must not hide the others.
-        with suppress(Exception):
-            options = stored_options(row.options)
-            if options.publish is not None or options.queue != queue:
-                moved.add(key)
-    return moved
+    found = jobs.readable_options(tx, keys)
+    return {key for key, job in found.items() if job.publish is not None or job.queue != queue}

@@ -11,7 +11,7 @@ from dispatcher.protocol.topology import Namespace
 from dispatcher.store.store import Store
 
 EVERY_WORKER = ""
-RELAY_LINK = "dispatcher relay"
+PUBLISH_LINK = "dispatcher publish"
 _COMMANDS_PER_MESSAGE = 5000
 
 

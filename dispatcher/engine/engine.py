@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from dispatcher.broker import Broker, BrokerUnavailable, Failover
-from dispatcher.engine.broker_links import RELAY_LINK, ReconnectingLink
+from dispatcher.engine.broker_links import PUBLISH_LINK, ReconnectingLink
 from dispatcher.engine.sender import Sender, Veto
 from dispatcher.engine.service import AT_ONCE, OUTAGES, Service, log
 from dispatcher.engine.service_group import OnFailure, ServiceGroup
@@ -46,7 +46,7 @@ class Engine:
         self._store = store
         self._embedded = embedded
         # Apart, because a broker that is short of memory stops reading from links that publish.
-        names = (RELAY_LINK, "dispatcher collect", "dispatcher intake", "dispatcher control")
+        names = (PUBLISH_LINK, "dispatcher collect", "dispatcher intake", "dispatcher control")
         self._links = [ReconnectingLink(broker, namespace, store, name) for name in names]
         publishing, consuming, taking_in, self._control = self._links
         self.relay = PublishRuns(store, Sender(publishing, vetoes, on_queue))
@@ -55,7 +55,7 @@ class Engine:
         self.collect = CollectReports(store, consuming, self._control)
         self.intake = ReceiveDelayed(store, taking_in, self._control)
         self.announce = SendCancels(store, self._control)
-        self.recover = RecoverRuns(store, self._control, self.collect.reached)
+        self.recover = RecoverRuns(store, self._control, self.collect.latest_started)
         self.markers = SendMarkers(store, self._control, Failover(broker))
         self.presence = SchedulerHeartbeat(store, embedded, self._status)
         self._watch = WatchTimers(

@@ -19,7 +19,7 @@ class Inbound:
     # Why a copy belongs in the dead-letter queue.
     problems: list[str] = field(default_factory=list)
     # Reports that a user's open transaction is in the way of. The message stays unacked.
-    put_off: list[Report] = field(default_factory=list)
+    deferred: list[Report] = field(default_factory=list)
 
 
 def decode(delivery: Delivery) -> Inbound:

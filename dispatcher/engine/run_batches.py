@@ -66,7 +66,7 @@ def set_aside(store: Store, run_id: str, error: Exception) -> None:
         for run in runs.lock(tx, [run_id]):
             if run.finished_at is None:
                 changes.disregard_job(run.job)
-                changes.lines_to_wake.add(run.job)
+                changes.limit_queues_to_wake.add(run.job)
                 run.reason, run.detail = Reason.SET_ASIDE, None
                 transitions.record_attempt(changes, run, "failed", problem)
                 transitions.finish(changes, run, State.FAILED)

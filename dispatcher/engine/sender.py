@@ -32,11 +32,11 @@ Veto = Callable[[Fire], object]
 class Sender:
     def __init__(
         self,
-        kept: ReconnectingLink,
+        connection: ReconnectingLink,
         vetoes: Sequence[Veto],
         on_queue: Callable[[str], object] | None,
     ) -> None:
-        self._kept = kept
+        self._connection = connection
         self._vetoes = vetoes
         self._on_queue = on_queue
         self._link: Link | None = None
@@ -47,23 +47,23 @@ class Sender:
         return self._link is not None and self._link.is_open
 
     def connect(self) -> None:
-        link = self._kept.link()
+        link = self._connection.link()
         if link is not self._link:
             self._link, self._declared = link, set()
 
     def send(self, batch: Batch) -> Callable[[], Sequence[Verdict]]:
         """Return a function that waits for a verdict on each run. It may be called again."""
         assert self._link is not None
-        reply_to = self._kept.reports_queue
+        reply_to = self._connection.reports_queue
         undeclared = self._declare(self._link, {run.queue for run in batch.runs if run.queue})
         verdicts: list[Verdict] = []
-        messages, places = [], []
+        messages, indexes = [], []
         for run in batch.runs:
             verdict = undeclared.get(run.queue) or (self._veto(run) if self._vetoes else None)
             if verdict is None:
                 try:
                     messages.append(self._message(run, batch.options[run.job], reply_to))
-                    places.append(len(verdicts))
+                    indexes.append(len(verdicts))
                 except Exception as error:
                     verdict = Unsent("refused", describe_error(error))
             verdicts.append(verdict)
@@ -71,11 +71,11 @@ class Sender:
 
         @cache
         def wait() -> Sequence[Verdict]:
-            for place, unsent in zip(places, confirmed(), strict=True):
+            for index, unsent in zip(indexes, confirmed(), strict=True):
                 if unsent is not None:
-                    verdicts[place] = Unsent(unsent.kind, readable(unsent.detail, 500))
+                    verdicts[index] = Unsent(unsent.kind, readable(unsent.detail, 500))
                     # If it is our own queue, someone deleted it.
-                    self._declared.discard(batch.runs[place].queue or "")
+                    self._declared.discard(batch.runs[index].queue or "")
             return verdicts
 
         return wait
@@ -84,7 +84,7 @@ class Sender:
         failed: dict[str | None, Unsent] = {}
         for queue in queues - self._declared:
             try:
-                self._kept.namespace.declare_jobs(link, queue)
+                self._connection.namespace.declare_jobs(link, queue)
             except (BrokerRefused, BrokerUnavailable) as error:
                 failed[queue] = Unsent("refused", readable(str(error), 500))
             else:
@@ -127,7 +127,7 @@ class Sender:
             "priority": run.priority,
         }
         body = encode_job(job_message(run, job))
-        return Message("", self._kept.namespace.jobs(job.queue), body, properties)
+        return Message("", self._connection.namespace.jobs(job.queue), body, properties)
 
 
 def job_message(run: RunRow, job: JobOptions) -> JobMessage:

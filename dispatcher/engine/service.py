@@ -24,9 +24,9 @@ Item = TypeVar("Item")
 
 
 class Service(ABC):
-    name: str
-
     def __init__(self) -> None:
+        # Logs and thread names call a service by the name of its file.
+        self.name = type(self).__module__.rpartition(".")[2]
         self.wakeup = threading.Event()
         # Why its last step failed, while that lasts.
         self.problem: str | None = None

@@ -50,7 +50,7 @@ class ActivePauses:
                 # Any copy that the broker may hold of a waiting run is denied its permit.
                 if run.admitted and run.attempt == 1 and (run.sends == 0 or run.needs_permit):
                     run.admitted = False
-                    self._changes.lines_to_wake.add(run.job)
+                    self._changes.limit_queues_to_wake.add(run.job)
                 until = min(now + RECHECK, pause.until or now + RECHECK)
                 transitions.hold(self._changes, run, Reason.PAUSED, pause.reason, until)
                 return True

@@ -13,7 +13,7 @@ from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 from dispatcher.store.runs import AttemptRow
 
-_TALLIED = (State.SUCCEEDED, State.FAILED, State.DELIVERED)
+_COUNTED = (State.SUCCEEDED, State.FAILED, State.DELIVERED)
 
 
 class ChangeSet:
@@ -23,7 +23,7 @@ class ChangeSet:
         self.new_runs: list[RunRow] = []
         self.attempts: list[AttemptRow] = []
         self.states: dict[str, bytes] = {}
-        self.lines_to_wake: set[str] = set()
+        self.limit_queues_to_wake: set[str] = set()
         # Triggers whose long-unstarted run has moved on, so that later ones may follow.
         self.triggers_unblocked: set[str] = set()
         self.triggers_finished: list[str] = []
@@ -93,10 +93,10 @@ class ChangeSet:
         if ranges := [run for run in (*changed, *inserted) if run.until is not None]:
             runs.fold_skipped(tx, ranges)
         waiting_runs.wake_behind(tx, self.triggers_unblocked)
-        self._wake_lines(changed)
+        self._wake_limit_queues(changed)
         jobs.hold_rates(tx, self.rate_holds)
         jobs.set_states(tx, self.states)
-        run_counts.add(tx, (run for run in changed if run.state in _TALLIED))
+        run_counts.add(tx, (run for run in changed if run.state in _COUNTED))
         if tx.events is not None:
             for run in inserted:
                 if run.origin == Origin.TRIGGER:
@@ -104,17 +104,17 @@ class ChangeSet:
             now = from_micros(self.now)
             tx.events += [Event("trigger.finished", now, trigger=k) for k in self.triggers_finished]
         self.new_runs, self.attempts, self.states = [], [], {}
-        self.lines_to_wake, self.triggers_unblocked = set(), set()
+        self.limit_queues_to_wake, self.triggers_unblocked = set(), set()
         self.triggers_finished, self.rate_holds = [], {}
         self._changed, self._loaded = {}, {}
         return inserted
 
-    def _wake_lines(self, changed: list[RunRow]) -> None:
+    def _wake_limit_queues(self, changed: list[RunRow]) -> None:
         # A job's row is not ours to hold for a caller. Its line is looked at again soon anyway.
         if self.tx.is_borrowed:
             return
-        keys = self.lines_to_wake.union(self.states, self.rate_holds)
-        if jobs.wake_lines(self.tx, keys) < len(keys) and any(
+        keys = self.limit_queues_to_wake.union(self.states, self.rate_holds)
+        if jobs.wake_limit_queues(self.tx, keys) < len(keys) and any(
             run.state == State.WAITING and run.next_action_at is None for run in changed
         ):
             raise StoreBusy("a job was removed while runs were joining its line; try again")

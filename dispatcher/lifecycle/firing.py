@@ -12,7 +12,7 @@ from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.trigger import TriggerOptions, stored_options, timeline_of
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.new_runs import not_found, place
+from dispatcher.lifecycle.new_runs import not_found, set_first_state
 from dispatcher.schedules import Timeline, jitter_offset, settle
 from dispatcher.store import definition_index, runs, triggers, waiting_runs
 from dispatcher.store.database.transaction import Transaction
@@ -43,7 +43,7 @@ class _Settled(NamedTuple):
     timeline: Timeline
     options: TriggerOptions
     # The trigger's policy if its runs may be thinned, else None.
-    thinning: str | None
+    misfire: str | None
     one_off: bool
     fires: list[int]
     skipped: list[_Range]
@@ -110,7 +110,7 @@ class Firing:
         ranges = [
             part for each in settled.skipped for part in _split(each, pauses, settled.timeline)
         ]
-        held = (row.key, job.key) in self._backed_up and settled.thinning is not None
+        held = (row.key, job.key) in self._backed_up and settled.misfire is not None
         held = held or bool(pauses and _covering(pauses, now))
         data = merge_data(job.data, row.data)
         priority = job.options.priority if options.priority is None else options.priority
@@ -123,10 +123,10 @@ class Firing:
                 due_at += to_micros(jitter_offset(row.key, from_micros(instant), options.jitter))
             run = RunRow(new_id(now), job.key, row.key, Origin.TRIGGER, instant, now, priority)
             run.data = data
-            if settled.thinning is not None:
-                run.misfire = settled.thinning
+            if settled.misfire is not None:
+                run.misfire = settled.misfire
                 run.stale_at = max(due_at, now) + options.threshold_micros
-            changes.new_runs.append(place(run, job.options, due_at, now, held))
+            changes.new_runs.append(set_first_state(run, job.options, due_at, now, held))
             self._bytes += len(data)
         changes.new_runs += [_range_row(now, row.key, job.key, each) for each in ranges]
 
@@ -215,7 +215,7 @@ def settle_overdue(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
         overdue[: len(settled)] = unfinished
 
 
-def write_off(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
+def skip_overdue(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
     """Record all that is overdue as one range, for set-aside triggers whose schedules go."""
     runs.insert(
         tx,
@@ -230,7 +230,7 @@ def write_off(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
     )
 
 
-def aim(row: TriggerRow, timeline: Timeline) -> None:
+def set_next_fire(row: TriggerRow, timeline: Timeline) -> None:
     """Work out when a trigger next fires and wakes, after its cursor or its definition changed."""
     cursor, options = from_micros(row.cursor_at), stored_options(row.options)
     row.next_fire_at = row.wake_at = row.error = None

@@ -18,15 +18,15 @@ def skip_late_runs(changes: ChangeSet, runs: Sequence[RunRow]) -> dict[TriggerAn
     """
     ahead: dict[TriggerAndJob, str] = {}
     overdue: set[TriggerAndJob] = set()
-    thinnable = {run.trigger for run in runs if run.trigger and run.stale_at is not None}
-    for trigger, job, run_id, admitted in waiting_runs.stale(changes.tx, thinnable):
+    trigger_keys = {run.trigger for run in runs if run.trigger and run.stale_at is not None}
+    for trigger, job, run_id, admitted in waiting_runs.stale(changes.tx, trigger_keys):
         if admitted:
             ahead[trigger, job] = min(run_id, ahead.get((trigger, job), run_id))
         else:
             overdue.add((trigger, job))
     held: dict[TriggerAndJob, list[RunRow]] = {}
     for run in changes.track(
-        waiting_runs.claim_thinnable(changes.tx, {t for t, _ in overdue if t})
+        waiting_runs.claim_skippable(changes.tx, {t for t, _ in overdue if t})
     ):
         not_due = run.reason == Reason.DELAYED and (run.next_action_at or 0) > changes.now
         is_held = run.state == State.WAITING and not (run.admitted or not_due)

@@ -34,7 +34,7 @@ class LimitQueue:
         self._serve(job)
         progressed = changes.has_changes
         changes.write()
-        if not waiting_runs.has_line(tx, self._key):
+        if not waiting_runs.has_limit_queue(tx, self._key):
             return None
         return tx.now if progressed else self._look_again_at
 

@@ -18,7 +18,9 @@ def not_found(tx: Transaction, kind: str, key: str) -> NotFound:
     return NotFound(f"there is no {kind} {key!r}{hint or '; define it first, or check the key'}")
 
 
-def place(run: RunRow, job: JobOptions, due_at: int, now: int, held: bool = False) -> RunRow:
+def set_first_state(
+    run: RunRow, job: JobOptions, due_at: int, now: int, held: bool = False
+) -> RunRow:
     """Set a run's first state."""
     run.next_action_at = max(due_at, now)
     run.reason = Reason.DELAYED if due_at > now else None
@@ -49,7 +51,7 @@ def run_for(
         trace=request.trace,
         data=data,
     )
-    return place(run, job.options, due_at, now)
+    return set_first_state(run, job.options, due_at, now)
 
 
 def _job_for(changes: ChangeSet, request: PackedRequest) -> JobDefinition:

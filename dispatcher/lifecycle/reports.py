@@ -1,17 +1,16 @@
 """Applying what workers say. Reports may come twice, late or out of order."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import SECOND
-from dispatcher.common.values import EMPTY_MAP
 from dispatcher.handlers.request import check_request
 from dispatcher.lifecycle import firing, transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.new_runs import run_for
-from dispatcher.protocol.messages import Command, Heartbeat, Packed, Report, Reports
-from dispatcher.store import definition_index, jobs, lease_renewals, runs, waiting_runs
+from dispatcher.lifecycle.permits import Permits, denial
+from dispatcher.protocol.messages import Command, Heartbeat, Report, Reports
+from dispatcher.store import definition_index, lease_renewals, runs
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
@@ -31,9 +30,7 @@ class ReportBatch:
         self._changes = changes
         self.commands: dict[str, list[Command]] = {}
         # For each queue and priority, the latest time of sending among runs that have started.
-        self.reached: dict[tuple[str, int], int] = {}
-        # The ids of running runs, for each limited job that has asked for a permit.
-        self._running: dict[str, set[str]] = {}
+        self.latest_started: dict[tuple[str, int], int] = {}
         reported = {
             r.run_id for each in messages if isinstance(each, Reports) for r in each.reports
         }
@@ -41,6 +38,7 @@ class ReportBatch:
         awaited = reported if wait_for_locks else set()
         rows = runs.lock(changes.tx, awaited) + runs.claim(changes.tx, (reported | held) - awaited)
         self._runs = {run.id: run for run in changes.track(rows)}
+        self._permits = Permits(changes, self._runs)
         # Runs that another transaction holds. It may be a user's, and stay open for long.
         self.locked = runs.existing(changes.tx, (reported | held) - awaited - self._runs.keys())
         lease_renewals.note(changes.tx, self.locked)
@@ -76,7 +74,7 @@ class ReportBatch:
         attempt = report.attempt or (run.attempt if run and run.sends else 0)
         if run is None or run.attempt != attempt or run.finished_at is not None:
             if report.type == "started" and report.needs_permit:
-                self._deny(worker, report)
+                self._send(worker, denial(report))
         elif report.type == "result":
             self._result(run, worker, report)
         elif report.type == "started":
@@ -87,58 +85,19 @@ class ReportBatch:
         # A parked run needs nothing: its worker's heartbeats keep it from being taken for lost.
         elif report.type != "parked":
             self._released(run, report)
-        if run is not None and (running := self._running.get(run.job)) is not None:
-            (running.add if run.state == State.RUNNING else running.discard)(run.id)
+        if run is not None:
+            self._permits.note_state(run)
 
     def _started(self, run: RunRow, worker: str, report: Report) -> None:
-        ours, running = run.delivery == report.delivery, run.state == State.RUNNING
-        # It has since released this delivery, or another one has the permit.
-        if (ours and not running) or (report.needs_permit and running and not ours):
-            if report.needs_permit:
-                self._deny(worker, report)
-            return
-        if report.needs_permit and run.cancel is not None:
-            # The holder may have begun already, so only its own word can end the run.
-            self._send(worker, Command("stop", run.id, run.attempt))
-            return
-        if report.needs_permit and run.state == State.WAITING:
-            self._deny(worker, report)
-            return
-        if report.needs_permit and not running and self._is_full(run.job):
-            # The delivery is remembered so that a repeat of its request is denied too.
-            run.delivery = report.delivery
-            transitions.hold(self._changes, run, Reason.OVERLAP, None, None)
-            self._deny(worker, report)
-            return
-        began = self._changes.now if report.needs_permit else self._clamp(report.started_at, run)
-        self._start(run, worker, report, began)
         if report.needs_permit:
-            state = self._state_of(run.job)
-            self._send(worker, Command("grant", run.id, run.attempt, report.delivery, state))
-        elif run.cancel is not None:
-            self._send(worker, Command("stop", run.id, run.attempt))
-
-    def _is_full(self, key: str) -> bool:
-        """Runs that were under way when a limit was set have not been through `admit`."""
-        job = self._changes.options(key)
-        if job is None or job.overlap == "allow":
-            return False
-        if key not in self._running:
-            stored = waiting_runs.running(
-                self._changes.tx, key, job.max_concurrent + len(self._runs)
-            )
-            # What this batch has changed is not in the store yet.
-            self._running[key] = {each for each in stored if each not in self._runs} | {
-                run.id for run in self._of_job[key] if run.state == State.RUNNING
-            }
-        return len(self._running[key]) >= job.max_concurrent
-
-    @cached_property
-    def _of_job(self) -> dict[str, list[RunRow]]:
-        grouped: dict[str, list[RunRow]] = {}
-        for run in self._runs.values():
-            grouped.setdefault(run.job, []).append(run)
-        return grouped
+            if (refusal := self._permits.refusal(run, report)) is None:
+                self._start(run, worker, report, self._changes.now)
+            self._send(worker, refusal or self._permits.grant(run, report))
+        # A delivery that the worker has since released must not start the run again.
+        elif run.state == State.RUNNING or run.delivery != report.delivery:
+            self._start(run, worker, report, self._clamp(report.started_at, run))
+            if run.cancel is not None:
+                self._send(worker, Command("stop", run.id, run.attempt))
 
     def _result(self, run: RunRow, worker: str, report: Report) -> None:
         changes = self._changes
@@ -217,19 +176,13 @@ class ReportBatch:
 
     def _start(self, run: RunRow, worker: str, report: Report, began: int) -> None:
         if run.sends == 1 and run.queue is not None and run.sent_at is not None:
-            place = (run.queue, run.priority)
-            self.reached[place] = max(run.sent_at, self.reached.get(place, 0))
+            kind = (run.queue, run.priority)
+            self.latest_started[kind] = max(run.sent_at, self.latest_started.get(kind, 0))
         transitions.start(self._changes, run, worker, report.delivery, began)
 
     def _clamp(self, instant: int | None, run: RunRow) -> int:
         """A worker's clock may be wrong, but it cannot act before we sent or after we heard."""
         return min(max(instant or 0, run.sent_at or run.created_at), self._changes.now)
-
-    def _state_of(self, key: str) -> Packed | None:
-        job = self._changes.options(key)
-        if job is None or not job.persist_state:
-            return None
-        return Packed(jobs.states(self._changes.tx, [key]).get(key) or EMPTY_MAP)
 
     def _unschedule(self, run: RunRow, scope: str, error: str) -> None:
         tx = self._changes.tx
@@ -240,9 +193,6 @@ class ReportBatch:
         else:
             keys = [run.trigger] if run.trigger and run.origin == Origin.TRIGGER else []
         firing.unschedule(tx, keys, f"by run {run.id}: {error}")
-
-    def _deny(self, worker: str, report: Report) -> None:
-        self._send(worker, Command("deny", report.run_id, report.attempt, report.delivery))
 
     def _send(self, worker: str, command: Command) -> None:
         self.commands.setdefault(worker, []).append(command)

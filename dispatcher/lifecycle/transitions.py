@@ -17,7 +17,7 @@ from dispatcher.store.run_row import Cancel, Origin, Reason, RunRow, State
 from dispatcher.store.runs import AttemptRow
 
 # Longer than a publish may take, and short enough to take over from a dead scheduler promptly.
-RELAY_LEASE = 15 * SECOND
+PUBLISH_LEASE = 15 * SECOND
 MOST_LOSSES = 3
 LONGEST_BACKOFF = 3600 * SECOND
 
@@ -28,7 +28,7 @@ def hold(
     """Keep it waiting until an instant or, with None, in its job's line."""
     run.state, run.reason, run.detail, run.next_action_at = State.WAITING, reason, detail, until
     if until is None:
-        changes.lines_to_wake.add(run.job)
+        changes.limit_queues_to_wake.add(run.job)
     changes.update(run)
 
 
@@ -38,10 +38,10 @@ def admit(changes: ChangeSet, run: RunRow) -> None:
     changes.update(run)
 
 
-def lease_to_relay(run: RunRow, job: JobOptions, now: int) -> None:
+def lease_for_publishing(run: RunRow, job: JobOptions, now: int) -> None:
     """From this commit on, the broker may hold a copy."""
     run.sends += 1
-    run.sent_at, run.next_action_at = now, now + RELAY_LEASE
+    run.sent_at, run.next_action_at = now, now + PUBLISH_LEASE
     run.needs_permit = job.needs_permit
     run.queue, run.lease = (None, None) if job.publish else (job.queue, job.lease_micros)
 
@@ -51,7 +51,7 @@ def queue(changes: ChangeSet, run: RunRow, answer_by: int | None = None) -> None
     _clear_reason(run)
     if answer_by is not None:
         # Someone else's consumer never says that it has started, so silence shows no backlog.
-        _stop_thinning(changes, run)
+        _clear_stale_at(changes, run)
     changes.update(run)
 
 
@@ -75,14 +75,14 @@ def setback_pause(run: RunRow) -> int:
 
 
 def start(changes: ChangeSet, run: RunRow, worker: str, delivery: str, started_at: int) -> None:
-    first_word = run.state != State.RUNNING
+    is_first_report = run.state != State.RUNNING
     run.state, run.worker, run.delivery = State.RUNNING, worker, delivery
     run.next_action_at = changes.now + (run.lease or 0)
     changes.update(run)
-    if first_word:
+    if is_first_report:
         run.started_at = started_at
         _clear_reason(run)
-        _stop_thinning(changes, run)
+        _clear_stale_at(changes, run)
         changes.emit("run.started", run)
         sat = started_at - (run.sent_at or started_at)
         if sat > RATE_HEADROOM and (job := changes.options(run.job)) and job.spacing_micros:
@@ -92,8 +92,8 @@ def start(changes: ChangeSet, run: RunRow, worker: str, delivery: str, started_a
 def finish(changes: ChangeSet, run: RunRow, state: State, at: int | None = None) -> None:
     job = changes.options(run.job)
     if run.admitted and job is not None and job.is_limited:
-        changes.lines_to_wake.add(run.job)
-    _stop_thinning(changes, run)
+        changes.limit_queues_to_wake.add(run.job)
+    _clear_stale_at(changes, run)
     run.state, run.finished_at = state, at or changes.now
     run.next_action_at = run.cancel = None
     changes.update(run)
@@ -161,7 +161,7 @@ def retry(changes: ChangeSet, run: RunRow, reason: Reason, pause: int) -> None:
         return
     run.reason = reason
     changes.emit("run.retrying", run)
-    _stop_thinning(changes, run)
+    _clear_stale_at(changes, run)
     begin_attempt(run)
     run.recovering = reason == Reason.WORKER_LOST
     hold(changes, run, reason, None, changes.now + pause)
@@ -209,7 +209,7 @@ def _clear_reason(run: RunRow) -> None:
         run.reason = run.detail = None
 
 
-def _stop_thinning(changes: ChangeSet, run: RunRow) -> None:
+def _clear_stale_at(changes: ChangeSet, run: RunRow) -> None:
     if run.trigger and run.admitted and run.stale_at is not None and run.stale_at < changes.now:
         changes.triggers_unblocked.add(run.trigger)
     run.stale_at = None

@@ -8,7 +8,7 @@ from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import aware_instant, from_micros, to_micros
 from dispatcher.definitions.trigger import stored_options
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.new_runs import not_found, place
+from dispatcher.lifecycle.new_runs import not_found, set_first_state
 from dispatcher.operations.chunks import chunks
 from dispatcher.schedules import Timeline
 from dispatcher.store.database.transaction import Transaction
@@ -51,6 +51,6 @@ def make_runs(tx: Transaction, row: TriggerRow, due: Sequence[datetime]) -> list
                 run = RunRow(
                     new_id(now), key, row.key, Origin.BACKFILL, at, now, priority, data=data
                 )
-                changes.new_runs.append(place(run, job.options, now, now))
+                changes.new_runs.append(set_first_state(run, job.options, now, now))
             ids += [run.id for run in changes.write()]
     return ids

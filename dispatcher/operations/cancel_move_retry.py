@@ -8,7 +8,7 @@ from dispatcher.common.errors import InvalidInput, NotFound, short_repr
 from dispatcher.common.keys import parse_name
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.new_runs import place
+from dispatcher.lifecycle.new_runs import set_first_state
 from dispatcher.store import runs
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
@@ -87,9 +87,9 @@ def move(tx: Transaction, target: Target, after: int | None, at: int | None) -> 
             "cancel it and enqueue another"
         )
     if run.admitted and job.is_limited:
-        changes.lines_to_wake.add(run.job)
+        changes.limit_queues_to_wake.add(run.job)
     run.scheduled_for, run.detail = due_at, None
-    changes.update(place(run, job, due_at, tx.now))
+    changes.update(set_first_state(run, job, due_at, tx.now))
     runs.reschedule(tx, run)
     changes.write()
     return run.id
@@ -119,7 +119,7 @@ def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
             run.failures = run.losses = 0
             run.finished_at = run.error = run.detail = None
             run.recovering = False
-            changes.update(place(run, job, tx.now, tx.now))
+            changes.update(set_first_state(run, job, tx.now, tx.now))
             retried.append(run.id)
             continue
         if strict:

@@ -17,13 +17,13 @@ def make_runs(tx: Transaction, requests: Sequence[PackedRequest], origin: Origin
     # Everything that can be refused comes first, since the transaction may be the caller's.
     made = [run_for(changes, request, origin) for request in requests]
     ids: dict[str, str] = {}
-    for unplaced in chunks(made):
+    for unstored in chunks(made):
         # The run that has a key may finish between our two statements.
-        while unplaced:
-            changes.new_runs = list(unplaced)
+        while unstored:
+            changes.new_runs = list(unstored)
             ids |= {run.id: run.id for run in changes.write()}
-            if unplaced := [run for run in unplaced if run.id not in ids]:
-                holders = runs.unfinished_by_key(tx, [run.key for run in unplaced])
-                ids |= {run.id: holders[run.key] for run in unplaced if run.key in holders}
-                unplaced = [run for run in unplaced if run.id not in ids]
+            if unstored := [run for run in unstored if run.id not in ids]:
+                holders = runs.unfinished_by_key(tx, [run.key for run in unstored])
+                ids |= {run.id: holders[run.key] for run in unstored if run.key in holders}
+                unstored = [run for run in unstored if run.id not in ids]
     return [ids[run.id] for run in made]

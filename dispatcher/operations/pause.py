@@ -75,7 +75,7 @@ def _revive(tx: Transaction, key: str) -> list[str]:
     rows = [row for row in triggers.lock(tx, [key]) if row.cursor_at == firing.UNSCHEDULED]
     for row in rows:
         row.cursor_at = tx.now
-        firing.aim(row, firing.timeline_for(tx, row))
+        firing.set_next_fire(row, firing.timeline_for(tx, row))
     triggers.save_progress(tx, rows)
     return [row.key for row in rows]
 

@@ -77,13 +77,13 @@ class Runtime:
             assert self.engine is not None
             if not self.engine.is_firing:
                 self.engine.start()
-                self._tell("scheduler.started")
+                self._emit("scheduler.started")
 
     def standby(self) -> None:
         with self._lock:
             if self.engine is not None and self.engine.is_firing:
                 self.engine.standby()
-                self._tell("scheduler.standby")
+                self._emit("scheduler.standby")
 
     def shutdown(self, wait: bool) -> None:
         with self._lock:
@@ -93,7 +93,7 @@ class Runtime:
                     self._worker.stop(wait)
                 engine.stop()
                 self.engine = self._worker = None
-                self._tell("scheduler.shutdown")
+                self._emit("scheduler.shutdown")
         self.drain_listeners(_LISTENERS_GET_SECONDS)
         self._stopped.set()
 
@@ -131,7 +131,7 @@ class Runtime:
         for listener in self._listeners:
             listener.offer(events)
 
-    def _tell(self, kind: str, error: str | None = None) -> None:
+    def _emit(self, kind: str, error: str | None = None) -> None:
         now = datetime.now(UTC) if self._store.clock is None else self._store.clock.now()
         self._offer([Event(kind, now, error=error)])
 
@@ -159,7 +159,7 @@ class Runtime:
             if worker is not None:
                 worker.start()
                 threading.Thread(
-                    None, self._watch, "dispatcher-worker", [worker], daemon=True
+                    None, self._wait_for_worker, "dispatcher-worker", [worker], daemon=True
                 ).start()
         except BaseException:
             with suppress(Exception):
@@ -168,7 +168,7 @@ class Runtime:
         self.engine, self._worker, self._failure = engine, worker, None
         self._stopped.clear()
 
-    def _watch(self, worker: "Worker") -> None:
+    def _wait_for_worker(self, worker: "Worker") -> None:
         worker.wait(None)
         if worker.failure is not None:
             self._fail("worker", worker.failure)
@@ -183,7 +183,7 @@ class Runtime:
                 f"the scheduler stopped, as {name!r} died: {describe_error(error)}"
             )
         self._failure = self._failure or failure
-        self._tell("scheduler.error", str(failure))
+        self._emit("scheduler.error", str(failure))
         threading.Thread(None, self._shut_down_after_failure, daemon=True).start()
 
     def _shut_down_after_failure(self) -> None:

@@ -1,4 +1,4 @@
-"""What all definitions share: who mentions whom, which file made them, and the log of changes."""
+"""What all definitions share: who references whom, which file made them, and the log of changes."""
 
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
@@ -12,7 +12,7 @@ from dispatcher.store.database.sql import BulkInsert, among, bulk_update, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import new_id
 from dispatcher.store.runs import LIMIT
-from dispatcher.store.schema import calendars, changes, jobs, mentions, triggers
+from dispatcher.store.schema import calendars, changes, jobs, references, triggers
 
 _TABLES = {"calendar": calendars, "job": jobs, "trigger": triggers}
 
@@ -26,13 +26,13 @@ class Relation(StrEnum):
     TAGGED = "tagged"  # a job, a tag
 
 
-_RELATION = mentions.c.relation == param("relation", Text)
-_OWNERS = select(mentions.c.target, mentions.c.owner).where(
-    _RELATION, among(mentions.c.target, "targets")
+_RELATION = references.c.relation == param("relation", Text)
+_OWNERS = select(references.c.target, references.c.owner).where(
+    _RELATION, among(references.c.target, "targets")
 )
-_ALL = select(mentions.c.owner, mentions.c.target).where(_RELATION)
-_FORGET = mentions.delete().where(_RELATION, among(mentions.c.owner, "owners"))
-_MENTION = BulkInsert(mentions, ("owner", "relation", "target"))
+_ALL = select(references.c.owner, references.c.target).where(_RELATION)
+_FORGET = references.delete().where(_RELATION, among(references.c.owner, "owners"))
+_ADD_REFERENCES = BulkInsert(references, ("owner", "relation", "target"))
 
 
 def owners(tx: Transaction, relation: Relation, targets: Iterable[str]) -> list[tuple[str, str]]:
@@ -41,18 +41,18 @@ def owners(tx: Transaction, relation: Relation, targets: Iterable[str]) -> list[
     return tx.tuples(_OWNERS, relation=relation, targets=targets) if targets else []
 
 
-def all_mentions(tx: Transaction, relation: Relation) -> list[tuple[str, str]]:
+def all_references(tx: Transaction, relation: Relation) -> list[tuple[str, str]]:
     """Pairs of owner and target."""
     return tx.tuples(_ALL, relation=relation)
 
 
-def set_mentions(
+def set_references(
     tx: Transaction, relation: Relation, of: Iterable[str], pairs: Iterable[tuple[str, str]]
 ) -> None:
     """Forget what these owners mentioned, and record new pairs of owner and target."""
     if of := list(of):
         tx.change(_FORGET, relation=relation, owners=of)
-    tx.change_each(_MENTION, [(owner, relation.value, target) for owner, target in pairs])
+    tx.change_each(_ADD_REFERENCES, [(owner, relation.value, target) for owner, target in pairs])
 
 
 _FROM_SOURCE = {

@@ -1,6 +1,7 @@
 """Stored jobs: their definitions, their state, and when their lines need a look."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Text, func, select
@@ -42,6 +43,15 @@ def options(tx: Transaction, keys: Iterable[str]) -> dict[str, JobOptions]:
     return {key: stored_options(packed) for key, packed in tx.tuples(_OPTIONS, keys=list(keys))}
 
 
+def readable_options(tx: Transaction, keys: Iterable[str]) -> dict[str, JobOptions]:
+    """Like `options`, but leave out any job whose definition cannot be read."""
+    found = {}
+    for key, packed in tx.tuples(_OPTIONS, keys=list(keys)):
+        with suppress(Exception):
+            found[key] = stored_options(packed)
+    return found
+
+
 _COLUMNS = ("key", "group_name", "options", "data", "source")
 _INSERT = BulkInsert(jobs, _COLUMNS)
 _UPSERT = BulkInsert(jobs, _COLUMNS, lambda new: {name: new[name] for name in _COLUMNS[2:]})
@@ -78,31 +88,35 @@ _IN_KEY_ORDER = locking(select(jobs.c.key).where(_KEYS).order_by(jobs.c.key))
 _WAKE = (
     jobs.update().where(jobs.c.key.in_(_IN_KEY_ORDER.correlate(None))).values(admit_at=param("now"))
 )
-_DUE_LINES = (
+_DUE_FOR_ADMISSION = (
     select(jobs.c.key).where(jobs.c.admit_at <= param("now")).order_by(jobs.c.admit_at).limit(LIMIT)
 )
-_CLAIM_LINES = claiming(select(jobs.c.key, jobs.c.rate_next_at).where(_KEYS).order_by(jobs.c.key))
-_SET_LINES = bulk_update(jobs, "key", "admit_at", "rate_next_at")
-_PULL_BACK = jobs.update().where(jobs.c.admit_at > param("horizon")).values(admit_at=param("now"))
+_CLAIM_FOR_ADMISSION = claiming(
+    select(jobs.c.key, jobs.c.rate_next_at).where(_KEYS).order_by(jobs.c.key)
+)
+_SAVE_ADMISSION = bulk_update(jobs, "key", "admit_at", "rate_next_at")
+_RESET_FUTURE = (
+    jobs.update().where(jobs.c.admit_at > param("horizon")).values(admit_at=param("now"))
+)
 
 
-def wake_lines(tx: Transaction, keys: Iterable[str]) -> int:
+def wake_limit_queues(tx: Transaction, keys: Iterable[str]) -> int:
     """Return how many of these jobs exist."""
     keys = list(keys)
     return tx.change(_WAKE, keys=keys, now=tx.now) if keys else 0
 
 
-def due_lines(tx: Transaction, limit: int) -> list[str]:
-    return tx.column(_DUE_LINES, now=tx.now, limit=limit)
+def due_limit_queues(tx: Transaction, limit: int) -> list[str]:
+    return tx.column(_DUE_FOR_ADMISSION, now=tx.now, limit=limit)
 
 
-def claim_lines(tx: Transaction, keys: Iterable[str]) -> dict[str, int | None]:
+def claim_limit_queues(tx: Transaction, keys: Iterable[str]) -> dict[str, int | None]:
     """Lock these jobs, and return when each one's rate limit next allows a run."""
-    return dict(tx.tuples(_CLAIM_LINES, keys=list(keys)))
+    return dict(tx.tuples(_CLAIM_FOR_ADMISSION, keys=list(keys)))
 
 
-def set_lines(tx: Transaction, rows: list[tuple[str, int | None, int | None]]) -> None:
-    tx.change_each(_SET_LINES, rows)
+def save_limit_queues(tx: Transaction, rows: list[tuple[str, int | None, int | None]]) -> None:
+    tx.change_each(_SAVE_ADMISSION, rows)
 
 
 _HOLD_RATES = Bulk(
@@ -119,9 +133,9 @@ def hold_rates(tx: Transaction, until: Mapping[str, int]) -> None:
     tx.change_each(_HOLD_RATES, sorted(until.items()))
 
 
-def pull_back(tx: Transaction, horizon: int) -> None:
+def reset_future_timers(tx: Transaction, horizon: int) -> None:
     """Wake lines that were put to sleep while the clock was ahead."""
-    tx.change(_PULL_BACK, horizon=horizon, now=tx.now)
+    tx.change(_RESET_FUTURE, horizon=horizon, now=tx.now)
 
 
 _IN_GROUP = select(jobs.c.key).where(jobs.c.group_name == param("group", Text))

@@ -127,7 +127,7 @@ def suspect(tx: Transaction, queue: str, before: int, priorities: range, limit: 
     )
 
 
-_PULL_BACK = (
+_RESET_FUTURE = (
     runs.update()
     .where(in_state(State.PENDING, State.QUEUED, State.RUNNING))
     .where(runs.c.next_action_at > param("horizon"))
@@ -137,6 +137,6 @@ _PULL_BACK = (
 )
 
 
-def pull_back(tx: Transaction, horizon: int) -> None:
+def reset_future_timers(tx: Transaction, horizon: int) -> None:
     """Shorten leases that were set while the clock was ahead."""
-    tx.change(_PULL_BACK, horizon=horizon, now=tx.now)
+    tx.change(_RESET_FUTURE, horizon=horizon, now=tx.now)

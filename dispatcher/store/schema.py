@@ -96,7 +96,7 @@ triggers = Table(
 )
 
 # What definitions say about each other, turned round so that "what uses this?" is one lookup.
-mentions = Table(
+references = Table(
     "dispatcher_mentions",
     metadata,
     Column("relation", Key, primary_key=True),

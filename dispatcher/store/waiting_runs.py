@@ -26,14 +26,14 @@ def claim_due(tx: Transaction, limit: int) -> list[RunRow]:
     return load(tx, _DUE, now=tx.now, limit=limit)
 
 
-_LINE = SELECT_RUNS.where(
+_LIMIT_QUEUE = SELECT_RUNS.where(
     _OF_JOB, in_state(State.WAITING), runs.c.next_action_at.is_(None)
 ).order_by(runs.c.admitted.desc(), runs.c.priority.desc(), runs.c.scheduled_for, runs.c.id)
-_HEAD = claiming(_LINE.limit(LIMIT))
-_FIRST = _LINE.with_only_columns(runs.c.id).limit(1)
+_HEAD = claiming(_LIMIT_QUEUE.limit(LIMIT))
+_FIRST = _LIMIT_QUEUE.with_only_columns(runs.c.id).limit(1)
 
 
-def has_line(tx: Transaction, job: str) -> bool:
+def has_limit_queue(tx: Transaction, job: str) -> bool:
     return tx.scalar(_FIRST, job=job) is not None
 
 
@@ -77,21 +77,21 @@ def stale(tx: Transaction, triggers: Iterable[str]) -> list[tuple[str, str, str,
     return tx.tuples(_STALE, triggers=triggers, now=tx.now) if triggers else []
 
 
-_THINNABLE = SELECT_RUNS.where(
+_SKIPPABLE = SELECT_RUNS.where(
     _OF_TRIGGERS, runs.c.stale_at.is_not(None), constant(State.WAITING) == _STATE
 )
-_CLAIM_THINNABLE = claiming(_THINNABLE)
+_CLAIM_SKIPPABLE = claiming(_SKIPPABLE)
 
 
-def claim_thinnable(tx: Transaction, triggers: Iterable[str]) -> list[RunRow]:
+def claim_skippable(tx: Transaction, triggers: Iterable[str]) -> list[RunRow]:
     triggers = list(triggers)
-    return load(tx, _CLAIM_THINNABLE, triggers=triggers) if triggers else []
+    return load(tx, _CLAIM_SKIPPABLE, triggers=triggers) if triggers else []
 
 
 # This waits for `admit`, which may be holding one back, afresh or again, on what it read just
 # before our commit. A run with no reason yet is due anyway.
 _BEHIND = locking(
-    _THINNABLE.with_only_columns(runs.c.id).where(
+    _SKIPPABLE.with_only_columns(runs.c.id).where(
         func.coalesce(runs.c.reason, constant(Reason.BEHIND)) == constant(Reason.BEHIND)
     )
 )
@@ -154,9 +154,9 @@ _AHEAD = claiming(
     .where((runs.c.reason != constant(Reason.RETRY)) | _ENDED_AHEAD)
     .order_by(runs.c.reason, runs.c.next_action_at)
 )
-_PULL_BACK = _WAKE.where(runs.c.id.in_(_AHEAD.correlate(None)))
+_RESET_FUTURE = _WAKE.where(runs.c.id.in_(_AHEAD.correlate(None)))
 
 
-def pull_back(tx: Transaction, horizon: int) -> None:
+def reset_future_timers(tx: Transaction, horizon: int) -> None:
     """End waits that were set while the clock was ahead."""
-    tx.change(_PULL_BACK, horizon=horizon, now=tx.now)
+    tx.change(_RESET_FUTURE, horizon=horizon, now=tx.now)

@@ -9,7 +9,7 @@ from typing import Any
 from dispatcher.broker import InProcessBroker, Link, Message, Unsent
 from dispatcher.broker.in_process.broker import InProcessLink
 from dispatcher.common.clock import Clock
-from dispatcher.engine.broker_links import RELAY_LINK
+from dispatcher.engine.broker_links import PUBLISH_LINK
 from dispatcher.protocol.topology import Namespace
 
 
@@ -34,7 +34,7 @@ class RecordingBroker(InProcessBroker):
         self._strict_routing = strict_routing
 
     def connect(self, name: str) -> Link:
-        if name != RELAY_LINK:
+        if name != PUBLISH_LINK:
             return super().connect(name)
         link = _RelayLink(self._state)
         link.judge = self._judge

@@ -130,7 +130,9 @@ def test_a_dying_service_ends_the_process(spawn):
     )
     run = spawn(DISPATCHER, "run", "--broker", "embedded", "--listeners", "sabotage")
     assert run.end() == 1
-    assert run.output.splitlines()[-1].startswith("error: the scheduler stopped, as 'prune' died")
+    assert run.output.splitlines()[-1].startswith(
+        "error: the scheduler stopped, as 'prune_history' died"
+    )
 
 
 def test_dev_serves_the_dashboard_and_answers_those_who_wait(spawn):

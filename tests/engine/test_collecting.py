@@ -18,7 +18,7 @@ def test_a_report_that_was_put_off_gets_its_turn_while_others_keep_being_put_off
     monkeypatch.setattr(ReportBatch, "report", busy)
     monkeypatch.setattr(collect_reports, "time", SimpleNamespace(monotonic=lambda: seconds))
     for number in range(4):
-        seconds = number * collect_reports.PUT_OFF_SECONDS * 0.4
+        seconds = number * collect_reports.DEFER_SECONDS * 0.4
         tried.clear()
         cluster.send(codec.encode_reports(Reports("w", [Report("started", f"r{number}", 1, "d")])))
         cluster.engines[0].collect.step()

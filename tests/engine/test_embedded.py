@@ -94,7 +94,7 @@ def test_a_service_that_dies_stops_the_whole_engine(monkeypatch):
     monkeypatch.setattr(PruneHistory, "step", lambda self: 1 / 0)
     with Scheduler("memory", "embedded") as scheduler:
         scheduler.start()
-        with pytest.raises(EngineFailed, match="'prune' died: ZeroDivisionError"):
+        with pytest.raises(EngineFailed, match="'prune_history' died: ZeroDivisionError"):
             scheduler.wait("30s")
         assert [node for node in scheduler.workers() if node.kind == "scheduler"] == []
 

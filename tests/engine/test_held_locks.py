@@ -43,7 +43,7 @@ def test_many_locked_runs_cost_the_collector_one_wait(postgres_url, monkeypatch)
 
     cluster, waits = Scripted(postgres_url), []
     free, *locked = cluster.enqueue_and_start(9)
-    monkeypatch.setattr(collect_reports, "PUT_OFF_SECONDS", 3600)
+    monkeypatch.setattr(collect_reports, "DEFER_SECONDS", 3600)
     with psycopg.connect(postgres_url) as caller:
         for run in locked:
             cluster.api.cancel(run, connection=caller)

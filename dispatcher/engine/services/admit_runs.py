@@ -17,14 +17,12 @@ from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.store import Store
 
 BATCH = 500
-LINES_PER_STEP = 50
+LIMIT_QUEUES_PER_STEP = 50
 # The earlier run wakes those behind it when it starts, so this is only a safety net.
 BEHIND_RECHECK = 60 * SECOND
 
 
 class AdmitRuns(Service):
-    name = "admit"
-
     def __init__(self, store: Store) -> None:
         super().__init__()
         self._store = store
@@ -33,7 +31,7 @@ class AdmitRuns(Service):
     def step(self) -> timedelta:
         timed = work_on_runs(self._store, lambda tx: waiting_runs.claim_due(tx, BATCH), _route)
         with self._store.read() as tx:
-            due = jobs.due_lines(tx, LINES_PER_STEP)
+            due = jobs.due_limit_queues(tx, LIMIT_QUEUES_PER_STEP)
         self._served = 0
         if due:
             bisect_failures(due, self._serve, self._set_aside)
@@ -42,17 +40,17 @@ class AdmitRuns(Service):
     def _serve(self, keys: Sequence[str]) -> None:
         with self._store.work() as tx:
             served = []
-            for key, rate_next_at in jobs.claim_lines(tx, keys).items():
-                line = LimitQueue(tx, key, rate_next_at)
-                served.append((key, line.serve(), line.rate_next_at))
-            jobs.set_lines(tx, served)
+            for key, rate_next_at in jobs.claim_limit_queues(tx, keys).items():
+                queue = LimitQueue(tx, key, rate_next_at)
+                served.append((key, queue.serve(), queue.rate_next_at))
+            jobs.save_limit_queues(tx, served)
         self._served += len(served)
 
     def _set_aside(self, key: str, error: Exception) -> None:
         log.error("the waiting runs of job %r are set aside: %s", key, describe_error(error))
         with self._store.work() as tx:
-            for rate_next_at in jobs.claim_lines(tx, [key]).values():
-                jobs.set_lines(tx, [(key, tx.now + RECHECK, rate_next_at)])
+            for rate_next_at in jobs.claim_limit_queues(tx, [key]).values():
+                jobs.save_limit_queues(tx, [(key, tx.now + RECHECK, rate_next_at)])
 
 
 def _route(changes: ChangeSet, due: list[RunRow]) -> None:

@@ -25,19 +25,17 @@ from dispatcher.store.store import Store
 
 PREFETCH = 256
 REPORTS_PER_BATCH = 1000
-PUT_OFF_SECONDS = 1.0
-GIVE_WAY_AFTER_SECONDS = 10.0
+DEFER_SECONDS = 1.0
+STUCK_AFTER_SECONDS = 10.0
 
 
 class CollectReports(Service):
-    name = "collect"
-
     def __init__(
         self, store: Store, consuming: ReconnectingLink, control: ReconnectingLink
     ) -> None:
         super().__init__()
-        # Evidence for `recover`: see `Hearing.reached`.
-        self.reached: deque[dict[tuple[str, int], int]] = deque(maxlen=1000)
+        # Evidence for `recover`: see `Hearing.latest_started`.
+        self.latest_started: deque[dict[tuple[str, int], int]] = deque(maxlen=1000)
         self._store = store
         self._consuming = consuming
         self._control = control
@@ -45,30 +43,30 @@ class CollectReports(Service):
         self._arrived: deque[Delivery] = deque()
         self._batch: list[Inbound] = []
         self._batch_since: float | None = None
-        self._put_off: list[Inbound] = []
-        self._put_off_until = 0.0
-        self._was_away = True
+        self._deferred: list[Inbound] = []
+        self._deferred_until = 0.0
+        self._resubscribed = True
         # Only the first try at new messages waits for a locked run: the relay's locks are brief.
         self._may_wait = False
 
     def step(self) -> timedelta:
         subscription = self._subscribe()
         # A batch is kept through a short store outage: giving it back uses up its delivery limit.
-        self._batch = self._batch or self._take_up_again()
+        self._batch = self._batch or self._retry_deferred()
         self._may_wait = not self._batch
         self._batch = self._batch or self._decode_some()
         if not self._batch:
             return IDLE
         began = time.monotonic()
         self._batch_since = self._batch_since or began
-        bisect_failures(self._batch, self._apply, self._pick_apart, even_if_busy=True)
-        batch = [each for each in self._batch if not each.put_off]
-        if not self._put_off:
+        bisect_failures(self._batch, self._apply, self._isolate_failure, even_if_busy=True)
+        batch = [each for each in self._batch if not each.deferred]
+        if not self._deferred:
             # The oldest sets the time. Were each newcomer to, its lease might never be renewed.
             # Other reports get at least as much time as these have just taken.
             ended = time.monotonic()
-            self._put_off_until = ended + max(PUT_OFF_SECONDS, ended - began)
-        self._put_off += [each for each in self._batch if each.put_off]
+            self._deferred_until = ended + max(DEFER_SECONDS, ended - began)
+        self._deferred += [each for each in self._batch if each.deferred]
         self._batch, self._batch_since = [], None
         subscription.ack([each.delivery.tag for each in batch if not each.problems])
         try:
@@ -80,10 +78,10 @@ class CollectReports(Service):
             raise
         return AT_ONCE
 
-    def give_way_if_stuck(self) -> None:
+    def disconnect_if_stuck(self) -> None:
         """For another thread, since ours may be waiting on a link that has gone silent."""
         since = self._batch_since
-        if since is not None and time.monotonic() - since > GIVE_WAY_AFTER_SECONDS:
+        if since is not None and time.monotonic() - since > STUCK_AFTER_SECONDS:
             log.warning("reports are not reaching the store, so any other scheduler may take them")
             self._batch_since = None
             self._consuming.close()
@@ -100,8 +98,8 @@ class CollectReports(Service):
                 arrived.extend(deliveries)
                 self.wakeup.set()
 
-            self._arrived, self._batch, self._was_away = arrived, [], True
-            self._batch_since, self._put_off = None, []
+            self._arrived, self._batch, self._resubscribed = arrived, [], True
+            self._batch_since, self._deferred = None, []
             try:
                 link = self._consuming.link()
                 queue = self._consuming.reports_queue
@@ -111,21 +109,21 @@ class CollectReports(Service):
                 raise
         return self._subscription
 
-    def _take_up_again(self) -> list[Inbound]:
-        if not self._put_off or time.monotonic() < self._put_off_until:
+    def _retry_deferred(self) -> list[Inbound]:
+        if not self._deferred or time.monotonic() < self._deferred_until:
             return []
         # Their workers have let go of these runs, so we keep the leases from ending meanwhile.
         held = [
-            Held(r.run_id, r.attempt, r.delivery) for each in self._put_off for r in each.put_off
+            Held(r.run_id, r.attempt, r.delivery) for each in self._deferred for r in each.deferred
         ]
         with self._store.work() as tx:
             changes, beat = ChangeSet(tx), Heartbeat("", tx.now, held=held)
             ReportBatch(changes, [beat]).heartbeat(beat)
             changes.write()
-        batch, self._put_off = self._put_off, []
+        batch, self._deferred = self._deferred, []
         for each in batch:
             assert isinstance(each.content, Reports)
-            each.content.reports, each.put_off = each.put_off, []
+            each.content.reports, each.deferred = each.deferred, []
         return batch
 
     def _decode_some(self) -> list[Inbound]:
@@ -139,7 +137,7 @@ class CollectReports(Service):
     def _apply(self, batch: Sequence[Inbound]) -> None:
         contents = [each.content for each in batch]
         may_wait, self._may_wait = self._may_wait, False
-        put_off: list[tuple[Inbound, Report]] = []
+        deferred: list[tuple[Inbound, Report]] = []
         with self._store.work() as tx:
             changes = ChangeSet(tx)
             said = [each for each in contents if not isinstance(each, Marker)]
@@ -150,7 +148,7 @@ class CollectReports(Service):
                 elif isinstance(each.content, Reports):
                     for report in each.content.reports:
                         if report.run_id in reports.locked:
-                            put_off.append((each, report))
+                            deferred.append((each, report))
                             continue
                         if each.is_reply and not reports.knows(report.run_id):
                             each.problems.append(f"it answers {report.run_id!r}, an unknown run")
@@ -158,16 +156,16 @@ class CollectReports(Service):
             changes.write()
             _note_workers(tx, [each for each in contents if isinstance(each, Heartbeat)])
             markers = [each.sent_at for each in contents if isinstance(each, Marker)]
-            marked = note_markers(tx, markers, self._was_away)
-        for each, report in put_off:
-            each.put_off.append(report)
-        self._was_away = self._was_away and not marked
-        if reports.reached:
-            self.reached.append(reports.reached)
+            marked = note_markers(tx, markers, self._resubscribed)
+        for each, report in deferred:
+            each.deferred.append(report)
+        self._resubscribed = self._resubscribed and not marked
+        if reports.latest_started:
+            self.latest_started.append(reports.latest_started)
         with suppress(BrokerUnavailable, BrokerRefused):
             self._control.command(addressed(reports.commands, batch, self._control.namespace))
 
-    def _pick_apart(self, inbound: Inbound, error: Exception) -> None:
+    def _isolate_failure(self, inbound: Inbound, error: Exception) -> None:
         """A message failed by itself: find the reports at fault, and apply the others."""
 
         def apply(reports: Sequence[Report]) -> None:
@@ -175,7 +173,7 @@ class CollectReports(Service):
 
         def at_fault(report: Report, error: Exception) -> None:
             if isinstance(error, StoreBusy):
-                inbound.put_off.append(report)
+                inbound.deferred.append(report)
                 # The store has answered, and another scheduler would fare no better.
                 self._batch_since = time.monotonic()
             else:

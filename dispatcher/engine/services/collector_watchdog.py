@@ -7,12 +7,10 @@ from dispatcher.engine.services.collect_reports import CollectReports
 
 
 class CollectorWatchdog(Service):
-    name = "give-way"
-
     def __init__(self, collect: CollectReports) -> None:
         super().__init__()
         self._collect = collect
 
     def step(self) -> timedelta:
-        self._collect.give_way_if_stuck()
+        self._collect.disconnect_if_stuck()
         return IDLE

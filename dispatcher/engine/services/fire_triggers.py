@@ -28,8 +28,6 @@ SET_ASIDE_FOR = 60 * SECOND
 
 
 class FireTriggers(Service):
-    name = "fire"
-
     def __init__(self, store: Store, handoff: Handoff) -> None:
         super().__init__()
         self._store = store
@@ -80,7 +78,7 @@ def _fire(tx: Transaction, due: list[TriggerRow], direct: bool) -> Batch | None:
     if direct:
         for run in changes.new_runs:
             if run.state == State.PENDING and (job := changes.options(run.job)):
-                transitions.lease_to_relay(run, job, tx.now)
+                transitions.lease_for_publishing(run, job, tx.now)
                 options[run.job] = job
     leased = [run for run in changes.write() if run.sends]
     return Batch(leased, options, tx.now) if leased else None

@@ -9,14 +9,12 @@ from dispatcher.store import retention
 from dispatcher.store.store import Store
 
 BATCH = 500
-LONGEST_REST = timedelta(seconds=30)
+LONGEST_PAUSE = timedelta(seconds=30)
 # The wall clock may gain this much on elapsed time, as a share, before it counts as a jump.
 DRIFT = 0.01
 
 
 class PruneHistory(Service):
-    name = "prune"
-
     def __init__(self, store: Store, keep: timedelta) -> None:
         super().__init__()
         self._store = store
@@ -30,7 +28,7 @@ class PruneHistory(Service):
             pruned = retention.prune_runs(tx, before, BATCH)
             if pruned < BATCH:
                 pruned = retention.prune_the_rest(tx, before, BATCH)
-        return AT_ONCE if pruned == BATCH else min(LONGEST_REST, self._keep / 10)
+        return AT_ONCE if pruned == BATCH else min(LONGEST_PAUSE, self._keep / 10)
 
     def _trusted(self, now: int) -> int:
         """Now, unless the clock has leapt ahead: that must not erase the history."""

@@ -31,8 +31,6 @@ _NOT_TRIED = Unsent("refused", "the broker was out of reach or busy")
 
 
 class PublishRuns(Service):
-    name = "relay"
-
     def __init__(self, store: Store, sender: Sender) -> None:
         super().__init__()
         self.handoff = Handoff(self.wakeup)
@@ -134,7 +132,7 @@ def _lease(changes: ChangeSet, due: list[RunRow]) -> Batch:
         elif run.sends == 0 and is_too_late(run, changes.now):
             transitions.skip(changes, run, Reason.MISFIRE, run.reason or Reason.UNCONFIRMED)
         elif not pauses.hold_back(run):
-            transitions.lease_to_relay(run, job, changes.now)
+            transitions.lease_for_publishing(run, job, changes.now)
             changes.update(run)
             leased.append(run)
             options[run.job] = job

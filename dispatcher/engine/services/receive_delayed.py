@@ -10,7 +10,6 @@ from functools import partial
 from dispatcher.broker import BrokerRefused, BrokerUnavailable, Delivery, Message, Subscription
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.values import describe_error
-from dispatcher.definitions.job import stored_options
 from dispatcher.engine.broker_links import ReconnectingLink
 from dispatcher.engine.service import AT_ONCE, IDLE, Service, bisect_failures, log
 from dispatcher.formats import DELAYS_GROUP, delay_name, due_at, hold
@@ -31,7 +30,7 @@ REDECLARE_SECONDS = 30.0
 
 
 @dataclass(slots=True)
-class _Inlet:
+class _DelayQueue:
     """One delay's queue. Deliveries stay in `arrived` until they are settled."""
 
     job: str
@@ -52,8 +51,6 @@ class _Inlet:
 
 
 class ReceiveDelayed(Service):
-    name = "intake"
-
     def __init__(
         self, store: Store, consuming: ReconnectingLink, control: ReconnectingLink
     ) -> None:
@@ -61,54 +58,49 @@ class ReceiveDelayed(Service):
         self._store = store
         self._consuming = consuming
         self._control = control
-        self._inlets: dict[str, _Inlet] = {}
+        self._delays: dict[str, _DelayQueue] = {}
 
     @property
     def blocked_delays(self) -> list[str]:
         """Why each delay that takes in nothing just now doesn't."""
-        return [inlet.problem for inlet in list(self._inlets.values()) if inlet.problem]
+        return [delay.problem for delay in list(self._delays.values()) if delay.problem]
 
     def step(self) -> timedelta:
         targets = self._targets()
-        for job in self._inlets.keys() - targets.keys():
-            self._inlets.pop(job).close()
+        for job in self._delays.keys() - targets.keys():
+            self._delays.pop(job).close()
         worked = False
         for job in targets:
-            inlet = self._inlets.setdefault(job, _Inlet(job))
-            self._keep_open(inlet)
-            if inlet.arrived:
-                self._take_in(inlet, _onward(job, targets))
+            delay = self._delays.setdefault(job, _DelayQueue(job))
+            self._keep_open(delay)
+            if delay.arrived:
+                self._store_arrived(delay, _onward(job, targets))
                 worked = True
         return AT_ONCE if worked else IDLE
 
     def close(self) -> None:
-        while self._inlets:
-            self._inlets.popitem()[1].close()
+        while self._delays:
+            self._delays.popitem()[1].close()
 
     def _targets(self) -> dict[str, str]:
         """The exchange that each delay's job forwards to."""
         with self._store.read() as tx:
             keys = jobs.keys_in_group(tx, DELAYS_GROUP)
-            stored = jobs.stored(tx, keys) if keys else {}
-        targets = {}
-        for key, row in stored.items():
-            try:
-                publish = stored_options(row.options).publish
-            except Exception:
-                # One unreadable definition must not stop the other delays.
-                continue
-            if publish is not None and publish.format == "forward":
-                targets[key] = publish.exchange
-        return targets
+            found = jobs.readable_options(tx, keys) if keys else {}
+        return {
+            key: job.publish.exchange
+            for key, job in found.items()
+            if job.publish is not None and job.publish.format == "forward"
+        }
 
-    def _keep_open(self, inlet: _Inlet) -> None:
-        if not inlet.is_active:
-            inlet.close()
-        if time.monotonic() < inlet.declare_at:
+    def _keep_open(self, delay: _DelayQueue) -> None:
+        if not delay.is_active:
+            delay.close()
+        if time.monotonic() < delay.declare_at:
             return
         link, namespace = self._consuming.link(), self._consuming.namespace
         try:
-            exchange = delay_name(inlet.job)
+            exchange = delay_name(delay.job)
             if exchange in (namespace.heartbeats, namespace.commands):
                 raise InvalidInput("its name is that of one of our own exchanges; choose another")
             queue = f"{namespace.name}.delays.{exchange}"
@@ -116,43 +108,43 @@ class ReceiveDelayed(Service):
             link.declare_queue(namespace.durable_queue(queue, REPORT_DELIVERY_LIMIT))
             link.declare_exchange(exchange, "fanout")
             link.bind(queue, exchange)
-            if inlet.subscription is None:
-                on_deliveries = partial(self._on_deliveries, inlet.arrived)
-                inlet.subscription = link.consume(queue, PREFETCH, on_deliveries)
+            if delay.subscription is None:
+                on_deliveries = partial(self._on_deliveries, delay.arrived)
+                delay.subscription = link.consume(queue, PREFETCH, on_deliveries)
         except (InvalidInput, BrokerUnavailable) as error:
             if not link.is_open:
                 raise
             cause = str(error)
             if isinstance(error, BrokerRefused):
                 cause = cause.replace("use another namespace", "give the delay another name")
-            if (problem := f"{inlet.job} takes in no messages: {cause}") != inlet.problem:
+            if (problem := f"{delay.job} takes in no messages: {cause}") != delay.problem:
                 log.error("%s", problem)
-            inlet.problem, inlet.declare_at = problem, time.monotonic() + RETRY_SECONDS
-            if inlet.subscription is None:
-                inlet.arrived = deque()
+            delay.problem, delay.declare_at = problem, time.monotonic() + RETRY_SECONDS
+            if delay.subscription is None:
+                delay.arrived = deque()
         else:
-            inlet.problem, inlet.declare_at = None, time.monotonic() + REDECLARE_SECONDS
+            delay.problem, delay.declare_at = None, time.monotonic() + REDECLARE_SECONDS
 
     def _on_deliveries(self, arrived: deque[Delivery], deliveries: list[Delivery]) -> None:
         arrived.extend(deliveries)
         self.wakeup.set()
 
-    def _take_in(self, inlet: _Inlet, onward: set[str]) -> None:
-        subscription = inlet.subscription
+    def _store_arrived(self, delay: _DelayQueue, onward: set[str]) -> None:
+        subscription = delay.subscription
         assert subscription is not None
         batch: list[Delivery] = []
         size = 0
-        while inlet.arrived and size < BATCH_BYTES:
-            batch.append(inlet.arrived.popleft())
+        while delay.arrived and size < BATCH_BYTES:
+            batch.append(delay.arrived.popleft())
             size += len(batch[-1].message.body)
         unsettled = {delivery.tag: delivery for delivery in batch}
 
         def set_aside(delivery: Delivery, reason: str) -> None:
-            self._control.set_aside(subscription, delivery, f"{inlet.job}: {reason}")
+            self._control.set_aside(subscription, delivery, f"{delay.job}: {reason}")
             del unsettled[delivery.tag]
 
         def commit(some: Sequence[Delivery]) -> None:
-            refused = self._commit(inlet.job, some, onward)
+            refused = self._commit(delay.job, some, onward)
             if refused is None:
                 return
             # A crash before this line holds them twice. An earlier ack could lose them.
@@ -169,7 +161,7 @@ class ReceiveDelayed(Service):
             )
         finally:
             # Kept through an outage: giving them back would use up their delivery limit.
-            inlet.arrived.extendleft(reversed(unsettled.values()))
+            delay.arrived.extendleft(reversed(unsettled.values()))
 
     def _commit(
         self, job: str, deliveries: Sequence[Delivery], onward: set[str]

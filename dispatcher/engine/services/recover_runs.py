@@ -26,16 +26,17 @@ HIGH_PRIORITY = 5
 
 
 class RecoverRuns(Service):
-    name = "recover"
-
     def __init__(
-        self, store: Store, control: ReconnectingLink, reached: deque[dict[tuple[str, int], int]]
+        self,
+        store: Store,
+        control: ReconnectingLink,
+        latest_started: deque[dict[tuple[str, int], int]],
     ) -> None:
         super().__init__()
         self._store = store
         self._control = control
-        self._reached = reached
-        self._stranded = AbandonedQueues(store)
+        self._latest_started = latest_started
+        self._abandoned = AbandonedQueues(store)
 
     def step(self) -> timedelta:
         expired = work_on_runs(self._store, _claim_expired, _expire_unless_heard)
@@ -45,7 +46,7 @@ class RecoverRuns(Service):
         statuses = self._look_at(overdue)
         empty = [queue for queue, status in statuses.items() if not status.ready]
         suspected = self._suspect_lost_messages(overdue, empty, before)
-        moved = self._move_stranded(
+        moved = self._move_abandoned(
             [queue for queue, status in statuses.items() if status.ready and not status.consumers]
         )
         return AT_ONCE if expired or moved or suspected == SUSPECTS_PER_BATCH else IDLE
@@ -64,28 +65,28 @@ class RecoverRuns(Service):
                 statuses[queue] = status or QueueStatus(0, 0)
         return statuses
 
-    def _move_stranded(self, unconsumed: list[str]) -> bool:
+    def _move_abandoned(self, unconsumed: list[str]) -> bool:
         """Send them again, as if lost, and so to where their jobs go now."""
-        stranded = self._stranded.find(unconsumed)
+        abandoned = self._abandoned.find(unconsumed)
 
         def claim(tx: Transaction) -> list[RunRow]:
             return [
                 run
-                for run in runs.claim(tx, stranded)
-                if (run.state, run.queue) == (State.QUEUED, stranded[run.id])
+                for run in runs.claim(tx, abandoned)
+                if (run.state, run.queue) == (State.QUEUED, abandoned[run.id])
             ]
 
-        return bool(stranded and work_on_runs(self._store, claim, expire))
+        return bool(abandoned and work_on_runs(self._store, claim, expire))
 
     def _suspect_lost_messages(self, overdue: dict[str, int], empty: list[str], before: int) -> int:
-        reached: dict[tuple[str, int], int] = {}
-        while self._reached:
-            for place, sent_at in self._reached.popleft().items():
-                reached[place] = max(sent_at, reached.get(place, 0))
+        latest_started: dict[tuple[str, int], int] = {}
+        while self._latest_started:
+            for kind, sent_at in self._latest_started.popleft().items():
+                latest_started[kind] = max(sent_at, latest_started.get(kind, 0))
         # Runs that were confirmed before a later one was sent should have started before it did.
         evidence = [
             (queue, min(sent_at, before), range(priority, _class_end(priority)))
-            for (queue, priority), sent_at in reached.items()
+            for (queue, priority), sent_at in latest_started.items()
             if overdue.get(queue, sent_at) < sent_at
         ]
         evidence += [(queue, before, range(256)) for queue in empty]

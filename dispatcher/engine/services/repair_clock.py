@@ -6,7 +6,7 @@ from dispatcher.common.times import from_micros, to_micros
 from dispatcher.common.values import describe_error
 from dispatcher.definitions.job import LONGEST_LEASE
 from dispatcher.engine.service import AT_ONCE, Service, log
-from dispatcher.lifecycle.firing import CLOCK_TOLERANCE, UNSCHEDULED, aim, timeline_for
+from dispatcher.lifecycle.firing import CLOCK_TOLERANCE, UNSCHEDULED, set_next_fire, timeline_for
 from dispatcher.store import jobs, leases, runs, triggers, waiting_runs
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import RunRow
@@ -16,8 +16,6 @@ BATCH = 500
 
 
 class RepairClock(Service):
-    name = "rewind"
-
     def __init__(self, store: Store) -> None:
         super().__init__()
         self._store = store
@@ -25,17 +23,17 @@ class RepairClock(Service):
     def step(self) -> timedelta:
         with self._store.work() as tx:
             horizon = tx.now + to_micros(LONGEST_LEASE) * 9
-            leases.pull_back(tx, horizon)
-            waiting_runs.pull_back(tx, horizon)
-            jobs.pull_back(tx, horizon)
+            leases.reset_future_timers(tx, horizon)
+            waiting_runs.reset_future_timers(tx, horizon)
+            jobs.reset_future_timers(tx, horizon)
             ranges = triggers.claim_ranges_ahead(tx, tx.now + CLOCK_TOLERANCE, BATCH)
-            taken_back = _take_back(tx, ranges)
-        return AT_ONCE if taken_back else timedelta(seconds=5)
+            reopened_count = _reopen_ranges(tx, ranges)
+        return AT_ONCE if reopened_count else timedelta(seconds=5)
 
 
-def _take_back(tx: Transaction, ranges: list[RunRow]) -> int:
+def _reopen_ranges(tx: Transaction, ranges: list[RunRow]) -> int:
     """Reopen skipped instants that lie ahead. Those that ran stay on record, so never repeat."""
-    taken_back = 0
+    reopened_count = 0
     for row in triggers.lock(tx, {each.trigger for each in ranges if each.trigger}):
         own = [each for each in ranges if each.trigger == row.key]
         try:
@@ -53,9 +51,9 @@ def _take_back(tx: Transaction, ranges: list[RunRow]) -> int:
         if row.cursor_at != UNSCHEDULED:
             reopened = max(tx.now, min(each.scheduled_for for each in own) - 1)
             row.cursor_at = min(row.cursor_at, reopened)
-            aim(row, timeline)
+            set_next_fire(row, timeline)
             triggers.save_progress(tx, [row])
-        taken_back += 1
-    if taken_back:
-        log.warning("the clock was ahead; %d triggers go on from the present", taken_back)
-    return taken_back
+        reopened_count += 1
+    if reopened_count:
+        log.warning("the clock was ahead; %d triggers go on from the present", reopened_count)
+    return reopened_count

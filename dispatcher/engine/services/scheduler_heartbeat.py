@@ -21,8 +21,6 @@ _here: set[str] = set()
 
 
 class SchedulerHeartbeat(Service):
-    name = "presence"
-
     def __init__(
         self, store: Store, embedded: bool, status: Callable[[], dict[str, object]]
     ) -> None:

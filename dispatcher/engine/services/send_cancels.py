@@ -13,8 +13,6 @@ BATCH = 1000
 
 
 class SendCancels(Service):
-    name = "announce"
-
     def __init__(self, store: Store, control: ReconnectingLink) -> None:
         super().__init__()
         self._store = store

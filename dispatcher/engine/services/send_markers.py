@@ -24,8 +24,6 @@ REBIND_WHILE_RUNNING_EVERY = 3 * SECOND
 
 
 class SendMarkers(Service):
-    name = "markers"
-
     def __init__(self, store: Store, control: ReconnectingLink, failover: Failover) -> None:
         super().__init__()
         self._store = store
@@ -68,7 +66,7 @@ class SendMarkers(Service):
             raise BrokerUnavailable(f"the broker did not take our marker: {unsent.detail}")
 
 
-def note_markers(tx: Transaction, sent: Sequence[int], was_away: bool) -> bool:
+def note_markers(tx: Transaction, sent: Sequence[int], resubscribed: bool) -> bool:
     """Move the time that leases are judged against, and say whether any marker counted."""
     # One from the future was sent before the clock was set back.
     if not (sent := [instant for instant in sent if instant <= tx.now]):
@@ -79,7 +77,7 @@ def note_markers(tx: Transaction, sent: Sequence[int], was_away: bool) -> bool:
     times = [last, *sorted(instant for instant in sent if instant > last)]
     gaps = [later - earlier for earlier, later in pairwise(times)]
     unheard = sum(gap for gap in gaps if gap > LONGEST_SILENCE)
-    if unheard or was_away:
+    if unheard or resubscribed:
         leases.extend_all(tx, max(unheard, LONGEST_SILENCE))
     leases.set_marker(tx, times[-1])
     return True

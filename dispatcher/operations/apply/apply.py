@@ -11,7 +11,7 @@ from dispatcher.definitions.trigger import TriggerDefinition, TriggerOptions
 from dispatcher.lifecycle.new_runs import not_found
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.apply.references import Removals, removal_of_jobs, selected_keys
-from dispatcher.operations.apply.write import Progress, deploy
+from dispatcher.operations.apply.write import Progress, write_changes
 from dispatcher.operations.records import Applied
 from dispatcher.schedules import SCHEDULE_FIELDS, Schedule
 from dispatcher.store import definition_index
@@ -37,7 +37,7 @@ def apply(
 ) -> Applied:
     tx.lock("definitions")
     comparison = Comparison(tx, wanted, Removals.pruned_by(tx, wanted) if prune else Removals())
-    deploy(comparison, progress)
+    write_changes(comparison, progress)
     return comparison.outcome
 
 
@@ -54,5 +54,5 @@ def remove(tx: Transaction, kind: str, selector: str) -> Applied:
     else:
         wanted, removals = removal_of_jobs(tx, selected_keys(tx, kind, Selector.parse(selector)))
     comparison = Comparison(tx, wanted, removals)
-    deploy(comparison)
+    write_changes(comparison)
     return comparison.outcome

@@ -121,7 +121,7 @@ def _in_use(kind: str, key: str, user_kind: str, user: str) -> InvalidInput:
 
 def _refuse_loops(tx: Transaction, chains: dict[str, tuple[str, ...]], removed: set[str]) -> None:
     graph = TopologicalSorter(chains)
-    for job, follower in definition_index.all_mentions(tx, Relation.CHAINS_TO):
+    for job, follower in definition_index.all_references(tx, Relation.CHAINS_TO):
         if job not in chains and job not in removed:
             graph.add(job, follower)
     try:

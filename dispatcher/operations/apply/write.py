@@ -16,13 +16,13 @@ from dispatcher.store.triggers import TriggerRow
 Progress = Callable[[int, int], object]
 
 
-def deploy(comparison: Comparison, progress: Progress | None = None) -> None:
+def write_changes(comparison: Comparison, progress: Progress | None = None) -> None:
     tx = comparison.tx
     for chunk in chunks(sorted(comparison.before)):
         # Read again under the lock: a scheduler may have fired them since.
         current = triggers.lock(tx, chunk)
         firing.settle_overdue(tx, current)
-        firing.write_off(
+        firing.skip_overdue(
             tx, [row for row in current if row.error and _loses_schedule(comparison, row)]
         )
         comparison.before |= {row.key: row for row in current}
@@ -53,12 +53,12 @@ def _write_jobs(comparison: Comparison) -> None:
             for job, _ in written
             for follower in job.options.on_success + job.options.on_failure
         ]
-        definition_index.set_mentions(tx, Relation.TAGGED, chunk, tags)
-        definition_index.set_mentions(tx, Relation.CHAINS_TO, chunk, chains)
+        definition_index.set_references(tx, Relation.TAGGED, chunk, tags)
+        definition_index.set_references(tx, Relation.CHAINS_TO, chunk, chains)
     changed = [
         each.key for each in comparison.changes if (each.kind, each.action) == ("job", "changed")
     ]
-    jobs.wake_lines(tx, changed)
+    jobs.wake_limit_queues(tx, changed)
     waiting_runs.recall_unsent(
         tx, [key for key in changed if comparison.jobs[key][0].options.is_limited]
     )
@@ -66,21 +66,21 @@ def _write_jobs(comparison: Comparison) -> None:
 
 def _write_triggers(comparison: Comparison, progress: Progress | None) -> None:
     tx, done = comparison.tx, 0
-    aimed: dict[tuple[bytes, bytes, int], TriggerRow] = {}
+    first_of_kind: dict[tuple[bytes, bytes, int], TriggerRow] = {}
     for chunk in chunks(sorted(comparison.after)):
         rows = [comparison.after[key] for key in chunk]
         for row in rows:
             row.cursor_at = comparison.cursor_for(row)
-            alike = aimed.setdefault((row.anchored, row.options, row.cursor_at), row)
+            alike = first_of_kind.setdefault((row.anchored, row.options, row.cursor_at), row)
             if alike is row:
-                firing.aim(row, comparison.timeline(row))
+                firing.set_next_fire(row, comparison.timeline(row))
             row.next_fire_at, row.wake_at, row.error = alike.next_fire_at, alike.wake_at, None
         triggers.put(tx, rows)
         fires = [(row.key, job) for row in rows for job in row.job_keys]
         observes = [(r.key, name) for r in rows for name in stored_options(r.options).calendars]
         stored = [key for key in chunk if key in comparison.before]
-        definition_index.set_mentions(tx, Relation.FIRES, stored, fires)
-        definition_index.set_mentions(tx, Relation.OBSERVES, stored, observes)
+        definition_index.set_references(tx, Relation.FIRES, stored, fires)
+        definition_index.set_references(tx, Relation.OBSERVES, stored, observes)
         done += len(rows)
         if progress is not None:
             progress(done, len(comparison.after))
@@ -103,7 +103,7 @@ def _remove(comparison: Comparison) -> None:
         _cancel_what_pauses_hold(comparison)
         triggers.delete(tx, removals.triggers)
         for relation in (Relation.FIRES, Relation.OBSERVES):
-            definition_index.set_mentions(tx, relation, removals.triggers, [])
+            definition_index.set_references(tx, relation, removals.triggers, [])
     # First, so that `admit` cannot put a run in the line of one after we have swept it.
     if removals.jobs:
         jobs.delete(tx, removals.jobs)
@@ -115,7 +115,7 @@ def _remove(comparison: Comparison) -> None:
                 transitions.cancel(changes, run, Reason.JOB_REMOVED)
             changes.write()
     for relation in (Relation.TAGGED, Relation.CHAINS_TO):
-        definition_index.set_mentions(tx, relation, removals.jobs, [])
+        definition_index.set_references(tx, relation, removals.jobs, [])
     if removals.calendars:
         definition_index.delete_calendars(tx, removals.calendars)
     for kind, keys in removals.items():

@@ -13,7 +13,7 @@ from dispatcher.store.definition_index import Relation
 from dispatcher.store.queries.run_pages import few
 from dispatcher.store.run_row import RunRow
 from dispatcher.store.runs import LIMIT, SELECT_RUNS, load
-from dispatcher.store.schema import attempts, calendars, changes, jobs, mentions, runs, triggers
+from dispatcher.store.schema import attempts, calendars, changes, jobs, references, runs, triggers
 from dispatcher.store.triggers import TriggerRow
 
 _MOST_MERGED = 50
@@ -50,10 +50,10 @@ def _page(table: Table, selector: Selector | None, after: str | None, limit: int
 
 def _owners(relation: Relation, target: str, after: str | None, limit: int | None) -> Select[Any]:
     return (
-        select(mentions.c.owner)
-        .where(mentions.c.relation == constant(relation), mentions.c.target == target)
-        .where(mentions.c.owner > (after or ""))
-        .order_by(mentions.c.owner)
+        select(references.c.owner)
+        .where(references.c.relation == constant(relation), references.c.target == target)
+        .where(references.c.owner > (after or ""))
+        .order_by(references.c.owner)
         .limit(limit)
     )
 
@@ -78,7 +78,7 @@ def page_of_triggers(
     query = _page(triggers, selector, after, limit)
     tag = selector.value if selector is not None and selector.by == "tag" else None
     if job is not None:
-        query = query.where(opaque(_fires(mentions.c.target == job)))
+        query = query.where(opaque(_fires(references.c.target == job)))
     if tag is not None:
         query = query.where(opaque(_fires(*_of_tagged_job(tag))))
     keys = None
@@ -97,11 +97,13 @@ def _triggers_of_tag(
     tx: Transaction, tag: str, after: str | None, limit: int | None
 ) -> list[str] | None:
     """Keys that include the page's, or None if so many match that walking will soon find them."""
-    fires = mentions.alias()
+    fires = references.alias()
     firing = fires.c.relation == constant(Relation.FIRES)
     # Asked in order, or PostgreSQL reads the table for each job when one job has most triggers.
-    following = select(fires.c.target).where(firing, fires.c.target >= mentions.c.owner)
-    has_trigger = mentions.c.owner == following.order_by(fires.c.target).limit(1).scalar_subquery()
+    following = select(fires.c.target).where(firing, fires.c.target >= references.c.owner)
+    has_trigger = (
+        references.c.owner == following.order_by(fires.c.target).limit(1).scalar_subquery()
+    )
     if (tagged := few(tx, _owners(Relation.TAGGED, tag, None, None).where(has_trigger))) is None:
         return None
     if len(tagged) >= _MOST_MERGED:
@@ -112,14 +114,14 @@ def _triggers_of_tag(
 
 
 def _of_tagged_job(tag: str) -> list[ColumnElement[bool]]:
-    tags = mentions.alias()
+    tags = references.alias()
     tagged = tags.c.relation == constant(Relation.TAGGED)
-    return [tagged, tags.c.target == tag, tags.c.owner == mentions.c.target]
+    return [tagged, tags.c.target == tag, tags.c.owner == references.c.target]
 
 
 def _fires(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
-    of_trigger = mentions.c.owner == triggers.c.key
-    return any_row(mentions.c.relation == constant(Relation.FIRES), of_trigger, *conditions)
+    of_trigger = references.c.owner == triggers.c.key
+    return any_row(references.c.relation == constant(Relation.FIRES), of_trigger, *conditions)
 
 
 def all_calendars(tx: Transaction) -> list[Any]:

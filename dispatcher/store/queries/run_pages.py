@@ -13,14 +13,14 @@ from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.run_row import Origin, RunRow, State
 from dispatcher.store.runs import SELECT_RUNS, in_state, load
-from dispatcher.store.schema import FOR_LISTINGS, mentions, runs
+from dispatcher.store.schema import FOR_LISTINGS, references, runs
 
 # Fewer matches than this are fetched and sorted. More are soon met by walking in order.
 FEW = 1000
 
 Condition = ColumnElement[bool]
 _IDS = select(runs.c.id)
-_TAGGED = mentions.c.relation == constant(Relation.TAGGED)
+_TAGGED = references.c.relation == constant(Relation.TAGGED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,7 +162,7 @@ def few(tx: Transaction, probe: Select[Any]) -> list[str] | None:
 
 
 def _tagged(tag: str) -> Select[Any]:
-    return select(mentions.c.owner).where(_TAGGED, mentions.c.target == tag)
+    return select(references.c.owner).where(_TAGGED, references.c.target == tag)
 
 
 def _from_job_index(selector: Selector) -> Condition:
@@ -173,7 +173,9 @@ def _of_jobs(selector: Selector) -> Condition:
     if selector.by == "key":
         return runs.c.job == selector.value
     if selector.by == "tag":
-        return any_row(_TAGGED, mentions.c.target == selector.value, mentions.c.owner == runs.c.job)
+        return any_row(
+            _TAGGED, references.c.target == selector.value, references.c.owner == runs.c.job
+        )
     if selector.value == DEFAULT_GROUP:
         return runs.c.job.not_like("%/%")
     # "0" is the character after "/".
