@@ -2,17 +2,15 @@
 
 import json
 import sys
-from datetime import UTC, datetime, tzinfo
+from datetime import tzinfo
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.common.times import parse_duration
+from dispatcher.common.errors import InvalidInput
 from dispatcher.scheduler import Scheduler
-from dispatcher.schedules import parse_instant, parse_zone
-from dispatcher.schedules.schedule import read_end
+from dispatcher.schedules import parse_zone
 
 DEFAULT_DB = "dispatcher.db"
 
@@ -73,10 +71,12 @@ TriggerFilter = Annotated[
 ]
 Since = Annotated[
     str | None,
-    typer.Option("--since", metavar="TIME", help="Due from this time, or from so long ago: 2h."),
+    typer.Option(
+        "--since", metavar="TIME", help="Due from this time: 2027-01-31, yesterday or 2h."
+    ),
 ]
 Until = Annotated[
-    str | None, typer.Option("--until", metavar="TIME", help="Due up to this time, or so long ago.")
+    str | None, typer.Option("--until", metavar="TIME", help="Due up to this time or day.")
 ]
 LogLevel = Annotated[
     str, typer.Option("--log-level", metavar="LEVEL", help="debug, info, warning or error.")
@@ -95,44 +95,18 @@ def read_zone(name: str | None) -> tzinfo | None:
     return None if name is None else parse_zone(name)
 
 
-def read_time(text: str | None, option: str, zone: tzinfo | None = None) -> datetime | None:
-    """A time with no offset is read in `zone`, and refused without one."""
-    return None if text is None else parse_instant(text, option, zone)
-
-
-def read_period(
-    since: str | None, until: str | None, zone: tzinfo | None
-) -> tuple[datetime | None, datetime | None]:
-    """Each end is a time, or a duration before now. A bare date as the end includes its day."""
-    start = _ago(since, "--since") or read_time(since, "--since", zone)
-    end = _ago(until, "--until") or (None if until is None else read_end(until, "--until", zone))
-    if start and end and end < start:
-        raise InvalidInput(
-            f"--until {short_repr(until)} is before --since {short_repr(since)}; swap the two"
-        )
-    return start, end
-
-
-def _ago(text: str | None, option: str) -> datetime | None:
-    if text is None or any(mark in text for mark in "-:/") or not text.strip()[-1:].isalpha():
-        return None
-    return datetime.now(UTC) - parse_duration(text.strip().removesuffix("ago"), option)
-
-
-def read_data(text: str | None) -> dict[str, Any] | None:
+def read_data(text: str | None) -> Any:
+    """Decode the JSON of --data. The scheduler checks the value."""
     if text is None:
         return None
     source = sys.stdin.buffer.read(_MAX_JSON_BYTES + 1) if text == "-" else text
     if len(source) > _MAX_JSON_BYTES:
         raise InvalidInput("--data is over the limit of 1 MiB; store it elsewhere and pass its id")
-    example = """write it as in --data '{"order_id": 7}'"""
     try:
-        data = json.loads(source)
+        return json.loads(source)
     except RecursionError:
         raise InvalidInput("--data is nested too deeply; flatten it") from None
     except ValueError as error:
         # The text isn't repeated: it can't be masked until it can be read.
-        raise InvalidInput(f"--data is not valid JSON: {error}; {example}") from None
-    if not isinstance(data, dict):
-        raise InvalidInput(f"--data is {short_repr(data, 30)}, not an object; {example}")
-    return data
+        example = """--data '{"order_id": 7}'"""
+        raise InvalidInput(f"--data is not valid JSON: {error}; write it as in {example}") from None

@@ -62,6 +62,11 @@ def fire_text(instant: datetime) -> str:
     return f"{instant:%a %Y-%m-%d %H:%M:%S}{fraction} {instant:%Z}"
 
 
+def second_text(instant: datetime, zone: tzinfo | None) -> str:
+    """Like `fire_text`, but in `zone` or UTC, and without the fraction of a second."""
+    return fire_text(instant.replace(microsecond=0).astimezone(zone or UTC))
+
+
 def pause_text(pause: Pause) -> str:
     until = f" until {time_text(pause.until)} UTC" if pause.until else ""
     return f"paused{until}{f' ({pause.reason})' if pause.reason else ''}"

@@ -72,9 +72,7 @@ def _of_job(snapshot: Snapshot, job: str, at: When) -> Explanation:
     nearest = min(stories, key=lambda each: distances[each.key], default=None)
     if nearest is not None:
         snapshot.in_zone(nearest.zone)
-    moment = (
-        Moment.near(snapshot.now) if at is None else read_moment(at, snapshot.zone, snapshot.now)
-    )
+    moment = read_moment(at, snapshot.zone, snapshot.now)
     run = _nearest_run(snapshot, job, moment, {row.key for row in rows})
     if nearest is None:
         return _without_trigger(snapshot, job, run, moment, at is None)
@@ -149,11 +147,7 @@ def _of_something_gone(snapshot: Snapshot, key: str, at: When) -> Explanation:
     if "trigger" in removals:
         return TriggerStory(snapshot, key).tell(at)
     if "job" in removals:
-        moment = (
-            Moment.near(snapshot.now)
-            if at is None
-            else read_moment(at, snapshot.zone, snapshot.now)
-        )
+        moment = read_moment(at, snapshot.zone, snapshot.now)
         line = f"Job {key!r} was removed at {snapshot.when(removals['job'].changed_at)}."
         run = _nearest_run(snapshot, key, moment, set())
         if at is not None and run is not None and moment.holds(run.scheduled_for):

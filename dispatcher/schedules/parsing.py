@@ -58,6 +58,12 @@ def parse_instant(value: object, field: str, zone: tzinfo | None) -> datetime:
     return from_micros(instant)
 
 
+def parse_optional_instant(
+    value: object, field: str, zone: tzinfo | None = None
+) -> datetime | None:
+    return None if value is None else parse_instant(value, field, zone)
+
+
 def _instant(moment: date, field: str, zone: tzinfo | None) -> int:
     if not isinstance(moment, datetime):
         return instant_of(zone or UTC, to_day(moment) * DAY)

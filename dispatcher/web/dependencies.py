@@ -1,12 +1,11 @@
 """What routes are given: the scheduler, and values from a query."""
 
-from datetime import datetime
 from typing import Annotated
 
 from fastapi import Depends, Request
+from pydantic import AfterValidator
 
 from dispatcher.scheduler import Scheduler
-from dispatcher.schedules.parsing import parse_instant
 
 
 async def _scheduler(request: Request) -> Scheduler:
@@ -17,11 +16,14 @@ async def _scheduler(request: Request) -> Scheduler:
 TheScheduler = Annotated[Scheduler, Depends(_scheduler)]
 
 
-def optional_instant(text: str | None, field: str) -> datetime | None:
-    if not text:
-        return None
-    # An offset's plus sign, pasted into a URL as it is, arrives as a space.
-    head, _, tail = text.rpartition(" ")
-    if ":" in head and tail[:1].isdigit():
-        text = f"{head}+{tail}"
-    return parse_instant(text, field, None)
+def _restore_plus(text: str) -> str:
+    """Undo the decoding that turns the plus sign of a pasted offset into a space."""
+    head, _, tail = text.strip().rpartition(" ")
+    return f"{head}+{tail}" if ":" in head and tail[:1].isdigit() else text
+
+
+# A form sends its empty fields too, so blank text means that no time was given.
+QueryTime = Annotated[
+    str | None, AfterValidator(lambda text: _restore_plus(text) if text and text.strip() else None)
+]
+RequiredQueryTime = Annotated[str, AfterValidator(_restore_plus)]

@@ -1,6 +1,5 @@
 """Commands for runs that exist: cancel, move and retry."""
 
-from datetime import UTC
 from typing import Annotated
 
 import typer
@@ -16,13 +15,13 @@ from dispatcher.cli.options import (
     TriggerFilter,
     Until,
     open_scheduler,
-    read_period,
-    read_time,
     read_zone,
 )
-from dispatcher.cli.output import fire_text, print_json, say
+from dispatcher.cli.output import print_json, say, second_text
 from dispatcher.common.errors import InvalidInput, NotFound, short_repr
+from dispatcher.diagnosis.asked_time import read_period
 from dispatcher.diagnosis.wording import counted
+from dispatcher.schedules.parsing import parse_optional_instant
 
 RunId = Annotated[str | None, typer.Argument(metavar="[RUN-ID]", help="From `dispatcher runs`.")]
 Key = Annotated[
@@ -44,7 +43,6 @@ def cancel(run_id: RunId = None, key: Key = None, db: Db = None, as_json: Json =
 
     Example: dispatcher cancel --key order-7
     """
-    _require_one(run_id, key)
     with open_scheduler(db) as scheduler:
         outcome = scheduler.cancel(run_id, key=key)
     if as_json:
@@ -70,15 +68,14 @@ def move(
 
     Example: dispatcher move --key order-7 --after 30m
     """
-    _require_one(run_id, key)
     zone = read_zone(timezone)
+    due = parse_optional_instant(at, "at", zone)
     with open_scheduler(db) as scheduler:
-        run = scheduler.move(run_id, key=key, after=after, at=read_time(at, "--at", zone)).record()
+        run = scheduler.move(run_id, key=key, after=after, at=due).record()
     if as_json:
         print_json(run)
     else:
-        due = run.scheduled_for.replace(microsecond=0).astimezone(zone or UTC)
-        say(f"The run of {run.job} is now due {fire_text(due)}.")
+        say(f"The run of {run.job} is now due {second_text(run.scheduled_for, zone)}.")
 
 
 def retry(
@@ -104,18 +101,14 @@ def retry(
         raise InvalidInput(
             "give either runs' ids, or a filter: --job, --trigger, --since, --until or --all"
         )
-    start, end = read_period(since, until, read_zone(timezone))
+    zone = read_zone(timezone)
     with open_scheduler(db) as scheduler:
         if run_ids:
             retried = scheduler.retry(*run_ids)
         else:
+            start, end = read_period(scheduler.store, since, until, zone)
             retried = scheduler.retry_failed(job=job, trigger=trigger, since=start, until=end)
     if as_json:
         print_json(*({"id": run.id} for run in retried))
     else:
         say(f"Retrying {counted(len(retried), 'run')}." if retried else "No failed runs match.")
-
-
-def _require_one(run_id: str | None, key: str | None) -> None:
-    if (run_id is None) == (key is None):
-        raise InvalidInput("give either a run's id, or --key")

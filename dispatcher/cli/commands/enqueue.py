@@ -1,7 +1,6 @@
 """Commands that make runs: enqueue, fire and backfill."""
 
 import sys
-from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -16,17 +15,16 @@ from dispatcher.cli.options import (
     Yes,
     open_scheduler,
     read_data,
-    read_time,
     read_zone,
 )
-from dispatcher.cli.output import fire_text, note, print_json, say, value_text
+from dispatcher.cli.output import fire_text, note, print_json, say, second_text, value_text
 from dispatcher.common.errors import DispatcherError, InvalidInput, RunFailed
 from dispatcher.common.times import parse_duration
+from dispatcher.diagnosis.asked_time import read_past_period
 from dispatcher.diagnosis.wording import counted
 from dispatcher.scheduler import Scheduler
 from dispatcher.scheduler.run_handle import Run
-from dispatcher.schedules import parse_instant
-from dispatcher.schedules.schedule import read_end
+from dispatcher.schedules.parsing import parse_optional_instant
 
 Job = Annotated[str, typer.Argument(metavar="JOB", help="A stored job's key.")]
 Wait = Annotated[
@@ -65,14 +63,13 @@ def enqueue(
       dispatcher enqueue orders/check --data '{"order_id": 7}' --after 2h
     """
     zone = read_zone(timezone)
-    values, due = read_data(data), read_time(at, "--at", zone)
+    values, due = read_data(data), parse_optional_instant(at, "at", zone)
     _check_timeout(timeout)
     with open_scheduler(db) as scheduler:
         run = scheduler.enqueue(job, values, after=after, at=due, key=key, priority=priority)
         if not as_json and (after or at or key):
             record = run.record()
-            due = record.scheduled_for.replace(microsecond=0).astimezone(zone or UTC)
-            note(f"The run of {record.job} is due {fire_text(due)}.")
+            note(f"The run of {record.job} is due {second_text(record.scheduled_for, zone)}.")
         _report(scheduler, run, wait, timeout, as_json)
 
 
@@ -118,9 +115,8 @@ def backfill(
     with open_scheduler(db) as scheduler:
         record = scheduler.get_trigger(trigger)
         zone = record.schedule.zone
-        first = parse_instant(start, "--from", zone)
-        last = read_end(end, "--to", zone) or datetime.now(UTC)
-        instants = scheduler.backfill_instants(trigger, first, last)
+        period = read_past_period(scheduler.store, start, end, zone, ("--from", "--to"))
+        instants = scheduler.backfill_instants(trigger, *period)
         if not instants:
             note(f"{record.key} had no fires in that time, so there is nothing to run.")
             return

@@ -8,11 +8,12 @@ from typing import Annotated
 
 import typer
 
-from dispatcher.cli.options import Db, Json, open_scheduler, read_time, read_zone
+from dispatcher.cli.options import Db, Json, open_scheduler, read_zone
 from dispatcher.cli.output import fire_text, pause_text, print_fields, print_json, say, say_wrapped
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.operations.apply.plan import next_fires
 from dispatcher.schedules import Cron, RRule, Schedule, Timeline
+from dispatcher.schedules.parsing import parse_optional_instant
 
 _CRON = re.compile(r"\s*(@|cron\(|\*|[\d?][\d*?,/-]*\s+[\d*?])", re.IGNORECASE)
 
@@ -96,7 +97,7 @@ def next_(
 
 
 def _of_expression(schedule: Schedule, after: str | None, count: int) -> Preview:
-    moment = read_time(after, "--after", schedule.zone) or datetime.now(UTC)
+    moment = parse_optional_instant(after, "after", schedule.zone) or datetime.now(UTC)
     fires = next_fires(Timeline(schedule.anchored(moment), {}, "skip"), moment, count)
     return _preview(schedule, fires, moment)
 
@@ -107,7 +108,7 @@ def _of_trigger(
     with open_scheduler(db) as scheduler:
         trigger = scheduler.get_trigger(key)
         zone = read_zone(timezone) or trigger.schedule.zone
-        moment = read_time(after, "--after", zone)
+        moment = parse_optional_instant(after, "after", zone)
         fires = [fire.astimezone(zone) for fire in scheduler.upcoming(key, count, moment)]
     preview = _preview(trigger.schedule, fires, moment or datetime.now(UTC))
     notes = list(preview.notes)

@@ -14,7 +14,6 @@ from dispatcher.cli.options import (
     TriggerFilter,
     Until,
     open_scheduler,
-    read_period,
     read_zone,
 )
 from dispatcher.cli.output import (
@@ -31,6 +30,7 @@ from dispatcher.cli.tables import Table
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.masking import masked
 from dispatcher.common.times import format_duration
+from dispatcher.diagnosis.asked_time import read_period
 from dispatcher.operations.records import RunRecord
 
 _PAGE = 1000
@@ -81,7 +81,6 @@ def runs(
     if limit is None:
         limit = 100 if as_json else 20
     zone = read_zone(timezone)
-    start, end = read_period(since, until, zone)
     states = [name for each in state or () for name in each.split(",")]
     is_filtered = any((job, trigger, states, since, until))
     with open_scheduler(db) as scheduler:
@@ -94,6 +93,7 @@ def runs(
             else:
                 _print_run(record, zone or UTC)
             return
+        start, end = read_period(scheduler.store, since, until, zone)
         table = Table([f"DUE ({zone or UTC})", "JOB", "STATE", "OUTCOME", "ID"], "OUTCOME")
         listed, after, has_more = 0, None, True
         while has_more and (size := min(_PAGE, limit - listed) if limit else _PAGE):

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dispatcher.cli.options import File, Json, Timezone, read_time, read_zone
-from dispatcher.cli.output import fire_text, print_json, say
+from dispatcher.cli.options import File, Json, Timezone, read_zone
+from dispatcher.cli.output import fire_text, print_json, say, second_text
 from dispatcher.cli.tables import print_table
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.diagnosis.wording import counted
 from dispatcher.operations.as_json import to_plain
+from dispatcher.schedules.parsing import parse_optional_instant
 from dispatcher.schedules.schedule import read_end
 
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ def simulate(
     from dispatcher.testing import simulation
 
     zone = read_zone(timezone) or UTC
-    first = read_time(start, "--from", zone) or datetime.now(UTC).replace(microsecond=0)
+    now = datetime.now(UTC).replace(microsecond=0)
+    first = parse_optional_instant(start, "--from", zone) or now
     last = first + DEFAULT_PERIOD if end is None else read_end(end, "--to", zone)
     if last is None:
         raise InvalidInput(f"--to {short_repr(end)} is too far off; give a nearer one")
@@ -67,17 +69,13 @@ def simulate(
     runs = counted(sum(each.runs for each in found.triggers), "run")
     say(
         f"{runs} from {counted(len(found.triggers), 'trigger')}, "
-        f"{_text(first, zone)} to {_text(last, zone)}."
+        f"{second_text(first, zone)} to {second_text(last, zone)}."
     )
     _print_busiest("SECOND", found.busiest_seconds, zone)
     _print_busiest("MINUTE", found.busiest_minutes, zone)
     if found.busiest_until < last:
-        until = _text(found.busiest_until, zone)
+        until = second_text(found.busiest_until, zone)
         say(f"\nWith so many fires, the busiest moments were sought only up to {until}.")
-
-
-def _text(instant: datetime, zone: tzinfo) -> str:
-    return fire_text(instant.replace(microsecond=0).astimezone(zone))
 
 
 def _print_busiest(unit: str, moments: Sequence["BusyMoment"], zone: tzinfo) -> None:
@@ -85,7 +83,7 @@ def _print_busiest(unit: str, moments: Sequence["BusyMoment"], zone: tzinfo) -> 
     for each in moments:
         more = each.trigger_count - len(each.triggers)
         names = ", ".join(each.triggers) + f" and {more:,} more" * bool(more)
-        rows.append((_text(each.at, zone), f"{each.runs:,}", names))
+        rows.append((second_text(each.at, zone), f"{each.runs:,}", names))
     if rows:
         say()
         print_table((f"BUSIEST {unit}", "RUNS", "TRIGGERS"), rows)

@@ -8,9 +8,10 @@ from fastapi import APIRouter, Body, Query
 from dispatcher.common.keys import parse_name
 from dispatcher.common.masking import refuse_masked
 from dispatcher.operations import records
+from dispatcher.schedules.parsing import parse_optional_instant
 from dispatcher.web.api import requests
 from dispatcher.web.api.responses import After, Json, Limit, Page, as_sent
-from dispatcher.web.dependencies import TheScheduler, optional_instant
+from dispatcher.web.dependencies import QueryTime, TheScheduler
 
 router = APIRouter(tags=["definitions"])
 
@@ -101,10 +102,11 @@ def remove_trigger(scheduler: TheScheduler, selector: str) -> Json:
 
 @router.get("/upcoming", response_model=Page[datetime])
 def upcoming(
-    scheduler: TheScheduler, trigger: str, count: Limit = 5, after: str | None = None
+    scheduler: TheScheduler, trigger: str, count: Limit = 5, after: QueryTime = None
 ) -> Json:
     """The next fires by the definition. `after` may be in the past."""
-    found = scheduler.upcoming(trigger, count + 1, optional_instant(after, "after"))
+    zone = scheduler.get_trigger(trigger).schedule.zone
+    found = scheduler.upcoming(trigger, count + 1, parse_optional_instant(after, "after", zone))
     return Json(Page.of(found, count, datetime.isoformat))
 
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from dispatcher.diagnosis import Explanation, Finding, QueueBacklog, backlog
 from dispatcher.operations.records import LoggedChange, NodeRecord
 from dispatcher.web.api.responses import After, Json, Limit, Page, as_sent
-from dispatcher.web.dependencies import TheScheduler
+from dispatcher.web.dependencies import QueryTime, TheScheduler
 
 router = APIRouter(tags=["diagnosis"])
 
@@ -15,7 +15,7 @@ Node: Any = as_sent(NodeRecord)
 
 
 @router.get("/why", response_model=Explanation)
-def why(scheduler: TheScheduler, key: str, at: str | None = None) -> Json:
+def why(scheduler: TheScheduler, key: str, at: QueryTime = None) -> Json:
     """What became of a run, or of a trigger's or job's due instant: the latest, or the one `at`."""
     return Json(scheduler.why(key, at))
 

@@ -2,17 +2,21 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
 from dispatcher.common.keys import Kind
 from dispatcher.common.masking import refuse_masked
 from dispatcher.handlers.request import RunRequest
-from dispatcher.web.dependencies import optional_instant
+from dispatcher.schedules.parsing import parse_optional_instant
 
 MOST_RUNS = 10_000
 
-InstantText = Annotated[str, Field(min_length=1, examples=["2027-01-31T09:00:00Z"])]
-DurationText = Annotated[str, Field(examples=["90s", "2h"])]
+# With SkipValidation a type only describes the field to OpenAPI, so a wrong value gets the same
+# error as in Python and on the command line.
+InstantText = Annotated[str, SkipValidation, Field(examples=["2027-01-31T09:00:00Z"])]
+DurationText = Annotated[str, SkipValidation, Field(examples=["90s", "2h"])]
+Data = SkipValidation[dict[str, Any]]
+AskedTime = Annotated[str, Field(examples=["2027-01-31T09:00:00Z", "yesterday", "2h ago"])]
 
 
 class Body(BaseModel):
@@ -35,13 +39,13 @@ class Timing(Body):
 
 
 class Item(Timing):
-    data: dict[str, Any] | None = None
-    key: str | None = None
-    priority: int | None = None
+    data: Data | None = None
+    key: SkipValidation[str] | None = None
+    priority: SkipValidation[int] | None = None
 
     def request(self) -> RunRequest:
         refuse_masked(self.data)
-        at = optional_instant(self.at, "at")
+        at = parse_optional_instant(self.at, "at")
         return RunRequest(self.data, self.after, at, self.key, self.priority)
 
 
@@ -56,7 +60,7 @@ class EnqueueMany(Body):
 
 class Fire(Body):
     job: str
-    data: dict[str, Any] | None = None
+    data: Data | None = None
 
 
 class Target(Body):
@@ -77,11 +81,11 @@ class Retry(Body):
 class RetryFailed(Body):
     job: str | None = None
     trigger: str | None = None
-    since: InstantText | None = None
-    until: InstantText | None = None
+    since: AskedTime | None = None
+    until: AskedTime | None = None
 
 
 class Backfill(Body):
     trigger: str
-    start: InstantText
-    end: InstantText
+    start: AskedTime
+    end: AskedTime

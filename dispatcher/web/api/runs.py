@@ -8,13 +8,15 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from dispatcher.common.masking import refuse_masked
+from dispatcher.diagnosis.asked_time import read_past_period, read_period
 from dispatcher.operations.cancel_move_retry import Cancelled
 from dispatcher.operations.records import RunRecord
+from dispatcher.scheduler import Scheduler
 from dispatcher.scheduler.run_handle import Run
-from dispatcher.schedules.parsing import parse_instant
+from dispatcher.schedules.parsing import parse_optional_instant
 from dispatcher.web.api import requests
 from dispatcher.web.api.responses import After, Json, Limit, Page
-from dispatcher.web.dependencies import TheScheduler, optional_instant
+from dispatcher.web.dependencies import QueryTime, RequiredQueryTime, TheScheduler
 
 router = APIRouter(tags=["runs"])
 
@@ -44,20 +46,15 @@ def list_runs(
     state: Annotated[list[str], Query(default_factory=list)],
     job: str | None = None,
     trigger: str | None = None,
-    since: str | None = None,
-    until: str | None = None,
+    since: QueryTime = None,
+    until: QueryTime = None,
     after: After = None,
     limit: Limit = 100,
 ) -> Json:
     """Runs and skipped ranges, newest first. `job` is a key, `group/*` or `tag:name`."""
+    start, end = read_period(scheduler.store, since, until)
     found = scheduler.runs(
-        job=job,
-        trigger=trigger,
-        state=state,
-        since=optional_instant(since, "since"),
-        until=optional_instant(until, "until"),
-        after=after,
-        limit=limit + 1,
+        job=job, trigger=trigger, state=state, since=start, until=end, after=after, limit=limit + 1
     )
     return Json(Page.of(found, limit, lambda run: run.position))
 
@@ -102,7 +99,7 @@ def cancel(scheduler: TheScheduler, body: requests.Target) -> Json:
 @router.post("/move", response_model=RunId)
 def move(scheduler: TheScheduler, body: requests.Move) -> Json:
     """Give a new time to an enqueued run that has not been published."""
-    at = optional_instant(body.at, "at")
+    at = parse_optional_instant(body.at, "at")
     return Json(RunId(scheduler.move(body.run, key=body.key, after=body.after, at=at).id))
 
 
@@ -115,21 +112,30 @@ def retry(scheduler: TheScheduler, body: requests.Retry) -> Json:
 @router.post("/retry-failed", response_model=RunIds)
 def retry_failed(scheduler: TheScheduler, body: requests.RetryFailed) -> Json:
     """Run again every failed run that matches."""
-    since, until = optional_instant(body.since, "since"), optional_instant(body.until, "until")
+    since, until = read_period(scheduler.store, body.since, body.until)
     return _ids(
         scheduler.retry_failed(job=body.job, trigger=body.trigger, since=since, until=until)
     )
 
 
+def _backfill_period(
+    scheduler: Scheduler, trigger: str, start: str, end: str
+) -> tuple[datetime, datetime]:
+    zone = scheduler.get_trigger(trigger).schedule.zone
+    return read_past_period(scheduler.store, start, end, zone, ("start", "end"))
+
+
 @router.get("/backfill", response_model=Page[datetime])
-def backfill_instants(scheduler: TheScheduler, trigger: str, start: str, end: str) -> Json:
+def backfill_instants(
+    scheduler: TheScheduler, trigger: str, start: RequiredQueryTime, end: RequiredQueryTime
+) -> Json:
     """The instants that a backfill would run."""
-    span = parse_instant(start, "start", None), parse_instant(end, "end", None)
-    return Json(Page(scheduler.backfill_instants(trigger, *span)))
+    period = _backfill_period(scheduler, trigger, start, end)
+    return Json(Page(scheduler.backfill_instants(trigger, *period)))
 
 
 @router.post("/backfill", response_model=RunIds)
 def backfill(scheduler: TheScheduler, body: requests.Backfill) -> Json:
     """Run a trigger's past instants from `start` to `end`, both included."""
-    span = parse_instant(body.start, "start", None), parse_instant(body.end, "end", None)
-    return _ids(scheduler.backfill(body.trigger, *span))
+    period = _backfill_period(scheduler, body.trigger, body.start, body.end)
+    return _ids(scheduler.backfill(body.trigger, *period))

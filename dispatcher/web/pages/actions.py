@@ -10,9 +10,8 @@ from fastapi.responses import RedirectResponse
 from starlette.datastructures import ImmutableMultiDict
 
 from dispatcher.common.errors import InvalidInput
+from dispatcher.diagnosis.asked_time import read_period
 from dispatcher.web.dependencies import TheScheduler
-from dispatcher.web.pages.filters import typed_period
-from dispatcher.web.pages.rendering import store_time
 from dispatcher.web.urls import prefix
 
 router = APIRouter(prefix="/do")
@@ -80,13 +79,11 @@ def retry(request: Request, scheduler: TheScheduler, form: Form) -> Response:
 
 @router.post("/retry-failed")
 def retry_failed(request: Request, scheduler: TheScheduler, form: Form) -> Response:
-    since, until = typed_period(form.get("since", ""), form.get("until", ""), store_time(scheduler))
-    retried = scheduler.retry_failed(
-        job=form.get("job", "").strip() or None,
-        trigger=form.get("trigger", "").strip() or None,
-        since=since,
-        until=until,
+    job, trigger, since, until = (
+        form.get(name, "").strip() or None for name in ("job", "trigger", "since", "until")
     )
+    start, end = read_period(scheduler.store, since, until)
+    retried = scheduler.retry_failed(job=job, trigger=trigger, since=start, until=end)
     return _go(request, form.get("back", ""), {"retried": len(retried)})
 
 

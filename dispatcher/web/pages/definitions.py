@@ -5,13 +5,14 @@ from contextlib import suppress
 from fastapi import APIRouter, Request, Response
 
 from dispatcher.common.errors import InvalidInput
+from dispatcher.diagnosis.asked_time import store_time
 from dispatcher.operations import lookups
 from dispatcher.web.api.responses import Page
 from dispatcher.web.dependencies import TheScheduler
 from dispatcher.web.pages import filters
 from dispatcher.web.pages.filters import PAGE_SIZE
 from dispatcher.web.pages.recent_fires import strip
-from dispatcher.web.pages.rendering import page, store_time
+from dispatcher.web.pages.rendering import page
 
 router = APIRouter()
 
@@ -25,7 +26,7 @@ def trigger(request: Request, scheduler: TheScheduler, key: str) -> Response:
     # One that was set aside may not be searchable, and its page is where that is explained.
     with suppress(InvalidInput):
         upcoming = scheduler.upcoming(key, 6) if found.state in ("active", "paused") else []
-        notes = found.schedule.notes(store_time(scheduler))
+        notes = found.schedule.notes(store_time(scheduler.store))
     return page(
         request,
         "trigger.html",

@@ -1,10 +1,6 @@
 """What people type into filters: times, and the start of a key, "group/*" or "tag:name"."""
 
-from datetime import UTC, datetime
-
 from dispatcher.common.keys import DEFAULT_GROUP, Selector, parse_key, parse_name
-from dispatcher.common.times import from_micros, to_micros
-from dispatcher.diagnosis.asked_time import read_moment
 from dispatcher.operations import lookups
 from dispatcher.operations.records import JobRecord
 from dispatcher.store import triggers
@@ -13,17 +9,6 @@ from dispatcher.store.queries import dashboard, definitions
 from dispatcher.store.triggers import TriggerRow
 
 PAGE_SIZE = 50
-
-
-def typed_period(since: str, until: str, now: datetime) -> tuple[datetime | None, datetime | None]:
-    """Times as `why` reads them, in UTC. A date as the end includes its day."""
-    start, end = (
-        read_moment(text, UTC, to_micros(now)) if text.strip() else None for text in (since, until)
-    )
-    return (
-        from_micros(start.at) if start else None,
-        from_micros(end.latest if end.is_day else end.at) if end else None,
-    )
 
 
 def _key_start(search: str) -> str | None:

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 
 from dispatcher import diagnosis
 from dispatcher.common.errors import InvalidInput
+from dispatcher.diagnosis.asked_time import store_time
 from dispatcher.lifecycle.firing import timeline_for
 from dispatcher.operations import lookups
 from dispatcher.store.queries import dashboard
@@ -17,7 +18,7 @@ from dispatcher.web.dependencies import TheScheduler
 from dispatcher.web.pages import charts, filters
 from dispatcher.web.pages.filters import PAGE_SIZE
 from dispatcher.web.pages.recent_fires import strip
-from dispatcher.web.pages.rendering import page, store_time
+from dispatcher.web.pages.rendering import page
 
 router = APIRouter()
 
@@ -31,7 +32,7 @@ def front(request: Request, scheduler: TheScheduler, q: str = "", after: str = "
         triggers = lookups.trigger_records(tx, rows.items)
         strips = {row.key: strip(tx, row, 20) for row in rows.items}
         totals = charts.Totals.of(dashboard.tallies_by_bucket(tx, tx.now - charts.DAY, charts.DAY))
-    yesterday = store_time(scheduler) - timedelta(days=1)
+    yesterday = store_time(scheduler.store) - timedelta(days=1)
     failures = [
         run
         for run in scheduler.runs(state="failed", limit=3)

@@ -1,6 +1,5 @@
 """Filling the templates. Everything is escaped; no value is ever marked as safe."""
 
-from datetime import datetime
 from functools import partial
 from urllib.parse import quote, urlencode
 
@@ -8,8 +7,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dispatcher.common.times import from_micros
-from dispatcher.scheduler import Scheduler
+from dispatcher.diagnosis.asked_time import store_time
 from dispatcher.web.pages import wording
 from dispatcher.web.urls import inner_path, link
 
@@ -26,13 +24,11 @@ _templates = Environment(
 _templates.globals["words"] = wording
 
 
-def store_time(scheduler: Scheduler) -> datetime:
-    with scheduler.store.read() as tx:
-        return from_micros(tx.now)
-
-
 def page(request: Request, template: str, **values: object) -> HTMLResponse:
-    return _render(request, template, 200, now=store_time(request.app.state.scheduler), **values)
+    """Render a page. If `problem` says what is wrong with its form, the status is 422."""
+    status = 422 if values.get("problem") else 200
+    now = store_time(request.app.state.scheduler.store)
+    return _render(request, template, status, now=now, **values)
 
 
 def error_page(request: Request, status: int, message: str) -> HTMLResponse:

@@ -3,12 +3,13 @@
 from fastapi import APIRouter, Request, Response
 
 from dispatcher.common.errors import InvalidInput
+from dispatcher.diagnosis.asked_time import read_period
 from dispatcher.operations.records import RunRecord
 from dispatcher.store.run_row import State
 from dispatcher.web.api.responses import Page
-from dispatcher.web.dependencies import TheScheduler
-from dispatcher.web.pages.filters import PAGE_SIZE, typed_period
-from dispatcher.web.pages.rendering import page, store_time
+from dispatcher.web.dependencies import QueryTime, TheScheduler
+from dispatcher.web.pages.filters import PAGE_SIZE
+from dispatcher.web.pages.rendering import page
 
 router = APIRouter()
 
@@ -20,14 +21,14 @@ def runs(
     job: str = "",
     trigger: str = "",
     state: str = "",
-    since: str = "",
-    until: str = "",
+    since: QueryTime = None,
+    until: QueryTime = None,
     after: str = "",
 ) -> Response:
     found: list[RunRecord] = []
     problem = None
     try:
-        start, end = typed_period(since, until, store_time(scheduler))
+        start, end = read_period(scheduler.store, since, until)
         found = scheduler.runs(
             job=job.strip() or None,
             trigger=trigger.strip() or None,
@@ -39,17 +40,16 @@ def runs(
         )
     except InvalidInput as error:
         problem = str(error)
-    response = page(
+    typed = {"job": job, "trigger": trigger, "state": state, "since": since, "until": until}
+    return page(
         request,
         "runs.html",
         runs=Page.of(found, PAGE_SIZE, lambda run: run.position),
-        filters={"job": job, "trigger": trigger, "state": state, "since": since, "until": until},
+        filters={name: text or "" for name, text in typed.items()},
         states=list(State),
         after=after,
         problem=problem,
     )
-    response.status_code = 422 if problem else 200
-    return response
 
 
 @router.get("/runs/{run_id}")
@@ -59,13 +59,11 @@ def run(request: Request, scheduler: TheScheduler, run_id: str) -> Response:
 
 
 @router.get("/why")
-def why(request: Request, scheduler: TheScheduler, key: str = "", at: str = "") -> Response:
+def why(request: Request, scheduler: TheScheduler, key: str = "", at: QueryTime = None) -> Response:
     story = problem = None
     try:
         if key.strip():
-            story = scheduler.why(key, at=at.strip() or None)
+            story = scheduler.why(key, at)
     except InvalidInput as error:
         problem = str(error)
-    response = page(request, "why.html", story=story, problem=problem, key=key, at=at)
-    response.status_code = 422 if problem else 200
-    return response
+    return page(request, "why.html", story=story, problem=problem, key=key, at=at or "")
