@@ -1,4 +1,4 @@
-"""The data of jobs, triggers and calls."""
+"""Encodes and merges the data of jobs, triggers and requests."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""What listeners and veto hooks are told."""
+"""The events that listeners receive, and the fires that veto hooks receive."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,11 +28,11 @@ class Event:
     calendar: str | None = None
     run_id: str | None = None
     scheduled_for: datetime | None = None
-    # The last instant of a skipped range.
+    # For a skipped range, this is its last instant.
     until: datetime | None = None
     attempt: int | None = None
     queue: str | None = None
-    # How long after it was due the run began.
+    # The run began this long after it was due.
     lateness: timedelta | None = None
     result: Any = None
     error: str | None = None

@@ -15,7 +15,7 @@ _UNPRINTABLE = {"Cc", "Cs", "Zl", "Zp"}
 
 
 def parse_name(value: object, field: str) -> str:
-    """Read a name as typed: stray spaces and the Unicode form of its accents don't count."""
+    """Check a name, strip the spaces around it, and normalise its Unicode form."""
     if not isinstance(value, str) or not value.strip():
         raise InvalidInput(f"{field} is {short_repr(value)}; give it as text that is not empty")
     name = unicodedata.normalize("NFC", value.strip())

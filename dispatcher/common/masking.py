@@ -1,4 +1,4 @@
-"""Hiding what looks like a secret, wherever data is shown to people."""
+"""Hides what looks like a secret, wherever data is shown to people."""
 
 import re
 from collections.abc import Mapping
@@ -12,11 +12,11 @@ _SECRET_KEY = re.compile(
     r"passw(or)?d|passphrase|secret|credential|authorization|cookie|apikey|token(?!s|i[sz])"
     r"|(api|access|private|signing|encryption|license|ssh)_key|(^|_)(pass|pwd|auth|pin|jwt)(_|$)"
 )
-# Up to the last "@", since people do leave one unescaped in a password.
+# This matches up to the last "@", since people leave one unescaped in a password.
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)\S{1,500}@")
 _NAME = r"(?:passw(?:or)?d|pwd|secret|token|(?:api|access|secret|private)[-_]?key)"
 _NAMED_PASSWORD = re.compile(rf"(?i)({_NAME}=)[^\s&'\"]+")
-# As an error quotes an object, a dict or JSON.
+# This matches a secret in the repr of an object or a dict, or in JSON, as errors quote them.
 _QUOTED_PASSWORD = re.compile(rf"""(?i)({_NAME}(?:=|['"]: ?)(['"]))(?:\\.|(?!\2)[^\\\n])+""")
 _MASKED_TEXT = re.compile(
     rf"""(?i)://[^\s:/@]{{0,200}}:\*{{3}}@|{_NAME}(?:=['"]?|['"]: ?['"])\*{{3}}(?![^\s&'"])"""
@@ -37,7 +37,7 @@ def masked(value: Any) -> Any:
 
 def refuse_masked(value: Any) -> None:
     """Refuse a value that came from `masked`: storing it would put the mask over the secret."""
-    # A loop, since nothing has limited the nesting yet.
+    # This does not recurse, because nothing has limited the depth of nesting yet.
     unseen: list[tuple[object, Any]] = [("", value)]
     while unseen:
         key, item = unseen.pop()

@@ -1,4 +1,4 @@
-"""Users' data, results and state as msgpack, checked so that they read back the same."""
+"""Encodes users' data, results and state as msgpack, and checks that they read back the same."""
 
 from datetime import datetime
 from typing import Any
@@ -13,7 +13,7 @@ EMPTY_MAP = b"\x80"
 
 
 def pack(value: object) -> bytes:
-    """Encode a value that is already known to be sound."""
+    """Encode a value that needs no checking."""
     packed: bytes = msgpack.packb(value, datetime=True)
     return packed
 
@@ -24,7 +24,7 @@ def unpack(packed: bytes) -> Any:
 
 
 def pack_checked(value: object, field: str) -> bytes:
-    """Encode a user's value, or say which part of it cannot travel."""
+    """Encode a user's value, or say which part of it cannot be encoded."""
     _check(value, field, 0, MAX_VALUE_BYTES)
     try:
         packed = pack(value)
@@ -39,7 +39,7 @@ def pack_checked(value: object, field: str) -> bytes:
 
 
 def readable(text: str, limit: int) -> str:
-    """Make a handler's text safe to store: no NUL or lone surrogate, and both ends if too long."""
+    """Make text safe to store: escape NULs and lone surrogates, and cut the middle if too long."""
     if len(text) > limit:
         text = f"{text[: limit // 2]} [...] {text[-limit // 2 :]}"
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")

@@ -1,1 +1,1 @@
-"""The scheduler at work: one service a file, each a `step()`, and the threads that run them."""
+"""The working part of a scheduler: its services, and the threads and links that they use."""

@@ -9,15 +9,15 @@ from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.store import Store
 
 BATCH = 1000
-# A worker that is only restarting would run the old copies too, so it gets this long to return.
+# A restarting worker would run the old copies too, so it gets this long to come back.
 ABANDONED_AFTER = 60 * SECOND
-# With no marker for this long, a live worker could pass for gone, so the wait begins again.
+# Without markers for this long, a live worker could look dead, so the wait begins again.
 LONGEST_MARKER_GAP = 5 * SECOND
 
 
 @dataclass(slots=True)
 class _Sweep:
-    """One pass over a queue's runs, a batch a step, since most of them may belong there."""
+    """One pass over a queue's runs. It reads one batch in each step, as there may be many."""
 
     begins_at: int
     after: int = 0
@@ -29,7 +29,7 @@ class AbandonedQueues:
         self._sweeps: dict[str, _Sweep] = {}
 
     def find(self, unconsumed: Collection[str]) -> dict[str, str]:
-        """Given the queues that hold runs and have no consumer, return each such run's queue."""
+        """Return the id and queue of each abandoned run in these queues, which have no consumer."""
         sweeps, self._sweeps = self._sweeps, {}
         found: dict[str, str] = {}
         if not unconsumed:

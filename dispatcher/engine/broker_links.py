@@ -91,7 +91,7 @@ class ReconnectingLink:
             "x-dispatcher-exchange": original.exchange,
             "x-dispatcher-routing-key": original.routing_key,
         }
-        # Its own properties may be what is wrong with it.
+        # The message's own properties may be the fault, so the second try leaves them out.
         for kept in (properties | {"headers": headers | ours}, {"headers": ours}):
             copy = Message(
                 "", self.namespace.dead_letters, original.body, kept | {"delivery_mode": 2}

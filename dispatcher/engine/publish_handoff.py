@@ -1,4 +1,4 @@
-"""The short cut from `fire` to the relay, which saves reading back rows that were just written."""
+"""Passes new runs from `FireTriggers` to `PublishRuns` in memory, to save reading them back."""
 
 import threading
 import time
@@ -15,7 +15,7 @@ _PATIENCE_SECONDS = 0.5
 
 @dataclass(slots=True)
 class Batch:
-    """Committed runs that are leased to this relay. If it dies, the lease ends and they go on."""
+    """Committed runs that are leased to this scheduler. If it dies, another takes them over."""
 
     runs: Sequence[RunRow]
     options: Mapping[str, JobOptions]
@@ -24,7 +24,7 @@ class Batch:
 
 
 class Handoff:
-    """Open only while the relay is connected and has caught up, so that order is kept."""
+    """It is open only while `PublishRuns` is connected and has caught up, to keep runs in order."""
 
     def __init__(self, wakeup: threading.Event) -> None:
         self._wakeup = wakeup
@@ -33,7 +33,7 @@ class Handoff:
         self._is_open = False
 
     def has_room(self) -> bool:
-        """Wait briefly for room. A slow broker closes the short cut, and never holds up firing."""
+        """Wait briefly for room. A slow broker closes the handoff, so it never holds up firing."""
         with self._changed:
             if not self._changed.wait_for(
                 lambda: not self._is_open or len(self._batches) < _MOST_BATCHES, _PATIENCE_SECONDS
@@ -46,7 +46,7 @@ class Handoff:
         self._wakeup.set()
 
     def take(self) -> list[Batch]:
-        """The oldest batch, if there is one."""
+        """Return the oldest batch in a list, or an empty list."""
         with self._changed:
             self._changed.notify()
             return [self._batches.popleft()] if self._batches else []

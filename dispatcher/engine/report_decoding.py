@@ -1,4 +1,4 @@
-"""A message of the reports queue: what it says, and where to answer it."""
+"""Decodes messages from the reports queue, and finds the inboxes that answers go to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,15 +16,15 @@ class Inbound:
     delivery: Delivery
     content: Reports | Heartbeat | Marker
     is_reply: bool = False
-    # Why a copy belongs in the dead-letter queue.
+    # If there are any problems, the message is set aside in the dead-letter queue.
     problems: list[str] = field(default_factory=list)
-    # Reports that a user's open transaction is in the way of. The message stays unacked.
+    # These reports wait because their runs are locked. The message stays unacked meanwhile.
     deferred: list[Report] = field(default_factory=list)
 
 
 def decode(delivery: Delivery) -> Inbound:
     try:
-        # No msgpack map starts with a brace, so that is a reply which lacks its correlation_id.
+        # No msgpack map starts with a brace, so such a body is a reply with no correlation_id.
         if "correlation_id" in delivery.message.properties or delivery.message.body[:1] == b"{":
             reply = read_reply(delivery.message)
             return Inbound(delivery, Reports("", [reply] if reply else []), is_reply=True)
@@ -38,7 +38,7 @@ def decode(delivery: Delivery) -> Inbound:
 def addressed(
     by_worker: Mapping[str, list[Command]], batch: Sequence[Inbound], namespace: Namespace
 ) -> dict[str, list[Command]]:
-    """Each worker's commands go to the inbox that it last named, if that is one of its own."""
+    """Key each worker's commands by the inbox that it last named, if that inbox is its own."""
     inboxes = {worker: namespace.inbox(worker) for worker in by_worker}
     for each in batch:
         if not isinstance(each.content, Marker) and (worker := each.content.worker) in inboxes:

@@ -1,4 +1,4 @@
-"""Working on a claimed batch of runs so that one bad run blocks no other."""
+"""Works on a batch of claimed runs in such a way that one bad run blocks no other."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar

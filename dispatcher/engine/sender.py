@@ -52,7 +52,7 @@ class Sender:
             self._link, self._declared = link, set()
 
     def send(self, batch: Batch) -> Callable[[], Sequence[Verdict]]:
-        """Return a function that waits for a verdict on each run. It may be called again."""
+        """Start publishing. The function returned waits for each run's verdict, and caches them."""
         assert self._link is not None
         reply_to = self._connection.reports_queue
         undeclared = self._declare(self._link, {run.queue for run in batch.runs if run.queue})
@@ -74,7 +74,7 @@ class Sender:
             for index, unsent in zip(indexes, confirmed(), strict=True):
                 if unsent is not None:
                     verdicts[index] = Unsent(unsent.kind, readable(unsent.detail, 500))
-                    # If it is our own queue, someone deleted it.
+                    # Someone may have deleted the job queue, so it is declared again next time.
                     self._declared.discard(batch.runs[index].queue or "")
             return verdicts
 

@@ -14,10 +14,10 @@ log = logging.getLogger("dispatcher")
 
 AT_ONCE = timedelta(0)
 IDLE = timedelta(seconds=1)
-# For a service that `watch` wakes when it has work.
+# This is the pause of a service that `WatchTimers` wakes when it has work.
 UNTIL_WOKEN = timedelta(seconds=5)
 
-# A password that was right at the start may be in rotation, so refusals are waited out too.
+# Refusals count as outages too, because a password may be in the middle of being changed.
 OUTAGES = (StoreUnavailable, StoreRefused, BrokerUnavailable, BrokerRefused)
 
 Item = TypeVar("Item")
@@ -28,17 +28,17 @@ class Service(ABC):
         # Logs and thread names call a service by the name of its file.
         self.name = type(self).__module__.rpartition(".")[2]
         self.wakeup = threading.Event()
-        # Why its last step failed, while that lasts.
+        # This says why the last step failed. It is None once a step succeeds.
         self.problem: str | None = None
-        # Called after a step that did work, which may have made work for another service.
+        # The loop calls this after a step did work, which may have made work for another service.
         self.after_work: Callable[[], None] = lambda: None
 
     @abstractmethod
     def step(self) -> timedelta:
-        """Do one batch of work, and return how long to wait. `AT_ONCE` means that it did some."""
+        """Do one batch of work and return how long to wait. `AT_ONCE` means that there was work."""
 
     def close(self) -> None:  # noqa: B027
-        """Finish what is in hand, after the last step."""
+        """Finish any work in progress. This is called after the last step."""
 
 
 def run_until_stopped(service: Service, stop: threading.Event) -> None:
@@ -73,7 +73,7 @@ def bisect_failures(
     set_aside: Callable[[Item, Exception], object],
     even_if_busy: bool = False,
 ) -> None:
-    """Handle a batch. If it fails, halve it until the culprits stand alone, and set them aside."""
+    """Handle a batch. If it fails, halve it until the bad items are alone, and set them aside."""
     try:
         handle(items)
     except Exception as error:

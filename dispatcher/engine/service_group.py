@@ -10,7 +10,7 @@ OnFailure = Callable[[Service, BaseException], None]
 
 
 class ServiceGroup:
-    """Services that start and stop together. They stop in order, each closing after the last."""
+    """Services that start and stop together. Once all have stopped, they are closed in order."""
 
     def __init__(self, services: Sequence[Service], on_failure: OnFailure) -> None:
         self.services = services
@@ -41,7 +41,7 @@ class ServiceGroup:
         self._threads = []
         for service in self.services:
             service.problem = None
-            # What an outage leaves unfinished here is leased, and is taken over.
+            # Work that an outage leaves unfinished is leased, so another scheduler takes it over.
             with suppress(*OUTAGES):
                 service.close()
 

@@ -1,4 +1,4 @@
-"""Which pauses bear on a batch of triggers or runs."""
+"""Finds the pauses that apply to a batch of triggers or runs, and holds paused runs back."""
 
 from collections.abc import Iterable, Sequence
 from typing import Self
@@ -11,7 +11,7 @@ from dispatcher.store import pauses
 from dispatcher.store.pauses import PauseRow
 from dispatcher.store.run_row import Origin, Reason, RunRow
 
-# Resuming wakes held runs at once, so this is only a safety net.
+# Resuming wakes paused runs at once, so this recheck is only a fallback.
 RECHECK = 300 * SECOND
 
 
@@ -23,7 +23,7 @@ class ActivePauses:
         since: int,
         lock: bool = False,
     ) -> None:
-        """Load what bears on these pairs of trigger and job, and had not ended by `since`."""
+        """Load the pauses of these pairs of trigger and job that had not ended by `since`."""
         self._changes = changes
         self._by_selector: dict[tuple[str, str], list[PauseRow]] = {}
         if pauses.any_since(changes.tx, since):
@@ -47,7 +47,7 @@ class ActivePauses:
         now = self._changes.now
         for pause in self.of(trigger, run.job):
             if pause.until is None or pause.until > now:
-                # Any copy that the broker may hold of a waiting run is denied its permit.
+                # It can give up its place, since any copy in the broker is denied its permit.
                 if run.admitted and run.attempt == 1 and (run.sends == 0 or run.needs_permit):
                     run.admitted = False
                     self._changes.limit_queues_to_wake.add(run.job)

@@ -24,7 +24,7 @@ class ChangeSet:
         self.attempts: list[AttemptRow] = []
         self.states: dict[str, bytes] = {}
         self.limit_queues_to_wake: set[str] = set()
-        # Triggers whose long-unstarted run has moved on, so that later ones may follow.
+        # A stale run of each of these triggers has moved on, so the runs behind it may follow.
         self.triggers_unblocked: set[str] = set()
         self.triggers_finished: list[str] = []
         # For a rate-limited job, the instant before which no further run may be admitted.
@@ -35,7 +35,7 @@ class ChangeSet:
         self._definitions: dict[str, JobDefinition | None] = {}
 
     def track(self, rows: Iterable[RunRow]) -> list[RunRow]:
-        """Take in locked rows, keeping one object for each run, and load their jobs' options."""
+        """Register locked rows, keeping one object for each run, and load their jobs' options."""
         adopted = [self._loaded.setdefault(row.id, row) for row in rows]
         self.load_options(row.job for row in adopted)
         return adopted
@@ -48,7 +48,7 @@ class ChangeSet:
         self._options.update(options)
 
     def options(self, job: str) -> JobOptions | None:
-        """None if the job has been removed."""
+        """Return a job's options, or None if the job has been removed."""
         if job not in self._options:
             self.load_options([job])
         return self._options[job]
@@ -86,7 +86,7 @@ class ChangeSet:
     def write(self) -> Sequence[RunRow]:
         """Write everything, and return the new runs that went in."""
         tx, changed = self.tx, list(self._changed.values())
-        # Saved first, so that a finished run's key is free for a follow-up.
+        # Changed runs are saved first, so that a finished run's key is free for a follow-up.
         runs.save(tx, changed)
         inserted = runs.insert(tx, self.new_runs)
         runs.insert_attempts(tx, self.attempts)
@@ -110,14 +110,15 @@ class ChangeSet:
         return inserted
 
     def _wake_limit_queues(self, changed: list[RunRow]) -> None:
-        # A job's row is not ours to hold for a caller. Its line is looked at again soon anyway.
+        # A caller's transaction may stay open for long, so it must not lock a job's row. The limit
+        # queue is rechecked soon anyway.
         if self.tx.is_borrowed:
             return
         keys = self.limit_queues_to_wake.union(self.states, self.rate_holds)
         if jobs.wake_limit_queues(self.tx, keys) < len(keys) and any(
             run.state == State.WAITING and run.next_action_at is None for run in changed
         ):
-            raise StoreBusy("a job was removed while runs were joining its line; try again")
+            raise StoreBusy("a job was removed while runs were joining its limit queue; try again")
 
     def _event(self, kind: str, run: RunRow) -> Event:
         began = run.attempt == 1 and (run.started_at or run.state == State.DELIVERED)

@@ -1,4 +1,4 @@
-"""Settling triggers: every instant up to now becomes a run, or part of a skipped range."""
+"""Settles triggers: every instant up to now becomes a run, or part of a skipped range."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -28,7 +28,7 @@ RUNS_PER_BATCH = 2000
 # A smaller step back of the clock is simply waited out.
 CLOCK_TOLERANCE = 30 * SECOND
 
-# The cursor of a trigger that a handler has unscheduled: past every instant that can be due.
+# A trigger that a handler has unscheduled gets this cursor, which is past every possible instant.
 UNSCHEDULED = to_micros(datetime.fromisoformat("9000-01-01T00:00Z"))
 
 
@@ -42,7 +42,7 @@ class _Range(NamedTuple):
 class _Settled(NamedTuple):
     timeline: Timeline
     options: TriggerOptions
-    # The trigger's policy if its runs may be thinned, else None.
+    # This is the policy for runs that wait too long, or None if they are never skipped.
     misfire: str | None
     one_off: bool
     fires: list[int]
@@ -53,7 +53,7 @@ class _Settled(NamedTuple):
 
 
 class Firing:
-    """Settles locked triggers into a ledger. The caller saves them, and writes the ledger."""
+    """Settles locked triggers into a `ChangeSet`. The caller saves the triggers and writes it."""
 
     def __init__(self, changes: ChangeSet, rows: Sequence[TriggerRow]) -> None:
         self._changes = changes
@@ -69,7 +69,7 @@ class Firing:
         )
         stale = waiting_runs.stale(changes.tx, (row.key for row in rows))
         self._backed_up = {(trigger, job) for trigger, job, _, _ in stale}
-        # Triggers that are alike, and as far along, share one search.
+        # Triggers with the same schedule, options and cursor share one search.
         self._searched: dict[tuple[bytes, bytes, int], _Settled] = {}
         self._bytes = 0
 
@@ -133,7 +133,7 @@ class Firing:
 
 @lru_cache(maxsize=4096)
 def _settle_on_time(anchored: bytes, packed_options: bytes, due: int) -> _Settled:
-    """The usual case. It is the same for equal triggers, in whichever batch they come."""
+    """Settle one instant that is on time. Equal triggers get equal results, so they are cached."""
     options = stored_options(packed_options)
     return _settle(timeline_of(anchored, options, {}), options, due - 1, due, due)
 
@@ -160,7 +160,7 @@ def _settle(
         [_Range(to_micros(s.first), to_micros(s.last), s.reason, s.detail) for s in found.skipped],
         to_micros(found.cursor),
         _micros(found.next_fire_at),
-        # One that is still catching up goes behind whatever else is due.
+        # A trigger that is still catching up goes behind whatever else is due.
         None if found.wake_at is None else max(to_micros(found.wake_at), now),
     )
 
@@ -181,7 +181,7 @@ def _covering(pauses: Sequence[PauseRow], instant: int) -> PauseRow | None:
 
 
 def _split(missed: _Range, pauses: Sequence[PauseRow], timeline: Timeline) -> Iterator[_Range]:
-    """Give the parts of a misfire that fell in a pause their true reason."""
+    """Split a misfired range, so that the parts which fell in a pause are recorded as paused."""
     if not pauses or missed.reason != Reason.MISFIRE:
         yield missed
         return
@@ -216,7 +216,7 @@ def settle_overdue(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
 
 
 def skip_overdue(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
-    """Record all that is overdue as one range, for set-aside triggers whose schedules go."""
+    """Record one skipped range for each set-aside trigger that is about to lose its schedule."""
     runs.insert(
         tx,
         [

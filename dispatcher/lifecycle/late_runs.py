@@ -1,4 +1,4 @@
-"""A trigger's misfire policy, applied to its runs that have been held back for too long."""
+"""Applies a trigger's misfire policy to its stale runs, which have waited too long to start."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -12,9 +12,9 @@ TriggerAndJob = tuple[str | None, str]
 
 
 def skip_late_runs(changes: ChangeSet, runs: Sequence[RunRow]) -> dict[TriggerAndJob, str]:
-    """Thin the waiting runs of the triggers that these came from.
+    """Skip the stale waiting runs of the triggers that these runs came from.
 
-    Returns the id of the earlier run, sent but long unstarted, of each trigger and job with one.
+    Return the id of the oldest stale run that is already admitted, for each trigger and job.
     """
     ahead: dict[TriggerAndJob, str] = {}
     overdue: set[TriggerAndJob] = set()
@@ -44,7 +44,7 @@ def skip_late_runs(changes: ChangeSet, runs: Sequence[RunRow]) -> dict[TriggerAn
 
 
 def is_too_late(run: RunRow, now: int) -> bool:
-    """Whether its trigger would rather not run it at all than run it this late."""
+    """Say whether the run is stale and its trigger's policy is to skip late runs."""
     return run.misfire == "skip" and run.stale_at is not None and run.stale_at < now
 
 

@@ -1,4 +1,4 @@
-"""Serving one limited job's line, under that job's row lock: overlap policies and rate limits."""
+"""Admits runs from one job's limit queue, by its overlap policy and its rate limit."""
 
 from operator import attrgetter
 
@@ -13,9 +13,9 @@ from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
 BATCH = 500
-# Whatever frees a place wakes the line at once, except a cancel in a caller's transaction.
+# Whatever frees a place wakes the limit queue at once, except a cancel in a caller's transaction.
 RECHECK = 10 * SECOND
-# A turn this late keeps its place on the rate's grid, so that fast rates are reached.
+# A turn that is up to this late does not delay the next ones, so that fast rates are reached.
 RATE_SLACK = SECOND // 20
 
 
@@ -47,13 +47,13 @@ class LimitQueue:
         unstarted = (State.PENDING,) if job.publish else (State.PENDING, State.QUEUED)
         turns = self._turns(job, sum(holder.state in unstarted for holder in holders))
         retries = sum(holder.state == State.WAITING for holder in holders)
-        # More runs than this hold places if the limit was set or lowered while they did.
+        # If the limit was just set or lowered, more runs than it allows may hold places.
         room = job.max_concurrent - (len(holders) - retries) if exclusive else BATCH
         drops = job.overlap in ("skip", "replace")
         head = self._head(BATCH if drops else min(free + retries, turns, BATCH - 1) + 1)
 
         if drops:
-            # Backfills and runs retried by hand were asked for one by one, so they wait.
+            # Backfills and runs retried by hand were asked for explicitly, so they always wait.
             rivals = [
                 run
                 for run in head
@@ -82,7 +82,7 @@ class LimitQueue:
         changes = self._changes
         head = changes.track(waiting_runs.claim_head(changes.tx, self._key, limit))
         if len(head) < limit:
-            # Rows that another transaction holds were passed over.
+            # The query may have passed over rows that another transaction has locked.
             self._look_again_at = changes.now + (RECHECK if head else SECOND)
         skip_late_runs(changes, head)
         pauses = ActivePauses.over_runs(changes, head)

@@ -1,4 +1,4 @@
-"""New runs. One with nothing to wait for is born pending; any other waits for `admit`."""
+"""Makes the rows of new runs from requests, and gives each run its first state."""
 
 from dispatcher.common.data import merge_data
 from dispatcher.common.errors import NotFound, did_you_mean
@@ -21,7 +21,7 @@ def not_found(tx: Transaction, kind: str, key: str) -> NotFound:
 def set_first_state(
     run: RunRow, job: JobOptions, due_at: int, now: int, held: bool = False
 ) -> RunRow:
-    """Set a run's first state."""
+    """Make the run pending, or waiting if it is delayed, held back or limited."""
     run.next_action_at = max(due_at, now)
     run.reason = Reason.DELAYED if due_at > now else None
     run.admitted = not (due_at > now or held or job.is_limited)
@@ -32,7 +32,7 @@ def set_first_state(
 def run_for(
     changes: ChangeSet, request: PackedRequest, origin: Origin, parent: str | None = None
 ) -> RunRow:
-    """Make the run that a call asks for. The caller adds it to the ledger."""
+    """Make the run that a request asks for. The caller adds it to `changes.new_runs`."""
     job, now = _job_for(changes, request), changes.now
     data = merge_data(job.data, request.data)
     if request.data != EMPTY_MAP:

@@ -1,4 +1,4 @@
-"""Applying what workers say. Reports may come twice, late or out of order."""
+"""Applies workers' reports and heartbeats to runs. They may come twice, late or out of order."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,7 @@ class ReportBatch:
     ) -> None:
         self._changes = changes
         self.commands: dict[str, list[Command]] = {}
-        # For each queue and priority, the latest time of sending among runs that have started.
+        # For each queue and priority, this is the latest `sent_at` of the runs that have started.
         self.latest_started: dict[tuple[str, int], int] = {}
         reported = {
             r.run_id for each in messages if isinstance(each, Reports) for r in each.reports
@@ -39,7 +39,7 @@ class ReportBatch:
         rows = runs.lock(changes.tx, awaited) + runs.claim(changes.tx, (reported | held) - awaited)
         self._runs = {run.id: run for run in changes.track(rows)}
         self._permits = Permits(changes, self._runs)
-        # Runs that another transaction holds. It may be a user's, and stay open for long.
+        # Another transaction has locked these runs. It may be a caller's, and stay open for long.
         self.locked = runs.existing(changes.tx, (reported | held) - awaited - self._runs.keys())
         lease_renewals.note(changes.tx, self.locked)
 
@@ -49,7 +49,7 @@ class ReportBatch:
     def heartbeat(self, beat: Heartbeat) -> None:
         changes = self._changes
         for run_id, attempt, delivery in beat.held:
-            # A run that we don't know is another store's.
+            # An unknown run belongs to another store that shares this worker.
             if (run := self._runs.get(run_id)) is None:
                 continue
             current = run.attempt == attempt and run.finished_at is None
@@ -70,7 +70,7 @@ class ReportBatch:
 
     def report(self, worker: str, report: Report) -> None:
         run = self._runs.get(report.run_id)
-        # Someone else's consumer may name only the run. It then means the attempt that is out.
+        # A reply may name only the run. It is then about the attempt that was last published.
         attempt = report.attempt or (run.attempt if run and run.sends else 0)
         if run is None or run.attempt != attempt or run.finished_at is not None:
             if report.type == "started" and report.needs_permit:
@@ -82,7 +82,7 @@ class ReportBatch:
         elif report.type == "returned":
             if run.state == State.QUEUED:
                 transitions.queue(self._changes, run)
-        # A parked run needs nothing: its worker's heartbeats keep it from being taken for lost.
+        # A parked run needs no change, since its worker's heartbeats show that it is not lost.
         elif report.type != "parked":
             self._released(run, report)
         if run is not None:
@@ -146,7 +146,7 @@ class ReportBatch:
             transitions.fail(changes, run, problem, final=True, at=at)
             return
         changes.new_runs += follow_ups
-        # One that was sent before the job kept state never got it, so must not replace it.
+        # A run that was sent before its job kept state never got the state, so must not replace it.
         job = changes.options(run.job)
         if report.state is not None and run.needs_permit and job and job.persist_state:
             changes.states[run.job] = report.state
@@ -181,7 +181,7 @@ class ReportBatch:
         transitions.start(self._changes, run, worker, report.delivery, began)
 
     def _clamp(self, instant: int | None, run: RunRow) -> int:
-        """A worker's clock may be wrong, but it cannot act before we sent or after we heard."""
+        """Keep a worker's timestamp between our sending and now, since its clock may be wrong."""
         return min(max(instant or 0, run.sent_at or run.created_at), self._changes.now)
 
     def _unschedule(self, run: RunRow, scope: str, error: str) -> None:

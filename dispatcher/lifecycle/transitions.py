@@ -1,8 +1,6 @@
-"""The state machine of a run. Each function takes a row that the transaction has locked.
+"""The changes of a run's state. Each function takes a row that the transaction has locked.
 
-waiting -> pending -> queued -> running -> succeeded | failed | cancelled
-   |          ^---------+----------+  retry, lost worker, lost message
-   +-> skipped        pending -> delivered
+docs/run-states.md has the diagram, and says who makes each change.
 """
 
 import random
@@ -16,7 +14,7 @@ from dispatcher.protocol.messages import PackedRequest
 from dispatcher.store.run_row import Cancel, Origin, Reason, RunRow, State
 from dispatcher.store.runs import AttemptRow
 
-# Longer than a publish may take, and short enough to take over from a dead scheduler promptly.
+# This outlasts any publish, yet lets another scheduler take over promptly from a dead one.
 PUBLISH_LEASE = 15 * SECOND
 MOST_LOSSES = 3
 LONGEST_BACKOFF = 3600 * SECOND
@@ -25,7 +23,7 @@ LONGEST_BACKOFF = 3600 * SECOND
 def hold(
     changes: ChangeSet, run: RunRow, reason: Reason, detail: str | None, until: int | None
 ) -> None:
-    """Keep it waiting until an instant or, with None, in its job's line."""
+    """Make the run wait until an instant or, if that is None, in its job's limit queue."""
     run.state, run.reason, run.detail, run.next_action_at = State.WAITING, reason, detail, until
     if until is None:
         changes.limit_queues_to_wake.add(run.job)
@@ -39,7 +37,7 @@ def admit(changes: ChangeSet, run: RunRow) -> None:
 
 
 def lease_for_publishing(run: RunRow, job: JobOptions, now: int) -> None:
-    """From this commit on, the broker may hold a copy."""
+    """Reserve the run for this scheduler. Once this commits, the broker may hold a copy."""
     run.sends += 1
     run.sent_at, run.next_action_at = now, now + PUBLISH_LEASE
     run.needs_permit = job.needs_permit
@@ -50,7 +48,7 @@ def queue(changes: ChangeSet, run: RunRow, answer_by: int | None = None) -> None
     run.state, run.queued_at, run.next_action_at = State.QUEUED, changes.now, answer_by
     _clear_reason(run)
     if answer_by is not None:
-        # Someone else's consumer never says that it has started, so silence shows no backlog.
+        # Someone else's consumer never reports a start, so its runs must not count as stale.
         _clear_stale_at(changes, run)
     changes.update(run)
 
@@ -134,12 +132,12 @@ def fail(
         return
     first = to_micros(job.backoff)
     pause = min(first << min(run.failures - 1, 40), max(first, LONGEST_BACKOFF))
-    # Jitter only lengthens, so that `backoff` is a minimum.
+    # Jitter only lengthens the pause, so that `backoff` is a minimum.
     retry(changes, run, Reason.RETRY, int(pause * random.uniform(1, 1.25)))
 
 
 def lose(changes: ChangeSet, run: RunRow, error: str) -> None:
-    """The worker or its process died, so the outcome of this attempt is unknown."""
+    """End an attempt whose worker or process died, so that its outcome is unknown."""
     job = changes.options(run.job)
     run.losses += 1
     if job is not None and not job.recover:
@@ -175,14 +173,14 @@ def begin_attempt(run: RunRow) -> None:
 
 
 def cancel(changes: ChangeSet, run: RunRow, reason: Reason, detail: str | None = None) -> None:
-    """Cancel for good if nothing can still run it. Otherwise ask, and await the real outcome."""
+    """Cancel the run if no worker can still run it. Otherwise ask workers to stop it."""
     run.reason, run.detail = reason, detail
     if run.state != State.RUNNING and (run.sends == 0 or run.needs_permit):
         finish(changes, run, State.CANCELLED)
         return
     run.cancel = run.cancel or Cancel.ASKED
     if run.queue is not None and run.state in (State.WAITING, State.PENDING):
-        # A copy may be in the queue. If none is, it is found to be lost, and that ends it.
+        # A copy may be in the queue. If none is, `RecoverRuns` finds that and ends the run.
         queue(changes, run)
     changes.update(run)
 

@@ -1,1 +1,1 @@
-"""What users ask of a store, each within one transaction. `Scheduler` is the front for these."""
+"""What users ask of a store, each within one transaction. `Scheduler` calls these."""

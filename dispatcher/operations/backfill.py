@@ -1,4 +1,4 @@
-"""Runs for a trigger's past instants."""
+"""Makes runs for a trigger's past instants."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta

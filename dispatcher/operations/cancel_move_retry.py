@@ -1,4 +1,4 @@
-"""Changing the course of runs that exist: cancelling, moving, and running failed ones again."""
+"""Cancels runs, moves them to another time, and retries those that failed or were cancelled."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Large requests reach the store a piece at a time."""
+"""Splits a long list, so that no one statement grows too large."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

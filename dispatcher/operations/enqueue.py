@@ -1,4 +1,4 @@
-"""Turning checked requests into stored runs."""
+"""Turns checked requests into stored runs."""
 
 from collections.abc import Sequence
 
@@ -14,11 +14,11 @@ from dispatcher.store.run_row import Origin
 def make_runs(tx: Transaction, requests: Sequence[PackedRequest], origin: Origin) -> list[str]:
     """Return a run's id for each request: a new one, or the unfinished run that has its key."""
     changes = ChangeSet(tx)
-    # Everything that can be refused comes first, since the transaction may be the caller's.
+    # Every check comes before the first run is written, since the transaction may be the caller's.
     made = [run_for(changes, request, origin) for request in requests]
     ids: dict[str, str] = {}
     for unstored in chunks(made):
-        # The run that has a key may finish between our two statements.
+        # The run that has a key may finish between the insert and the lookup, so we try again.
         while unstored:
             changes.new_runs = list(unstored)
             ids |= {run.id: run.id for run in changes.write()}

@@ -1,4 +1,4 @@
-"""Reading the store into records."""
+"""Reads runs and definitions from the store, and returns them as records."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -153,7 +153,7 @@ def trigger_records(tx: Transaction, rows: Sequence[TriggerRow]) -> list[Trigger
 
 
 def _trigger(row: TriggerRow, pauses: ActivePauses) -> TriggerRecord:
-    # It counts as paused only if none of its jobs would run.
+    # A trigger counts as paused only if none of its jobs would run.
     by_job = [pauses.of(row.key, job) for job in row.job_keys]
     pause = Pause.of(by_job[0][0]) if all(by_job) else None
     if row.error is not None:

@@ -1,4 +1,4 @@
-"""Pausing and resuming. A pause is one row, however many keys it matches, now or later."""
+"""Pauses and resumes. A pause is one row, however many keys it matches, now or later."""
 
 from dispatcher.common.errors import InvalidInput, NotFound, did_you_mean, short_repr
 from dispatcher.common.keys import Selector, group_of
@@ -12,7 +12,7 @@ from dispatcher.store.pauses import PauseRow
 
 
 def kinds_of(tx: Transaction, selector: Selector, kind: str | None) -> list[str]:
-    """Whether jobs, triggers or both are meant. A key must name something."""
+    """Say whether a selector means jobs, triggers or both. Refuse a key that names nothing."""
     if kind not in (None, "job", "trigger"):
         raise InvalidInput(f'kind is {short_repr(kind)}; use "job" or "trigger", or leave it out')
     if selector.by == "tag":

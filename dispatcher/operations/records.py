@@ -1,4 +1,4 @@
-"""What the API answers with: plain, immutable snapshots. Instants are aware, in UTC."""
+"""The immutable records that the API returns. Their instants are aware, in UTC."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ def instant(micros: int | None) -> datetime | None:
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    """One that ended without success: failed, timed_out, retry, lost or cancelled."""
+    """An attempt that ended as failed, timed_out, retry, lost or cancelled."""
 
     attempt: int
     outcome: str
@@ -60,9 +60,9 @@ class RunRecord:
     queued_at: datetime | None
     started_at: datetime | None
     finished_at: datetime | None
-    # When a waiting or pending run is next looked at.
+    # This is when a scheduler next looks at a waiting or pending run.
     next_try_at: datetime | None
-    # Only `get_run` fills these in.
+    # Only `get_run` and `Run.record` fill these in.
     data: Mapping[str, Any] | None = None
     attempts: Sequence[Attempt] = ()
 
@@ -73,6 +73,7 @@ class RunRecord:
 
     @classmethod
     def of(cls, run: RunRow, attempts: Sequence[Attempt] = ()) -> Self:
+        """Make the record of a stored run."""
         unsent = run.state in (State.WAITING, State.PENDING)
         return cls(
             run.id,
@@ -105,6 +106,8 @@ class RunRecord:
 
 @dataclass(frozen=True, slots=True)
 class Pause:
+    """A pause of the jobs or triggers that a selector matches. `until` is None if it has no end."""
+
     kind: str
     selector: str
     reason: str | None
@@ -113,14 +116,17 @@ class Pause:
 
     @classmethod
     def of(cls, row: PauseRow) -> Self:
+        """Make the record of a stored pause."""
         return cls(row.kind, row.selector, row.reason, instant(row.paused_at), instant(row.until))
 
 
 @dataclass(frozen=True, slots=True)
 class JobRecord:
+    """A stored job, with its saved state and any pause that applies to it."""
+
     key: str
     handler: str | None
-    # By the schedule file's names, defaults included.
+    # Options have the schedule file's names, and include the defaults.
     options: Mapping[str, Any]
     data: Mapping[str, Any]
     state: Any
@@ -130,12 +136,14 @@ class JobRecord:
 
 @dataclass(frozen=True, slots=True)
 class TriggerRecord:
+    """A stored trigger, with its next fire and any pause that applies to it."""
+
     key: str
     jobs: Sequence[str]
     schedule: Schedule
     options: Mapping[str, Any]
     data: Mapping[str, Any]
-    # active, paused, finished, unscheduled (by a handler) or set_aside (see `error`).
+    # This is active, paused, finished, unscheduled (by a handler) or set_aside (see `error`).
     state: str
     next_fire_at: datetime | None
     pause: Pause | None
@@ -145,6 +153,8 @@ class TriggerRecord:
 
 @dataclass(frozen=True, slots=True)
 class CalendarRecord:
+    """A stored calendar."""
+
     name: str
     calendar: Calendar
     source: str | None
@@ -160,7 +170,7 @@ class NodeRecord:
     pid: int
     started_at: datetime
     heartbeat_at: datetime
-    # How far its clock was ahead of the store's; for a worker, less the heartbeat's travel time.
+    # Its clock was this far ahead of the store's. A worker's is low by the heartbeat's travel time.
     clock_offset: timedelta
     queues: Sequence[str]
     handlers: Sequence[str]
@@ -169,11 +179,12 @@ class NodeRecord:
     standby: bool
     embedded: bool
     problems: Sequence[str]
-    # The first of its problems that holds up runs in general, as a blocked delay does not.
+    # This is the first problem that holds up all runs. A blocked delay is not one.
     outage: str | None
 
     @classmethod
     def of(cls, row: NodeRow) -> Self:
+        """Make the record of a stored node."""
         get = row.details.get
         return cls(
             row.id,
@@ -196,6 +207,8 @@ class NodeRecord:
 
 @dataclass(frozen=True, slots=True)
 class LoggedChange:
+    """An entry in the log of changes to definitions and pauses."""
+
     kind: str
     key: str
     action: str
@@ -211,9 +224,9 @@ class Change:
     kind: str
     key: str
     action: str
-    # For a changed one: each option that differs, before and after.
+    # For a changed definition, this has the old and new value of each field that differs.
     differences: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
-    # For a trigger, from `plan` only: its next fires in its zone, and what may surprise.
+    # Only `plan` fills in the rest, for triggers. Fires are in the trigger's zone.
     fires_before: Sequence[datetime] = ()
     fires_after: Sequence[datetime] = ()
     description: str | None = None
@@ -222,14 +235,18 @@ class Change:
 
 @dataclass(frozen=True, slots=True)
 class Applied:
+    """The changes that were made or planned, and how many definitions stayed the same."""
+
     changes: Sequence[Change]
     unchanged: int
 
 
 @dataclass(frozen=True, slots=True)
 class Resumed:
+    """The result of `resume`. `lifted` has the pauses that it ended."""
+
     lifted: Sequence[Pause]
-    # Other pauses, of a group or a tag, that still hold the key that was resumed.
+    # These pauses, of a group or a tag, still apply to the key that was resumed.
     remaining: Sequence[Pause]
-    # Triggers that a handler had unscheduled, and that now go on.
+    # A handler had unscheduled these triggers, and they now fire again.
     revived: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""Listeners. Each has a thread and a bounded backlog, so none can hold up another, or firing."""
+"""Delivers events to listeners. Each has a thread and a bounded backlog, so it blocks nothing."""
 
 import inspect
 import logging
@@ -47,13 +47,14 @@ class Listener:
         self.forget_thread()
 
     def forget_thread(self) -> None:
-        """Start afresh, as after a fork, which no thread survives."""
+        """Start with no thread and no backlog. A forked child needs this, as it has no threads."""
         self._backlog: deque[tuple[Event, int]] = deque()
         self._bytes = 0
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
 
     def offer(self, events: Sequence[Event]) -> None:
+        """Add the events that match to the backlog, without waiting for the callback."""
         if not (wanted := [e for e in events if e.kind in self._kinds and self._may_match(e)]):
             return
         with self._changed:
@@ -107,7 +108,7 @@ class Listener:
         return any(str(self._selector) in Selector.matching(key) for key in keys)
 
     def _has_tag(self, event: Event) -> bool:
-        """Asked on the listener's own thread, since it reads the store."""
+        """This reads the store, so it runs on the listener's own thread."""
         if self._selector is None or self._selector.by != "tag":
             return True
         if event.job is None or event.job == str(self._selector):
@@ -118,7 +119,7 @@ class Listener:
 
 
 def _expand(kinds: list[str]) -> frozenset[str]:
-    """Each is a whole kind, or its first word. None at all means every kind."""
+    """Expand a subject such as "run" into its kinds of event. An empty list means every kind."""
     known = sorted({*EVENT_KINDS, *(kind.partition(".")[0] for kind in EVENT_KINDS)})
     for kind in kinds:
         if kind not in known:

@@ -1,4 +1,4 @@
-"""What a `Scheduler` runs in its own process: the engine, listeners, and an embedded worker."""
+"""Starts and stops the engine and the embedded worker, and passes events to listeners."""
 
 import logging
 import os
@@ -47,7 +47,7 @@ class Runtime:
         self._broker = broker
         self._concurrency = concurrency
         self._listeners: list[Listener] = []
-        # Called each time that `run.result()` looks. The test kit does the engine's work there.
+        # `Run.result` calls this before each poll. The test kit does the engine's work there.
         self.before_poll: Callable[[], object] = self.raise_if_failed
         self._reset()
         _all.add(self)
@@ -136,7 +136,7 @@ class Runtime:
         self._offer([Event(kind, now, error=error)])
 
     def _assemble(self) -> None:
-        # Imported here, so that a process which only enqueues never loads the engine.
+        # The import is here so that a process which only enqueues never loads the engine.
         from dispatcher.engine.engine import Engine
 
         broker, worker = self.open_broker(), None
@@ -174,7 +174,7 @@ class Runtime:
             self._fail("worker", worker.failure)
 
     def _fail(self, name: str, error: BaseException) -> None:
-        """Stop everything: a scheduler that is half alive would look well and do nothing."""
+        """Stop everything, because a scheduler with a dead service would still look healthy."""
         if isinstance(error, EngineFailed):
             failure = error
         else:

@@ -31,21 +31,23 @@ ScheduleFile = str | os.PathLike[str] | Mapping[str, Any] | Definitions
 class Admin(Client):
     """Defines, pauses and lists jobs, triggers and calendars.
 
-    Defining something replaces whatever has its key, and keeps that one's progress.
+    Defining something replaces any definition with the same key, and keeps its progress.
     """
 
     def add_job(self, key: str, handler: JobOrHandler | None = None, **options: Any) -> None:
-        """Options are those of the schedule file. Give a handler, or `publish=`."""
+        """Define a job, with a handler or `publish=`. Options are those of the schedule file."""
         name = handler_name(handler) if callable(handler) else handler
         self._define(Definitions(jobs=[JobDefinition.parse(key, {"handler": name, **options})]))
 
     def add_trigger(
         self, key: str, job: str | Sequence[str], schedule: Schedule | None = None, **options: Any
     ) -> None:
+        """Define a trigger that fires one job or several. Options are the schedule file's."""
         trigger = TriggerDefinition.parse(key, {"job": job, **options}, schedule)
         self._define(Definitions(triggers=[trigger]))
 
     def add_calendar(self, name: str, **fields: Any) -> None:
+        """Define a calendar. Its fields are those of the schedule file."""
         self._define(Definitions(calendars=[CalendarDefinition.parse(name, fields, Path())]))
 
     def schedule(
@@ -66,7 +68,7 @@ class Admin(Client):
             return apply.apply(tx, wanted, prune, progress)
 
     def plan(self, file: ScheduleFile, *, prune: bool = False) -> records.Applied:
-        """What `apply` would do, with triggers' next fires before and after. Changes nothing."""
+        """Return what `apply` would change, with triggers' next fires before and after."""
         wanted = Definitions.given(file)
         with self.store.read() as tx:
             return plan.plan(tx, wanted, prune)
@@ -76,9 +78,11 @@ class Admin(Client):
         return self._remove("job", selector)
 
     def remove_trigger(self, selector: str) -> records.Applied:
+        """Remove the triggers that a selector matches. Their jobs and history stay."""
         return self._remove("trigger", selector)
 
     def remove_calendar(self, name: str) -> records.Applied:
+        """Remove a calendar. This is refused while a trigger uses it."""
         return self._remove("calendar", name)
 
     def pause(
@@ -89,19 +93,20 @@ class Admin(Client):
         reason: str | None = None,
         duration: Duration | None = None,
     ) -> list[records.Pause]:
-        """Pause a key, "group/*" or "tag:name": jobs and triggers alike, unless `kind` says."""
+        """Pause a key, "group/*" or "tag:name". `kind` limits that to jobs or to triggers."""
         chosen, why = Selector.parse(selector), reason and readable(str(reason), 500)
         micros = None if duration is None else to_micros(parse_duration(duration, "duration"))
         with self._writing() as tx:
             return pause.pause(tx, chosen, kind, why or None, micros)
 
     def resume(self, selector: str, *, kind: Kind | None = None) -> records.Resumed:
+        """End a selector's pause, and the pauses of the single keys that it matches."""
         chosen = Selector.parse(selector)
         with self._writing() as tx:
             return pause.resume(tx, chosen, kind)
 
     def backfill_instants(self, trigger: str, start: datetime, end: datetime) -> list[datetime]:
-        """The trigger's past fires from `start` to `end`, both included."""
+        """List the trigger's past instants from `start` to `end`, both included."""
         with self.store.read() as tx:
             timeline, now = lookups.timeline(tx, trigger), tx.now
         return backfill.instants(timeline, start, end, now)
@@ -115,7 +120,7 @@ class Admin(Client):
     def jobs(
         self, selector: str | None = None, *, after: str | None = None, limit: int | None = None
     ) -> list[records.JobRecord]:
-        """In key order. `after` takes the last key of the previous page."""
+        """List jobs in key order. `after` takes the last key of the previous page."""
         with self.store.read() as tx:
             return lookups.jobs(tx, selector, after, limit)
 
@@ -127,50 +132,55 @@ class Admin(Client):
         after: str | None = None,
         limit: int | None = None,
     ) -> list[records.TriggerRecord]:
+        """List triggers as `jobs` lists jobs. `job` keeps only those that fire that job."""
         with self.store.read() as tx:
             return lookups.triggers(tx, selector, job, after, limit)
 
     def get_job(self, key: str) -> records.JobRecord:
+        """Return the job with this key, or raise `NotFound`."""
         with self.store.read() as tx:
             return lookups.job(tx, parse_key(key))
 
     def get_trigger(self, key: str) -> records.TriggerRecord:
+        """Return the trigger with this key, or raise `NotFound`."""
         with self.store.read() as tx:
             return lookups.trigger_records(tx, [lookups.trigger_row(tx, key)])[0]
 
     def calendars(self) -> list[records.CalendarRecord]:
+        """List all calendars, in name order."""
         with self.store.read() as tx:
             return lookups.calendars(tx)
 
     def upcoming(
         self, trigger: str, count: int = 5, after: datetime | None = None
     ) -> list[datetime]:
-        """The next fires by the definition, in the trigger's zone. `after` may be in the past."""
+        """List a trigger's next fires in its zone, ignoring pauses. `after` may be in the past."""
         with self.store.read() as tx:
             timeline = lookups.timeline(tx, trigger)
             moment = from_micros(tx.now) if after is None else aware_instant(after, "after")
         return plan.next_fires(timeline, moment, lookups.checked_limit(count, "count"))
 
     def pauses(self) -> list[records.Pause]:
+        """List the pauses that have not ended."""
         with self.store.read() as tx:
             return [records.Pause.of(row) for row in pauses.active(tx)]
 
     def changes(
         self, key: str | None = None, *, after: str | None = None, limit: int = 100
     ) -> list[records.LoggedChange]:
-        """When definitions were added, changed, removed, paused and resumed, newest first."""
+        """List when definitions were added, changed, removed, paused or resumed, newest first."""
         key, after = key and parse_name(key, "key"), after and parse_name(after, "after")
         with self.store.read() as tx:
             return lookups.changes(tx, key, after, lookups.checked_limit(limit))
 
     def workers(self) -> list[records.NodeRecord]:
-        """Live schedulers and workers."""
+        """List the schedulers and workers that are alive."""
         with self.store.read() as tx:
             live = sorted(nodes.live(tx), key=lambda node: (node.kind, node.id))
         return [records.NodeRecord.of(node) for node in live]
 
     def why(self, key: RunOrId, at: datetime | str | None = None) -> "Explanation":
-        """What became of a run, or of a trigger's or job's latest due instant, or the one `at`."""
+        """Explain a run, or a trigger's or job's latest due instant, or its instant `at`."""
         from dispatcher.diagnosis import explain
 
         return explain(self.store, key, at)

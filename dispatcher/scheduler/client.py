@@ -62,15 +62,16 @@ class Client:
         return self._enqueue(job, requests, Origin.ENQUEUE, connection)
 
     def fire(self, job: str, data: Mapping[str, Any] | None = None) -> Run:
-        """Run a stored job now, beside its triggers."""
+        """Run a stored job now. Its triggers are not affected."""
         return self._enqueue(job, [RunRequest(data)], Origin.FIRE)[0]
 
     def cancel(
         self, run: RunOrId | None = None, *, key: str | None = None, connection: object = None
     ) -> cancel_move_retry.Cancelled:
-        """Return "cancelled" if that is final, or "requested" if a worker may have the run.
+        """Cancel a run, given itself or its key.
 
-        Otherwise it had already "finished", or "not_found": no unfinished run has the key.
+        Return "cancelled" if that is final, "requested" if a worker may have the run, "finished" if
+        it had already ended, or "not_found" if no unfinished run has the key.
         """
         target = cancel_move_retry.Target.parse(run, key)
         with self._writing(connection) as tx:
@@ -125,13 +126,13 @@ class Client:
         after: str | None = None,
         limit: int = 100,
     ) -> list[records.RunRecord]:
-        """Runs and skipped ranges, newest first. `after` takes the `position` of a listed run."""
+        """List runs and skipped ranges, newest first. `after` takes a listed run's `position`."""
         wanted = lookups.run_filter(job, trigger, state, since, until)
         with self.store.read() as tx:
             return lookups.runs(tx, wanted, after, lookups.checked_limit(limit))
 
     def get_run(self, run: RunOrId | None = None, *, key: str | None = None) -> records.RunRecord:
-        """One run, with its data and failed attempts; by `key`, the unfinished one."""
+        """Return a run, with its data and failed attempts. A `key` finds only an unfinished run."""
         target = cancel_move_retry.Target.parse(run, key)
         with self.store.read() as tx:
             return lookups.run(tx, target.require(tx))

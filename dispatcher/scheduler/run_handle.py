@@ -1,4 +1,4 @@
-"""A handle on one run, as `enqueue` returns it."""
+"""`Run`, which lets a caller look at a run or wait for its result."""
 
 import time
 from collections.abc import Callable
@@ -16,6 +16,8 @@ _LONGEST_POLL_SECONDS = 0.2
 
 
 class Run:
+    """A handle on one run, as `enqueue` returns it. `id` is the run's id."""
+
     __slots__ = ("_before_poll", "_store", "id")
 
     def __init__(self, run_id: str, store: Store, before_poll: Callable[[], object]) -> None:
@@ -33,15 +35,15 @@ class Run:
         return hash(self.id)
 
     def record(self) -> RunRecord:
-        """The run as it stands now, with its data and its failed attempts."""
+        """Return the run as it is now, with its data and its failed attempts."""
         with self._store.read() as tx:
             return lookups.run(tx, self.id)
 
     def result(self, timeout: Duration | None = None) -> Any:
-        """Wait for the end, and return what the handler returned.
+        """Wait for the run to end, and return what the handler returned.
 
-        Raises `RunFailed` if it failed, was cancelled or was skipped, and `TimeoutError` if it
-        has not ended in time; it then goes on.
+        Raises `RunFailed` if the run failed, was cancelled or was skipped. Raises `TimeoutError` if
+        it has not ended in time, which does not stop it.
         """
         patience = None if timeout is None else parse_duration(timeout, "timeout")
         began = time.monotonic()

@@ -82,7 +82,11 @@ class Scheduler(Admin):
         *,
         match: str | None = None,
     ) -> Listener:
-        """Hear of what this process commits. `match` is a key, "group/*" or "tag:name"."""
+        """Call `callback` with each event that this process commits, on a thread of its own.
+
+        `kinds` picks events, such as "run.failed" or "run". `match` is a key, "group/*" or
+        "tag:name".
+        """
         return self.runtime.listen(callback, kinds, match)
 
     def veto(self, hook: Callable[[Fire], object]) -> Callable[[Fire], object]:

@@ -1,4 +1,4 @@
-"""What all definitions share: who references whom, which file made them, and the log of changes."""
+"""What all definitions share: their references to each other, their sources, and a change log."""
 
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
@@ -36,20 +36,20 @@ _ADD_REFERENCES = BulkInsert(references, ("owner", "relation", "target"))
 
 
 def owners(tx: Transaction, relation: Relation, targets: Iterable[str]) -> list[tuple[str, str]]:
-    """Pairs of target and owner."""
+    """Return pairs of target and owner, for the definitions that refer to these targets."""
     targets = list(targets)
     return tx.tuples(_OWNERS, relation=relation, targets=targets) if targets else []
 
 
 def all_references(tx: Transaction, relation: Relation) -> list[tuple[str, str]]:
-    """Pairs of owner and target."""
+    """Return every pair of owner and target."""
     return tx.tuples(_ALL, relation=relation)
 
 
 def set_references(
     tx: Transaction, relation: Relation, of: Iterable[str], pairs: Iterable[tuple[str, str]]
 ) -> None:
-    """Forget what these owners mentioned, and record new pairs of owner and target."""
+    """Replace the references of these owners with new pairs of owner and target."""
     if of := list(of):
         tx.change(_FORGET, relation=relation, owners=of)
     tx.change_each(_ADD_REFERENCES, [(owner, relation.value, target) for owner, target in pairs])
@@ -75,7 +75,7 @@ def existing(tx: Transaction, kind: str, keys: Iterable[str]) -> set[str]:
 
 
 def some_keys(tx: Transaction, kind: str) -> list[str]:
-    """Enough keys to suggest a near miss from."""
+    """Return enough keys to suggest a correction for a mistyped one."""
     return tx.column(_SOME[kind], limit=2000)
 
 

@@ -1,4 +1,4 @@
-"""Stored jobs: their definitions, their state, and when their lines need a look."""
+"""Stored jobs: their definitions, their state, and when their limit queues are next served."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -101,7 +101,7 @@ _RESET_FUTURE = (
 
 
 def wake_limit_queues(tx: Transaction, keys: Iterable[str]) -> int:
-    """Return how many of these jobs exist."""
+    """Have `AdmitRuns` serve these jobs' limit queues now. Return how many of the jobs exist."""
     keys = list(keys)
     return tx.change(_WAKE, keys=keys, now=tx.now) if keys else 0
 
@@ -134,7 +134,7 @@ def hold_rates(tx: Transaction, until: Mapping[str, int]) -> None:
 
 
 def reset_future_timers(tx: Transaction, horizon: int) -> None:
-    """Wake lines that were put to sleep while the clock was ahead."""
+    """Wake the limit queues whose timers were set while the clock was ahead."""
     tx.change(_RESET_FUTURE, horizon=horizon, now=tx.now)
 
 

@@ -1,4 +1,7 @@
-"""Word of runs whose rows were locked, so that their leases could not be renewed in place."""
+"""Heartbeats and reports that arrived while another transaction had the run locked.
+
+The run's own lease could not be renewed then, so `RecoverRuns` looks here before it ends one.
+"""
 
 from collections.abc import Collection
 

@@ -24,7 +24,7 @@ def set_marker(tx: Transaction, at: int) -> None:
 
 
 _HELD = in_state(State.QUEUED, State.RUNNING)
-# Asking for an index's order keeps a planner with stale statistics on that index.
+# Sorting in an index's order keeps a planner with stale statistics on that index.
 _BY_EXPIRY = (runs.c.state, runs.c.next_action_at)
 _EXPIRED = claiming(
     SELECT_RUNS.where(_HELD, runs.c.next_action_at < param("before"))
@@ -54,10 +54,10 @@ def claim_expired(tx: Transaction, before: int, limit: int) -> list[RunRow]:
 
 
 def extend_all(tx: Transaction, gap: int) -> None:
-    """Make up for a time in which no worker could be heard.
+    """Extend every lease by a gap in which no heartbeat could arrive.
 
-    A third of a lease or more is an outage, and starts it afresh. Were every gap to, frequent
-    short ones would keep a dead worker's leases alive for ever.
+    A gap of a third of a lease or more starts that lease afresh. If every gap did, frequent short
+    ones would keep a dead worker's leases alive for ever.
     """
     tx.change(_EXTEND_ALL, now=tx.now, gap=gap, thrice_gap=3 * gap)
 
@@ -66,17 +66,17 @@ def claim_held(tx: Transaction, limit: int) -> list[RunRow]:
     return load(tx, _ALL_HELD, limit=limit)
 
 
-_UNSUSPECTED = in_state(State.QUEUED) & runs.c.next_action_at.is_(None)
+UNSUSPECTED = in_state(State.QUEUED) & runs.c.next_action_at.is_(None)
 _NEXT_QUEUE = (
     select(runs.c.queue, runs.c.queued_at)
-    .where(_UNSUSPECTED, runs.c.queue > param("after", Text))
+    .where(UNSUSPECTED, runs.c.queue > param("after", Text))
     .order_by(runs.c.queue, runs.c.queued_at)
     .limit(1)
 )
 
 
 def oldest_by_queue(tx: Transaction) -> Iterator[tuple[str, int]]:
-    """Each queue that should hold runs, and when its oldest was queued: one lookup a queue."""
+    """Yield each queue that should hold runs, and when its oldest run was queued."""
     queue = ""
     while found := tx.tuples(_NEXT_QUEUE, after=queue):
         queue, queued_at = found[0]
@@ -85,7 +85,7 @@ def oldest_by_queue(tx: Transaction) -> Iterator[tuple[str, int]]:
 
 _LATER_IN_QUEUE = (
     select(runs.c.id, runs.c.job, runs.c.queued_at)
-    .where(_UNSUSPECTED, runs.c.queue == param("queue", Text), runs.c.queued_at > param("after"))
+    .where(UNSUSPECTED, runs.c.queue == param("queue", Text), runs.c.queued_at > param("after"))
     .order_by(runs.c.queued_at)
 )
 _PAGE_END = select(func.max(_LATER_IN_QUEUE.limit(LIMIT).subquery().c.queued_at))
@@ -99,7 +99,7 @@ def queued_after(tx: Transaction, queue: str, after: int, limit: int) -> list[An
 
 _SUSPECTS = claiming(
     select(runs.c.id)
-    .where(_UNSUSPECTED, runs.c.queue == param("queue", Text), runs.c.queued_at < param("before"))
+    .where(UNSUSPECTED, runs.c.queue == param("queue", Text), runs.c.queued_at < param("before"))
     .where(runs.c.priority.between(param("lowest", Integer), param("highest", Integer)))
     .order_by(runs.c.queued_at)
     .limit(LIMIT)
@@ -114,17 +114,9 @@ _SUSPECT = (
 
 
 def suspect(tx: Transaction, queue: str, before: int, priorities: range, limit: int) -> int:
-    """Start a lease on runs that should have left their queue; any word of them ends it."""
-    lowest, highest = priorities[0], priorities[-1]
-    return tx.change(
-        _SUSPECT,
-        queue=queue,
-        before=before,
-        lowest=lowest,
-        highest=highest,
-        now=tx.now,
-        limit=limit,
-    )
+    """Start a lease on runs that should have left their queue. A report or heartbeat clears it."""
+    bounds = {"lowest": priorities[0], "highest": priorities[-1]}
+    return tx.change(_SUSPECT, queue=queue, before=before, now=tx.now, limit=limit, **bounds)
 
 
 _RESET_FUTURE = (

@@ -11,7 +11,7 @@ from dispatcher.store.database.sql import BulkInsert, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.schema import nodes
 
-# Three missed heartbeats.
+# A node counts as alive until it has missed three heartbeats.
 LIVE_FOR = 15 * SECOND
 
 
@@ -49,7 +49,7 @@ def heard_since(tx: Transaction, since: int) -> list[NodeRow]:
 
 
 def live(tx: Transaction) -> list[NodeRow]:
-    """A heartbeat far in the future was written under a clock that has since been put right."""
+    """List live nodes. A heartbeat far in the future came from a wrong clock, so doesn't count."""
     return [
         node
         for node in heard_since(tx, tx.now - LIVE_FOR)

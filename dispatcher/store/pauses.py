@@ -1,4 +1,4 @@
-"""Pauses. One that has ended stays on record, because instants in it may not be settled yet."""
+"""Stored pauses. An ended pause is kept, because its instants may not be settled yet."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -16,7 +16,7 @@ class PauseRow(NamedTuple):
     selector: str
     reason: str | None
     paused_at: int
-    # The first instant that is no longer paused.
+    # This is the first instant that is no longer paused.
     until: int | None
 
     def covers(self, instant: int) -> bool:
@@ -27,7 +27,7 @@ _SINCE = or_(pauses.c.until.is_(None), pauses.c.until > param("since"))
 _ANY = select(pauses.c.id).where(_SINCE).limit(1)
 _ALL = select(pauses).where(_SINCE)
 _MATCHING = _ALL.where(among(pauses.c.selector, "selectors"))
-# Resuming waits for this lock, so that it then sees, and wakes, what we hold back.
+# Resuming waits for this lock, so it sees and wakes the runs that this transaction holds back.
 _MATCHING_SHARED = _MATCHING.with_for_update(read=True)
 _INSERT = BulkInsert(pauses, PauseRow._fields)
 _END = pauses.update().where(among(pauses.c.id, "ids")).values(until=param("now"))

@@ -1,4 +1,4 @@
-"""The runs table as an outbox: pending rows are claimed, published, and then marked."""
+"""The queries that claim pending runs for publishing, and mark them once they are published."""
 
 from collections.abc import Sequence
 
@@ -49,10 +49,8 @@ def load_payloads(tx: Transaction, rows: Sequence[RunRow]) -> None:
         run.trace, run.previous, run.data = payload
 
 
-_UNLOCKED = claiming(select(runs.c.id).where(among(runs.c.id, "ids")))
-
-# A fast worker can report before we get here, and another relay can take over an expired lease;
-# the guards keep what they wrote.
+# A fast worker can report before the mark, and another scheduler can take over an ended lease. The
+# conditions keep this from overwriting what they wrote.
 _MARK_QUEUED = (
     runs.update()
     .where(among(runs.c.id, "ids"), runs.c.sent_at == param("sent_at"))
@@ -67,11 +65,6 @@ _MARK_QUEUED = (
 )
 
 
-def unlocked(tx: Transaction, ids: Sequence[str]) -> list[str]:
-    """Lock those of these runs that no other transaction holds."""
-    return tx.column(_UNLOCKED, ids=list(ids))
-
-
 def mark_queued(tx: Transaction, ids: Sequence[str], sent_at: int) -> None:
-    """Record that our own queues hold these runs."""
+    """Record that the broker has confirmed these runs into their job queues."""
     tx.change(_MARK_QUEUED, ids=list(ids), sent_at=sent_at, now=tx.now)

@@ -1,4 +1,4 @@
-"""Deleting old records, a small batch at a time."""
+"""Deletes old records, a small batch at a time."""
 
 from typing import Any
 
@@ -56,7 +56,7 @@ def prune_runs(tx: Transaction, before: int, limit: int) -> int:
 
 
 def prune_the_rest(tx: Transaction, before: int, limit: int) -> int:
-    """Return the size of the largest batch."""
+    """Prune every table but the runs and their attempts. Return the size of the largest batch."""
     tx.change(_TALLIES, before=before)
     # A pause must outlive every instant in it that is not yet settled.
     settled_before = min(before, tx.scalar(_OLDEST_DUE) or before)
@@ -69,5 +69,5 @@ def prune_the_rest(tx: Transaction, before: int, limit: int) -> int:
 
 
 def pruned_before(tx: Transaction) -> int:
-    """Runs that finished before this instant may be gone. Zero if none ever was pruned."""
+    """Return the time before which finished runs may have been pruned, or zero if none were."""
     return int(tx.scalar(_PRUNED_BEFORE))

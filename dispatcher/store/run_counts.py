@@ -1,4 +1,4 @@
-"""Finished runs, counted by the minute and the queue."""
+"""Counts of finished runs for each minute and queue, which the dashboard's charts show."""
 
 from collections.abc import Iterable
 from typing import Any

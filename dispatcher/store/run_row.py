@@ -1,4 +1,4 @@
-"""A run as the engine works on it, and the words that its columns hold."""
+"""A run's row, and the values that its columns hold. docs/run-states.md explains each field."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -25,27 +25,27 @@ class Origin(StrEnum):
 
 
 class Reason(StrEnum):
-    """Why a run is where it is. `detail` says more, as noted here."""
+    """Why a run is in its state. The comments say what the run's `detail` then holds."""
 
-    # Skipped. For misfire and overlap, the id of the run in the way, if there was one; for
-    # calendar, its name; for paused and vetoed, the reason given. Overlap and paused also wait.
+    # A run is skipped for these reasons, and also waits for overlap and paused. The detail is the
+    # id of the run in the way, or the calendar's name, or the reason given for a pause or veto.
     MISFIRE = "misfire"
     OVERLAP = "overlap"
     PAUSED = "paused"
     CALENDAR = "calendar"
     VETOED = "vetoed"
-    # Waiting.
+    # A run waits for these reasons.
     DELAYED = "delayed"
     RATE_LIMIT = "rate_limit"
     BEHIND = "behind"  # the id of the trigger's earlier run, which no worker has started
     RETRY = "retry"
     NO_HANDLER = "no_handler"  # the handler's name
-    # Pending. For the first three, what the broker or the encoder said.
+    # A run is pending again for these. The first three have the broker's or the encoder's message.
     UNROUTABLE = "unroutable"
     REFUSED = "refused"
     UNCONFIRMED = "unconfirmed"
     MESSAGE_LOST = "message_lost"
-    # Finished, or about to be tried again.
+    # A run ends, or begins another attempt, for these reasons.
     WORKER_LOST = "worker_lost"
     TIMEOUT = "timeout"
     REPLACED = "replaced"  # the id of the newer run
@@ -72,30 +72,22 @@ class RunRow:
     priority: int = 0
     key: str | None = None
     parent: str | None = None
-    # The trigger's policy, for a run that may be thinned.
     misfire: str | None = None
     state: str = State.WAITING
-    # A skipped range's last instant.
     until: int | None = None
     reason: str | None = None
     detail: str | None = None
-    # Waiting: its delay ends, or None while in its job's line. Pending: it may be published, or
-    # the relay's lease ends. Queued: it counts as lost or unanswered. Running: its lease ends.
     next_action_at: int | None = None
-    # From when it has sat unstarted for too long; None once it starts, or if it is never thinned.
     stale_at: int | None = None
-    # Whether it holds one of its job's places. It keeps that through retries.
     admitted: bool = False
     attempt: int = 1
     failures: int = 0
     losses: int = 0
-    # Copies of this attempt that the broker may hold, and tries that came to nothing.
     sends: int = 0
     setbacks: int = 0
     unhandled_since: int | None = None
     cancel: str | None = None
     recovering: bool = False
-    # What the message was sent with. A publish job has no queue of ours, and no lease.
     queue: str | None = None
     lease: int | None = None
     needs_permit: bool = False

@@ -1,4 +1,4 @@
-"""Making, locking and saving runs. Every transition locks its rows, decides, and saves them."""
+"""Inserts, locks and saves runs. Every change of state locks its rows, decides, and saves them."""
 
 from collections.abc import Iterable, Sequence
 from itertools import starmap
@@ -54,7 +54,7 @@ _EXISTING = select(runs.c.id).where(among(runs.c.id, "ids"))
 
 
 def insert(tx: Transaction, rows: Sequence[RunRow]) -> Sequence[RunRow]:
-    """Return those that went in. One whose instant or key is taken is left out."""
+    """Insert runs and return those that went in. One whose instant or key is taken is left out."""
     if tx.change_each(_INSERT, list(map(attrgetter(*_NAMES), rows))) == len(rows):
         return rows
     inserted = existing(tx, [row.id for row in rows])
@@ -124,7 +124,7 @@ _UNANNOUNCED = _CANCELS.where(runs.c.cancel == constant(Cancel.ASKED)).limit(LIM
 
 
 def cancel_requests(tx: Transaction) -> list[tuple[str, int]]:
-    """The run and attempt of each request that still awaits its outcome."""
+    """Return the run and attempt of each cancel request that still awaits its outcome."""
     return tx.tuples(_CANCELS)
 
 
@@ -178,7 +178,7 @@ _DELETE = runs.delete().where(among(runs.c.id, "ids"))
 
 
 def fold_skipped(tx: Transaction, skipped: Sequence[RunRow]) -> None:
-    """Fold each of these saved ranges into the one just before it, if it has the same reason."""
+    """Merge each of these saved ranges into the one just before it, if their reasons match."""
     keys = [(row.id, row.trigger, row.job, row.scheduled_for) for row in skipped]
     before = {found.successor: found for found in tx.select_each(_PRECEDING, keys)}
     folded_into: dict[str, str] = {}

@@ -18,12 +18,13 @@ from sqlalchemy import (
 SCHEMA_VERSION = 1
 VERSION_TABLE = "dispatcher_version"
 
-# True of every run. Only a query that says so can use the index, which the engine's never should.
+# This is true of every run. Only a query that repeats it can use the listings' index, which keeps
+# the engine's queries off that index.
 FOR_LISTINGS = "created_at >= 0"
 
 metadata = MetaData()
 
-# Byte order, so that both databases sort alike, and PostgreSQL compares quickly.
+# Keys compare by bytes, so that both databases sort alike and PostgreSQL compares quickly.
 Key = Text().with_variant(Text(collation="C"), "postgresql")
 
 
@@ -62,7 +63,8 @@ jobs = Table(
     _required("data", LargeBinary),
     Column("source", Text),
     Column("state", LargeBinary),
-    # When to look at its line of waiting runs again. A hint: blocking is derived from the runs.
+    # This is when to serve the limit queue next. It is only a hint, as places are counted from
+    # runs.
     Column("admit_at", BigInteger),
     Column("rate_next_at", BigInteger),
     Index("dispatcher_jobs_group", "group_name", "key"),
@@ -74,14 +76,14 @@ triggers = Table(
     metadata,
     Column("key", Key, primary_key=True),
     _required("group_name", Key),
-    # The definition. `jobs` holds one key a line.
+    # These columns are the definition. `jobs` holds job keys, with newlines between them.
     _required("jobs", Text),
     _required("schedule", LargeBinary),
     _required("options", LargeBinary),
     _required("data", LargeBinary),
     _required("priority", Integer),
     Column("source", Text),
-    # Its progress. `anchored` is the schedule with its origin filled in from `anchored_at`.
+    # These are its progress. `anchored` is the schedule with its origin set from `anchored_at`.
     _required("anchored", LargeBinary),
     _required("anchored_at", BigInteger),
     _required("cursor_at", BigInteger),
@@ -95,7 +97,7 @@ triggers = Table(
     _partial("dispatcher_triggers_set_aside", "key", where="error IS NOT NULL"),
 )
 
-# What definitions say about each other, turned round so that "what uses this?" is one lookup.
+# References between definitions are keyed by target, so that "what uses this?" is one lookup.
 references = Table(
     "dispatcher_mentions",
     metadata,
@@ -156,7 +158,7 @@ runs = Table(
     Column("finished_at", BigInteger),
     Column("error", Text),
     Column("result", LargeBinary),
-    # Large values come last: SQLite reads a row's columns in order.
+    # Large values come last, because SQLite reads a row's columns in order.
     Column("trace", LargeBinary),
     Column("previous", LargeBinary),
     _required("data", LargeBinary),
@@ -227,7 +229,7 @@ runs = Table(
     Index("dispatcher_runs_state", "state", "id"),
 )
 
-# Every attempt that ended without success. A success is on the run itself.
+# This holds every attempt that ended without success. A success is recorded on the run itself.
 attempts = Table(
     "dispatcher_attempts",
     metadata,
@@ -241,7 +243,7 @@ attempts = Table(
     Column("traceback", Text),
 )
 
-# When a worker last spoke of a run that another transaction had locked, by the run's id.
+# This holds the time of the last heartbeat or report for a run whose own row was locked.
 renewals = Table(
     "dispatcher_renewals",
     metadata,
@@ -249,7 +251,7 @@ renewals = Table(
     _required("heard_at", BigInteger),
 )
 
-# Finished runs by the minute, so that charts never count runs. Publish jobs have the queue "".
+# Finished runs are counted here, so that charts never scan runs. Publish jobs have the queue "".
 tallies = Table(
     "dispatcher_tallies",
     metadata,

@@ -33,7 +33,7 @@ class TriggerRow:
     cursor_at: int
     next_fire_at: int | None = None
     wake_at: int | None = None
-    # Why it was set aside.
+    # This says why the trigger was set aside, if it was.
     error: str | None = None
 
     @property
@@ -96,8 +96,8 @@ def delete(tx: Transaction, keys: Iterable[str]) -> None:
 _RANGES_AHEAD = claiming(
     SELECT_RUNS.join_from(runs, triggers, runs.c.trigger == triggers.c.key)
     .where(runs.c.until > param("horizon"))
-    # After an outage the clock may also be set back. Most of the way from now to the cursor is
-    # then instants that ran, which must stay behind it.
+    # A range that ends in the future may also be a real outage's, if the clock was set back later.
+    # Mostly instants that ran then lie between it and the cursor, and those must not be reopened.
     .where(triggers.c.cursor_at - runs.c.until < runs.c.until - param("now"))
     .limit(LIMIT)
 )

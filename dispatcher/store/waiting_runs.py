@@ -1,4 +1,4 @@
-"""Waiting runs: those on a timer, those in a limited job's line, and those that may be thinned."""
+"""Queries on waiting runs: those on a timer, those in a limit queue, and those that are stale."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -38,12 +38,12 @@ def has_limit_queue(tx: Transaction, job: str) -> bool:
 
 
 def claim_head(tx: Transaction, job: str, limit: int) -> list[RunRow]:
-    """The front of a job's line: retries, which hold a place already, and then the rest."""
+    """Lock the front of a limit queue. Retries come first, because they hold places already."""
     return load(tx, _HEAD, job=job, limit=limit)
 
 
 _HOLDER = select(runs.c.id, runs.c.state, runs.c.origin, runs.c.cancel, runs.c.scheduled_for)
-# In the job index's order: with stale statistics, a planner would read every job's active runs.
+# Sorting by job picks the job index. With stale statistics, a planner would read every active run.
 _ACTIVE = _HOLDER.where(leading(runs.c.job, param("job", Text))).order_by(runs.c.job).limit(LIMIT)
 _HOLDERS = union_all(
     *(
@@ -72,7 +72,7 @@ _STALE = select(runs.c.trigger, runs.c.job, runs.c.id, runs.c.admitted).where(
 
 
 def stale(tx: Transaction, triggers: Iterable[str]) -> list[tuple[str, str, str, bool]]:
-    """The trigger, job, id and `admitted` of these triggers' runs that have sat for too long."""
+    """Return the trigger, job, id and `admitted` of these triggers' stale runs."""
     triggers = list(triggers)
     return tx.tuples(_STALE, triggers=triggers, now=tx.now) if triggers else []
 
@@ -88,14 +88,14 @@ def claim_skippable(tx: Transaction, triggers: Iterable[str]) -> list[RunRow]:
     return load(tx, _CLAIM_SKIPPABLE, triggers=triggers) if triggers else []
 
 
-# This waits for `admit`, which may be holding one back, afresh or again, on what it read just
-# before our commit. A run with no reason yet is due anyway.
+# This waits for locks, because `AdmitRuns` may be holding a run back on what it read just before
+# our commit. Runs with no reason yet are included, as they are due anyway.
 _BEHIND = locking(
     _SKIPPABLE.with_only_columns(runs.c.id).where(
         func.coalesce(runs.c.reason, constant(Reason.BEHIND)) == constant(Reason.BEHIND)
     )
 )
-# One that `admit` holds is passed over: it is about to see for itself that the pause has ended.
+# A run that `AdmitRuns` has locked is passed over, as that will see that the pause has ended.
 _PAUSED = claiming(
     select(runs.c.id)
     .where(in_state(State.WAITING), runs.c.reason == constant(Reason.PAUSED))
@@ -107,7 +107,7 @@ _WAKE_PAUSED = _WAKE.where(runs.c.id.in_(_PAUSED.correlate(None)))
 
 
 def wake_behind(tx: Transaction, triggers: Iterable[str]) -> None:
-    """Have `admit` look again at runs that waited for an earlier run of these triggers."""
+    """Have `AdmitRuns` look again at runs that waited for an earlier run of these triggers."""
     if triggers := list(triggers):
         tx.change(_WAKE_BEHIND, triggers=triggers, now=tx.now)
 
@@ -124,7 +124,7 @@ _RECALL = (
 
 
 def recall_unsent(tx: Transaction, jobs: list[str]) -> None:
-    """Put these jobs' runs before `admit` again, because their limits have changed."""
+    """Make these jobs' unpublished runs wait again, because their limits have changed."""
     if jobs:
         tx.change(_RECALL, jobs=jobs, now=tx.now)
 

@@ -18,7 +18,7 @@ from dispatcher.store.store import Store
 
 BATCH = 500
 LIMIT_QUEUES_PER_STEP = 50
-# The earlier run wakes those behind it when it starts, so this is only a safety net.
+# The earlier run wakes those behind it when it starts, so this recheck is only a fallback.
 BEHIND_RECHECK = 60 * SECOND
 
 
@@ -54,7 +54,7 @@ class AdmitRuns(Service):
 
 
 def _route(changes: ChangeSet, due: list[RunRow]) -> None:
-    """Send each run whose timer has ended on: to pending, to its job's line, or back to wait."""
+    """Admit each run whose timer has ended, or put it in its limit queue, or make it wait again."""
     ahead = skip_late_runs(changes, due)
     pauses = ActivePauses.over_runs(changes, due)
     for run in due:

@@ -27,6 +27,7 @@ PREFETCH = 256
 REPORTS_PER_BATCH = 1000
 DEFER_SECONDS = 1.0
 STUCK_AFTER_SECONDS = 10.0
+_WORKER_DETAILS = ("host", "pid", "queues", "handlers", "concurrency", "busy")
 
 
 class CollectReports(Service):
@@ -34,7 +35,7 @@ class CollectReports(Service):
         self, store: Store, consuming: ReconnectingLink, control: ReconnectingLink
     ) -> None:
         super().__init__()
-        # Evidence for `recover`: see `Hearing.latest_started`.
+        # `RecoverRuns` reads these to find lost messages. See `ReportBatch.latest_started`.
         self.latest_started: deque[dict[tuple[str, int], int]] = deque(maxlen=1000)
         self._store = store
         self._consuming = consuming
@@ -46,12 +47,13 @@ class CollectReports(Service):
         self._deferred: list[Inbound] = []
         self._deferred_until = 0.0
         self._resubscribed = True
-        # Only the first try at new messages waits for a locked run: the relay's locks are brief.
+        # Only the first try at new messages waits for a locked run. That is enough for the brief
+        # locks of `PublishRuns`.
         self._may_wait = False
 
     def step(self) -> timedelta:
         subscription = self._subscribe()
-        # A batch is kept through a short store outage: giving it back uses up its delivery limit.
+        # A batch is kept through a short store outage, as requeueing uses up its delivery limit.
         self._batch = self._batch or self._retry_deferred()
         self._may_wait = not self._batch
         self._batch = self._batch or self._decode_some()
@@ -62,8 +64,8 @@ class CollectReports(Service):
         bisect_failures(self._batch, self._apply, self._isolate_failure, even_if_busy=True)
         batch = [each for each in self._batch if not each.deferred]
         if not self._deferred:
-            # The oldest sets the time. Were each newcomer to, its lease might never be renewed.
-            # Other reports get at least as much time as these have just taken.
+            # The oldest deferred report sets the time, or newer ones could postpone it until its
+            # lease ended. Other reports get at least as much time as this batch has just taken.
             ended = time.monotonic()
             self._deferred_until = ended + max(DEFER_SECONDS, ended - began)
         self._deferred += [each for each in self._batch if each.deferred]
@@ -79,7 +81,7 @@ class CollectReports(Service):
         return AT_ONCE
 
     def disconnect_if_stuck(self) -> None:
-        """For another thread, since ours may be waiting on a link that has gone silent."""
+        """The watchdog's thread calls this, since ours may be blocked on the store."""
         since = self._batch_since
         if since is not None and time.monotonic() - since > STUCK_AFTER_SECONDS:
             log.warning("reports are not reaching the store, so any other scheduler may take them")
@@ -89,7 +91,7 @@ class CollectReports(Service):
     def _subscribe(self) -> Subscription:
         if self._subscription is None or not self._subscription.is_active:
             if self._subscription is not None:
-                # Whatever was unacked comes again, and the queue may need declaring again.
+                # The broker redelivers what was unacked, and a new link declares the queue again.
                 self._subscription = None
                 self._consuming.close()
             arrived: deque[Delivery] = deque()
@@ -112,7 +114,7 @@ class CollectReports(Service):
     def _retry_deferred(self) -> list[Inbound]:
         if not self._deferred or time.monotonic() < self._deferred_until:
             return []
-        # Their workers have let go of these runs, so we keep the leases from ending meanwhile.
+        # Workers no longer send heartbeats for these runs, so we renew the leases ourselves.
         held = [
             Held(r.run_id, r.attempt, r.delivery) for each in self._deferred for r in each.deferred
         ]
@@ -166,7 +168,7 @@ class CollectReports(Service):
             self._control.command(addressed(reports.commands, batch, self._control.namespace))
 
     def _isolate_failure(self, inbound: Inbound, error: Exception) -> None:
-        """A message failed by itself: find the reports at fault, and apply the others."""
+        """Find the reports at fault in a message that failed alone, and apply its other reports."""
 
         def apply(reports: Sequence[Report]) -> None:
             self._apply([replace(inbound, content=Reports(worker, list(reports)))])
@@ -174,7 +176,7 @@ class CollectReports(Service):
         def at_fault(report: Report, error: Exception) -> None:
             if isinstance(error, StoreBusy):
                 inbound.deferred.append(report)
-                # The store has answered, and another scheduler would fare no better.
+                # We are not stuck: the store answered, and another scheduler would do no better.
                 self._batch_since = time.monotonic()
             else:
                 inbound.problems.append(f"a report could not be applied: {describe_error(error)}")
@@ -184,31 +186,16 @@ class CollectReports(Service):
             worker = inbound.content.worker
             bisect_failures(inbound.content.reports, apply, at_fault, even_if_busy=True)
         elif isinstance(error, StoreBusy):
-            # Passing over a heartbeat, and not the markers after it, could end a sound lease.
+            # Skipping a heartbeat but not the markers after it could end a live worker's lease.
             raise error
         else:
             inbound.problems.append(f"it could not be applied: {describe_error(error)}")
 
 
 def _note_workers(tx: Transaction, beats: Sequence[Heartbeat]) -> None:
-    latest = {beat.worker: beat for beat in beats}
-    nodes.beat(
-        tx,
-        [
-            (
-                beat.worker,
-                "worker",
-                beat.leaving,
-                {
-                    "host": beat.host,
-                    "pid": beat.pid,
-                    "queues": beat.queues,
-                    "handlers": beat.handlers,
-                    "concurrency": beat.concurrency,
-                    "busy": beat.busy,
-                    "clock_offset": beat.sent_at - tx.now,
-                },
-            )
-            for beat in latest.values()
-        ],
-    )
+    rows = []
+    for beat in {beat.worker: beat for beat in beats}.values():
+        details = {name: getattr(beat, name) for name in _WORKER_DETAILS}
+        details["clock_offset"] = beat.sent_at - tx.now
+        rows.append((beat.worker, "worker", beat.leaving, details))
+    nodes.beat(tx, rows)

@@ -1,4 +1,4 @@
-"""Reports go to one scheduler. If it is cut off from the store, it must not keep them."""
+"""Disconnects `CollectReports` when it cannot reach the store, so another scheduler takes over."""
 
 from datetime import timedelta
 

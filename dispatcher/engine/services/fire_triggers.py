@@ -6,14 +6,7 @@ from datetime import timedelta
 from dispatcher.common.times import SECOND
 from dispatcher.common.values import describe_error
 from dispatcher.engine.publish_handoff import Batch, Handoff
-from dispatcher.engine.service import (
-    AT_ONCE,
-    OUTAGES,
-    UNTIL_WOKEN,
-    Service,
-    bisect_failures,
-    log,
-)
+from dispatcher.engine.service import AT_ONCE, OUTAGES, UNTIL_WOKEN, Service, bisect_failures, log
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.firing import Firing
@@ -50,7 +43,7 @@ class FireTriggers(Service):
             if batch is not None:
                 self._handoff.put(batch)
         if 0 < len(due) < BATCH:
-            # Probably the last. Looking again would compete with the relay just as it publishes.
+            # This was probably the last batch. Looking again now would only slow its publishing.
             self.after_work()
         return AT_ONCE if len(due) == BATCH else UNTIL_WOKEN
 
@@ -59,7 +52,8 @@ class FireTriggers(Service):
             _fire(tx, triggers.claim(tx, keys), direct=False)
 
     def _set_aside(self, key: str, error: Exception) -> None:
-        # The cursor stays, so its instants are accounted for once it is mended.
+        # The cursor does not move, so the missed instants are accounted for once the fault is
+        # fixed.
         log.error("trigger %r is set aside for a minute: %s", key, describe_error(error))
         with self._store.work() as tx:
             rows = triggers.claim(tx, [key])
@@ -69,7 +63,7 @@ class FireTriggers(Service):
 
 
 def _fire(tx: Transaction, due: list[TriggerRow], direct: bool) -> Batch | None:
-    """With `direct`, pending runs are born leased to our relay, and are returned."""
+    """Write the runs. With `direct`, lease the pending ones for publishing and return them."""
     if not due:
         return None
     changes = ChangeSet(tx)

@@ -10,7 +10,7 @@ from dispatcher.store.store import Store
 
 BATCH = 500
 LONGEST_PAUSE = timedelta(seconds=30)
-# The wall clock may gain this much on elapsed time, as a share, before it counts as a jump.
+# The wall clock may run fast by this fraction of elapsed time before that counts as a jump.
 DRIFT = 0.01
 
 
@@ -31,6 +31,6 @@ class PruneHistory(Service):
         return AT_ONCE if pruned == BATCH else min(LONGEST_PAUSE, self._keep / 10)
 
     def _trusted(self, now: int) -> int:
-        """Now, unless the clock has leapt ahead: that must not erase the history."""
+        """Return the time without any forward jump of the clock, which must not erase history."""
         wall, monotonic = self._began = self._began or (now, self._monotonic())
         return min(now, wall + int((self._monotonic() - monotonic) * (1 + DRIFT) * SECOND) + SECOND)

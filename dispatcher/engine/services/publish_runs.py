@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import partial
 
 from dispatcher.broker import Unsent
 from dispatcher.common.errors import StoreBusy
@@ -17,14 +18,13 @@ from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.late_runs import is_too_late
 from dispatcher.store import pending_runs, runs
-from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.store import Store
 
 BATCH = 500
-# In a long burst of fires, enqueued runs get a turn this often.
+# During a long burst of fires, enqueued runs get a turn this often.
 CLAIM_EVERY_SECONDS = 0.1
-# A batch older than this is given back, since its lease could end while it is being published.
+# An older batch is not published, because its lease could end during the publish.
 FRESH_FOR_SECONDS = 4.0
 
 _NOT_TRIED = Unsent("refused", "the broker was out of reach or busy")
@@ -46,7 +46,7 @@ class PublishRuns(Service):
             self.close()
             raise
         if self._in_flight and not _is_fresh(self._in_flight[0][0]):
-            # After an outage its lease may have ended, and we would claim and send it again.
+            # After an outage the batch's lease may have ended. Mark it before we claim it again.
             self._settle(keep=0)
         is_busy = bool(self._in_flight)
         turn_to_claim = is_busy and time.monotonic() - self._claimed >= CLAIM_EVERY_SECONDS
@@ -67,7 +67,8 @@ class PublishRuns(Service):
     def _claim(self) -> list[Batch]:
         with self._store.read() as tx:
             any_due = pending_runs.any_due(tx)
-        batches = work_on_runs(self._store, _claim_due, _lease) if any_due else []
+        claim = partial(pending_runs.claim_due, limit=BATCH)
+        batches = work_on_runs(self._store, claim, _lease) if any_due else []
         self._claimed = time.monotonic()
         self.handoff.set_open(sum(len(batch.runs) for batch in batches) < BATCH)
         return batches
@@ -81,12 +82,13 @@ class PublishRuns(Service):
 
     def _settle(self, keep: int) -> None:
         while len(self._in_flight) > keep:
-            # Kept until marked: after a store outage, marking late is better than sending twice.
+            # The batch stays until it is marked, since marking late is better than sending twice.
             batch, wait = self._in_flight[0]
             try:
                 self._mark(batch, wait(), pass_over_locked=False)
             except StoreBusy:
-                # A user is cancelling one. If that rolls back, its lease ends and it is sent again.
+                # A caller is cancelling one of these runs. If the caller rolls back, the run's
+                # lease ends and it is sent again.
                 self._mark(batch, wait(), pass_over_locked=True)
             self._in_flight.popleft()
 
@@ -99,7 +101,7 @@ class PublishRuns(Service):
                 others[run.id] = verdict
         with self._store.work() as tx:
             if pass_over_locked:
-                free = set(pending_runs.unlocked(tx, [run.id for run in batch.runs]))
+                free = {run.id for run in runs.claim(tx, [run.id for run in batch.runs])}
                 queued = [run_id for run_id in queued if run_id in free]
                 others = {run_id: others[run_id] for run_id in others.keys() & free}
             if queued:
@@ -115,10 +117,6 @@ class PublishRuns(Service):
 
 def _is_fresh(batch: Batch) -> bool:
     return time.monotonic() - batch.made < FRESH_FOR_SECONDS
-
-
-def _claim_due(tx: Transaction) -> list[RunRow]:
-    return pending_runs.claim_due(tx, BATCH)
 
 
 def _lease(changes: ChangeSet, due: list[RunRow]) -> Batch:
@@ -147,7 +145,7 @@ def _untried(batch: Batch) -> Callable[[], Sequence[Verdict]]:
 
 def _record(changes: ChangeSet, run: RunRow, job: JobOptions, verdict: Verdict) -> None:
     if isinstance(verdict, Vetoed) and run.sends > 1:
-        # A relay died with this run, perhaps after publishing it.
+        # A scheduler died while it had this run, and may have published it first.
         transitions.cancel(changes, run, Reason.VETOED, verdict.reason)
     elif isinstance(verdict, Vetoed):
         transitions.skip(changes, run, Reason.VETOED, verdict.reason)

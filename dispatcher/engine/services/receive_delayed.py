@@ -1,4 +1,4 @@
-"""Takes in the messages sent to each delay's exchange, and acks them once they are stored."""
+"""Stores the messages sent to each delay's exchange as runs, and then acks them."""
 
 import time
 from collections import deque
@@ -22,7 +22,7 @@ from dispatcher.store.pending_runs import BATCH_BYTES
 from dispatcher.store.run_row import Origin
 from dispatcher.store.store import Store
 
-# It bounds memory too: a held message may be as large as 1 MiB.
+# This also bounds memory, since a delayed message may be as large as 1 MiB.
 PREFETCH = 256
 RETRY_SECONDS = 2.0
 # Nothing tells a consumer that the exchange in front of its queue was deleted.
@@ -31,7 +31,7 @@ REDECLARE_SECONDS = 30.0
 
 @dataclass(slots=True)
 class _DelayQueue:
-    """One delay's queue. Deliveries stay in `arrived` until they are settled."""
+    """One delay's queue. A delivery stays in `arrived` until it is stored or set aside."""
 
     job: str
     subscription: Subscription | None = None
@@ -44,7 +44,7 @@ class _DelayQueue:
         return self.subscription is not None and self.subscription.is_active
 
     def close(self) -> None:
-        """Whatever was unacked goes back to the queue."""
+        """Stop consuming. Unacked deliveries go back to the queue."""
         if self.subscription is not None:
             self.subscription.close()
             self.subscription, self.arrived, self.declare_at = None, deque(), 0.0
@@ -62,7 +62,7 @@ class ReceiveDelayed(Service):
 
     @property
     def blocked_delays(self) -> list[str]:
-        """Why each delay that takes in nothing just now doesn't."""
+        """One line for each delay that cannot receive messages just now, with the reason."""
         return [delay.problem for delay in list(self._delays.values()) if delay.problem]
 
     def step(self) -> timedelta:
@@ -147,7 +147,7 @@ class ReceiveDelayed(Service):
             refused = self._commit(delay.job, some, onward)
             if refused is None:
                 return
-            # A crash before this line holds them twice. An earlier ack could lose them.
+            # A crash before the ack stores them twice. An earlier ack could lose them.
             stored = [delivery.tag for delivery in some if delivery.tag not in refused]
             subscription.ack(stored)
             for tag in stored:
@@ -160,13 +160,13 @@ class ReceiveDelayed(Service):
                 batch, commit, lambda delivery, error: set_aside(delivery, describe_error(error))
             )
         finally:
-            # Kept through an outage: giving them back would use up their delivery limit.
+            # Deliveries are kept through an outage, as requeueing uses up their delivery limit.
             delay.arrived.extendleft(reversed(unsettled.values()))
 
     def _commit(
         self, job: str, deliveries: Sequence[Delivery], onward: set[str]
     ) -> dict[int, str] | None:
-        """Return why each refused delivery was, by tag; or None if the delay has been removed."""
+        """Store deliveries. Return the reason for each refused tag, or None if the job is gone."""
         refused = {}
         with self._store.work() as tx:
             changes = ChangeSet(tx)

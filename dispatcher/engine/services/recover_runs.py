@@ -1,4 +1,4 @@
-"""Finds what is stuck: expired leases, and messages that the broker has lost."""
+"""Recovers runs whose leases have ended, or whose messages are lost or in an abandoned queue."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -19,9 +19,9 @@ from dispatcher.store.store import Store
 
 BATCH = 500
 SUSPECTS_PER_BATCH = 5000
-# A worker says nothing of a message for its first second.
+# A worker does not report a delivery during its first second.
 GRACE = 2 * SECOND
-# RabbitMQ 4.0 to 4.2 interleave priorities below this with those from it up, two to one.
+# RabbitMQ 4.0 to 4.2 have two priority classes, which they interleave. The high one starts here.
 HIGH_PRIORITY = 5
 
 
@@ -52,7 +52,7 @@ class RecoverRuns(Service):
         return AT_ONCE if expired or moved or suspected == SUSPECTS_PER_BATCH else IDLE
 
     def _look_at(self, queues: Iterable[str]) -> dict[str, QueueStatus]:
-        """One that can't be seen, perhaps because its node is down, is left out."""
+        """Return each queue's status. Leave out any that gives none, as when its node is down."""
         statuses = {}
         for queue in queues:
             link = self._control.link()
@@ -66,7 +66,7 @@ class RecoverRuns(Service):
         return statuses
 
     def _move_abandoned(self, unconsumed: list[str]) -> bool:
-        """Send them again, as if lost, and so to where their jobs go now."""
+        """Treat runs in abandoned queues as lost, which sends them to their jobs' new queues."""
         abandoned = self._abandoned.find(unconsumed)
 
         def claim(tx: Transaction) -> list[RunRow]:
@@ -101,7 +101,7 @@ def _class_end(priority: int) -> int:
 
 
 def _heard_until(tx: Transaction) -> int:
-    """Reports up to this instant have been applied. Zero while the marker is from a wrong clock."""
+    """Return the time up to which reports are applied, or zero if the marker is in the future."""
     marker_at = leases.marker_at(tx)
     return marker_at if marker_at <= tx.now else 0
 
@@ -140,7 +140,7 @@ def expire(changes: ChangeSet, expired: list[RunRow]) -> None:
 
 
 def reclaim_everything(store: Store) -> None:
-    """An embedded broker and its worker end with their process, and so does all that they held."""
+    """Recover every queued and running run, since an embedded broker ends with its process."""
     while work_on_runs(store, lambda tx: leases.claim_held(tx, BATCH), _reclaim):
         pass
 

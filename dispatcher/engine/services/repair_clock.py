@@ -1,4 +1,4 @@
-"""Mends what was written while the clock was ahead, once it has been put right."""
+"""Repairs the timers and skipped ranges written while the clock was ahead, once it is right."""
 
 from datetime import timedelta
 
@@ -32,14 +32,14 @@ class RepairClock(Service):
 
 
 def _reopen_ranges(tx: Transaction, ranges: list[RunRow]) -> int:
-    """Reopen skipped instants that lie ahead. Those that ran stay on record, so never repeat."""
+    """Reopen skipped instants that are in the future. Instants that ran are never repeated."""
     reopened_count = 0
     for row in triggers.lock(tx, {each.trigger for each in ranges if each.trigger}):
         own = [each for each in ranges if each.trigger == row.key]
         try:
             timeline = timeline_for(tx, row)
         except Exception as error:
-            log.error("trigger %r cannot be rewound: %s", row.key, describe_error(error))
+            log.error("trigger %r cannot be repaired: %s", row.key, describe_error(error))
             continue
         for each in own:
             if each.scheduled_for <= tx.now:

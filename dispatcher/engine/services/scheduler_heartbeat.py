@@ -1,4 +1,4 @@
-"""Tells the store that this scheduler is alive, and keeps an embedded one from sharing it."""
+"""Records that this scheduler is alive, and stops an embedded scheduler from sharing a store."""
 
 import os
 import secrets
@@ -13,10 +13,10 @@ from dispatcher.store import nodes
 from dispatcher.store.nodes import NodeRow
 from dispatcher.store.store import Store
 
-# Longer than a frozen scheduler can hold a lock on PostgreSQL.
+# This is longer than a frozen scheduler can hold a lock on PostgreSQL.
 JOIN_WITHIN_SECONDS = 15.0
 
-# Engines in this process, to tell them from a dead one that had the same process id.
+# The ids of this process's engines tell them from a dead one that had the same process id.
 _here: set[str] = set()
 
 
@@ -31,7 +31,7 @@ class SchedulerHeartbeat(Service):
         self._status = status
 
     def join(self) -> None:
-        """The first step, which no loop repeats when another scheduler's is in the way."""
+        """Record the first heartbeat, trying again while another scheduler holds the lock."""
         deadline = time.monotonic() + JOIN_WITHIN_SECONDS
         while True:
             try:
@@ -53,6 +53,7 @@ class SchedulerHeartbeat(Service):
 
     def _beat(self, stopped: bool) -> None:
         with self._store.work() as tx:
+            # Schedulers of other releases take this lock too, so its name must not change.
             tx.lock("presence")
             for other in [] if stopped else nodes.live(tx):
                 self._refuse_to_share_with(other)
@@ -77,7 +78,7 @@ class SchedulerHeartbeat(Service):
 
 
 def _pid_space() -> str:
-    """Containers can share a host name and yet number their processes apart."""
+    """Identify the PID namespace, since containers can share a host name but not process ids."""
     link = "/proc/self/ns/pid"
     return os.readlink(link) if os.path.islink(link) else ""
 

@@ -1,4 +1,4 @@
-"""Tells live workers of cancel requests. One that starts later asks for them itself."""
+"""Tells live workers of cancel requests. A worker that starts later asks for them itself."""
 
 from datetime import timedelta
 
@@ -23,7 +23,7 @@ class SendCancels(Service):
             asked = runs.unannounced_cancels(tx, BATCH)
         if not asked:
             return UNTIL_WOKEN
-        # Sent before it is marked: a crash in between repeats it, which is harmless.
+        # A crash between sending and marking repeats the command, which is harmless.
         self._control.command({EVERY_WORKER: [Command("stop", *each) for each in asked]})
         with self._store.work() as tx:
             rows = [run for run in runs.claim(tx, dict(asked)) if run.cancel == Cancel.ASKED]

@@ -1,4 +1,4 @@
-"""Markers: one that comes back through the reports queue proves that heartbeats could too."""
+"""Sends markers, and records those that return. Each proves that heartbeats could arrive too."""
 
 import time
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ class SendMarkers(Service):
         try:
             self._send(now, rebinds)
         except (BrokerRefused, BrokerUnavailable):
-            # First, while the link can still tell whether it is blocked by an alarm.
+            # This comes before closing, while the link can still tell if an alarm has blocked it.
             self._failover.failed(began)
             self._control.close()
             raise
@@ -54,7 +54,7 @@ class SendMarkers(Service):
     def _send(self, now: int, rebinds: bool) -> None:
         link = self._control.link()
         if now == self._last_sent:
-            # A manual clock stands still, and the collector would never run out of markers.
+            # A manual clock stands still, and sending again would keep the engine busy for ever.
             return
         if rebinds:
             self._control.namespace.declare_reports(link, self._store.id)
@@ -68,12 +68,12 @@ class SendMarkers(Service):
 
 def note_markers(tx: Transaction, sent: Sequence[int], resubscribed: bool) -> bool:
     """Move the time that leases are judged against, and say whether any marker counted."""
-    # One from the future was sent before the clock was set back.
+    # A marker from the future was sent before the clock was set back.
     if not (sent := [instant for instant in sent if instant <= tx.now]):
         return False
     if (last := leases.marker_at(tx)) > tx.now:
         last = 0
-    # Their own times, not ours: a collector that is merely behind has missed nothing.
+    # Gaps are measured between sending times, because a scheduler that lags has missed nothing.
     times = [last, *sorted(instant for instant in sent if instant > last)]
     gaps = [later - earlier for earlier, later in pairwise(times)]
     unheard = sum(gap for gap in gaps if gap > LONGEST_SILENCE)

@@ -1,4 +1,4 @@
-"""Adding, replacing and removing definitions. One such transaction runs at a time."""
+"""Adds, replaces and removes definitions. A lock lets one such transaction run at a time."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,7 +21,7 @@ from dispatcher.store.database.transaction import Transaction
 def job_with_trigger(
     key: str, handler: str, schedule: Schedule, options: Mapping[str, Any]
 ) -> Definitions:
-    """Share the options out. One that both kinds have goes to the job."""
+    """Divide the options between a job and its trigger. One that both have goes to the job."""
     of_job = (JobOptions.model_fields.keys() | {"data"}) - {"handler", "publish"}
     refuse_unknown(options, of_job | TriggerOptions.model_fields.keys() | SCHEDULE_FIELDS)
     job_fields = {name: value for name, value in options.items() if name in of_job}

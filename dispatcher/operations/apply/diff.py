@@ -1,4 +1,4 @@
-"""How wanted definitions differ from the stored ones, and whether they may replace them."""
+"""Finds how wanted definitions differ from the stored ones, and checks that they are valid."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -31,19 +31,19 @@ from dispatcher.store.triggers import TriggerRow
 
 
 class Comparison:
-    """Making one compares and checks. It holds what is to be written, and writes nothing."""
+    """The checked differences, ready to be written. Making one changes nothing in the store."""
 
     def __init__(self, tx: Transaction, wanted: Definitions, removals: Removals) -> None:
         self.tx = tx
         self.removals = removals
         self.changes: list[Change] = []
         self.source = wanted.source
-        # Unchanged definitions that pass to this file from another owner.
+        # These definitions are unchanged, but this file becomes their source.
         self.adopted: dict[str, list[str]] = {"calendar": [], "job": [], "trigger": []}
         self._unchanged = 0
         self.calendars = self._compare_calendars(wanted)
         self.jobs = self._compare_jobs(wanted)
-        # Each trigger that is written, as it is stored now if it is, and as it is to be.
+        # These hold the old row, if there is one, and the new row of each trigger to be written.
         self.before: dict[str, TriggerRow] = {}
         self.after: dict[str, TriggerRow] = {}
         self._redefined = self._compare_triggers(wanted)
@@ -63,7 +63,7 @@ class Comparison:
         return [job for job, _ in self.jobs.values()]
 
     def timeline(self, row: TriggerRow) -> Timeline:
-        """Its fires once this is written."""
+        """Return the timeline that the trigger will have once the changes are written."""
         return timeline_of(row.anchored, stored_options(row.options), self._all_calendars)
 
     def _note(self, kind: str, key: str, stored: Any, differ: Any) -> bool:
@@ -145,7 +145,7 @@ class Comparison:
         )
 
     def _add_dependents(self) -> None:
-        """A trigger settles under its old calendars and jobs, and then takes up the new ones."""
+        """Include the triggers that use a changed job or calendar, as they must settle first."""
         keys = {
             trigger
             for relation, targets in (
@@ -190,10 +190,10 @@ class Comparison:
         return not same or not self.calendars.keys().isdisjoint(calendars)
 
     def cursor_for(self, row: TriggerRow) -> int:
-        """No edit invents a past fire, except that a new `at` fires once even if it is past."""
+        """Choose the new cursor. No edit causes a past fire, but a new `at` always fires once."""
         old, now = self.before.get(row.key), self.tx.now
         if old is not None and old.schedule == row.schedule:
-            # One that is set aside has not been settled, and keeps its overdue instants.
+            # A set-aside trigger has not been settled, so it keeps its overdue instants.
             return old.cursor_at if old.error else max(old.cursor_at, now)
         if isinstance(schedule := stored_schedule(row.anchored), At):
             return min(now, to_micros(schedule.instant) - 1)

@@ -1,4 +1,4 @@
-"""What a deployment would do to each trigger's next fires."""
+"""Shows what applying a file would change, with each trigger's next fires before and after."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -16,7 +16,7 @@ FIRES_SHOWN = 3
 
 
 def next_fires(timeline: Timeline, after: datetime, count: int) -> list[datetime]:
-    """In the trigger's zone."""
+    """Return the next `count` fires, in the trigger's zone."""
     fires: list[datetime] = []
     while len(fires) < count and (fire := timeline.next_after(after)) is not None:
         fires.append(fire.astimezone(timeline.schedule.zone))
@@ -31,7 +31,7 @@ def plan(tx: Transaction, wanted: Definitions, prune: bool) -> Applied:
         for change in comparison.changes
     ]
     named = {change.key for change in changes if change.kind == "trigger"}
-    # These keep their definitions, but a calendar that changes may move them.
+    # These triggers are unchanged, but a changed calendar may move their fires.
     for key in sorted(comparison.after.keys() - named):
         change = _with_fires(comparison, Change("trigger", key, "moved"))
         if change.fires_before != change.fires_after:

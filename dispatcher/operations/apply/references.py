@@ -1,4 +1,4 @@
-"""What definitions may say about each other: nothing unknown, no loops, nothing removed in use."""
+"""Refuses unknown references between definitions, loops, and the removal of anything in use."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,7 +28,7 @@ class Removals:
 
     @classmethod
     def pruned_by(cls, tx: Transaction, wanted: Definitions) -> Self:
-        """What this file made, and no longer has."""
+        """Find the definitions that came from this file and are no longer in it."""
         if wanted.source is None:
             raise InvalidInput('prune needs to know the file; add source = "NAME" at the top')
         source, kept = wanted.source, wanted.keys()
@@ -48,7 +48,7 @@ def selected_keys(tx: Transaction, kind: str, selector: Selector) -> set[str]:
 
 
 def removal_of_jobs(tx: Transaction, keys: set[str]) -> tuple[Definitions, Removals]:
-    """A job takes its triggers with it; one that fires other jobs too just loses it."""
+    """Remove these jobs' triggers too, but keep a trigger that also fires other jobs."""
     rows = triggers.get(
         tx, {trigger for _, trigger in definition_index.owners(tx, Relation.FIRES, keys)}
     )

@@ -19,7 +19,7 @@ Progress = Callable[[int, int], object]
 def write_changes(comparison: Comparison, progress: Progress | None = None) -> None:
     tx = comparison.tx
     for chunk in chunks(sorted(comparison.before)):
-        # Read again under the lock: a scheduler may have fired them since.
+        # A scheduler may have fired these since the comparison, so read them again under a lock.
         current = triggers.lock(tx, chunk)
         firing.settle_overdue(tx, current)
         firing.skip_overdue(
@@ -87,7 +87,7 @@ def _write_triggers(comparison: Comparison, progress: Progress | None) -> None:
 
 
 def _cancel_what_pauses_hold(comparison: Comparison) -> None:
-    """A removed trigger's pause ends with it, which must not set its held runs going."""
+    """Cancel a removed trigger's paused runs, which would start when its pause is removed."""
     own = pauses.matching(comparison.tx, comparison.removals.triggers, comparison.tx.now)
     changes = ChangeSet(comparison.tx)
     for run in changes.track(
@@ -104,7 +104,7 @@ def _remove(comparison: Comparison) -> None:
         triggers.delete(tx, removals.triggers)
         for relation in (Relation.FIRES, Relation.OBSERVES):
             definition_index.set_references(tx, relation, removals.triggers, [])
-    # First, so that `admit` cannot put a run in the line of one after we have swept it.
+    # Jobs go first, so that `AdmitRuns` cannot add a run to a limit queue that we have emptied.
     if removals.jobs:
         jobs.delete(tx, removals.jobs)
     for key in sorted(removals.jobs):
@@ -124,5 +124,5 @@ def _remove(comparison: Comparison) -> None:
 
 
 def _log_entry(change: Change) -> LogEntry:
-    # Names only: values may hold secrets.
+    # Only the names of the fields are logged, because values may hold secrets.
     return LogEntry(change.kind, change.key, change.action, ", ".join(change.differences) or None)

@@ -1,4 +1,4 @@
-"""What the dashboard reads beside the listings. No query's work grows with the store."""
+"""Queries that only the dashboard uses. No query's work grows with the store."""
 
 from itertools import starmap
 from typing import Any, NamedTuple
@@ -82,7 +82,7 @@ def keys_starting(
 
 
 def tallies_by_bucket(tx: Transaction, since: int, width: int) -> list[Tally]:
-    """Finished runs of each queue, in stretches of `width` numbered from `since`."""
+    """Sum each queue's finished runs into periods of `width`, numbered from `since`."""
     return [
         Tally(int(bucket), queue, *map(int, sums))
         for bucket, queue, *sums in tx.tuples(_TALLIES, since=since, width=width, now=tx.now)

@@ -1,4 +1,4 @@
-"""Reading for people: single runs and pages of definitions, each found through an index."""
+"""Queries for single runs, pages of definitions and the change log. Each uses an index."""
 
 from collections.abc import Sequence
 from itertools import starmap
@@ -39,7 +39,7 @@ def attempts_of(tx: Transaction, run_id: str) -> list[Any]:
 
 
 def _page(table: Table, selector: Selector | None, after: str | None, limit: int | None) -> Any:
-    """A tag is left to the caller."""
+    """Build the query for one page. The caller must add the condition for a tag selector."""
     query = select(table).order_by(table.c.key).limit(limit)
     if after is not None:
         query = query.where(table.c.key > after)
@@ -96,10 +96,10 @@ def page_of_triggers(
 def _triggers_of_tag(
     tx: Transaction, tag: str, after: str | None, limit: int | None
 ) -> list[str] | None:
-    """Keys that include the page's, or None if so many match that walking will soon find them."""
+    """Return keys that include the page's, or None if so many match that a scan is quicker."""
     fires = references.alias()
     firing = fires.c.relation == constant(Relation.FIRES)
-    # Asked in order, or PostgreSQL reads the table for each job when one job has most triggers.
+    # Without the ordering, PostgreSQL scans the table for each job if one job has most triggers.
     following = select(fires.c.target).where(firing, fires.c.target >= references.c.owner)
     has_trigger = (
         references.c.owner == following.order_by(fires.c.target).limit(1).scalar_subquery()

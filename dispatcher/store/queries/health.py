@@ -1,9 +1,11 @@
-"""How the whole store stands. Every count has a cap, so no query grows with the store."""
+"""Queries for `doctor` and the metrics. Each count has a cap, so none grows with the store."""
 
+from itertools import islice
 from typing import Any
 
 from sqlalchemy import Select, Text, func, select
 
+from dispatcher.store import leases
 from dispatcher.store.database.sql import constant, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import id_floor
@@ -11,30 +13,17 @@ from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.runs import LIMIT, SELECT_RUNS, in_state, load
 from dispatcher.store.schema import Key, changes, jobs, runs, triggers
 
-
-def _count(query: Select[Any]) -> Select[Any]:
-    return select(func.count()).select_from(query.limit(LIMIT).subquery())
-
-
-_QUEUED = select(runs.c.queue, runs.c.queued_at).where(
-    in_state(State.QUEUED), runs.c.next_action_at.is_(None)
-)
-_NEXT_QUEUE = (
-    _QUEUED.where(runs.c.queue > param("after", Text))
-    .order_by(runs.c.queue, runs.c.queued_at)
-    .limit(1)
-)
-_IN_QUEUE = _count(_QUEUED.where(runs.c.queue == param("queue", Text)).order_by(runs.c.queued_at))
+_QUEUED = select(runs.c.queued_at).where(leases.UNSUSPECTED, runs.c.queue == param("queue", Text))
+_FIRST_QUEUED = _QUEUED.order_by(runs.c.queued_at).limit(LIMIT)
+_IN_QUEUE = select(func.count()).select_from(_FIRST_QUEUED.subquery())
 
 
 def queued_by_queue(tx: Transaction, most_queues: int, cap: int) -> dict[str, tuple[int, int]]:
     """For each queue, how many runs the broker holds, and since when it has held the oldest."""
-    found: dict[str, tuple[int, int]] = {}
-    queue = ""
-    while len(found) < most_queues and (rows := tx.tuples(_NEXT_QUEUE, after=queue)):
-        [(queue, since)] = rows
-        found[queue] = (tx.scalar(_IN_QUEUE, queue=queue, limit=cap), since)
-    return found
+    return {
+        queue: (tx.scalar(_IN_QUEUE, queue=queue, limit=cap), since)
+        for queue, since in islice(leases.oldest_by_queue(tx), most_queues)
+    }
 
 
 def _on_a_timer_by(state: State, group: str, since: str) -> Select[Any, int, Any]:
@@ -53,12 +42,12 @@ _SUSPECTED_BY_QUEUE = _on_a_timer_by(State.QUEUED, "queue", "queued_at")
 
 
 def pending_by_job(tx: Transaction, cap: int) -> list[tuple[str, int, int]]:
-    """Of the first `cap` runs that wait for the relay: each job's count, and its earliest turn."""
+    """Count the first `cap` pending runs by job, with each job's earliest `next_action_at`."""
     return tx.tuples(_PENDING_BY_JOB, limit=cap)
 
 
 def suspected_by_queue(tx: Transaction, cap: int) -> list[tuple[str | None, int, int]]:
-    """The same for sent runs that may be lost, or that await a reply and so have no queue."""
+    """Count runs that may be lost by queue. Those that await a reply have the queue None."""
     return tx.tuples(_SUSPECTED_BY_QUEUE, limit=cap)
 
 
@@ -116,7 +105,7 @@ _JOB_OPTIONS = select(jobs.c.key, jobs.c.options).order_by(jobs.c.key).limit(LIM
 
 
 def overdue_triggers(tx: Transaction, before: int, limit: int) -> list[tuple[str, int]]:
-    """The key of each and when it came due, oldest first."""
+    """Return the key of each overdue trigger and when it came due, oldest first."""
     return tx.tuples(_OVERDUE, before=before, limit=limit)
 
 

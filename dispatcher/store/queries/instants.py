@@ -1,4 +1,4 @@
-"""What the record says about one instant. Each query reads a few entries of one index."""
+"""Queries that `why` uses to explain one instant. Each reads a few entries of one index."""
 
 from typing import Any
 
@@ -35,8 +35,8 @@ def backfilled(tx: Transaction, trigger: str, at: int) -> list[RunRow]:
     return load(tx, _BACKFILLED, trigger=trigger, at=at, limit=1000)
 
 
-# A walk from one place in the job's index. Given equalities instead, PostgreSQL may walk all runs
-# by id, expecting to meet this job soon, which fails just when the job has stopped running.
+# These scan the job index from one position. Given equalities instead, PostgreSQL may scan all runs
+# by id, expecting to meet this job soon. That is slow just when the job has stopped running.
 _INDEXED = (runs.c.job, runs.c.state, runs.c.id)
 _PLACE = tuple_(param("job", Text), param("state", Text), param("floor", Text))
 _WALK = SELECT_RUNS.limit(LIMIT)
@@ -57,7 +57,7 @@ def made_before(tx: Transaction, job: str, state: State, at: int, limit: int) ->
 
 
 def made_around(tx: Transaction, job: str, state: State, at: int, limit: int) -> list[RunRow]:
-    """Up to `limit` made before an instant, and as many made since."""
+    """Return up to `limit` runs made before an instant, and as many made since."""
     since = _walk(tx, _MADE_SINCE, job, state, at, limit)
     return made_before(tx, job, state, at, limit) + since
 

@@ -1,4 +1,4 @@
-"""A page of runs. One index gives the order, unless another filter matches only a few runs."""
+"""Lists a page of runs. One index gives the order, unless a filter matches only a few runs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from dispatcher.store.run_row import Origin, RunRow, State
 from dispatcher.store.runs import SELECT_RUNS, in_state, load
 from dispatcher.store.schema import FOR_LISTINGS, references, runs
 
-# Fewer matches than this are fetched and sorted. More are soon met by walking in order.
+# Fewer matches than this are fetched and sorted. With more, an ordered scan soon fills a page.
 FEW = 1000
 
 Condition = ColumnElement[bool]
@@ -37,7 +37,7 @@ class RunFilter:
 
     @property
     def only_failed(self) -> bool:
-        """Failed runs have indexes of their own, which cost other runs nothing."""
+        """Whether only failed runs are wanted. They have partial indexes of their own."""
         return list(self.states) == [State.FAILED]
 
     @property
@@ -62,7 +62,7 @@ def page_of_runs(
         if ids is not None:
             chosen = checked.where(among(runs.c.id, "ids")).order_by(*newest_first)
             return load(tx, chosen, ids=ids) if ids else []
-        # One short, ordered index scan each, merged here.
+        # Each condition is one short, ordered index scan, and the results are merged here.
         checked = checked.where(*bounds).order_by(*_leading_columns(wanted), *newest_first)
         found = [run for walk in _walks(wanted) for run in load(tx, checked.where(walk))]
         return sorted(found, key=attrgetter(*order), reverse=True)[:limit]
@@ -70,7 +70,7 @@ def page_of_runs(
     bounds = list(_upper_bounds(wanted, after))
     ids = _few_of_a_filter(tx, wanted)
     if ids is None and wanted.job is not None and not (wanted.job_key or wanted.by_due_time):
-        # A group or a tag with many runs. If they aren't among the latest, sort all their ids.
+        # This group or tag has many runs. If they aren't among the latest, sort all their ids.
         latest = _IDS.where(*bounds).order_by(runs.c.id.desc()).offset(5 * FEW).limit(1)
         found = fetch(None, [*bounds, runs.c.id >= (tx.scalar(latest) or "")])
         if len(found) == limit:
@@ -90,7 +90,7 @@ def page_of_runs(
 
 
 def _checks(wanted: RunFilter, after: tuple[int, str] | None) -> Iterator[Condition]:
-    """The whole filter, whichever index the rows come from."""
+    """Yield the conditions of the whole filter, which apply whichever index is scanned."""
     if wanted.job is not None:
         yield _of_jobs(wanted.job)
     if wanted.trigger is not None:
