@@ -110,7 +110,7 @@ FLAG: Schema = {"type": "boolean", "default": False}
 TEXTS: Schema = {"type": ["string", "array"], "items": TEXT}
 TWO_TIMES: Schema = {"type": "array", "items": TEXT, "minItems": 2, "maxItems": 2}
 
-# Options that no model reads. Any other is text, which is how editors see TOML's dates too.
+# The shapes of options that no model reads. One not listed is text, as TOML's dates are to editors.
 SHAPES: dict[str, Schema] = {
     "data": TABLE,
     "replies": FLAG,

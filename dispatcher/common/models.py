@@ -1,4 +1,4 @@
-"""The base of validated models: every fault becomes one line that names the value and the fix."""
+"""The base of validated models. It turns every error into one line, with the value and fix."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -41,9 +41,9 @@ Span = Annotated[
 Priority = Annotated[int, Field(ge=0, le=255, strict=True)]
 Flag = Annotated[bool, Field(strict=True)]
 
-# For a `Literal` of policy names, in any letter case.
+# Lets a `Literal` of policy names be written in any letter case.
 AnyCase = BeforeValidator(_word)
-# For a tuple of text, where one item may stand alone.
+# Lets a tuple of text be written as a single item.
 OneOrMore = BeforeValidator(_listed)
 
 
@@ -55,9 +55,13 @@ def refuse_unknown(names: Iterable[object], known: Iterable[str], noun: str = "o
             raise InvalidInput(f"unknown {noun} {short_repr(name)}{hint}")
 
 
+def without_none(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 @contextmanager
 def about(subject: str) -> Iterator[None]:
-    """Say which definition an error belongs to."""
+    """Put `subject` before the message of any `InvalidInput` that the block raises."""
     try:
         yield
     except InvalidInput as error:
@@ -65,11 +69,11 @@ def about(subject: str) -> Iterator[None]:
 
 
 class Model(BaseModel):
-    """Immutable, and strict about names."""
+    """An immutable set of options, which refuses names that it doesn't know."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    # Options that are read before the model sees them; known here for spelling hints.
+    # These options are taken out before validation. They are listed for spelling hints.
     other_options: ClassVar[frozenset[str]] = frozenset()
 
     @model_validator(mode="before")

@@ -23,7 +23,7 @@ class CalendarDefinition:
 
     @classmethod
     def parse(cls, name: object, fields: Mapping[str, Any], folder: Path | None) -> Self:
-        """Read the fields. A path in `ics` starts at `folder`; with none, paths are refused."""
+        """Read the fields. A path in `ics` is relative to `folder`, and refused without one."""
         name = parse_name(name, "calendar name")
         with about(f"calendar {name!r}"):
             refuse_unknown(fields, CALENDAR_FIELDS)

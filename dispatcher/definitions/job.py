@@ -12,7 +12,16 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 from dispatcher.common.data import pack_data
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.keys import parse_key, parse_name
-from dispatcher.common.models import AnyCase, Flag, Model, OneOrMore, Priority, Span, about
+from dispatcher.common.models import (
+    AnyCase,
+    Flag,
+    Model,
+    OneOrMore,
+    Priority,
+    Span,
+    about,
+    without_none,
+)
 from dispatcher.common.times import SECOND, format_duration, parse_duration, to_micros
 from dispatcher.common.values import pack, unpack
 from dispatcher.formats import Publish, check_data
@@ -21,8 +30,8 @@ from dispatcher.protocol.topology import DEFAULT_QUEUE, checked_name
 SHORTEST_LEASE = timedelta(seconds=3)
 LONGEST_LEASE = timedelta(hours=1)
 
-# What piles up in a queue while workers are away all starts on their return, so for a job with
-# a rate limit only this much time's worth of runs may, and that time is then left unused.
+# Runs that pile up in a job queue while workers are away all start when they return. So a job with
+# a rate limit may have only this much time's worth of runs there, and then waits as long again.
 RATE_HEADROOM = 2 * SECOND
 
 _NEED_A_WORKER = ("queue", "lease", "recover", "persist_state")
@@ -42,7 +51,7 @@ Names = Annotated[tuple[str, ...], Field(max_length=100), OneOrMore, AfterValida
 
 
 class JobOptions(Model):
-    """All of a job but its key and data, so that jobs which are alike share one of these."""
+    """Everything about a job except its key and data. Jobs with equal options share one."""
 
     other_options: ClassVar[frozenset[str]] = frozenset({"data", "replies"})
 
@@ -74,7 +83,7 @@ class JobOptions(Model):
 
     @cached_property
     def is_limited(self) -> bool:
-        """Whether its runs must wait in line to be admitted."""
+        """Whether its runs must wait in the limit queue to be admitted."""
         return self.overlap != "allow" or self.rate_limit is not None
 
     @cached_property
@@ -87,7 +96,7 @@ class JobOptions(Model):
 
     @cached_property
     def spacing_micros(self) -> int | None:
-        """The time between two admissions that the rate limit asks for."""
+        """How far apart the rate limit keeps admissions."""
         if self.rate_limit is None:
             return None
         count, period = _parse_rate(self.rate_limit)
@@ -196,7 +205,7 @@ class JobDefinition:
     def parse(cls, key: object, fields: Mapping[str, Any]) -> Self:
         key = parse_key(key, "job key")
         with about(f"job {key!r}"):
-            given = {name: value for name, value in fields.items() if value is not None}
+            given = without_none(fields)
             data = pack_data(given.pop("data", None))
             if "replies" in given:
                 if not isinstance(given.get("publish"), Mapping):

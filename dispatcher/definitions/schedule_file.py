@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +24,7 @@ _SECTIONS = ("calendars", "jobs", "triggers", "delays")
 
 @dataclass(frozen=True, slots=True)
 class Definitions:
-    """What is applied in one transaction. `source` names the file that `--prune` answers to."""
+    """Definitions that are applied together. `--prune` removes others with the same `source`."""
 
     calendars: Sequence[CalendarDefinition] = ()
     jobs: Sequence[JobDefinition] = ()
@@ -46,10 +45,8 @@ class Definitions:
         }
 
     @classmethod
-    def given(
-        cls, file: "str | os.PathLike[str] | Mapping[str, Any] | Definitions"
-    ) -> "Definitions":
-        if isinstance(file, Definitions):
+    def given(cls, file: str | os.PathLike[str] | Mapping[str, Any] | Self) -> Self:
+        if isinstance(file, cls):
             return file
         if not isinstance(file, Mapping | str | os.PathLike):
             raise InvalidInput(f"the schedule file is {short_repr(file)}; give its path, or a dict")
@@ -57,6 +54,8 @@ class Definitions:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
+        import tomllib  # A process that only enqueues reads no file.
+
         file = Path(path)
         content = read_file(file, MAX_FILE_BYTES)
         with about(os.fspath(path)):

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, lru_cache
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
 from dispatcher.common.data import pack_data
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.keys import parse_key
-from dispatcher.common.models import AnyCase, Model, Priority, Span, about
+from dispatcher.common.models import AnyCase, Model, Priority, Span, about, without_none
 from dispatcher.common.times import to_micros
 from dispatcher.common.values import EMPTY_MAP, pack, unpack
 from dispatcher.definitions.job import Keys, Names
@@ -19,6 +19,7 @@ from dispatcher.schedules import (
     SCHEDULE_FIELDS,
     Calendar,
     Misfire,
+    OnExcluded,
     Schedule,
     Timeline,
     calendar_from_fields,
@@ -31,13 +32,13 @@ class _Jobs(Model):
 
 
 class TriggerOptions(Model):
-    """All of a trigger but its key, jobs, schedule and data."""
+    """Everything about a trigger except its key, jobs, schedule and data."""
 
     other_options: ClassVar[frozenset[str]] = SCHEDULE_FIELDS | {"job", "data"}
 
     description: Annotated[str, Field(max_length=2000)] | None = None
     calendars: Names = ()
-    on_excluded: Annotated[Literal["skip", "next", "previous"], AnyCase] = "skip"
+    on_excluded: Annotated[OnExcluded, AnyCase] = "skip"
     misfire: Annotated[Misfire, AnyCase] = "fire_once"
     misfire_threshold: Span = timedelta(seconds=60)
     jitter: Span | None = None
@@ -75,10 +76,10 @@ class TriggerDefinition:
 
     @classmethod
     def parse(cls, key: object, fields: Mapping[str, Any], schedule: object = None) -> Self:
-        """Read the file's flat fields or, given a `schedule`, the API's options beside it."""
+        """Read a trigger. The Python API passes `schedule`; a file has it among the `fields`."""
         key = parse_key(key, "trigger key")
         with about(f"trigger {key!r}"):
-            given = {name: value for name, value in fields.items() if value is not None}
+            given = without_none(fields)
             data = pack_data(given.pop("data", None))
             timing = {name: given.pop(name) for name in list(given) if name in SCHEDULE_FIELDS}
             jobs = _Jobs.parse({"job": given.pop("job", ())}).job
@@ -102,17 +103,17 @@ class TriggerDefinition:
     @classmethod
     def parse_all(cls, entries: Iterable[tuple[str, Mapping[str, Any]]]) -> Iterator[Self]:
         """Read a file's triggers. Those that differ only in key and data are checked once."""
-        models: dict[str, Self] = {}
+        by_shape: dict[str, Self] = {}
         for key, fields in entries:
             shape = repr([item for item in fields.items() if item[0] != "data"])
-            if (model := models.get(shape)) is None:
-                yield models.setdefault(shape, cls.parse(key, fields))
+            if (alike := by_shape.get(shape)) is None:
+                yield by_shape.setdefault(shape, cls.parse(key, fields))
                 continue
             key, data = parse_key(key, "trigger key"), EMPTY_MAP
             if "data" in fields:
                 with about(f"trigger {key!r}"):
                     data = pack_data(fields["data"])
-            yield cls(key, model.jobs, model.schedule, model.options, data)
+            yield cls(key, alike.jobs, alike.schedule, alike.options, data)
 
     @property
     def packed_options(self) -> bytes:
@@ -149,9 +150,7 @@ def timeline_of(
 
 @lru_cache(maxsize=4096)
 def _timeline(
-    anchored: bytes,
-    calendars: tuple[tuple[str, bytes], ...],
-    on_excluded: Literal["skip", "next", "previous"],
+    anchored: bytes, calendars: tuple[tuple[str, bytes], ...], on_excluded: OnExcluded
 ) -> Timeline:
     by_name = {name: stored_calendar(packed) for name, packed in calendars}
     return Timeline(stored_schedule(anchored), by_name, on_excluded)

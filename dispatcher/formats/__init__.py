@@ -1,4 +1,4 @@
-"""A run as someone else's message, and their reply as our report. Pure: no clock and no I/O."""
+"""Messages for other people's consumers, and their replies. Nothing here does I/O."""
 
 from dispatcher.formats.delayed_message import hold
 from dispatcher.formats.delays import DELAYS_GROUP, delay_job, delay_name, due_at

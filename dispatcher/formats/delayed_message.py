@@ -1,4 +1,4 @@
-"""Someone else's message as the data of a run, and back.
+"""Stores a delayed message as the data of a run, and rebuilds it when it is due.
 
 Header values that msgpack would change are stored as `{"$amqp": kind, "value": ...}`. A 64-bit
 integer must stay one even when it is small, or a Java consumer's cast to Long fails.
@@ -11,18 +11,19 @@ from typing import Any
 from dispatcher.broker.interface import Message
 from dispatcher.broker.properties import check_name
 from dispatcher.common.errors import InvalidInput
+from dispatcher.common.models import without_none
 from dispatcher.common.values import MAX_VALUE_BYTES, pack
 from dispatcher.formats.publish import HEADER_PREFIX
 
 _KIND = "$amqp"
-# Our own queue adds these when it delivers a message again.
+# RabbitMQ adds these headers when the delay's queue delivers a message again.
 _ADDED_ON_THE_WAY = ("x-delivery-count", "x-acquired-count")
 
 
 def hold(message: Message) -> bytes:
     """Return the packed data of the run that will forward this message."""
     check_name(message.routing_key, "the routing key")
-    properties = {name: value for name, value in message.properties.items() if value is not None}
+    properties = without_none(message.properties)
     headers = dict(properties.pop("headers", {}))
     for name in _ADDED_ON_THE_WAY:
         headers.pop(name, None)
@@ -43,7 +44,7 @@ def hold(message: Message) -> bytes:
 
 
 def restore(exchange: str, data: Mapping[str, Any]) -> Message:
-    """The held message, for `exchange`: nothing in the data can send it to another."""
+    """Rebuild the message for `exchange`. Nothing in the data can send it anywhere else."""
     try:
         routing_key, body = data["routing_key"], data["body"]
         properties = _restored(data["properties"])
@@ -82,7 +83,7 @@ def _restored(value: Any) -> Any:
         return {key: _restored(item) for key, item in value.items()}
     if value[_KIND] == "table":
         return {key: _restored(item) for key, item in value["value"]}
-    # Imported late, so that a process which only enqueues never loads pika.
+    # This is imported late, so that a process which only enqueues never loads pika.
     from dispatcher.broker.rabbit import LongLong
 
     return {"long": LongLong, "decimal": Decimal}[value[_KIND]](value["value"])

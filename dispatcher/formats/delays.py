@@ -1,4 +1,4 @@
-"""A delay: an exchange whose messages are held, as runs of one job, until they are due."""
+"""Delays: exchanges whose messages are stored, as runs of one job, until they are due."""
 
 import math
 import re
@@ -17,7 +17,7 @@ DELAYS_GROUP = "delays"
 _JOB_OPTIONS = ("description", "tags", "rate_limit")
 DELAY_OPTIONS = ("forward_to", *_JOB_OPTIONS)
 _LAST_INSTANT = to_micros(datetime.fromisoformat("9999-01-01T00:00:00Z"))
-# As milliseconds this is 1973, and as seconds the year 5138.
+# A smaller number is probably in seconds: this is 1973 in milliseconds, and 5138 in seconds.
 _SMALLEST_EPOCH_MILLISECONDS = 10**11
 
 
@@ -52,22 +52,18 @@ def _exchange_name(name: str) -> str:
 
 
 def due_at(headers: Mapping[str, Any], now: int) -> int:
-    """When a message that is taken in at `now` is to be forwarded; never before `now`."""
+    """When to forward a message that arrives at `now`. The answer is never before `now`."""
     if (instant := headers.get("x-deliver-at")) is not None:
         due = _instant(instant)
     elif (delay := headers.get("x-delay")) is not None:
-        due = now + math.ceil(_milliseconds(delay) * 1000)
+        if (milliseconds := _number(delay)) is None:
+            raise InvalidInput(f"x-delay is {short_repr(delay)}; give a number of milliseconds")
+        due = now + math.ceil(milliseconds * 1000)
     else:
         due = now
     if due > _LAST_INSTANT:
         raise InvalidInput("the message is due after the year 9998; give its time in milliseconds")
     return max(due, now)
-
-
-def _milliseconds(delay: object) -> Decimal:
-    if (number := _number(delay)) is None:
-        raise InvalidInput(f"x-delay is {short_repr(delay)}; give a number of milliseconds")
-    return number
 
 
 def _instant(value: object) -> int:

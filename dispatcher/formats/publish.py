@@ -1,4 +1,4 @@
-"""Where a `publish` job sends its message, and in what form. Checked when the job is defined."""
+"""The `publish` option of a job, and the checks on it when the job is defined."""
 
 import base64
 import re
@@ -10,7 +10,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from dispatcher.broker import check_properties
 from dispatcher.broker.properties import MAX_NAME_BYTES
 from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.common.models import AnyCase, Flag, Model
+from dispatcher.common.models import AnyCase, Flag, Model, without_none
 from dispatcher.common.values import pack_checked, unpack
 from dispatcher.formats.plain_json import check_json
 
@@ -45,7 +45,7 @@ _CELERY_HEADERS = frozenset(
 
 
 class Publish(Model):
-    """`forward` is the format of a delay's job: its runs are messages held for other producers."""
+    """Where a job sends its message, and in what form. Only delays use the format `forward`."""
 
     other_options: ClassVar[frozenset[str]] = frozenset({"body_base64"})
 
@@ -67,7 +67,7 @@ class Publish(Model):
     def _fill_in(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        fields = {name: value for name, value in given.items() if value is not None}
+        fields = without_none(given)
         if queue := _DEFAULT_QUEUES.get(str(fields.get("format")).strip().lower()):
             fields.setdefault("routing_key", queue)
         if "body_base64" in fields:
@@ -107,10 +107,10 @@ class Publish(Model):
         for name, advice in _OUR_PROPERTIES.items():
             if name in properties:
                 raise InvalidInput(f"properties cannot set {name}: {advice}")
-        # AMQP wants this number as text.
+        # AMQP carries the expiration as text.
         if type(properties.get("expiration")) is int:
             properties["expiration"] = str(properties["expiration"])
-        return {name: value for name, value in properties.items() if value is not None}
+        return without_none(properties)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

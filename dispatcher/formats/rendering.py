@@ -1,4 +1,4 @@
-"""One attempt of a run, as the message that someone else's consumer expects."""
+"""Builds the message that a publish job sends for one attempt of a run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -55,7 +55,7 @@ def check_data(publish: Publish, data: dict[str, Any]) -> None:
 
 
 def render(publish: Publish, envelope: Envelope) -> Message:
-    """The same attempt always gives the same message. Raises InvalidInput as `check_data` does."""
+    """Build the message, always the same for one attempt. It raises as `check_data` does."""
     data = unpack(envelope.data)
     if publish.format == "forward":
         return restore(publish.exchange, data)
@@ -97,7 +97,7 @@ def _body(
                 "actor_name": publish.task,
                 "args": args,
                 "kwargs": data,
-                # An actor can't see AMQP headers, and any other key here is refused.
+                # An actor can't see AMQP headers, and Dramatiq refuses extra keys in the body.
                 "options": _our_headers(envelope),
                 "message_id": envelope.run_id,
                 "message_timestamp": envelope.scheduled_for // 1000,
@@ -153,7 +153,7 @@ def _properties(publish: Publish, envelope: Envelope) -> dict[str, Any]:
         properties.setdefault("correlation_id", envelope.run_id)
         headers.update(lang="py", task=publish.task, id=envelope.run_id, root_id=envelope.run_id)
         if publish.replies:
-            # Without it, a task that is declared with ignore_result stays silent.
+            # Without this header, a task that is declared with ignore_result sends no reply.
             headers["ignore_result"] = False
     return properties
 

@@ -1,4 +1,4 @@
-"""Replies from other people's consumers: a few lines of JSON, or Celery's `rpc://` results."""
+"""Reads a consumer's reply as a report. It is our JSON form, or a Celery `rpc://` result."""
 
 import json
 import re
@@ -23,7 +23,7 @@ def correlation_id(run_id: str, attempt: int) -> str:
 
 
 def read_reply(message: Message) -> Report | None:
-    """Return the outcome, or None for an interim status. Raises MalformedMessage.
+    """Return the outcome, or None for an interim status, or raise `MalformedMessage`.
 
     Attempt 0 stands for the current one: after a retry of its own, Celery answers with only the
     task's id.
@@ -48,7 +48,7 @@ def read_reply(message: Message) -> Report | None:
         return _failed(report, error, reply.get("traceback"), final=reply.get("final") is True)
     if status == "revoked":
         return _failed(report, "the task was revoked in Celery", final=True)
-    # A Celery task may announce any state of its own on the way.
+    # A Celery task can report custom states before it ends.
     if status == "started" or "task_id" in reply:
         return None
     raise MalformedMessage(

@@ -1,1 +1,1 @@
-"""Other schedulers' definitions as a schedule file, with a note on all that differs."""
+"""Turns other schedulers' definitions into a schedule file, and notes what differs."""

@@ -1,4 +1,4 @@
-"""A schedule file in the making: its entries, and notes on what they don't carry over exactly."""
+"""The schedule file that an importer builds, with notes on what is not carried over exactly."""
 
 import re
 import textwrap
@@ -13,7 +13,9 @@ import tomli_w
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.keys import DEFAULT_GROUP, MAX_KEY_LENGTH, parse_key
+from dispatcher.common.models import without_none
 from dispatcher.scheduler import Scheduler
+from dispatcher.schedules.wording import quantity
 
 Section = Literal["calendars", "jobs", "triggers"]
 
@@ -25,7 +27,7 @@ _LONGEST_KEY = MAX_KEY_LENGTH - 6
 
 
 class NotCarried(Exception):
-    """Something valid in its source that has no equivalent here. The message says what to do."""
+    """The other scheduler has something with no equivalent here. The message says what to do."""
 
 
 @dataclass(slots=True)
@@ -36,7 +38,7 @@ class Entry:
     place: str
     fields: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    #: The source's own comments, which go to the file alone.
+    #: The imported file's comments. Unlike notes, they are copied but not printed.
     comments: list[str] = field(default_factory=list)
     left_out_because: str | None = None
 
@@ -46,13 +48,12 @@ class Entry:
         return reason + [f"NOTE: {note}" for note in self.notes]
 
     def to_toml(self) -> str:
-        given = {name: value for name, value in self.fields.items() if value is not None}
-        return tomli_w.dumps({self.section: {self.key: given}})
+        return tomli_w.dumps({self.section: {self.key: without_none(self.fields)}})
 
 
 @dataclass(frozen=True, slots=True)
 class Imported:
-    """`text` has been applied to an empty store. `messages` repeats its notes, one to a line."""
+    """A finished import. `text` is the schedule file, and `messages` repeats its notes."""
 
     text: str
     messages: list[str]
@@ -70,13 +71,13 @@ class Draft:
         self._repeats: Counter[tuple[Section, str]] = Counter()
 
     def note(self, text: str) -> None:
-        """Say something about the whole file, once."""
+        """Add a note about the whole file, unless it is already there."""
         self._notes[text] = None
 
     def add(
         self, section: Section, group: str | None, name: str, place: str, *, named: bool = True
     ) -> Entry:
-        """Start an entry under a free, valid key. If the source `named` it, a change is noted."""
+        """Start an entry under a free, valid key. If the user `named` it, note any renaming."""
         if len(self._entries) >= MAX_ENTRIES:
             raise InvalidInput(f"{place}: over {MAX_ENTRIES:,} jobs and triggers; split the source")
         parts = [name] if group in (None, DEFAULT_GROUP) else [str(group), name]
@@ -94,7 +95,7 @@ class Draft:
         return entry
 
     def finish(self) -> Imported:
-        """Write the file. What a store refuses is left out, with the store's reason."""
+        """Try the entries on an empty store, comment out those it refuses, and write the file."""
         with Scheduler("memory", "embedded") as scheduler:
             for section in _SECTIONS:
                 _try_out(scheduler, [each for each in self._carried() if each.section == section])
@@ -112,11 +113,8 @@ class Draft:
 
     def _summary(self) -> str:
         counts = Counter(entry.section for entry in self._carried())
-        jobs, triggers = counts["jobs"], counts["triggers"]
-        return (
-            f"Imported {jobs} job{'s' * (jobs != 1)} and {triggers} trigger{'s' * (triggers != 1)}"
-            f"; {len(self._entries) - counts.total()} left out."
-        )
+        jobs, triggers = quantity(counts["jobs"], "job"), quantity(counts["triggers"], "trigger")
+        return f"Imported {jobs} and {triggers}; {len(self._entries) - counts.total()} left out."
 
     def _text(self) -> str:
         blocks = [_commented(_wrapped([self._title, *(f"NOTE: {n}" for n in self._notes)]))]
@@ -129,7 +127,7 @@ class Draft:
 
 
 def _try_out(scheduler: Scheduler, entries: Sequence[Entry]) -> None:
-    """Apply the entries, halving a batch that fails until each culprit is alone."""
+    """Apply the entries, halving a batch that fails until each bad entry is alone."""
     try:
         scheduler.apply(tomllib.loads("".join(entry.to_toml() for entry in entries)))
     except InvalidInput as error:
@@ -146,7 +144,7 @@ def _key_part(text: str) -> str:
 
 
 def _printable(text: str) -> str:
-    """A source's text must not end a comment early, or steer a terminal."""
+    """Escape characters that could end a comment early or control a terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 

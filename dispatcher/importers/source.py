@@ -1,4 +1,4 @@
-"""The file to import from."""
+"""Reads the file, or the standard input, that an importer is given."""
 
 from pathlib import Path
 from typing import BinaryIO

@@ -7,7 +7,7 @@ from dispatcher.schedules.cron.cron import Cron
 from dispatcher.schedules.every import Every
 from dispatcher.schedules.from_fields import SCHEDULE_FIELDS, schedule_from_fields
 from dispatcher.schedules.jitter import jitter_offset
-from dispatcher.schedules.misfires import Misfire, Settlement, SkippedRange, settle
+from dispatcher.schedules.misfires import Misfire, settle
 from dispatcher.schedules.parsing import parse_instant
 from dispatcher.schedules.rrule.rrule import RRule
 from dispatcher.schedules.schedule import Schedule
@@ -28,8 +28,6 @@ __all__ = [
     "RRule",
     "Schedule",
     "SearchTooLong",
-    "Settlement",
-    "SkippedRange",
     "Timeline",
     "calendar_from_fields",
     "jitter_offset",

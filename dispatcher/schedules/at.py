@@ -10,7 +10,7 @@ from dispatcher.schedules.zones import local_text
 
 
 class At(Schedule):
-    """Fires once. However late it is found, no misfire policy drops it."""
+    """Fires once, at `instant`. No misfire policy drops that fire, however late it is."""
 
     kind = "at"
 
@@ -44,7 +44,7 @@ class _Single:
     def last(self, latest: int) -> int | None:
         return self.instant if self.instant <= latest else None
 
-    def runs(self, earliest: int) -> Iterator[tuple[int, Sequence[int]]]:
+    def batches(self, earliest: int) -> Iterator[tuple[int, Sequence[int]]]:
         if self.instant >= earliest:
             yield self.instant, (0,)
 

@@ -12,9 +12,10 @@ from dispatcher.common.times import from_micros
 from dispatcher.schedules.daylight_saving import Series, WallSeries
 from dispatcher.schedules.parsing import time_text
 from dispatcher.schedules.schedule import Moment, Schedule, Zone
+from dispatcher.schedules.wording import quantity
 from dispatcher.schedules.zones import DAY, END_OF_TIME, from_day, to_day
 
-# Each unit as (days, months).
+# The length of each unit, as days and months.
 _UNITS = {"day": (1, 0), "week": (7, 0), "month": (0, 1), "year": (0, 12)}
 _SHORT_UNITS = {"d": "day", "w": "week", "mo": "month", "y": "year"}
 
@@ -22,7 +23,8 @@ _SHORT_UNITS = {"d": "day", "w": "week", "mo": "month", "y": "year"}
 class CalendarInterval(Schedule):
     """Fires at `start`, and at the same local time each interval after it.
 
-    A month too short for the day of `start` fires on its last day, and the next returns to it.
+    In a month too short for the day of `start`, it fires on the last day. Later months are not
+    affected.
     """
 
     kind = "calendar_interval"
@@ -54,8 +56,8 @@ class CalendarInterval(Schedule):
         same_date = not self._months or from_day(origin // DAY).day == from_day(wall // DAY).day
         if same_date and origin % DAY == wall % DAY:
             return super()._anchored(now, first)
-        # The first fire is bent by a short month or a gap, so it can't be the origin. `now` is,
-        # and takes one more of `count`, since it doesn't fire.
+        # A short month or a clock change has shifted the first fire, so later ones can't count
+        # from it. They count from `now`, which uses up one of `count` without firing.
         return self._replace(start=from_micros(now), count=self.count and self.count + 1)
 
     def _describe(self) -> str:
@@ -78,8 +80,7 @@ def _parse(interval: object) -> tuple[int, int]:
         hint = did_you_mean(word, _UNITS) or "; for hours, minutes and seconds use every"
         raise InvalidInput(
             f"calendar_interval {short_repr(interval)} is not a whole number of days, weeks, "
-            "months "
-            f'or years, such as "1 month"{hint}'
+            f'months or years, such as "1 month"{hint}'
         )
     days, months = (int(match[1]) * size for size in unit)
     if not (0 < days <= 36_525 or 0 < months <= 1200):
@@ -91,10 +92,8 @@ def _parse(interval: object) -> tuple[int, int]:
 
 def _text(days: int, months: int) -> str:
     if months:
-        amount, unit = (months, "month") if months % 12 else (months // 12, "year")
-    else:
-        amount, unit = (days, "day") if days % 7 else (days // 7, "week")
-    return f"{amount} {unit}{'s' * (amount != 1)}"
+        return quantity(months, "month") if months % 12 else quantity(months // 12, "year")
+    return quantity(days, "day") if days % 7 else quantity(days // 7, "week")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,11 @@
-"""Ordered sets of instants, and the daylight-saving rule that makes one from wall times."""
+"""Series of instants, and the rules that turn wall times into instants at a clock change."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from itertools import islice
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.schedules.zones import (
@@ -31,7 +31,7 @@ class Searchable(Protocol):
 
 
 class WallPattern(Searchable, Protocol):
-    """Wall times, with no knowledge of zones."""
+    """A set of wall times. It knows nothing of time zones."""
 
     def times_on(self, day: int, /) -> Sequence[int]:
         """The day's matches, in order, as microseconds from midnight."""
@@ -40,8 +40,8 @@ class WallPattern(Searchable, Protocol):
 class Series(Searchable, Protocol):
     """The instants of a schedule, before its start, end and count are applied."""
 
-    def runs(self, earliest: int, /) -> Iterator[tuple[int, Sequence[int]]]:
-        """All instants from `earliest`, about a day at a time: a base, and what to add to it."""
+    def batches(self, earliest: int, /) -> Iterator[tuple[int, Sequence[int]]]:
+        """All instants from `earliest`, in batches: each is a base, and the offsets from it."""
 
     def note_on(self, change: int, before: int, after: int, /) -> str | None:
         """What a clock change between these offsets does to the series, if anything."""
@@ -50,14 +50,14 @@ class Series(Searchable, Protocol):
 def counted_end(series: Series, start: int, end: int, count: int, work: int) -> int:
     """The instant that uses up `count`, or `end` if that comes first."""
     remaining, most_days = count, MOST_COUNTED_DAYS // work
-    runs = series.runs(start)
-    for base, steps in islice(runs, most_days):
+    batches = series.batches(start)
+    for base, steps in islice(batches, most_days):
         if remaining <= len(steps):
             return min(end, base + steps[remaining - 1])
         if steps and base + steps[-1] >= end:
             return end
         remaining -= len(steps)
-    if next(runs, None) is None:
+    if next(batches, None) is None:
         return end
     raise InvalidInput(
         f"count {count} is spread over more than {most_days:,} days with fires; "
@@ -67,12 +67,10 @@ def counted_end(series: Series, start: int, end: int, count: int, work: int) -> 
 
 @dataclass(frozen=True, slots=True)
 class WallSeries:
-    """Each wall time fires once: at the end of the gap, or at its first occurrence."""
+    """Fires once for each wall time, even one that a clock change skips or repeats."""
 
     pattern: WallPattern
     zone: tzinfo
-
-    follows_elapsed: ClassVar[bool] = False
 
     def first(self, earliest: int) -> int | None:
         wall = self.pattern.first(wall_reached(self.zone, earliest - 1) + 1)
@@ -82,7 +80,7 @@ class WallSeries:
         wall = self.pattern.last(wall_reached(self.zone, latest))
         return None if wall is None else instant_of(self.zone, wall)
 
-    def runs(self, earliest: int) -> Iterator[tuple[int, Sequence[int]]]:
+    def batches(self, earliest: int) -> Iterator[tuple[int, Sequence[int]]]:
         while (instant := self.first(earliest)) is not None:
             offset = offset_at(self.zone, instant)
             day, time_of_day = divmod(instant + offset, DAY)
@@ -93,11 +91,11 @@ class WallSeries:
             times = self.pattern.times_on(day)
             low, high = bisect_left(times, time_of_day), bisect_left(times, earliest - midnight)
             if low == bisect_right(times, time_of_day):
-                yield instant, (0,)  # The end of a gap, which is not itself a match.
+                yield instant, (0,)  # A skipped time fires here, at the end of the gap.
             yield midnight, times if high - low == len(times) else times[low:high]
 
     def skipped_match(self, change: int, before: int, after: int) -> int | None:
-        """The first wall time that a clock change skips or repeats."""
+        """The pattern's first wall time that a clock change skips or repeats."""
         wall = self.pattern.first(change + min(before, after))
         return wall if wall is not None and wall < change + max(before, after) else None
 
@@ -112,10 +110,9 @@ class WallSeries:
 
 
 class ElapsedSeries(WallSeries):
-    """Fires whenever the clock shows a match: never in a gap, and in both copies of a repeat."""
+    """Fires whenever the clock shows a match: never for a skipped time, twice for a repeated."""
 
     __slots__ = ()
-    follows_elapsed = True
 
     def first(self, earliest: int) -> int | None:
         offset = offset_at(self.zone, earliest)

@@ -1,4 +1,4 @@
-"""Fixed intervals of elapsed time: on one endless grid, or on a new grid in each daily window."""
+"""Schedules with a fixed interval of elapsed time, either unbroken or within a daily window."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from dispatcher.schedules.parsing import (
     weekday_fields,
 )
 from dispatcher.schedules.schedule import Moment, Schedule, Zone
+from dispatcher.schedules.wording import quantity
 from dispatcher.schedules.zones import DAY, END_OF_TIME, HOUR, instant_of, wall_reached, weekday_of
 
 _MILLISECOND = timedelta(milliseconds=1)
@@ -27,7 +28,7 @@ _UNIT_NAMES = {"d": "day", "h": "hour", "m": "minute", "s": "second", "ms": "mil
 class Every(Schedule):
     """Fires at `start` and each `interval` of elapsed time after it.
 
-    With `window` or `weekdays` the grid starts afresh each day, when the window opens.
+    With `window` or `weekdays`, the count starts again each day when the window opens.
     """
 
     kind = "every"
@@ -73,13 +74,13 @@ class Every(Schedule):
         )
 
     def _series_from(self, now: int) -> Series:
-        return _Grid(now, to_micros(self.interval)) if self._has_origin else self._series
+        return _Grid(now, to_micros(self.interval)) if self._has_origin else self.series
 
     def _describe(self) -> str:
         terms = []
         for term in format_duration(self.interval).split():
             amount = term.rstrip("dhms")
-            terms.append(f"{amount} {_UNIT_NAMES[term[len(amount) :]]}{'s' * (amount != '1')}")
+            terms.append(quantity(int(amount), _UNIT_NAMES[term[len(amount) :]]))
         text = f"Every {terms[0].removeprefix('1 ') if len(terms) == 1 else ' '.join(terms)}"
         if self._window:
             opens, closes = self._window
@@ -105,7 +106,7 @@ class _Grid:
         latest = min(latest, END_OF_TIME - 1)
         return latest - (latest - self.origin) % self.step
 
-    def runs(self, earliest: int) -> Iterator[tuple[int, Sequence[int]]]:
+    def batches(self, earliest: int) -> Iterator[tuple[int, Sequence[int]]]:
         if (first := self.first(earliest)) is not None:
             yield 0, range(first, END_OF_TIME, self.step)
 
@@ -127,7 +128,7 @@ class _Windows:
     weekdays: frozenset[int]
 
     def first(self, earliest: int) -> int | None:
-        return next((grid[0] for _, grid in self.runs(earliest)), None)
+        return next((grid[0] for _, grid in self.batches(earliest)), None)
 
     def last(self, latest: int) -> int | None:
         day = min(self._day_opened_by(latest), END_OF_TIME // DAY - 1)
@@ -135,7 +136,7 @@ class _Windows:
             day -= 1
         return min(grid[-1], latest - (latest - grid.start) % self.step)
 
-    def runs(self, earliest: int) -> Iterator[tuple[int, Sequence[int]]]:
+    def batches(self, earliest: int) -> Iterator[tuple[int, Sequence[int]]]:
         for day in range(self._day_opened_by(earliest), END_OF_TIME // DAY):
             grid = self._grid(day)
             if grid and grid[-1] >= earliest:
@@ -155,8 +156,9 @@ class _Windows:
             return range(0)
         opens = day * DAY + self.opens
         closes = instant_of(self.zone, opens + (self.closes - self.opens) % DAY)
-        # A gap can push the close onto the next opening, which belongs to the next day.
+        # When clocks go forward, a window can close just as the next day's opens. That instant
+        # belongs to the next day.
         stop = min(closes + 1, instant_of(self.zone, opens + DAY))
         start = instant_of(self.zone, opens)
-        # Once a day stays once on a day of 25 hours.
+        # An interval of one day fires only once, even on a day of 25 hours.
         return range(start, min(stop, start + 1) if self.step == DAY else stop, self.step)

@@ -1,4 +1,4 @@
-"""A schedule from the fields of a schedule file, or from its stored form."""
+"""Builds a schedule from the fields of a schedule file, or from its stored form."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime

@@ -1,7 +1,7 @@
 """Moves fires off excluded days, to the nearest allowed day at the same local time.
 
-A day is *closed* when one calendar leaves out all of it, by that calendar's clock. The search goes
-by the day that fires land on: its own fires, and those of the closed days that lead up to it.
+A day is *closed* when one calendar leaves out all of it, by that calendar's clock. The search
+visits each day that is not closed, and looks at its own fires and at those that move to it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,14 +11,14 @@ from itertools import pairwise
 
 from dispatcher.schedules.calendars.calendar import Calendar
 from dispatcher.schedules.calendars.rules import merged
-from dispatcher.schedules.daylight_saving import Searchable, WallSeries
+from dispatcher.schedules.daylight_saving import ElapsedSeries, Searchable, WallSeries
 from dispatcher.schedules.schedule import Schedule
 from dispatcher.schedules.search import Search
 from dispatcher.schedules.zones import DAY, changes, instant_of, offset_at, wall_reached
 
 FURTHEST_MOVE_DAYS = 366
 
-# Half-open ranges of times of day.
+# Ranges of times of day. Each includes its start but not its end.
 _Times = list[tuple[int, int]]
 _ALL_DAY = [(0, DAY)]
 
@@ -72,7 +72,8 @@ class Mover:
 
     def looks_per_day(self, spans: float) -> float:
         """The most looks that a search spends on a day, if calendars cut it into `spans`."""
-        # A day is searched for itself, and as a source once for each part between midnights.
+        # Calendars in other zones cut a day into parts at their midnights. A day is searched once
+        # for its own fires, and once for each part whose fires may move.
         parts = len({self._zone, *(calendar.zone or self._zone for calendar in self._calendars)})
         return 2 + (1 + parts) * (spans + 2)
 
@@ -121,10 +122,10 @@ class Mover:
             clocks.append((start, change, before))
             start = change
             series = self._schedule.series
-            if before < after and isinstance(series, WallSeries) and not series.follows_elapsed:
-                # A fire put off to the end of a gap moves with the time that it was meant for.
+            if before < after and isinstance(series, WallSeries):
+                # A fire that a gap delayed is moved to the local time that it was meant for.
                 meant = series.skipped_match(change, before, after)
-                if meant is not None and meant // DAY == day:
+                if meant is not None and meant // DAY == day and type(series) is not ElapsedSeries:
                     clocks.append((change, change + 1, meant - change))
                     start += 1
         return [*clocks, (start, stop, offset_at(self._zone, stop - 1))]

@@ -1,4 +1,8 @@
-"""What every kind of schedule shares: a zone, bounds, an origin, and equality by value."""
+"""The base class of schedules: their zone, bounds and equality.
+
+Some schedules count from an *origin*: intervals, recurrence rules, and any with a `count`. Such a
+schedule is *anchored* once it has a `start` to count from.
+"""
 
 from abc import ABC, abstractmethod
 from datetime import UTC, date, datetime, tzinfo
@@ -52,7 +56,7 @@ class Schedule(ABC):
         self.zone = named_zone or UTC
         self.start = None if start is None else read_instant(start, "start", named_zone)
         self.end = None if end is None else read_end(end, "end", named_zone)
-        self.count = None if count is None else read_count(count, "count")
+        self.count = None if count is None else read_count(count)
         if self.start and self.end and self.end < self.start:
             raise InvalidInput(
                 f"end {instant_text(self.end)} is before start {instant_text(self.start)}, "
@@ -65,10 +69,10 @@ class Schedule(ABC):
             self._origin = self._origin_as_written(parse_moment(start, "start"))
 
     def _finish(self, series: Series, **own_fields: object) -> None:
-        """End construction. `own_fields` are canonical, with tuples for lists."""
+        """Freeze the schedule. `own_fields` are the subclass's stored fields, with no lists."""
         fields = {**own_fields, "timezone": str(self.zone), "start": self._start_text()}
         fields |= {"end": self.end and instant_text(self.end), "count": self.count}
-        self._series = series
+        self.series = series
         self._fields = tuple(item for item in fields.items() if item[1] is not None)
         self._hash = hash(self._fields)
         self.is_anchored = self.start is not None or not self._needs_origin()
@@ -101,7 +105,7 @@ class Schedule(ABC):
             return self
         now = aware_instant(now, "now")
         if self.end is not None and self.end <= now:
-            return self._replace(start=self.end)  # Over before it was defined.
+            return self._replace(start=self.end)  # It ended before it was defined.
         first = self._first_if_anchored(to_micros(now))
         if first is None and self._has_origin:
             raise self.never_fires()
@@ -114,7 +118,7 @@ class Schedule(ABC):
         }
 
     def describe(self) -> str:
-        """One line of plain English."""
+        """Describe the schedule in one line of plain English."""
         parts = [f"{self._describe()} ({self.zone})"]
         if self.start:
             parts.append(f"from {local_text(self.zone, to_micros(self.start))}")
@@ -125,7 +129,7 @@ class Schedule(ABC):
         return ", ".join(parts)
 
     def notes(self, after: datetime) -> list[str]:
-        """What may surprise: in the definition, and at clock changes in the year ahead."""
+        """Point out what may surprise in the definition, or at clock changes in the next year."""
         upcoming = self.next_after(after)
         if upcoming is None:
             return self._notes()
@@ -134,7 +138,7 @@ class Schedule(ABC):
         notes = schedule._notes()
         for change, before, later in changes(self.zone, early, early + YEAR):
             in_force = schedule._earliest <= change + DAY and change - DAY <= schedule._latest
-            if in_force and (effect := schedule._series.note_on(change, before, later)):
+            if in_force and (effect := schedule.series.note_on(change, before, later)):
                 old, new = from_wall(change + before), from_wall(change + later)
                 notes.append(
                     f"Daylight saving: on {old:%Y-%m-%d} clocks in {self.zone} go "
@@ -143,30 +147,26 @@ class Schedule(ABC):
                 )
         return notes
 
-    # The rest of the package works in microseconds, through these.
+    # The rest of the package uses the methods below, whose instants are in microseconds.
 
     def first(self, earliest: int) -> int | None:
         """The first instant at or after `earliest`."""
         if earliest > self._latest:
             return None
-        found = self._series.first(max(earliest, self._earliest))
+        found = self.series.first(max(earliest, self._earliest))
         return found if found is not None and found <= self._latest else None
 
     def last(self, latest: int) -> int | None:
         """The last instant at or before `latest`."""
         if latest < self._earliest:
             return None
-        found = self._series.last(min(latest, self._latest))
+        found = self.series.last(min(latest, self._latest))
         return found if found is not None and found >= self._earliest else None
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """No instant lies outside these two."""
+        """The earliest and the latest that any instant can be."""
         return self._earliest, self._latest
-
-    @property
-    def series(self) -> Series:
-        return self._series
 
     @property
     def work(self) -> int:
@@ -174,6 +174,7 @@ class Schedule(ABC):
         return 1
 
     def never_fires(self) -> InvalidInput:
+        """The error for a schedule that no date matches."""
         bounds = " between its start and end" if self.start or self.end else ""
         return InvalidInput(
             f"{self.kind} {short_repr(self._fields[0][1])} can never fire: "
@@ -192,7 +193,7 @@ class Schedule(ABC):
 
     def _series_from(self, now: int) -> Series:
         """The series that this schedule would have if it were anchored at `now`."""
-        return self._series
+        return self.series
 
     def _first_if_anchored(self, now: int) -> int | None:
         if now >= self._latest:
@@ -211,7 +212,7 @@ class Schedule(ABC):
         return instant + offset_at(self.zone, instant)
 
     def _origin_as_written(self, start: date) -> int:
-        # A start at a skipped 02:30 fires at 03:00, but later days are still meant for 02:30.
+        # If a clock change skips the start's 02:30, it fires at 03:00, but later days keep 02:30.
         if not isinstance(start, datetime):
             return to_day(start) * DAY
         return to_wall(start) if start.tzinfo in (None, self.zone) else self._origin
@@ -257,7 +258,7 @@ def _counted_end(schedule: Schedule) -> int:
 
 
 def read_instant(value: object, field: str, zone: tzinfo | None) -> datetime:
-    """Like `parse_instant`, but a naive datetime made in Python is most likely a mistake."""
+    """Like `parse_instant`, but refuse a naive datetime object, which is likely a mistake."""
     if isinstance(value, datetime) and value.utcoffset() is None:
         return aware_instant(value, field)
     return parse_instant(value, field, zone)
@@ -274,12 +275,12 @@ def read_end(value: object, field: str, zone: tzinfo | None) -> datetime | None:
     return from_micros(last) if last < END_OF_TIME else None
 
 
-def read_count(value: object, field: str) -> int:
+def read_count(value: object) -> int:
     number = value
     if isinstance(value, str) and value.strip().isdecimal() and len(value) < 20:
         number = int(value)
     if isinstance(number, bool) or not isinstance(number, int) or not 1 <= number <= MOST_COUNT:
         raise InvalidInput(
-            f"{field} is {short_repr(value)}; give a whole number from 1 to {MOST_COUNT:,}"
+            f"count is {short_repr(value)}; give a whole number from 1 to {MOST_COUNT:,}"
         )
     return number

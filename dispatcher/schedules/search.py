@@ -9,13 +9,13 @@ from dispatcher.schedules.parsing import listed
 from dispatcher.schedules.schedule import Schedule
 from dispatcher.schedules.zones import YEAR
 
-#: One unit is about one look at a simple calendar. A search by croniter takes four.
+#: Checking an instant against a simple calendar costs one unit. A search by croniter costs four.
 MOST_WORK = 30_000
 MOST_YEARS = 50
 
 
 class SearchTooLong(InvalidInput):
-    """Calendars left out every instant that a search could afford to look at."""
+    """Calendars left out every instant that a search checked before it reached its limit."""
 
 
 class Search:
@@ -28,7 +28,9 @@ class Search:
         self.work = 0
         self._zone = schedule.zone
         self._calendars = calendars
-        self._leap_work = 4 * schedule.work + sum(calendar.work for calendar in calendars.values())
+        rules = [calendar.rule for calendar in calendars.values()]
+        self._work_per_look = 4 * schedule.work + sum(rule.work for rule in rules)
+        self._work_per_year = sum(rule.work_per_year for rule in rules)
         self._year: int | None = None
         self._first_excluded: int | None = None
 
@@ -49,7 +51,7 @@ class Search:
         return None
 
     def beyond_exclusions(self, instant: int) -> int:
-        """The far side of the longest excluded span that holds `instant`; itself if none does."""
+        """The first time past every excluded span that holds `instant`, or else `instant`."""
         beyond = instant
         for calendar in self._calendars.values():
             excluded, start, stop = calendar.span_at(instant, self._zone)
@@ -58,21 +60,20 @@ class Search:
         return beyond
 
     def spend(self, instant: int) -> None:
-        """Account for one look at the schedule and the calendars near `instant`."""
-        year, work = instant // YEAR, self._leap_work
+        """Count the work of one look at the schedule and calendars. Raise if it is too much."""
+        year, work = instant // YEAR, self._work_per_look
         if self._year is None:
             self._year = year
         elif year > self._year if self.forward else year < self._year:
             self._year = year
-            work += sum(calendar.work_per_year for calendar in self._calendars.values())
+            work += self._work_per_year
         self.work += work
         if self.work > MOST_WORK:
             raise self._too_long("in the longest search allowed")
 
     def most_work(self, looks: float, years: int) -> float:
         """What this many looks, spread over this many years, would cost."""
-        per_year = sum(calendar.work_per_year for calendar in self._calendars.values())
-        return looks * self._leap_work + years * per_year
+        return looks * self._work_per_look + years * self._work_per_year
 
     def _too_long(self, extent: str) -> SearchTooLong:
         return SearchTooLong(

@@ -87,7 +87,7 @@ class Timeline:
 
         Then none that starts in that year can be too long, whatever the calendars leave out.
         """
-        spans = sum(calendar.spans_per_day for calendar in self.calendars.values())
+        spans = sum(calendar.rule.spans_per_day for calendar in self.calendars.values())
         looks = self._mover.looks_per_day(spans) if self._mover else spans
         search = Search(self.schedule, self.calendars, forward=True)
         work_left = MOST_WORK - work - search.most_work(looks * _DAYS_AHEAD, years=2)

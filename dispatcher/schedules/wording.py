@@ -1,4 +1,4 @@
-"""Writes sorted numbers briefly, for the descriptions of schedules and calendars."""
+"""Wording that the descriptions of schedules and calendars share."""
 
 from collections.abc import Sequence
 from itertools import groupby, pairwise
@@ -33,5 +33,9 @@ def even_step(values: Sequence[int]) -> int:
     return steps.pop() if len(steps) == 1 else 0
 
 
+def quantity(amount: int, unit: str) -> str:
+    return f"{amount} {unit}{'s' * (amount != 1)}"
+
+
 def every(amount: int, unit: str) -> str:
-    return f"every {unit}" if amount == 1 else f"every {amount} {unit}s"
+    return f"every {quantity(amount, unit).removeprefix('1 ')}"

@@ -1,8 +1,8 @@
 """Time zones, and the mapping between instants and what a wall clock shows.
 
 Inside this package both are whole microseconds since 1970-01-01 00:00: an *instant* on the UTC
-clock, a *wall* time on the zone's. A *day* is a wall time divided by `DAY`. Integers, unlike zoned
-datetimes, still compare rightly in the hour that a clock repeats.
+clock, and a *wall* time on the zone's. A *day* is a wall time divided by `DAY`. A *gap* is the wall
+times that a clock skips. Integers, unlike zoned datetimes, compare correctly in a repeated hour.
 """
 
 from bisect import bisect_left
@@ -79,7 +79,7 @@ def weekday_of(day: int) -> int:
 
 
 END_OF_TIME = to_day(date(LAST_YEAR + 1, 1, 1)) * DAY
-#: No fire lies outside these two, even after a move.
+#: No fire lies outside these two, even one that was moved off an excluded day.
 BEGINNING, END = -2 * YEAR, END_OF_TIME + 2 * YEAR
 
 
@@ -128,7 +128,7 @@ def changes(zone: tzinfo, early: int, late: int) -> Iterator[tuple[int, int, int
 
 
 def instant_of(zone: tzinfo, wall: int) -> int:
-    """The daylight-saving rule: the end of the gap, or the first of two occurrences."""
+    """When a wall time comes: the end of the gap if it is skipped, the first time if repeated."""
     before, after = offsets_for(zone, wall)
     return wall - before if before >= after else change_around(zone, wall, before, after)
 
@@ -146,5 +146,5 @@ def wall_reached(zone: tzinfo, instant: int) -> int:
 
 
 def local_text(zone: tzinfo, instant: int) -> str:
-    """An instant for people: RFC 3339 on the zone's clock."""
+    """Write an instant in RFC 3339 form, on the zone's clock."""
     return from_micros(instant).astimezone(zone).isoformat()

@@ -30,7 +30,7 @@ def blocks_of(timeline: Timeline, start: int, stop: int) -> Iterator[Block]:
 def _of_schedule(schedule: Schedule, start: int, stop: int) -> Iterator[Block]:
     first, last = schedule.bounds
     start, stop = max(start, first), min(stop, last + 1)
-    for base, steps in schedule.series.runs(start) if start < stop else ():
+    for base, steps in schedule.series.batches(start) if start < stop else ():
         if inside := _inside(steps, start - base, stop - base):
             yield base, inside
         if steps and base + steps[-1] >= stop:

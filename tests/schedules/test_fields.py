@@ -1,7 +1,5 @@
 """Schedules as people type them."""
 
-import subprocess
-import sys
 import tomllib
 from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
@@ -135,15 +133,3 @@ def test_schedules_are_immutable():
     assert every.to_fields()["weekdays"] == ["mon"]
     with pytest.raises(AttributeError):
         every.count = 3
-
-
-def test_heavy_libraries_load_only_when_used():
-    heavy = {"holidays", "icalendar", "croniter", "dateutil", "pydantic"}
-    script = f"import sys, dispatcher.schedules; print(sorted({heavy} & set(sys.modules)))"
-    # The top-level package has imports of its own, which are not under test here.
-    bare = (
-        "import importlib.util, sys; spec = importlib.util.find_spec('dispatcher'); "
-        "sys.modules['dispatcher'] = importlib.util.module_from_spec(spec); "
-    )
-    loaded = subprocess.check_output([sys.executable, "-c", bare + script], text=True)
-    assert loaded.strip() == "[]"

@@ -13,11 +13,11 @@ from dispatcher.schedules import (
     RRule,
     Schedule,
     SearchTooLong,
-    SkippedRange,
     jitter_offset,
     schedule_from_fields,
     settle,
 )
+from dispatcher.schedules.misfires import SkippedRange
 from tests.schedules.generators import KINDS, calendar_fields, near_a_change, schedule_fields
 from tests.schedules.support import at, excluded_by, timeline
 

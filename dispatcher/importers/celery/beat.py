@@ -1,4 +1,4 @@
-"""A Celery app's `beat_schedule`, as `publish` jobs that its workers take unchanged."""
+"""Imports a Celery app's `beat_schedule` as publish jobs, which its workers take unchanged."""
 
 import sys
 from contextlib import redirect_stdout
@@ -51,7 +51,7 @@ def load_app(name: str) -> Any:
 def import_celery(
     app: Any, now: datetime, *, timezone: str | None = None, group: str = "celery"
 ) -> Imported:
-    """`timezone` is needed only for an app that follows its host's zone."""
+    """Import the app's entries. `timezone` is needed only if the app follows its host's zone."""
     entries = dict(app.conf.beat_schedule or {})
     if not entries:
         raise InvalidInput(
@@ -139,7 +139,7 @@ def _needs_cleanup(app: Any) -> bool:
     if not (app.conf.result_backend and app.conf.result_expires):
         return False
     try:
-        # The class is enough, and an instance might connect.
+        # Only the backend's class is loaded, because an instance might connect.
         backend, _ = by_url(app.conf.result_backend, app.loader)
     except Exception as error:  # It may be the app's own code, or need a missing driver.
         raise InvalidInput(

@@ -7,6 +7,7 @@ from celery.app.task import extract_exec_options
 from kombu.utils.json import JSONEncoder
 
 from dispatcher.common.errors import short_repr
+from dispatcher.common.models import without_none
 from dispatcher.importers.differences import placeholder_notes
 from dispatcher.importers.draft import NotCarried
 
@@ -21,7 +22,7 @@ def job_fields(app: Any, entry: Any, notes: list[str]) -> dict[str, Any]:
     if task is None:
         notes.append("The app doesn't register this task, so a queue set on it was not seen.")
     own = {} if task is None else extract_exec_options(task)
-    options = {name: value for name, value in own.items() if value is not None} | entry.options
+    options = without_none(own) | entry.options
     try:
         route = app.amqp.router.route(dict(options), entry.task, args, kwargs, task)
     except Exception as error:  # Routers are the app's own code.
@@ -43,9 +44,9 @@ def job_fields(app: Any, entry: Any, notes: list[str]) -> dict[str, Any]:
         "routing_key": routing_key,
         "args": args or None,
         "headers": headers,
-        "properties": _given(properties) or None,
+        "properties": without_none(properties) or None,
     }
-    return {"publish": _given(publish), "data": kwargs or None}
+    return {"publish": without_none(publish), "data": kwargs or None}
 
 
 def _destination(app: Any, route: dict[str, Any]) -> tuple[str, str]:
@@ -87,7 +88,7 @@ def _lost_options(route: dict[str, Any], of_entry: dict[str, Any]) -> list[str]:
 
 
 def _as_json(value: object, what: str) -> Any:
-    """Kombu's own encoding, so that dates, decimals and UUIDs reach the task with their types."""
+    """Encode as Kombu does, so that dates, decimals and UUIDs reach the task with their types."""
     try:
         plain = json.loads(json.dumps(value, cls=JSONEncoder))
         has_none = _has_none(plain)
@@ -107,7 +108,3 @@ def _has_none(value: object) -> bool:
     if isinstance(value, dict):
         return any(map(_has_none, value.values()))
     return any(map(_has_none, value)) if isinstance(value, list) else value is None
-
-
-def _given(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}

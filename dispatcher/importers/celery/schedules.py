@@ -1,4 +1,4 @@
-"""Celery's schedules in the schedule file's terms."""
+"""Translates a Celery schedule into the fields of a trigger."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -10,7 +10,7 @@ from dispatcher.common.times import format_duration
 from dispatcher.importers.differences import clock_change_notes
 from dispatcher.importers.draft import NotCarried
 from dispatcher.schedules import Cron
-from dispatcher.schedules.wording import even_step, stretches
+from dispatcher.schedules.wording import even_step, quantity, stretches
 
 _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 _MILLISECOND, _MINUTE = timedelta(milliseconds=1), timedelta(minutes=1)
@@ -42,7 +42,7 @@ def _crontab(schedule: Any) -> dict[str, Any]:
     text = f"{minute} {hour} {day} {_field(schedule.month_of_year, 1, 12)} {weekday}"
     if "*" in (day, weekday):
         return {"cron": text, "dialect": None}
-    # Celery needs both day fields to match. So does Spring, where Unix takes either.
+    # Celery needs both day fields to match, as the Spring dialect does. Unix needs only one.
     return {"cron": f"0 {text}", "dialect": "spring"}
 
 
@@ -88,7 +88,7 @@ def _relative(interval: timedelta, zone: tzinfo, now: datetime, notes: list[str]
     )
     if unit == _DAY:
         first_day = (now.astimezone(zone) + interval).date()
-        days = f"{whole.days} day{'s' * (whole.days != 1)}"
+        days = quantity(whole.days, "day")
         return {"calendar_interval": days, "timezone": str(zone), "start": first_day}
     first = (now.astimezone(UTC) + interval).astimezone(zone).replace(second=0, microsecond=0)
     start = first.replace(minute=0) if unit == _HOUR else first

@@ -1,4 +1,4 @@
-"""A crontab as jobs for the run-a-program handler. Each command still goes to a shell."""
+"""Imports a crontab as jobs for `dispatcher.run_program`. Each command still goes to a shell."""
 
 import re
 import shlex
@@ -19,10 +19,10 @@ MAX_SETTINGS_LENGTH = 16_384
 
 _DEFAULT_SHELL = "/bin/sh"
 _BOURNE_SHELLS = frozenset({"sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"})
-# Accounts that no program is named after.
+# No program has one of these names, so a line that starts with one has a user field.
 _SURELY_USERS = frozenset({"root", "www-data", "nobody"})
 _MAIL_SETTINGS = frozenset({"MAILTO", "MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING"})
-# Words that come before the program that a job is best named after.
+# A job is named after its program. This matches what may come first, such as `cd x &&` or `nice`.
 _PRELUDE = re.compile(
     r"(cd|test|\[|sleep|command|source|\.)\s[^;&|]*[;&|]+\s*|[({]\s*|-\S*\s+"
     r"""|(export\s+)?\w+=("[^"]*"|'[^']*'|[^\s;&])*[\s;&]*"""
@@ -43,7 +43,7 @@ def import_crontab(
     group: str = "cron",
     queue: str | None = None,
 ) -> Imported:
-    """`system` says whether lines have a user field. Without it, a user such as root does."""
+    """Import a crontab. `system` says whether lines have a user field, and None means guess."""
     lines = list(parse_crontab(content))
     jobs = [line for line in lines if isinstance(line, Job)]
     if not jobs:
@@ -184,7 +184,7 @@ class _Reader:
         return match[1], match[2]
 
     def _script(self, command: str) -> tuple[str, str]:
-        """The shell to run, and its text. A job's `env` can't set most names, so the text does."""
+        """The shell and its script, which exports the variables since `env` can't set most."""
         shell = self.variables.get("SHELL") or _DEFAULT_SHELL
         if PurePosixPath(shell).name not in _BOURNE_SHELLS:
             shell, command = _DEFAULT_SHELL, f"exec {shlex.join([shell, '-c', command])}"
@@ -203,7 +203,7 @@ class _Reader:
         elif self.cron_zone is None:
             self.draft.note(f"Times with no CRON_TZ are read in {zone}, from --timezone.")
         schedule = Cron(expression, timezone=zone, dialect="unix")
-        # For a fixed time of day, cron's rule for clock changes is ours.
+        # For a fixed time of day, cron treats clock changes as Dispatcher does.
         if any(part.startswith("*") for part in expression.split()[:2]):
             theirs = "With * in the minute or hour, cron just follows the clock."
             trigger.notes += clock_change_notes(schedule, self.draft.now, theirs)
@@ -216,7 +216,7 @@ class _Reader:
 
 
 def _name_for(command: str) -> str:
-    """The program's name, so that keys stay the same when lines move."""
+    """Name a job after its program, so that its key stays the same when lines move."""
     start = 0
     while prelude := _PRELUDE.match(command, start):
         start = prelude.end()

@@ -76,7 +76,7 @@ def split_input(command: str) -> tuple[str, str | None]:
 
 
 def _trimmed(command: str) -> str:
-    """Without trailing blanks, unless the shell or the command's input would see them."""
+    """Drop trailing blanks, unless the shell or the command's input would see them."""
     trimmed = command.rstrip(" \t")
     return command if trimmed.endswith("\\") or split_input(command)[1] else trimmed
 

@@ -1,4 +1,4 @@
-"""A crontab's five time fields, where crons accept more than our `unix` dialect or differ."""
+"""Rewrites a crontab's five time fields where cron and our `unix` dialect differ."""
 
 import re
 

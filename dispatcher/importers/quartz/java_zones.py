@@ -5,7 +5,7 @@ import re
 from dispatcher.importers.draft import NotCarried
 from dispatcher.schedules import parse_zone
 
-# java.time.ZoneId.SHORT_IDS. Its EST, HST and MST are IANA names too.
+# These are java.time.ZoneId.SHORT_IDS, without EST, HST and MST, which are IANA names too.
 _SHORT_IDS = {
     "ACT": "Australia/Darwin",
     "AET": "Australia/Sydney",

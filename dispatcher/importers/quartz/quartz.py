@@ -1,4 +1,4 @@
-"""Quartz's `job-scheduling-data` XML, versions 1.8 and 2.0."""
+"""Imports the jobs and triggers of Quartz's `job-scheduling-data` XML, versions 1.8 and 2.0."""
 
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
@@ -24,7 +24,7 @@ _Key = tuple[str | None, str]
 def import_quartz(
     content: bytes, now: datetime, *, timezone: str | None = None, publish: str | None = None
 ) -> Imported:
-    """`timezone` is the JVM's. With `publish`, jobs send a message to that queue."""
+    """Import a file. `timezone` is the JVM's. With `publish`, jobs send to that queue."""
     jvm_zone = None if timezone is None else parse_zone(timezone)
     if publish is not None:
         Publish.parse({"routing_key": publish})
@@ -95,7 +95,7 @@ def _note_what_is_not_in_the_file(draft: Draft, publish: str | None) -> None:
 
 
 def _read_directives(root: Element, draft: Draft) -> bool:
-    """Note the instructions for loading, and say whether the first of two definitions holds."""
+    """Note the instructions for loading, and say whether the first of two duplicates is kept."""
     for commands in root.all("pre-processing-commands"):
         for command in commands.children:
             draft.note(
@@ -133,7 +133,7 @@ class _Reader:
     draft: Draft
     jvm_zone: tzinfo | None
     publish: str | None
-    #: Whether any trigger has a priority, so that Quartz's default matters to the rest.
+    #: Whether any trigger has a priority. If so, the others need Quartz's default one.
     ranked: bool
     job_keys: dict[_Key, str] = field(default_factory=dict)
     calendar_keys: dict[str, str] = field(default_factory=dict)

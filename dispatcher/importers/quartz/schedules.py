@@ -1,4 +1,4 @@
-"""When a Quartz trigger fires, and what it does when late, in the schedule file's terms."""
+"""Translates a Quartz trigger's times and misfire instruction into the fields of a trigger."""
 
 import re
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from dispatcher.importers.quartz.java_zones import iana_name
 from dispatcher.importers.quartz.xml_tree import Element
 from dispatcher.schedules import Cron, Schedule, schedule_from_fields
 from dispatcher.schedules.parsing import parse_moment
+from dispatcher.schedules.wording import quantity
 
 _BOUNDS = ("start-time", "start-time-seconds-in-future", "end-time", "misfire-instruction")
 _INTERVAL = (*_BOUNDS, "repeat-interval", "repeat-interval-unit")
@@ -21,7 +22,7 @@ TIMING_ELEMENTS = {
     "simple": (*_BOUNDS, "repeat-count", "repeat-interval"),
     "cron": (*_BOUNDS, "cron-expression", "time-zone"),
     "calendar-interval": _INTERVAL,
-    "date-interval": _INTERVAL,  # Its name in version 1.8.
+    "date-interval": _INTERVAL,  # This is version 1.8's name for calendar-interval.
 }
 
 _ELAPSED_UNITS = {"SECOND": 1000, "MINUTE": 60_000, "HOUR": 3_600_000}
@@ -58,7 +59,7 @@ def whole_number(element: Element, least: int = 0) -> int:
 
 @dataclass
 class Timing:
-    """Reads one trigger. `jvm_zone` stands wherever Quartz would use the machine's."""
+    """Reads one trigger. `jvm_zone` is used wherever Quartz would use the machine's zone."""
 
     trigger: Element
     jvm_zone: tzinfo | None
@@ -94,7 +95,7 @@ class Timing:
         fields = {
             "cron": " ".join(expression.text.split()),
             "timezone": zone,
-            "start": start and start.replace(microsecond=0),  # As Quartz does.
+            "start": start and start.replace(microsecond=0),  # Quartz drops the fraction too.
             "end": end,
         }
         theirs = "Quartz drops a skipped time, and fires at the second of a repeated one."
@@ -143,7 +144,7 @@ class Timing:
             fields = {"every": format_duration(_span(amount * _ELAPSED_UNITS[unit]))}
         elif unit in _CALENDAR_UNITS:
             zone = self._assumed_zone()
-            interval = f"{amount} {unit.lower()}{'s' * (amount != 1)}"
+            interval = quantity(amount, unit.lower())
             fields = {"calendar_interval": interval, "timezone": str(zone)}
             if unit in ("MONTH", "YEAR") and start and (day := start.astimezone(zone).day) > 28:
                 self.notes.append(

@@ -1,4 +1,4 @@
-"""XML as elements that know their lines. A DOCTYPE is refused, so no entity is ever expanded."""
+"""Reads XML, keeping line numbers. A DOCTYPE is refused, so no entity is ever expanded."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ class Element:
         return InvalidInput(f"line {self.line}: {message}")
 
     def allow(self, names: Collection[str]) -> None:
-        """Refuse any other child, which would be lost."""
+        """Refuse any child with another name, since the import would silently lose it."""
         for child in self.children:
             if child.name not in names:
                 hint = did_you_mean(child.name, names) or "; remove it"

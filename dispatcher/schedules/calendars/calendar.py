@@ -1,4 +1,4 @@
-"""Calendars: times that triggers leave out."""
+"""Builds a calendar from its fields, which say what days or times it leaves out."""
 
 import json
 import re
@@ -10,7 +10,6 @@ from typing import Any
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.schedules.calendars.events import Events, event_from_fields
-from dispatcher.schedules.calendars.ics import read_ics
 from dispatcher.schedules.calendars.public_holidays import holidays_in, parse_holidays
 from dispatcher.schedules.calendars.rules import (
     Between,
@@ -36,23 +35,23 @@ from dispatcher.schedules.parsing import (
     time_text,
     weekday_fields,
 )
-from dispatcher.schedules.wording import spans
+from dispatcher.schedules.wording import quantity, spans
 from dispatcher.schedules.zones import FIRST_YEAR, LAST_YEAR, parse_zone
 
-# A rule, its canonical fields, and a way to say what it covers.
-_Reading = tuple[Exclusion, dict[str, Any], Callable[[], str]]
+# Each reader returns a rule, its canonical fields, and words for what it covers.
+_Reading = tuple[Exclusion, dict[str, Any], str]
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Calendar:
-    """Immutable, and equal by value. Make one with `calendar_from_fields`."""
+    """Days or times that a trigger leaves out. It is immutable, and compares by value."""
 
     _canonical: str
     #: None means the zone of whichever schedule uses the calendar.
     zone: tzinfo | None = field(compare=False)
     _invert: bool = field(compare=False)
-    _rule: Exclusion = field(compare=False)
-    _covers: Callable[[], str] = field(compare=False)
+    rule: Exclusion = field(compare=False)
+    _covers: str = field(compare=False)
 
     def to_fields(self) -> dict[str, Any]:
         """The canonical definition. It needs no file: `ics` becomes a list of events."""
@@ -60,25 +59,14 @@ class Calendar:
         return fields
 
     def describe(self) -> str:
-        """One line of plain English."""
-        text = f"{'Allows only' if self._invert else 'Leaves out'} {self._covers()}"
+        """Describe the calendar in one line of plain English."""
+        text = f"{'Allows only' if self._invert else 'Leaves out'} {self._covers}"
         return f"{text} ({self.zone})" if self.zone else text
 
     def span_at(self, instant: int, schedule_zone: tzinfo) -> Span:
-        span = self._rule.span_at(instant, self.zone or schedule_zone)
+        """A span of time that holds `instant`, and is either all left out or all allowed."""
+        span = self.rule.span_at(instant, self.zone or schedule_zone)
         return Span(not span.excluded, span.start, span.stop) if self._invert else span
-
-    @property
-    def work(self) -> int:
-        return self._rule.work
-
-    @property
-    def work_per_year(self) -> int:
-        return self._rule.work_per_year
-
-    @property
-    def spans_per_day(self) -> float:
-        return self._rule.spans_per_day
 
     def __reduce__(self) -> tuple[Any, ...]:
         return calendar_from_fields, (self.to_fields(),)
@@ -111,13 +99,13 @@ def calendar_from_fields(fields: Mapping[str, object]) -> Calendar:
 def _holidays(value: object) -> _Reading:
     code = parse_holidays(value)
     rule = WholeDays(lambda day: day in holidays_in(code, day.year), work_per_year=300)
-    return rule, {"holidays": code}, lambda: f"the holidays of {code}"
+    return rule, {"holidays": code}, f"the holidays of {code}"
 
 
 def _dates(value: object) -> _Reading:
     days = frozenset(map(_date, parse_list(value, "dates")))
     texts = [day.isoformat() for day in sorted(days)]
-    return Dates(days), {"dates": texts}, lambda: _some(texts, "dates")
+    return Dates(days), {"dates": texts}, _some(texts, "dates")
 
 
 def _date(item: object) -> date:
@@ -132,7 +120,7 @@ def _date(item: object) -> date:
 def _weekdays(value: object) -> _Reading:
     days = parse_weekdays(value)
     rule = WholeDays(lambda day: day.weekday() in days)
-    return rule, {"weekdays": weekday_fields(days)}, lambda: spans(sorted(days), WEEKDAYS)
+    return rule, {"weekdays": weekday_fields(days)}, spans(sorted(days), WEEKDAYS)
 
 
 def _month_days(value: object) -> _Reading:
@@ -141,7 +129,7 @@ def _month_days(value: object) -> _Reading:
         raise InvalidInput("month_days is empty; give at least one day, such as [1, 15]")
     rule = WholeDays(lambda day: day.day in days)
     text = f"day{'s' * (len(days) > 1)} {spans(days)} of each month"
-    return rule, {"month_days": days}, lambda: text
+    return rule, {"month_days": days}, text
 
 
 def _month_day(item: object) -> int:
@@ -155,7 +143,7 @@ def _annual(value: object) -> _Reading:
     rule = WholeDays(lambda day: (day.month, day.day) in days)
     names = [f"{day} {MONTHS[month - 1]}" for month, day in sorted(days)]
     texts = [f"{month:02}-{day:02}" for month, day in sorted(days)]
-    return rule, {"annual": texts}, lambda: f"{_some(names, 'days')} of each year"
+    return rule, {"annual": texts}, f"{_some(names, 'days')} of each year"
 
 
 def _annual_day(item: object) -> tuple[int, int]:
@@ -172,21 +160,20 @@ def _annual_day(item: object) -> tuple[int, int]:
 def _between(value: object) -> _Reading:
     ends = parse_daily_range(value, "between")
     first, last = map(time_text, ends)
-    return Between(*ends), {"between": [first, last]}, lambda: f"{first} to {last} each day"
+    return Between(*ends), {"between": [first, last]}, f"{first} to {last} each day"
 
 
 def _cron(expression: object, dialect: object) -> _Reading:
     parsed = parse_cron(expression, dialect)
     fields = {"cron": parsed.text, "dialect": parsed.dialect}
-    return (
-        CronMatches(cron_pattern(parsed)),
-        fields,
-        lambda: f"these times: {describe_cron(parsed)}",
-    )
+    return CronMatches(cron_pattern(parsed)), fields, f"these times: {describe_cron(parsed)}"
 
 
 def _ics(value: object) -> _Reading:
     if isinstance(value, bytes):
+        # Only defining a calendar reads a file, so most processes never load the reader.
+        from dispatcher.schedules.calendars.ics import read_ics
+
         events = read_ics(value)
     elif isinstance(value, list | tuple):
         events = [event_from_fields(item) for item in parse_list(value, "ics")]
@@ -195,10 +182,9 @@ def _ics(value: object) -> _Reading:
     by_text = {json.dumps(event.to_fields()): event for event in events}
     stored = [json.loads(text) for text in sorted(by_text)]
     rules = sum(1 for event in by_text.values() if event.rule)
-    singles = len(stored) - rules
-    text = f"{singles} event{'s' * (singles != 1)} from an iCalendar file"
+    text = f"{quantity(len(stored) - rules, 'event')} from an iCalendar file"
     text += f", {rules} of them recurring" if rules else ""
-    return Events(list(by_text.values())), {"ics": stored}, lambda: text
+    return Events(list(by_text.values())), {"ics": stored}, text
 
 
 def _some(items: list[str], noun: str) -> str:

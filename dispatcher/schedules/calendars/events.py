@@ -1,7 +1,7 @@
 """Events that a calendar leaves out, in the self-contained form that is stored."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from functools import lru_cache
@@ -31,7 +31,7 @@ MOST_OCCURRENCES_A_YEAR = 10_000
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """Wall times from `start` up to `stop`, in `zone`, or else in the calendar's own."""
+    """Wall times from `start` up to `stop`. With no `zone`, they are in the calendar's zone."""
 
     start: int
     stop: int
@@ -43,12 +43,9 @@ class Event:
     def starts(self, earliest: int, latest: int) -> Iterator[int]:
         """The occurrences that start between two wall times."""
         if self.rule is None:
-            yield from [self.start] if earliest <= self.start <= latest else []
-            return
-        pattern = rule_pattern(self.rule, self.start)
-        for wall in pattern.between(earliest, min(latest, self.until)):
-            if wall not in self.exceptions:
-                yield wall
+            return iter([self.start] if earliest <= self.start <= latest else [])
+        walls = rule_pattern(self.rule, self.start).between(earliest, min(latest, self.until))
+        return (wall for wall in walls if wall not in self.exceptions)
 
     def to_fields(self) -> dict[str, Any]:
         fields = {
@@ -64,8 +61,6 @@ class Event:
 
 def event_from_fields(fields: Any) -> Event:
     try:
-        if not isinstance(fields, Mapping):
-            raise TypeError
         return Event(
             start=_wall(fields["start"]),
             stop=_wall(fields["stop"]),
@@ -89,7 +84,7 @@ def _wall(text: str) -> int:
 
 
 def bounded(wall: int) -> int:
-    """Keep far-off dates, such as 9999-12-31 for "no end", where arithmetic on them is safe."""
+    """Clamp a far-off date, such as 9999-12-31 for "no end", so that arithmetic on it is safe."""
     return max(-1000 * YEAR, min(wall, END_OF_TIME + YEAR))
 
 

@@ -9,6 +9,8 @@ from itertools import chain, islice
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from icalendar import Calendar
+
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.times import to_micros
 from dispatcher.schedules.calendars.events import Event, bounded, check_size
@@ -65,13 +67,11 @@ def read_ics(data: bytes) -> list[Event]:
 
 
 def _components(data: bytes) -> list[Any]:
-    from icalendar import Calendar
-
     if len(data) > LARGEST_FILE:
         raise InvalidInput(
             f"ics is {len(data):,} bytes; the limit is {LARGEST_FILE:,}, so export a shorter period"
         )
-    # Only titles hold other characters than ASCII, and titles are not kept.
+    # Bad bytes can be replaced, because times are in ASCII and nothing else is kept.
     text = data.decode("utf-8-sig", errors="replace").strip()
     if not text.upper().startswith("BEGIN:VCALENDAR"):
         raise InvalidInput(
@@ -84,7 +84,7 @@ def _components(data: bytes) -> list[Any]:
     lines = "\r\n".join(line.rstrip() for line in re.split(r"\r\n?|\n", text))
     try:
         calendars = Calendar.from_ical(lines.encode(), multiple=True)
-    except Exception as error:  # The parser raises many kinds for malformed files.
+    except Exception as error:  # icalendar raises many kinds of error for malformed files.
         raise InvalidInput(f"ics is malformed: {short_repr(str(error))}; export it anew") from error
     if not calendars:
         raise InvalidInput("ics has a BEGIN with no END; export it anew")
@@ -201,7 +201,7 @@ def _wall(moment: object, clock: tzinfo | None) -> int:
 
 
 def _occurrence(moment: date, start: date, clock: tzinfo | None) -> int:
-    """The start of the occurrence that `moment` names, though only one of them has a time."""
+    """The start of the occurrence that `moment` names, even if it or `start` is a bare date."""
     wall = _wall(moment, clock)
     if isinstance(moment, datetime) and isinstance(start, datetime):
         return wall

@@ -18,6 +18,7 @@ def parse_holidays(value: object) -> str:
 
 @lru_cache(maxsize=256)
 def _canonical(value: str) -> str:
+    import holidays
     from holidays.registry import COUNTRIES, FINANCIAL
 
     place, dash, part = (piece.strip() for piece in value.upper().partition("-"))
@@ -33,8 +34,6 @@ def _canonical(value: str) -> str:
         )
     if not dash:
         return codes[place]
-    import holidays
-
     entity = getattr(holidays, codes[place])()
     parts = {name.upper(): code for name, code in entity.subdivisions_aliases.items()}
     parts |= {code.upper(): code for code in entity.subdivisions}

@@ -34,18 +34,18 @@ class Span(NamedTuple):
 
 
 class Exclusion(ABC):
-    #: The cost of one look, and of the first look at a year, in the units of a search's budget.
+    #: What each `span_at` costs a search, and what the first one in each year costs besides.
     work = 1
     work_per_year = 0
 
     @property
     def spans_per_day(self) -> float:
-        """The most spans of one kind, left out or allowed, that a day can hold."""
+        """The most excluded spans, or allowed spans, that one day can hold."""
         return inf
 
     @abstractmethod
     def span_at(self, instant: int, zone: tzinfo) -> Span:
-        """A span that holds `instant`. Its neighbours may be of the same kind."""
+        """A span that holds `instant`. It need not be the longest such span."""
 
 
 class _Daily(Exclusion):
@@ -56,7 +56,7 @@ class _Daily(Exclusion):
         """The times of day at which exclusion starts, stops, starts again and so on."""
 
     def neighbours(self, day: int) -> tuple[int | None, int | None]:
-        """Two days around one with no edges, such that none between them has any. None: no end."""
+        """For a day with nothing left out, the nearest days that may differ. None if none do."""
         return day - 1, day + 1
 
     def span_at(self, instant: int, zone: tzinfo) -> Span:
@@ -64,7 +64,7 @@ class _Daily(Exclusion):
         day, time = divmod(instant + offset, DAY)
         edges = self.edges_on(day)
         if not edges:
-            # Long spans let a search leap, and end, when the calendar is inverted.
+            # If the calendar is inverted, one long span lets a search pass all these days at once.
             before, after = self.neighbours(day)
             if before is None or after is None or after - before > 2:
                 start = BEGINNING if before is None else instant_of(zone, (before + 1) * DAY)
@@ -107,7 +107,7 @@ class Dates(_Daily):
 
 
 class Between(_Daily):
-    """From one time of day through the whole last second of another, over midnight if need be."""
+    """Leaves out a range of each day, which includes its last second and may cross midnight."""
 
     spans_per_day = 2
 
@@ -120,7 +120,7 @@ class Between(_Daily):
 
 
 class CronMatches(_Daily):
-    """Each second that an expression matches; each minute, in a dialect with no seconds."""
+    """Leaves out each second that an expression matches, or each minute if it has no seconds."""
 
     def __init__(self, pattern: CronPattern) -> None:
         self._pattern = pattern

@@ -8,9 +8,10 @@ from dispatcher.schedules.schedule import Moment, Schedule, Zone
 
 
 class Cron(Schedule):
-    """Five fields are Unix, six or seven are Quartz, and `dialect` names "spring" or "aws".
+    """Fires at the times that a cron expression matches.
 
-    An expression whose hours cover all 24 follows elapsed time across a clock change. Any other
+    Five fields are read as Unix and six or seven as Quartz, unless `dialect` is "spring" or "aws".
+    An expression that covers all 24 hours follows elapsed time across a clock change. Any other
     fires once for skipped times, at the end of the gap, and once for a repeated time.
     """
 
@@ -36,6 +37,7 @@ class Cron(Schedule):
 
     @property
     def work(self) -> int:
+        """How many searches croniter makes for one search of this schedule."""
         return self._pattern.work
 
     def _describe(self) -> str:

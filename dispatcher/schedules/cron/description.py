@@ -1,4 +1,4 @@
-"""A cron expression in plain English, written from what it matches rather than from its text."""
+"""Describes a cron expression in plain English, from what it matches rather than its text."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dispatcher.schedules.cron.matcher import times_of_day
 from dispatcher.schedules.cron.parser import LAST, CronFields, MonthDay
 from dispatcher.schedules.parsing import MONTHS, WEEKDAYS, listed, time_text
-from dispatcher.schedules.wording import even_step, every, spans
+from dispatcher.schedules.wording import even_step, every, quantity, spans
 
 _PLACES = {1: "first", 2: "second", 3: "third", 4: "fourth", 5: "fifth", LAST: "last"}
 
@@ -104,7 +104,7 @@ def _special_day(day: MonthDay) -> str:
         return f"the weekday nearest day {day.number}"
     if not day.number:
         return "the last weekday" if day.nearest_weekday else "the last day"
-    back = f"{day.number} day{'s' * (day.number > 1)} before the last day"
+    back = f"{quantity(day.number, 'day')} before the last day"
     return f"the weekday nearest {back}" if day.nearest_weekday else f"the day {back}"
 
 

@@ -1,6 +1,7 @@
-"""The wall times that a cron expression matches. croniter searches; we add what it lacks.
+"""Finds the wall times that a cron expression matches.
 
-croniter is given plain numbers and naive times only. Years, `L-n` and the `W` forms are ours.
+croniter does the search, and is given only plain numbers and naive times. Years, `L-n` and the `W`
+forms are handled here.
 """
 
 from array import array
@@ -34,7 +35,7 @@ _ALL_YEARS = range(FIRST_YEAR, LAST_YEAR + 1)
 class CronPattern:
     def __init__(self, fields: CronFields) -> None:
         self.fields = fields
-        # Times between two possible matches share an answer, and so an entry in the cache.
+        # Searches are rounded to this unit, so that those with the same answer share a cache entry.
         self._grain = MINUTE if fields.seconds == (0,) else SECOND
 
     def first(self, earliest: int) -> int | None:
@@ -60,7 +61,7 @@ class CronPattern:
 
     @cached_property
     def matchers(self) -> list["_Matcher"]:
-        """One for each pair of day terms that croniter can't take in one list: usually one."""
+        """Usually one matcher, but more if croniter can't take the day terms in one list."""
         fields = self.fields
         days: list[str | MonthDay] = [*fields.special_days]
         weekdays = [f"L{day}" if n == LAST else f"{day}#{n}" for day, n in fields.nth_weekdays]
@@ -155,7 +156,7 @@ class _Matcher:
             return None
 
     def _next_possible(self, day: date, forward: bool) -> date | None:
-        """`day` if our own rules allow it; else the nearest date that they might."""
+        """Return `day` if the years and special day allow it, or the nearest date they might."""
         if day.year not in self._years:
             if forward:
                 later = self._years[bisect_left(self._years, day.year) :]

@@ -1,4 +1,4 @@
-"""A strict grammar for four cron dialects. It turns text into sets of numbers, or says why not."""
+"""Reads an expression in one of four cron dialects as sets of numbers, or says what is wrong."""
 
 import re
 from calendar import monthrange
@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
 from dispatcher.schedules.parsing import MONTHS, WEEKDAYS, parse_choice
+from dispatcher.schedules.wording import quantity
 from dispatcher.schedules.zones import FIRST_YEAR, LAST_YEAR
 
 DIALECTS = ("unix", "quartz", "spring", "aws")
@@ -47,7 +48,7 @@ class MonthDay:
 
 @dataclass(frozen=True, slots=True)
 class CronFields:
-    """What an expression matches. In every dialect, Sunday is now 0."""
+    """What an expression matches. Sunday is 0 here, whatever the dialect."""
 
     text: str
     dialect: str
@@ -61,9 +62,8 @@ class CronFields:
     #: Pairs of a weekday and its place in the month, 1 to 5 or `LAST`.
     nth_weekdays: tuple[tuple[int, int], ...]
     years: tuple[int, ...] | None
-    #: The Unix rule: one of the two day fields is enough.
+    #: Whether a match in either day field is enough, as in Unix cron.
     either_day: bool
-    day_text: str
     weekday_text: str
 
 
@@ -125,7 +125,7 @@ def _parse(text: str, dialect: str) -> CronFields:
     parts = text.split()
     counts, layout = _LAYOUTS[dialect]
     if len(parts) not in counts:
-        raise _Malformed(f"it has {len(parts)} field{'s' * (len(parts) != 1)}; write {layout}")
+        raise _Malformed(f"it has {quantity(len(parts), 'field')}; write {layout}")
     if dialect in ("unix", "aws"):
         parts.insert(0, "0")
     second, minute, hour, day, month, weekday, year = (*parts, "*")[:7]
@@ -153,7 +153,6 @@ def _parse(text: str, dialect: str) -> CronFields:
         nth_weekdays=nth_weekdays,
         years=None if year == "*" else reader.values(year, _YEAR),
         either_day=dialect == "unix" and day[0] != "*" and weekday[0] != "*",
-        day_text=day,
         weekday_text=weekday,
     )
 
@@ -163,7 +162,7 @@ def _check_spring_days(days: tuple[MonthDay, ...], months: tuple[int, ...]) -> N
     for day in days:
         if day.from_end and day.number and day.nearest_weekday:
             raise _Malformed(f"it has no L-{day.number}W; use L-{day.number} or LW")
-        # Its manual gives the Monday after, which is in another month; Quartz gives the Friday.
+        # Spring's manual gives the Monday after, which is in another month. Quartz gives Friday.
         if not day.from_end and day.number in month_ends:
             raise _Malformed(
                 f"{day.number}W has no certain day when the month ends on Sunday the "
@@ -290,7 +289,7 @@ class _Reader:
 
 @lru_cache(maxsize=1024)
 def _shared(values: tuple[int, ...]) -> tuple[int, ...]:
-    """One copy of each common set of values, however many expressions have it."""
+    """Return one shared copy of equal tuples, to save memory when there are many triggers."""
     return values
 
 

@@ -1,7 +1,7 @@
-"""The wall times that a recurrence rule matches, found without walking from its start.
+"""Finds the wall times that a recurrence rule matches, without walking from its start.
 
-dateutil can only iterate from DTSTART, and searches to the year 9999 for a rule that never
-matches. So it expands one year's days at a time, and INTERVAL and BYSETPOS are arithmetic here.
+dateutil can only iterate from DTSTART, and searches to the year 9999 for a rule that never matches.
+So it is asked only for one year's days at a time, and INTERVAL and BYSETPOS are computed here.
 """
 
 from array import array
@@ -10,7 +10,7 @@ from calendar import isleap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import MAXYEAR, date, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import groupby
 
 from dispatcher.common.times import SECOND
@@ -38,8 +38,8 @@ class RulePattern:
         self._first_year = from_wall(origin).year
         self._unit = _WITHIN_DAY.get(rule.frequency, DAY)
         self.rule = _completed(rule, from_wall(origin), self._unit)
-        self._years: dict[int, _Year] = {}
-        self._choices_by_length: dict[int, list[tuple[int, Sequence[int]]]] = {}
+        self._year = lru_cache(maxsize=4)(self._find_year)
+        self._choices = cache(self._find_choices)
 
     def first(self, earliest: int) -> int | None:
         day, time = divmod(max(earliest, self._origin), DAY)
@@ -76,16 +76,10 @@ class RulePattern:
         index = bisect_left(days, day)
         return times[index] if index < len(days) and days[index] == day else ()
 
-    def _year(self, year: int) -> _Year:
+    def _find_year(self, year: int) -> _Year:
         """The days of a year that have matches, and the times of each."""
-        found = self._years.get(year)
-        if found is None:
-            matches = self._grid_days(year) if self._unit < DAY else self._period_days(year)
-            found = list(matches), list(matches.values())
-            if len(self._years) >= 4:
-                self._years.clear()
-            self._years[year] = found
-        return found
+        matches = self._grid_days(year) if self._unit < DAY else self._period_days(year)
+        return list(matches), list(matches.values())
 
     def _period_days(self, year: int) -> dict[int, Sequence[int]]:
         rule = self.rule
@@ -100,27 +94,21 @@ class RulePattern:
         matches: dict[int, Sequence[int]] = {}
         for period, group in groupby(days, self._period):
             if (period - first_period) % rule.interval == 0:
-                matches |= self._chosen(list(group))
+                members = list(group)
+                matches |= {members[index]: kept for index, kept in self._choices(len(members))}
         return {day: found for day, found in matches.items() if new_year <= day < next_year}
 
-    def _chosen(self, days: list[int]) -> dict[int, Sequence[int]]:
-        """What BYSETPOS keeps of one period's days."""
-        return {days[index]: times for index, times in self._choices(len(days))}
-
-    def _choices(self, days: int) -> list[tuple[int, Sequence[int]]]:
-        known = self._choices_by_length
-        if days not in known:
-            rule = self.rule
-            times = times_of_day(rule.byhour, rule.byminute, rule.bysecond)
-            if rule.bysetpos:
-                places = _places(rule.bysetpos, days * len(times))
-                known[days] = [
-                    (index, [times[place % len(times)] for place in group])
-                    for index, group in groupby(places, lambda place: place // len(times))
-                ]
-            else:
-                known[days] = [(index, times) for index in range(days)]
-        return known[days]
+    def _find_choices(self, days: int) -> list[tuple[int, Sequence[int]]]:
+        """What BYSETPOS keeps of a period with this many days: each day's index, and its times."""
+        rule = self.rule
+        times = times_of_day(rule.byhour, rule.byminute, rule.bysecond)
+        if not rule.bysetpos:
+            return [(index, times) for index in range(days)]
+        places = _places(rule.bysetpos, days * len(times))
+        return [
+            (index, [times[place % len(times)] for place in group])
+            for index, group in groupby(places, lambda place: place // len(times))
+        ]
 
     def _period(self, day: int) -> int:
         if self.rule.frequency == "DAILY":
@@ -144,7 +132,7 @@ def rule_pattern(rule: Rule, origin: int) -> RulePattern:
 
 
 def _completed(rule: Rule, start: datetime, unit: int) -> Rule:
-    """What a rule leaves out comes from its start, or else is unrestricted."""
+    """Fill in the parts that a rule leaves out, from its start or with every value."""
     if not (rule.byday or rule.bymonthday or rule.byyearday or rule.byweekno):
         if rule.frequency == "YEARLY":
             rule = replace(rule, bymonth=rule.bymonth or (start.month,), bymonthday=(start.day,))
@@ -166,7 +154,7 @@ def _places(positions: Sequence[int], size: int) -> list[int]:
 
 @lru_cache(maxsize=64)
 def _times_by_phase(rule: Rule) -> dict[int, Sequence[int]]:
-    """For a rule finer than a day: a day's times, by how long after midnight its grid falls."""
+    """The times of day of a rule finer than daily, by when the day's first interval begins."""
     unit = _WITHIN_DAY[rule.frequency]
     parts = [rule.byhour, rule.byminute, rule.bysecond]
     depth = list(_WITHIN_DAY).index(rule.frequency) + 1
@@ -191,7 +179,7 @@ def _days_of_year(rule: Rule, year: int) -> list[int]:
 
 @lru_cache(maxsize=1024)
 def _like_year(year: int) -> int:
-    """A year with the same calendar and week numbers, so that alike years share their work."""
+    """A year with the same calendar and week numbers, so that such years share a cache entry."""
 
     def shape(of: int) -> tuple[int, bool, bool]:
         return date(of, 1, 1).weekday(), isleap(of), isleap(of - 1)
@@ -215,7 +203,7 @@ def _expand(
     plain = [weekday(day) for day, place in weekdays if not place]
     numbered = [weekday(day, place) for day, place in weekdays if place]
     days: set[int] = set()
-    # Given both kinds at once, dateutil would keep only the days that are of both.
+    # Given plain and numbered weekdays together, dateutil keeps only days that match both.
     for kind in filter(None, (plain, numbered)) if weekdays else [list(map(weekday, range(7)))]:
         one_year = rrule(
             YEARLY,

@@ -1,4 +1,4 @@
-"""The RECUR value of RFC 5545, such as FREQ=MONTHLY;BYDAY=-1FR, checked strictly."""
+"""Reads and checks an RFC 5545 recurrence rule, such as FREQ=MONTHLY;BYDAY=-1FR."""
 
 import re
 from dataclasses import dataclass
@@ -61,7 +61,7 @@ class Rule:
 
 
 class _Malformed(Exception):
-    pass
+    """Why the text is not a rule."""
 
 
 def parse_rule(text: str) -> tuple[Rule, int | None, str | None]:

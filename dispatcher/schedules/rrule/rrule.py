@@ -26,7 +26,7 @@ _UNITS = dict(
 
 
 class RRule(Schedule):
-    """A rule such as "FREQ=MONTHLY;BYDAY=-1FR", on the zone's wall clock.
+    """Fires by a rule such as "FREQ=MONTHLY;BYDAY=-1FR", on the zone's wall clock.
 
     DTSTART, UNTIL and COUNT in the text become `start`, `end` and `count`.
     """
@@ -48,12 +48,12 @@ class RRule(Schedule):
         self._rule, written_count, until = parse_rule(recur)
         zone = None if timezone is None else parse_zone(timezone)
         if written_zone:
-            if zone not in (None, parse_zone(written_zone)):
+            if zone not in (None, named_zone := parse_zone(written_zone)):
                 raise InvalidInput(
                     f"rrule has TZID={short_repr(written_zone)} but timezone is {zone}; "
                     "keep one of them"
                 )
-            zone = parse_zone(written_zone)
+            zone = named_zone
         if written_start:
             if start is not None:
                 raise InvalidInput("rrule has a DTSTART and start is set too; keep one of them")
@@ -62,9 +62,7 @@ class RRule(Schedule):
             ends = [read_end(until, "rrule's UNTIL", zone), end and read_end(end, "end", zone)]
             end = min(filter(None, ends), default=None)
         if written_count:
-            count = min(
-                written_count, written_count if count is None else read_count(count, "count")
-            )
+            count = min(written_count, read_count(written_count if count is None else count))
         super().__init__(zone, _whole_second(written_start or start), end, count)
         self.text = self._rule.text
         self._finish(WallSeries(rule_pattern(self._rule, self._origin), self.zone), rrule=self.text)
@@ -76,7 +74,8 @@ class RRule(Schedule):
         return WallSeries(rule_pattern(self._rule, wall - wall % grain), self.zone)
 
     def _anchored(self, now: int, first: int) -> Self:
-        # Any occurrence can stand as the start, but only with the time that it had before a gap.
+        # The first occurrence becomes the start. Its wall time is used, because a clock change
+        # may have shifted its instant.
         wall = self._series_from(now).pattern.first(wall_reached(self.zone, now) + 1)
         assert wall is not None
         return self._replace(start=from_wall(wall).isoformat())
@@ -126,7 +125,7 @@ def _properties(text: object) -> tuple[str, str | None, str | None]:
 
 
 def _whole_second(start: Moment | None) -> Moment | None:
-    """Rules have no fractions, and a start just after its own first match would lose it."""
+    """Drop the start's fraction of a second, which would put it after its own first match."""
     moment = None if start is None else parse_moment(start, "start")
     if not isinstance(moment, datetime):
         return moment
