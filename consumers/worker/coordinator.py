@@ -16,7 +16,6 @@ from consumers.worker.permits import Permits
 from consumers.worker.prefetch import Prefetch
 from consumers.worker.report_sender import Entry, ReportSender
 from consumers.worker.reporting import Reporter
-from consumers.worker.stats import Stats
 from consumers.worker.subscriptions import Subscriptions
 from consumers.worker.task import Task
 from dispatcher.broker.interface import Delivery, Subscription
@@ -45,14 +44,16 @@ class Coordinator:
         subscriptions: Subscriptions,
         heartbeats: Heartbeats,
         held_tasks: HeldTasks,
-        stats: Stats,
+        reporter: Reporter,
+        sender: ReportSender,
     ) -> None:
         self.is_draining = False
         self._pool = pool
         self._subscriptions = subscriptions
         self._heartbeats = heartbeats
         self._held_tasks = held_tasks
-        self._reporter = Reporter(held_tasks, stats)
+        self._reporter = reporter
+        self._sender = sender
         self._prefetch = Prefetch()
         self._permits = Permits()
         self._events: deque[Callable[[], None]] = deque()
@@ -103,27 +104,31 @@ class Coordinator:
 
     # The rest is for the coordinator's own thread.
 
-    def run(self, sender: ReportSender) -> None:
-        while True:
-            self._steer()
-            if self._reporter.unsent:
-                sender.add(self._reporter.unsent)
-                self._reporter.unsent = []
-            if self.is_draining and self._has_drained():
-                return
+    def run(self) -> None:
+        """Wait on the pool, step and check the timeouts, until the worker has drained."""
+        self.step([])
+        while not (self.is_draining and self._has_drained()):
             has_timers = self._pooled or self._waiting or self._permits or self.is_draining
             timeout = max(0, self._tick_at - time.monotonic()) if has_timers else None
-            self._collect(self._pool.poll(timeout))
+            endings = self._pool.poll(timeout)
             if has_timers and (frozen := time.monotonic() - self._tick_at) > SHORTEST_FREEZE:
                 self._distrust_permits(frozen)
-            for _ in range(len(self._events)):
-                self._events.popleft()()
-            now = time.monotonic()
-            self._dispatch(now)
-            if now >= self._tick_at:
+            self.step(endings)
+            if (now := time.monotonic()) >= self._tick_at:
                 self._tick_at = now + TICK_SECONDS
                 self._tick(now)
-                self._dispatch(now)
+                self.step([])
+
+    def step(self, endings: list[Ending]) -> None:
+        """Act on the work that has ended and on the posted events. It never waits."""
+        self._collect(endings)
+        for _ in range(len(self._events)):
+            self._events.popleft()()
+        self._dispatch(time.monotonic())
+        self._adjust_prefetch()
+        if self._reporter.unsent:
+            self._sender.add(self._reporter.unsent)
+            self._reporter.unsent = []
 
     def _collect(self, endings: list[Ending]) -> None:
         now = time.monotonic()
@@ -337,22 +342,22 @@ class Coordinator:
             receipts = [each for task in leaving for each in self._reporter.give_back(task)]
             self._subscriptions.give_back(receipts, [task.queue for task in leaving])
 
-    def _steer(self) -> None:
-        flow, slots = self._prefetch, self._pool.slots
+    def _adjust_prefetch(self) -> None:
+        prefetch, slots = self._prefetch, self._pool.slots
         if not self.is_draining:
-            flow.widen(slots)
-            if not flow.is_wide and flow.prefetch < slots:
+            prefetch.widen(slots)
+            if not prefetch.is_wide and prefetch.count < slots:
                 occupants = (*self._pooled.values(), *self._reserving)
                 counted = sum(
-                    task.epoch == flow.epoch and bool(task.receipts) for task in occupants
+                    task.epoch == prefetch.epoch and bool(task.receipts) for task in occupants
                 )
-                flow.fit(self._free_slots() - len(self._waiting), counted)
+                prefetch.fit(self._free_slots() - len(self._waiting), counted)
         self._apply_prefetch()
 
     def _apply_prefetch(self) -> None:
         if self._told_epoch != self._prefetch.epoch:
             self._told_epoch = self._prefetch.epoch
-            self._subscriptions.set_prefetch(self._prefetch.epoch, self._prefetch.prefetch)
+            self._subscriptions.set_prefetch(self._prefetch.epoch, self._prefetch.count)
 
     def _drain(self) -> None:
         if self.is_draining:

@@ -42,6 +42,8 @@ class Heartbeats:
         self._changed = threading.Condition()
         self._interval = LONGEST_INTERVAL
         self._sent_at = time.monotonic()
+        # After an outage, leases count from the broker's return, so retry well within a lease.
+        self._backoff = Backoff(cap=0.75)
         self._hellos_wanted = 0
         self._hellos_sent = 0
         self._is_closed = False
@@ -69,22 +71,27 @@ class Heartbeats:
             self._changed.notify()
 
     def run(self) -> None:
-        # After an outage leases run again from the broker's return, so retry well within one.
-        backoff = Backoff(cap=0.75)
         while self._wait_until_due():
-            hellos = self._hellos_wanted
-            is_hello = hellos > self._hellos_sent
-            began = time.monotonic()
-            unsent = self._beat(hello=is_hello)
-            self._note(unsent, began)
-            if unsent and unsent.kind == "unknown":
-                with self._changed:
-                    self._interval = min(self._interval, backoff.next())
-                continue
-            backoff.reset()
-            self._hellos_sent = hellos
-            if unsent and is_hello:
-                self.welcomed.set()
+            self.step()
+        self.say_goodbye()
+
+    def step(self) -> None:
+        """Send a heartbeat now. It is a hello if one has been asked for and not yet sent."""
+        hellos = self._hellos_wanted
+        is_hello = hellos > self._hellos_sent
+        began = time.monotonic()
+        unsent = self._beat(hello=is_hello)
+        self._note(unsent, began)
+        if unsent and unsent.kind == "unknown":
+            with self._changed:
+                self._interval = min(self._interval, self._backoff.next())
+            return
+        self._backoff.reset()
+        self._hellos_sent = hellos
+        if unsent and is_hello:
+            self.welcomed.set()
+
+    def say_goodbye(self) -> None:
         if self._connection.is_open:
             self._beat(leaving=True)
 

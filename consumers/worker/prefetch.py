@@ -7,10 +7,10 @@ WIDEST = 256
 
 
 class Prefetch:
-    """`prefetch` is zero while paused. Each change of it needs a new consumer: a new `epoch`."""
+    """`count` is zero while paused. Each change of it needs a new consumer: a new `epoch`."""
 
     def __init__(self) -> None:
-        self.prefetch = 0
+        self.count = 0
         self.epoch = 0
         self.is_wide = False
         self._streak = 0
@@ -31,25 +31,25 @@ class Prefetch:
     def pause(self) -> None:
         self.is_wide = False
         self._streak, self._streak_seconds, self._mean_seconds = 0, 0.0, None
-        if self.prefetch:
+        if self.count:
             self._change(0)
 
     def widen(self, slots: int) -> None:
         """After a streak of quick jobs, hold about a tenth of a second of work for each slot."""
-        if self._mean_seconds is None or not self.prefetch:
+        if self._mean_seconds is None or not self.count:
             return
         for_each_slot = 1 + QUICK_SECONDS / max(self._mean_seconds, 1e-6)
         wanted = max(2 * slots, min(WIDEST, int(slots * for_each_slot)), 1)
         self._mean_seconds = None
-        if not (self.is_wide and wanted / 2 < self.prefetch < wanted * 2):
+        if not (self.is_wide and wanted / 2 < self.count < wanted * 2):
             self.is_wide = True
             self._change(wanted)
 
     def fit(self, free: int, counted: int) -> None:
         """Make room for `free` slots, given that `counted` tasks use up this epoch's prefetch."""
-        if free > 0 and free + counted > self.prefetch:
+        if free > 0 and free + counted > self.count:
             self._change(free)
 
-    def _change(self, prefetch: int) -> None:
-        self.prefetch = prefetch
+    def _change(self, count: int) -> None:
+        self.count = count
         self.epoch += 1

@@ -67,19 +67,16 @@ class _Route:
         return taken
 
 
-class ReportSender:
-    """`on_settled(entries, is_gone)` says that these entries' messages can be acked, and whether
-    the entries have left the outbox. It is called on the outbox's thread."""
+# Takes the entries whose job messages can now be acked, and whether the sender is done with them.
+OnSettled = Callable[[list[Entry], bool], None]
 
-    def __init__(
-        self,
-        connection: ReportConnection,
-        worker_id: str,
-        on_settled: Callable[[list[Entry], bool], None],
-    ) -> None:
+
+class ReportSender:
+    """Any thread may `add` and `close`. One thread sends, and calls `on_settled`."""
+
+    def __init__(self, connection: ReportConnection, worker_id: str) -> None:
         self._connection = connection
         self._worker_id = worker_id
-        self._on_settled = on_settled
         self._changed = threading.Condition()
         self._incoming: list[Entry] = []
         self._routes: dict[str, _Route] = {}
@@ -100,19 +97,31 @@ class ReportSender:
             self._is_closed = True
             self._changed.notify()
 
-    def run(self) -> None:
+    def run(self, on_settled: OnSettled) -> None:
+        self._on_settled = on_settled
         while self._wait_for_work():
-            now = time.monotonic()
-            self._send([name for name, route in self._routes.items() if route.retry_at <= now])
-            self._strand(time.monotonic())
+            self.step(on_settled)
+        self._sort_incoming()
         if self._routes and self._connection.is_open:
             self._send(list(self._routes))
+
+    def step(self, on_settled: OnSettled) -> None:
+        """Send one batch to each store that has reports and is not waiting to try again."""
+        self._on_settled = on_settled
+        self._sort_incoming()
+        now = time.monotonic()
+        self._send([name for name, route in self._routes.items() if route.retry_at <= now])
+        self._strand(time.monotonic())
 
     def _wait_for_work(self) -> bool:
         with self._changed:
             if not (self._incoming or self._is_closed):
                 due = min((route.retry_at for route in self._routes.values()), default=None)
                 self._changed.wait(None if due is None else due - time.monotonic())
+            return not self._is_closed
+
+    def _sort_incoming(self) -> None:
+        with self._changed:
             incoming, self._incoming = self._incoming, []
         for entry in incoming:
             route = self._routes.get(entry.task.reply_to)
@@ -120,7 +129,6 @@ class ReportSender:
                 route = self._routes[entry.task.reply_to] = _Route()
             route.entries.append(entry)
             route.size += len(entry.encoded)
-        return not self._is_closed
 
     def _send(self, names: list[str]) -> None:
         if not names:

@@ -4,8 +4,8 @@ import itertools
 import logging
 import secrets
 import time
+from collections.abc import Callable
 
-from consumers.execution import now_micros
 from consumers.pools.interface import Ending
 from consumers.worker.held_tasks import HeldTasks
 from consumers.worker.report_sender import Entry
@@ -22,12 +22,13 @@ log = logging.getLogger(__name__)
 class Reporter:
     """Used by the coordinator alone, which passes `unsent` on to the outbox."""
 
-    def __init__(self, held_tasks: HeldTasks, stats: Stats) -> None:
+    def __init__(self, held_tasks: HeldTasks, stats: Stats, now: Callable[[], int]) -> None:
         self.unsent: list[Entry] = []
         # Reports that a stopping worker should still wait for.
         self.unsettled: set[Entry] = set()
         self._held_tasks = held_tasks
         self._stats = stats
+        self._now = now
         prefix = secrets.token_hex(6)
         self._delivery_ids = (f"{prefix}-{number:x}" for number in itertools.count())
 
@@ -70,7 +71,7 @@ class Reporter:
         """Report `started`, which for a task that isn't cleared yet may ask for a permit."""
         report = task.report("started")
         running_for = 0.0 if task.began_at is None else time.monotonic() - task.began_at
-        report.started_at = now_micros() - int(running_for * 1e6)
+        report.started_at = self._now() - int(running_for * 1e6)
         report.needs_permit = task.message.needs_permit
         task.has_announced = True
         self._send(task, encode_report(report), is_last=False)
@@ -90,7 +91,7 @@ class Reporter:
 
     def cancel_unbegun(self, task: Task) -> None:
         report = task.report("result")
-        report.outcome, report.finished_at = "cancelled", now_micros()
+        report.outcome, report.finished_at = "cancelled", self._now()
         self.finish(task, Ending.of(report), time.monotonic())
 
     def release(self, task: Task) -> None:

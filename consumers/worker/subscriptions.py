@@ -140,22 +140,21 @@ class Subscriptions:
         self._changed.set()
 
     def run(self, listener: Listener) -> None:
-        self._listener = listener
         backoff = Backoff(cap=3.0)
         try:
             while not self._closed.is_set():
                 self._changed.clear()
                 try:
-                    self._step()
+                    self.step(listener)
                 except (BrokerUnavailable, BrokerRefused) as error:
-                    self._disconnect()
+                    self.disconnect()
                     self._warn(error, "link")
                     self._closed.wait(backoff.next())
                 else:
                     backoff.reset()
                     self._changed.wait(0.01 if self._hello_deadline else CHECK_SECONDS)
         finally:
-            self._disconnect()
+            self.disconnect()
 
     def _warn(self, error: Exception, subject: str) -> None:
         """At start-up a refusal is a mistake to mend. Later it may pass, and jobs are running."""
@@ -166,7 +165,9 @@ class Subscriptions:
             self._warned_at[subject] = now
             log.warning("%s; trying again", error)
 
-    def _step(self) -> None:
+    def step(self, listener: Listener) -> None:
+        """Connect if needed, and bring the subscriptions into line with what was asked for."""
+        self._listener = listener
         link = self._link or self._connect()
         if not link.is_open:
             raise BrokerUnavailable(f"lost the link to the broker at {self._broker.address}")
@@ -203,7 +204,7 @@ class Subscriptions:
             self._warned_at.clear()
         return link
 
-    def _disconnect(self) -> None:
+    def disconnect(self) -> None:
         self.is_ready = False
         link, self._link = self._link, None
         if link is None:

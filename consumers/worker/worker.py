@@ -20,6 +20,7 @@ from consumers.worker.heartbeats import Heartbeats
 from consumers.worker.held_tasks import HeldTasks
 from consumers.worker.report_connection import ReportConnection
 from consumers.worker.report_sender import ReportSender
+from consumers.worker.reporting import Reporter
 from consumers.worker.stats import Gauges, Stats
 from consumers.worker.subscriptions import Subscriptions
 from dispatcher.broker.interface import Broker
@@ -79,8 +80,7 @@ class Worker:
                 "or more workers"
             )
         self._host = socket.gethostname()
-        host = re.sub(r"[^A-Za-z0-9.-]", "", self._host)[:64]
-        self.id = f"{host}-{os.getpid()}-{secrets.token_hex(4)}"
+        self.id = self._new_id()
         self.concurrency = concurrency
         self.failure: BaseException | None = None
         self.stats = Stats(self._gauges)
@@ -93,14 +93,28 @@ class Worker:
         self._heartbeats = Heartbeats(self._connection, namespace, self._describe)
         names = [checked_name(queue, "queue") for queue in queues]
         self._subscriptions = Subscriptions(broker, namespace, self.id, names, self._heartbeats)
+        self._sender = ReportSender(self._connection, self.id)
         self._coordinator: Coordinator | None = None
         self._lifecycle = threading.Lock()
         self._threads: list[threading.Thread] = []
         self._is_hurried = False
         self._stopped = threading.Event()
 
+    def _new_id(self) -> str:
+        host = re.sub(r"[^A-Za-z0-9.-]", "", self._host)[:64]
+        return f"{host}-{os.getpid()}-{secrets.token_hex(4)}"
+
+    def _now(self) -> int:
+        return now_micros()
+
+    @property
+    def queues(self) -> tuple[str, ...]:
+        """The names of the job queues that it serves."""
+        return self._subscriptions.queues
+
     @property
     def is_live(self) -> bool:
+        """Whether it has started, and has neither failed nor stopped."""
         return self._coordinator is not None and not (self.failure or self._stopped.is_set())
 
     @property
@@ -110,7 +124,8 @@ class Worker:
         return is_open and self.is_live and self._subscriptions.is_ready
 
     def add_queue(self, name: str) -> None:
-        if name not in self._subscriptions.queues:
+        """Serve one more queue. Any thread may call this."""
+        if name not in self.queues:
             self._subscriptions.add_queue(checked_name(name, "queue"))
 
     def start(self) -> None:
@@ -121,9 +136,7 @@ class Worker:
             load_modules(self._modules)
             load_builtin_handlers(self._programs, self._hosts, self._grace)
             pool = self._make_pool()
-            coordinator = self._coordinator = Coordinator(
-                pool, self._subscriptions, self._heartbeats, self._held_tasks, self.stats
-            )
+            coordinator = self._coordinator = self._make_coordinator(pool)
             self._start_thread("coordinator", lambda: self._run(coordinator, pool))
 
     def stop(self, wait: bool = True) -> None:
@@ -143,6 +156,12 @@ class Worker:
     def wait(self, timeout: float | None = None) -> bool:
         """Wait until the worker has stopped or failed, and say whether it has."""
         return self._stopped.wait(timeout)
+
+    def _make_coordinator(self, pool: Pool) -> Coordinator:
+        reporter = Reporter(self._held_tasks, self.stats, self._now)
+        return Coordinator(
+            pool, self._subscriptions, self._heartbeats, self._held_tasks, reporter, self._sender
+        )
 
     def _make_pool(self) -> Pool:
         if self._pool_kind == "thread":
@@ -180,34 +199,34 @@ class Worker:
             self._coordinator.abandon()
 
     def _run(self, coordinator: Coordinator, pool: Pool) -> None:
-        sender = ReportSender(self._connection, self.id, coordinator.on_reports_settled)
         threads = []
         try:
             pool.start()
-            threads.append(self._start_thread("outbox", sender.run))
-            threads.append(
-                self._start_thread("intake", lambda: self._subscriptions.run(coordinator))
-            )
-            threads.append(self._start_thread("pulse", self._heartbeats.run))
-            coordinator.run(sender)
+            for name, target in (
+                ("reports", lambda: self._sender.run(coordinator.on_reports_settled)),
+                ("subscriptions", lambda: self._subscriptions.run(coordinator)),
+                ("heartbeats", self._heartbeats.run),
+            ):
+                threads.append(self._start_thread(name, target))
+            coordinator.run()
         except BaseException as error:
             self._fail("coordinator", error)
         try:
-            self._close(pool, sender, threads)
+            self._close(pool, threads)
         except BaseException as error:
             self._fail("coordinator", error)
         finally:
             self._stopped.set()
 
-    def _close(self, pool: Pool, sender: ReportSender, threads: list[threading.Thread]) -> None:
+    def _close(self, pool: Pool, threads: list[threading.Thread]) -> None:
         self.stats.summarise()
         # The last heartbeat says that we are leaving, so it follows the last report.
-        closers = (sender.close, self._subscriptions.close, self._heartbeats.close)
+        closers = (self._sender.close, self._subscriptions.close, self._heartbeats.close)
         for close, thread in zip(closers, threads, strict=False):
             close()
             thread.join(JOIN_SECONDS / 10 if self._is_hurried else JOIN_SECONDS)
-        if sender.backlog:
-            log.warning("stopping with %d reports unsent; their runs may repeat", sender.backlog)
+        if backlog := self._sender.backlog:
+            log.warning("stopping with %d reports unsent; their runs may repeat", backlog)
         pool.close()
         self._connection.close()
 
@@ -215,10 +234,10 @@ class Worker:
         held, shortest_lease = self._held_tasks.snapshot()
         heartbeat = Heartbeat(
             worker=self.id,
-            sent_at=now_micros(),
+            sent_at=self._now(),
             host=self._host,
             pid=os.getpid(),
-            queues=sorted(self._subscriptions.queues),
+            queues=sorted(self.queues),
             handlers=handler_names(),
             concurrency=self.concurrency,
             busy=self._coordinator.busy if self._coordinator else 0,

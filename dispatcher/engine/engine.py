@@ -24,6 +24,7 @@ from dispatcher.engine.services.send_markers import SendMarkers
 from dispatcher.engine.services.watch_timers import WatchTimers
 from dispatcher.protocol.topology import Namespace
 from dispatcher.store.store import Store
+from dispatcher.store.timers import Timers
 
 
 def _raise(service: Service, error: BaseException) -> None:
@@ -60,11 +61,13 @@ class Engine:
         self.presence = SchedulerHeartbeat(store, embedded, self._status)
         self._watch = WatchTimers(
             store,
-            trigger=self.fire,
-            waiting=self.admit,
-            line=self.admit,
-            pending=self.relay,
-            cancel=self.announce,
+            Timers[Service](
+                trigger=self.fire,
+                waiting=self.admit,
+                limit_queue=self.admit,
+                pending=self.relay,
+                cancel=self.announce,
+            ),
         )
         for service in (self.fire, self.admit, self.collect, self.intake, self.recover):
             service.after_work = self.poke

@@ -1,48 +1,89 @@
-"""When each service next has work: one statement, cheap enough to run forty times a second."""
+"""The stored times at which work falls due, for the engine and for the test kit's clock."""
 
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from sqlalchemy import ColumnElement, literal_column, select
+from sqlalchemy import ColumnElement, literal_column, or_, select
 
-from dispatcher.store.database.sql import DatabaseClock, constant
+from dispatcher.store.database.sql import DatabaseClock, constant, param
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.run_row import Cancel, State
+from dispatcher.store.run_row import Cancel, Reason, State
 from dispatcher.store.runs import in_state
-from dispatcher.store.schema import jobs, runs, triggers
+from dispatcher.store.schema import jobs, pauses, runs, triggers
+
+Value = TypeVar("Value")
+Condition = ColumnElement[bool]
 
 
-class Timers(NamedTuple):
-    trigger: int | None
-    waiting: int | None
-    line: int | None
-    pending: int | None
-    cancel: int | None
+class Timers(NamedTuple, Generic[Value]):
+    """One value for each timer that wakes a service: its query, its due time or its service."""
+
+    trigger: Value
+    waiting: Value
+    limit_queue: Value
+    pending: Value
+    cancel: Value
 
 
-# With no parameter at all, PostgreSQL plans the statement once.
-_ONE: ColumnElement[int] = literal_column("1")
+class _Timer(NamedTuple):
+    due_at: ColumnElement[int]
+    rows: tuple[Condition, ...] = ()
+    # Leaves out the rows that are due only to be checked again. A manual clock skips those.
+    without_rechecks: tuple[Condition, ...] = ()
+    # The indexed column, if that is not `due_at`.
+    order: ColumnElement[Any] | None = None
+
+    def first(self, *conditions: Condition) -> Any:
+        found = select(self.due_at).where(self.due_at.is_not(None), *self.rows, *conditions)
+        found = found.order_by(self.due_at if self.order is None else self.order)
+        # PostgreSQL plans a statement only once if it has no parameter, so the limit is a literal.
+        return found.limit(literal_column("1")).scalar_subquery()
 
 
-def _earliest(column: ColumnElement[int], *conditions: ColumnElement[bool]) -> Any:
-    found = select(column).where(column.is_not(None), *conditions)
-    return found.order_by(column).limit(_ONE).scalar_subquery()
+_RECHECKS = [constant(each) for each in (Reason.NO_HANDLER, Reason.BEHIND, Reason.PAUSED)]
+_POLLED = Timers(
+    trigger=_Timer(triggers.c.wake_at),
+    waiting=_Timer(
+        runs.c.next_action_at,
+        (in_state(State.WAITING),),
+        without_rechecks=(or_(runs.c.reason.is_(None), runs.c.reason.not_in(_RECHECKS)),),
+    ),
+    limit_queue=_Timer(jobs.c.admit_at, without_rechecks=(jobs.c.rate_next_at.is_not(None),)),
+    pending=_Timer(runs.c.next_action_at, (in_state(State.PENDING),)),
+    cancel=_Timer(
+        literal_column("0"), (runs.c.cancel == constant(Cancel.ASKED),), order=runs.c.cancel
+    ),
+)
+# These wake no service, because the engine's regular rounds and rechecks find them. They are the
+# deadline of a queued run, the end of a pause, and the end of the wait for a missing handler.
+_FOUND_BY_RECHECKS = (
+    _Timer(runs.c.next_action_at, (in_state(State.QUEUED),)),
+    _Timer(pauses.c.until),
+    _Timer(
+        runs.c.unhandled_since + param("patience"),
+        (in_state(State.WAITING), runs.c.reason == constant(Reason.NO_HANDLER)),
+    ),
+)
 
-
-_TIMERS = select(
-    DatabaseClock(),
-    _earliest(triggers.c.wake_at),
-    _earliest(runs.c.next_action_at, in_state(State.WAITING)),
-    _earliest(jobs.c.admit_at),
-    _earliest(runs.c.next_action_at, in_state(State.PENDING)),
-    select(literal_column("0"))
-    .where(runs.c.cancel == constant(Cancel.ASKED))
-    .order_by(runs.c.cancel)
-    .limit(_ONE)
-    .scalar_subquery(),
+_EARLIEST = select(DatabaseClock(), *(timer.first() for timer in _POLLED))
+_NEXT_CHANGE = select(
+    *(
+        timer.first(timer.due_at > param("now"), *timer.without_rechecks)
+        for timer in (*_POLLED, *_FOUND_BY_RECHECKS)
+    )
 )
 
 
-def earliest(tx: Transaction) -> Timers:
-    [(now, *found)] = tx.tuples(_TIMERS)
+def earliest(tx: Transaction) -> Timers[int | None]:
+    """When each timer is first due. It is one statement, cheap enough for forty calls a second."""
+    [(now, *found)] = tx.tuples(_EARLIEST)
     tx.learn_time(now)
     return Timers(*found)
+
+
+def next_change(tx: Transaction, unhandled_for_at_most: int) -> int | None:
+    """The first time after now at which anything can change, which is where a manual clock stops.
+
+    The rechecks that it skips are overdue at that time, and so are made then.
+    """
+    [found] = tx.tuples(_NEXT_CHANGE, now=tx.now, patience=unhandled_for_at_most)
+    return min((each for each in found if each is not None), default=None)

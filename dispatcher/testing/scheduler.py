@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from consumers.execution import execute
@@ -14,7 +15,7 @@ from dispatcher.common.times import Duration, aware_instant, from_micros, parse_
 from dispatcher.lifecycle.reports import UNHANDLED_FOR_AT_MOST
 from dispatcher.protocol.topology import Namespace
 from dispatcher.scheduler.run_handle import Run
-from dispatcher.store.queries import next_wakeup
+from dispatcher.store import timers
 from dispatcher.testing.assertions import AssertingScheduler
 from dispatcher.testing.clock import ManualClock
 from dispatcher.testing.engine import ManualEngine
@@ -49,7 +50,8 @@ class ManualScheduler(AssertingScheduler):
         super().__init__(
             db, self.broker, namespace=_NAMESPACE.name, retention=retention, clock=self.clock
         )
-        self._worker = InlineWorker(self.broker, _NAMESPACE, self.clock, execute)
+        self._new_worker = partial(InlineWorker, self.broker, _NAMESPACE, self.clock, execute)
+        self._worker = self._new_worker()
         self._is_working = False
         self.runtime.before_poll = self.run_due
         self._assemble()
@@ -61,7 +63,7 @@ class ManualScheduler(AssertingScheduler):
             _NAMESPACE,
             retention=self.runtime.retention,
             vetoes=self.runtime.vetoes,
-            on_queue=self._worker.add_queue,
+            on_queue=lambda queue: self._worker.add_queue(queue),
         )
         self._engine.join()
 
@@ -121,7 +123,7 @@ class ManualScheduler(AssertingScheduler):
         self.run_due()
         while self.now < end and not until():
             with self.store.read() as tx:
-                stop = next_wakeup.next_stop(tx, UNHANDLED_FOR_AT_MOST)
+                stop = timers.next_change(tx, UNHANDLED_FOR_AT_MOST)
             self.clock.advance((end if stop is None else min(end, from_micros(stop))) - self.now)
             self.run_due()
 
@@ -134,12 +136,12 @@ class ManualScheduler(AssertingScheduler):
     @contextmanager
     def workers_away(self) -> Iterator[None]:
         """Within the block, runs are published but no worker takes them."""
-        self._worker.is_away = True
-        self._worker.step()
+        self._worker.stop()
         try:
             yield
         finally:
-            self._worker.is_away = False
+            if not self._worker.is_live:
+                self._worker = self._new_worker(self._worker.queues)
 
     def _handles(self, ids: Iterable[str]) -> list[Run]:
         return [_ManualRun(run_id, self) for run_id in ids]

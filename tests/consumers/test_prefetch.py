@@ -8,34 +8,34 @@ from tests.consumers.conftest import in_both_pools, on_both_brokers
 from tests.support.waiting import wait_until
 
 
-def flow_after(seconds, count=QUICK_STREAK, slots=2):
-    flow = Prefetch()
-    flow.fit(slots, 0)
+def prefetch_after(seconds, count=QUICK_STREAK, slots=2):
+    prefetch = Prefetch()
+    prefetch.fit(slots, 0)
     for _ in range(count):
-        flow.record(seconds)
-    flow.widen(slots)
-    return flow
+        prefetch.record(seconds)
+    prefetch.widen(slots)
+    return prefetch
 
 
 def test_prefetch_widens_only_after_a_streak_of_quick_jobs():
-    assert flow_after(0.0001, QUICK_STREAK - 1).prefetch == 2
-    assert flow_after(0.2).prefetch == 2
-    assert flow_after(0.0001).prefetch == WIDEST
+    assert prefetch_after(0.0001, QUICK_STREAK - 1).count == 2
+    assert prefetch_after(0.2).count == 2
+    assert prefetch_after(0.0001).count == WIDEST
 
 
 def test_a_wide_prefetch_holds_less_work_than_would_be_given_back():
     for seconds in (0.005, 0.02, 0.05, 0.099):
-        prefetch = flow_after(seconds).prefetch
+        prefetch = prefetch_after(seconds).count
         assert prefetch > 2
         assert prefetch / 2 * seconds < 0.25
 
 
 def test_a_pause_narrows_it_again():
-    flow = flow_after(0.0001)
-    flow.pause()
-    assert flow.prefetch == 0
-    flow.fit(1, 0)
-    assert (flow.prefetch, flow.is_wide) == (1, False)
+    prefetch = prefetch_after(0.0001)
+    prefetch.pause()
+    assert prefetch.count == 0
+    prefetch.fit(1, 0)
+    assert (prefetch.count, prefetch.is_wide) == (1, False)
 
 
 @on_both_brokers

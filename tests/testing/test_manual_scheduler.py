@@ -3,12 +3,14 @@
 import subprocess
 import sys
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from consumers import Context, handler
 from dispatcher import Cron, Every, InvalidInput, NotFound, RunFailed
+from dispatcher.testing.inline_worker import InlinePool
 
 DAY_TWO = datetime(2030, 1, 2, 9, tzinfo=UTC)
 
@@ -170,3 +172,65 @@ def test_a_run_that_failed_is_neither_a_success_nor_unrun(manual_scheduler):
         manual_scheduler.assert_not_ran(crash)
     with pytest.raises(AssertionError, match=r"(?s)1 run failed.*in crash"):
         manual_scheduler.assert_no_failures()
+
+
+@pytest.mark.parametrize("overlap", ["allow", "wait"])
+def test_a_year_over_a_paused_job_and_a_missing_handler_has_one_stop_between(
+    manual_scheduler, monkeypatch, overlap
+):
+    manual_scheduler.add_job("paused", remind, overlap=overlap)
+    manual_scheduler.add_job("lost", "kit.missing", overlap=overlap)
+    paused, lost = manual_scheduler.enqueue("paused"), manual_scheduler.enqueue("lost")
+    manual_scheduler.pause("paused")
+    start, stops = manual_scheduler.now, count_stops(manual_scheduler, monkeypatch)
+    manual_scheduler.advance("365d")
+    assert [(stop - start).days for stop in stops] == [0, 1, 365]
+    assert (paused.record().state, lost.record().state) == ("waiting", "failed")
+
+
+@pytest.mark.parametrize("recover", [True, False])
+def test_more_runs_than_the_worker_has_slots_all_run_once_in_order(manual_scheduler, recover):
+    seen = []
+    handler(lambda n: seen.append(n), name="kit.many")
+    manual_scheduler.add_job("many", "kit.many", recover=recover)
+    count = InlinePool.slots + 100
+    manual_scheduler.enqueue_many("many", [{"n": n} for n in range(count)])
+    manual_scheduler.run_due()
+    assert seen == list(range(count))
+
+
+def test_a_worker_that_returns_hears_of_cancels_before_it_takes_jobs(manual_scheduler):
+    with manual_scheduler.workers_away():
+        cancelled, kept = manual_scheduler.enqueue_many(remind, [{"order": 1}, {"order": 2}])
+        manual_scheduler.run_due()
+        manual_scheduler.cancel(cancelled)
+        manual_scheduler.advance("1h")
+    assert kept.result() == 2
+    record = cancelled.record()
+    assert (record.state, record.finished_at) == ("cancelled", manual_scheduler.now)
+
+
+def test_the_worker_runs_what_is_queued_while_no_scheduler_answers(manual_scheduler):
+    seen = []
+    with manual_scheduler.workers_away():
+        manual_scheduler.enqueue(handler(lambda: seen.append("ran"), name="kit.alone"))
+        manual_scheduler.run_due()
+        manual_scheduler.shutdown()
+    manual_scheduler.run_due()
+    assert seen == ["ran"]
+
+
+def test_real_time_does_not_make_the_worker_give_runs_back(manual_scheduler, monkeypatch):
+    """As when a handler sits at a breakpoint for an hour."""
+    real, seen = time.monotonic, []
+
+    @handler(name="kit.debugged")
+    def debugged(context: Context):
+        seen.append(context.attempt)
+        monkeypatch.setattr(time, "monotonic", lambda: real() + 3600 * len(seen))
+
+    manual_scheduler.add_job("slow", debugged, recover=False, timeout="1s")
+    manual_scheduler.enqueue_many("slow", [{}] * 3)
+    manual_scheduler.run_due()
+    manual_scheduler.assert_ran("slow", times=3)
+    assert seen == [1, 1, 1]

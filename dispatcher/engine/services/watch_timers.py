@@ -1,4 +1,4 @@
-"""Wakes each service when its next work is due. Polling is the truth: any process may write."""
+"""Wakes each service when its work is due. It polls the store, as any process may write there."""
 
 import time
 from datetime import timedelta
@@ -13,27 +13,26 @@ AFTER_WAKING = timedelta(milliseconds=10)
 
 
 class WatchTimers(Service):
-    name = "watch"
+    name = "timers"
 
-    def __init__(self, store: Store, **services: Service) -> None:
-        """`services` gives the one to wake for each field of `Timers`."""
+    def __init__(self, store: Store, services: timers.Timers[Service]) -> None:
         super().__init__()
         self._store = store
         self._services = services
-        # The service whose work is due before the next look, and when by the monotonic clock.
+        # The service whose work is due before the next poll, and the monotonic time for it.
         self._coming: tuple[float, Service] | None = None
 
     def step(self) -> timedelta:
         coming, self._coming = self._coming, None
         if coming is not None and coming[0] <= time.monotonic():
-            # Looking first would only make it later. It wakes us when it has done its work.
+            # Polling first would only delay the service. It wakes us when it has done its work.
             coming[1].wakeup.set()
             return AFTER_WAKING
         with self._store.read(checked=False) as tx:
             earliest, now = timers.earliest(tx), tx.now
         pause = POLL_MICROS
-        for timer, service in self._services.items():
-            if (due_at := getattr(earliest, timer)) is None:
+        for due_at, service in zip(earliest, self._services, strict=True):
+            if due_at is None:
                 continue
             if due_at <= now:
                 service.wakeup.set()
