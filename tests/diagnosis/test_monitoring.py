@@ -85,7 +85,7 @@ def test_alert_rules_and_the_manual_name_metrics_that_exist(manual_scheduler):
     manual_scheduler.enqueue(handlers.work).result()
     ours = {name for name, *_ in samples(registry) if not name.startswith("process_")}
     worker = Worker(InProcessBroker(), Namespace("dispatcher"), pool="thread")
-    exported = ours | {name for name, *_ in samples(worker.activity)}
+    exported = ours | {name for name, *_ in samples(worker.stats)}
     [group] = yaml.safe_load((ROOT / "compose/alerts.yml").read_text())["groups"]
     for rule in group["rules"]:
         named = set(re.findall(r"dispatcher_(\w+)", rule["expr"]))
