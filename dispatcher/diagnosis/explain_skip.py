@@ -4,7 +4,7 @@ from dispatcher.diagnosis.explain_waiting import standing
 from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, span
-from dispatcher.schedules.timeline import MOVED_TO
+from dispatcher.schedules.timeline import Exclusion
 from dispatcher.store.queries import instants
 from dispatcher.store.run_row import Reason, RunRow
 
@@ -14,7 +14,7 @@ _NOT_SENT = (Reason.UNCONFIRMED, Reason.REFUSED, Reason.UNROUTABLE, Reason.MESSA
 def tell(snapshot: Snapshot, run: RunRow, instant: int) -> Explanation:
     again = run_anyway(run.job)
     if run.reason == Reason.CALENDAR:
-        told = left_out(run.trigger or "", run.detail or "", again)
+        told = left_out(run.trigger or "", Exclusion.from_detail(run.detail or ""), again)
     elif run.reason == Reason.PAUSED:
         told = _paused(snapshot, run, instant, again)
     elif run.reason == Reason.VETOED:
@@ -46,16 +46,15 @@ def run_anyway(job: str) -> str:
     return f"To run it now: {command('fire', job)}."
 
 
-def left_out(trigger: str, cause: str, again: str, tense: str = "left") -> Explanation:
-    """`cause` is the calendar's name, and where the fire moved to if it did."""
-    calendar, moved, target = cause.rpartition(MOVED_TO)
-    if not moved:
+def left_out(trigger: str, cause: Exclusion, again: str, tense: str = "left") -> Explanation:
+    opening = f"Calendar {cause.calendar!r} {tense} it out"
+    if not cause.moved_to:
         advice = f"If that is wrong, change the calendar. {again}"
-        return story("calendar", f"Calendar {cause!r} {tense} it out.", advice=advice)
+        return story("calendar", f"{opening}.", advice=advice)
     return story(
         "moved",
-        f"Calendar {calendar!r} {tense} it out, so the fire is moved to {target}.",
-        advice=f"Ask about that time: {command('why', trigger, '--at', target.split()[0])}.",
+        f"{opening}, so the fire is moved to {' through '.join(cause.moved_to)}.",
+        advice=f"Ask about that time: {command('why', trigger, '--at', cause.moved_to[0])}.",
     )
 
 
@@ -79,7 +78,10 @@ def _misfired(snapshot: Snapshot, run: RunRow, instant: int, again: str) -> Expl
         ends = snapshot.typed(run.scheduled_for), snapshot.typed(run.until or run.scheduled_for)
         backfill = command("backfill", run.trigger, "--from", ends[0], "--to", ends[1])
         again = f'To make up for it: {backfill}. With misfire = "fire_all", none is ever skipped.'
-    if run.detail == Reason.RATE_LIMIT:
+    # A misfire's detail is the code of what held it back, or the id of the run ahead of it.
+    if run.detail == Reason.SET_ASIDE:
+        cause = "It was missed while its trigger was set aside."
+    elif run.detail == Reason.RATE_LIMIT:
         cause = "The job's rate_limit held it back for too long, so it was skipped."
     elif run.detail in _NOT_SENT:
         cause = f"It could not be sent to the broker in time ({run.detail}), so it was skipped."

@@ -23,7 +23,7 @@ def tell(snapshot: Snapshot, run: RunRow) -> Explanation:
     if (stoppage := snapshot.stoppage) is None:
         return told
     if run.reason == Reason.PAUSED or (run.next_action_at or 0) > snapshot.now:
-        advice = stoppage.advice if told.advice.startswith("Nothing") else told.advice
+        advice = stoppage.advice if told.advice is _BY_ITSELF else told.advice
         return replace(told.followed_by(*stoppage.lines), advice=advice)
     return stoppage.led_by("It has not been sent to a worker.")
 

@@ -23,7 +23,7 @@ class SkippedRange:
     first: datetime
     last: datetime
     reason: Literal["misfire", "calendar"]
-    #: For a calendar: its name, and where the fire moved to if it did.
+    #: For a calendar, the stored form of its `Exclusion`.
     detail: str | None = None
 
 
@@ -118,7 +118,8 @@ def _left_out(
     skipped = []
     for start, stop in [*taken, (until + 1, until + 1)]:
         for first, last, cause in timeline.left_out(since + 1, start - 1):
-            skipped.append(SkippedRange(from_micros(first), from_micros(last), "calendar", cause))
+            ends = from_micros(first), from_micros(last)
+            skipped.append(SkippedRange(*ends, "calendar", cause.to_detail()))
         since = stop
     return skipped
 

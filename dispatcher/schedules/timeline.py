@@ -1,9 +1,10 @@
 """When a trigger really fires: its schedule, less its calendars, with moves."""
 
+import re
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from types import MappingProxyType
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, Self, get_args
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import aware_instant, from_micros, to_micros
@@ -17,13 +18,35 @@ from dispatcher.schedules.zones import BEGINNING, DAY, END, YEAR, local_text
 OnExcluded = Literal["skip", "next", "previous"]
 
 MOST_CALENDARS = 32
-# In the cause of a range, between the calendar's name and where its fires went.
-MOVED_TO = ", moved to "
 _ON_EXCLUDED = get_args(OnExcluded)
 _MOST_STRETCHES = 64
 # A year, with room for its ends and for the spans that clock changes cut in two.
 _DAYS_AHEAD = 375
 _NO_CALENDARS: Mapping[str, Calendar] = MappingProxyType({})
+_LOCAL_TIME = r"[0-9]{4}-[0-9T:.+-]+"
+_MOVED_DETAIL = re.compile(rf"(.*), moved to ({_LOCAL_TIME})(?: through ({_LOCAL_TIME}))?")
+
+
+class Exclusion(NamedTuple):
+    """Which calendar left some instants out, and where their fires moved to.
+
+    A skipped range has no columns for these, so it stores them in its `detail`. That form is part
+    of the store's format, and only `to_detail` and `from_detail` know it.
+    """
+
+    calendar: str
+    #: The new times of the first and last fires, in RFC 3339: none, one or both.
+    moved_to: tuple[str, ...] = ()
+
+    def to_detail(self) -> str:
+        if not self.moved_to:
+            return self.calendar
+        return f"{self.calendar}, moved to {' through '.join(self.moved_to)}"
+
+    @classmethod
+    def from_detail(cls, detail: str) -> Self:
+        match = _MOVED_DETAIL.fullmatch(detail)
+        return cls(match[1], tuple(filter(None, match.groups()[1:]))) if match else cls(detail)
 
 
 class Timeline:
@@ -128,12 +151,12 @@ class Timeline:
         """The last real fire from `earliest` to `latest`."""
         return self._nearest(Search(self.schedule, self.calendars, False), latest, earliest)
 
-    def left_out(self, earliest: int, latest: int) -> Iterator[tuple[int, int, str]]:
+    def left_out(self, earliest: int, latest: int) -> Iterator[tuple[int, int, Exclusion]]:
         """The schedule's instants in a stretch with no real fire: ranges, each with its cause."""
         first = self.schedule.first(earliest)
         if first is None or first > latest:
             return
-        pending: tuple[int, int, str] | None = None
+        pending: tuple[int, int, Exclusion] | None = None
         for stretch in range(_MOST_STRETCHES + 1):
             # Past the limit, the rest is one range that names every calendar.
             in_detail = stretch < _MOST_STRETCHES and (len(self.calendars) > 1 or self._mover)
@@ -144,7 +167,7 @@ class Timeline:
                 stop = min(stop, self._mover.day_end(first))
             last = self.schedule.last(min(stop - 1, latest))
             assert last is not None
-            cause = f"{name}{self._move_text(first, last) if in_detail else ''}"
+            cause = Exclusion(str(name), self._moved_to(first, last) if in_detail else ())
             if pending and pending[2] != cause:
                 yield pending
                 pending = None
@@ -155,12 +178,10 @@ class Timeline:
         assert pending is not None
         yield pending
 
-    def _move_text(self, first: int, last: int) -> str:
+    def _moved_to(self, first: int, last: int) -> tuple[str, ...]:
         targets = {self._mover.destination(end) for end in (first, last)} if self._mover else set()
         landed = sorted(at for at in targets if at is not None and not self._exclusion(at)[0])
-        if not landed:
-            return ""
-        return MOVED_TO + " through ".join(local_text(self.schedule.zone, at) for at in landed)
+        return tuple(local_text(self.schedule.zone, at) for at in landed)
 
     def _nearest(self, search: Search, origin: int, limit: int) -> int | None:
         if self._mover:

@@ -79,6 +79,29 @@ def test_moved_by_a_calendar(scheduler):
     check(scheduler.why("pay", "2030-01-07T09:00:00+00:00"), "succeeded")
 
 
+def test_a_past_move_is_explained_after_its_trigger_is_gone(scheduler):
+    scheduler.add_calendar("weekend", weekdays=["sat", "sun"])
+    twice = Cron("0 9,10 5 * *", timezone="Europe/Berlin")
+    scheduler.schedule(handlers.work, twice, key="pay", calendars=["weekend"], on_excluded="next")
+    scheduler.outage("5d")
+    scheduler.run_due()
+    scheduler.remove_trigger("pay")
+    [skipped] = scheduler.runs(state="skipped")
+    # Stores hold this very text, so it must be read for as long as they exist.
+    times = "2030-01-07T09:00:00+01:00 through 2030-01-07T10:00:00+01:00"
+    assert skipped.detail == f"weekend, moved to {times}"
+    check(scheduler.why(skipped), "moved", "'weekend' left it out", f"is moved to {times}.")
+
+
+def test_a_calendars_name_is_not_taken_for_a_move(scheduler):
+    name = "office, moved to Leeds"
+    scheduler.add_calendar(name, weekdays=["sat", "sun"])
+    scheduler.schedule(handlers.work, NINE, key="report", calendars=[name])
+    scheduler.advance("7d")
+    check(scheduler.why("report", at("5d 9h")), "calendar", f"{name!r} left it out")
+    check(scheduler.why("report", at("11d 9h")), "calendar", f"{name!r} leaves it out")
+
+
 def test_paused(scheduler):
     scheduler.schedule(handlers.work, NINE, key="report")
     scheduler.advance("10h")
@@ -146,6 +169,17 @@ def test_set_aside(scheduler):
     scheduler.advance("9h 2m")
     check(scheduler.why("report"), "set_aside", "weekend")
     assert "is set aside" in next(f for f in scheduler.doctor() if f.check == "triggers").message
+
+
+def test_a_fire_that_was_missed_while_its_trigger_was_set_aside(scheduler):
+    scheduler.add_calendar("weekend", weekdays=["sat", "sun"])
+    scheduler.schedule(handlers.work, NINE, key="report", calendars=["weekend"])
+    with scheduler.store.write() as tx:
+        tx.change(calendars.delete())
+    scheduler.advance("9h 2m")
+    scheduler.remove_trigger("report")
+    [skipped] = scheduler.runs(state="skipped")
+    check(scheduler.why(skipped), "misfired", "while its trigger was set aside")
 
 
 def test_finished(scheduler):

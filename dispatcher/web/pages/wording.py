@@ -1,14 +1,15 @@
 """Values as the dashboard words them. All of it is plain text, which the templates escape."""
 
 import json
-import re
 from datetime import UTC, datetime
 from typing import Any
 
 from dispatcher.common.masking import masked
+from dispatcher.common.times import to_micros
 from dispatcher.diagnosis.wording import counted
 from dispatcher.operations.as_json import to_plain
 from dispatcher.operations.records import TriggerRecord
+from dispatcher.schedules.zones import local_text
 
 # Each outcome has a shape of its own, so that colour is never the only difference.
 MARKS = {
@@ -110,7 +111,7 @@ def schedule(trigger: TriggerRecord) -> str:
     text = trigger.schedule.describe()
     start, upcoming = trigger.schedule.start, trigger.next_fire_at
     if start and upcoming and start <= upcoming:
-        text = re.sub(r", from [^,]*", "", text)
+        text = text.replace(f", from {local_text(trigger.schedule.zone, to_micros(start))}", "")
     if calendars := trigger.options.get("calendars"):
         text += f", except {', '.join(calendars)}"
     return text
