@@ -77,7 +77,7 @@ def beside_waiting(database, due, count):
         scheduler.add_job("limited", "noop", overlap="wait", queue=LIMITED_QUEUE)
         scheduler.enqueue_many("limited", [{}] * count)
         admit = Admit(scheduler.store)
-        while not admit.step():  # Until all have joined the line, which is work of its own.
+        while not admit.step():  # Until all are in the limit queue, which is not timed.
             pass
     database.analyze("dispatcher_runs")
 

@@ -1,12 +1,1 @@
-import pytest
-
-from dispatcher.testing import ManualScheduler
-from tests.engine import handlers
-
-
-@pytest.fixture
-def scheduler(db_url):
-    """The real engine on each store, with a manual clock that starts on 1 January 2030."""
-    handlers.calls.clear()
-    with ManualScheduler(db_url) as manual:
-        yield manual
+from tests.support.manual_scheduler import scheduler  # noqa: F401

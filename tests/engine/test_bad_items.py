@@ -7,8 +7,8 @@ from dispatcher.broker import Message
 from dispatcher.common.values import pack
 from dispatcher.lifecycle import transitions
 from dispatcher.store.schema import calendars, jobs
-from tests.engine import handlers
-from tests.engine.looking import at, ran, skipped
+from tests.support import sample_handlers as handlers
+from tests.support.run_history import at, ran, skipped
 
 
 def overwrite(scheduler, table, key, **values):

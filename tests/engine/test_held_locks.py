@@ -13,8 +13,8 @@ from dispatcher.engine.services.scheduler_heartbeat import SchedulerHeartbeat
 from dispatcher.store import runs
 from dispatcher.store.database.postgres import PostgresTransaction
 from dispatcher.testing import ManualScheduler
-from tests.engine.looking import at, skipped
-from tests.engine.scripted import Scripted
+from tests.engine.scripted_cluster import Scripted
+from tests.support.run_history import at, skipped
 
 
 @pytest.mark.parametrize("ending", ["rollback", "commit"])
@@ -61,9 +61,9 @@ def test_many_locked_runs_cost_the_collector_one_wait(postgres_url, monkeypatch)
 def test_a_scheduler_starts_although_another_is_slow_over_its_heartbeat(postgres_url, monkeypatch):
     was_in_the_way = threading.Event()
 
-    def step(presence, step=SchedulerHeartbeat.step):
+    def step(service, step=SchedulerHeartbeat.step):
         try:
-            return step(presence)
+            return step(service)
         except StoreBusy:
             was_in_the_way.set()
             slow.rollback()

@@ -9,8 +9,8 @@ from dispatcher.common.errors import StoreUnavailable
 from dispatcher.engine import abandoned_queues
 from dispatcher.engine.services import publish_runs
 from dispatcher.protocol.codec import decode_job
-from tests.engine.scripted import Scripted
-from tests.engine.test_state_machine import NAMES, Work
+from tests.engine.cluster import NAMES, Work
+from tests.engine.scripted_cluster import Scripted
 
 
 @pytest.mark.parametrize("hiccup", ["restart", "stall"])
@@ -85,7 +85,7 @@ def test_a_queue_that_cannot_be_seen_hides_no_other_queues_loss(monkeypatch):
     assert cluster.ready() == 1
 
 
-def test_after_a_store_outage_the_relay_marks_what_it_sent_and_does_not_send_it_again(monkeypatch):
+def test_after_a_store_outage_publishing_marks_what_it_sent_and_does_not_send_it_again(monkeypatch):
     def down(*_):
         raise StoreUnavailable("the store is down")
 

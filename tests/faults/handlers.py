@@ -13,7 +13,7 @@ LONGEST_SECONDS = 600
 
 
 @contextlib.contextmanager
-def witnessed(context, folder, **facts):
+def logged_call(context, folder, **facts):
     call = f"{os.getpid()}-{time.monotonic_ns()}"
     with open(Path(folder, f"{os.getpid()}.jsonl"), "ab", buffering=0) as file:
 
@@ -38,14 +38,14 @@ def witnessed(context, folder, **facts):
 
 @handler(name="work")
 def work(context, folder, seconds=0.0):
-    with witnessed(context, folder):
+    with logged_call(context, folder):
         time.sleep(seconds)
 
 
 @handler(name="count")
 def count(context, folder):
     found = context.state.get("count", 0)
-    with witnessed(context, folder, found=found):
+    with logged_call(context, folder, found=found):
         time.sleep(0.03)
         context.state["count"] = found + 1
 
@@ -53,7 +53,7 @@ def count(context, folder):
 @handler(name="last")
 def last(context, folder, until):
     """Go on until the file `until` exists."""
-    with witnessed(context, folder) as write:
+    with logged_call(context, folder) as write:
         deadline = time.monotonic() + LONGEST_SECONDS
         while not Path(folder, until).exists() and time.monotonic() < deadline:
             if context.wait("200ms"):
@@ -64,7 +64,7 @@ def last(context, folder, until):
 
 @handler(name="crash")
 def crash(context, folder):
-    with witnessed(context, folder):
+    with logged_call(context, folder):
         os.kill(os.getpid(), signal.SIGKILL)
 
 

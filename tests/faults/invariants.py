@@ -73,8 +73,8 @@ class Evidence:
             if run.scheduled_for <= min(skipped.scheduled_for, skipped.finished_at - threshold)
             and (run.finished_at >= skipped.finished_at or run.id == skipped.detail)
         ]
-        is_thinned = skipped.reason in ("misfire", "overlap")
-        return overdue and is_thinned and options.get("misfire") != "fire_all"
+        was_too_late = skipped.reason in ("misfire", "overlap")
+        return overdue and was_too_late and options.get("misfire") != "fire_all"
 
     def every_run_ran(self):
         known = {run.id for run in self.runs}

@@ -7,8 +7,8 @@ import time
 from datetime import UTC, datetime
 
 from dispatcher.common.errors import StoreUnavailable
+from tests.faults.handler_logs import read_calls
 from tests.faults.rig import SLOTS
-from tests.faults.witness import read_calls
 from tests.support.waiting import wait_until
 
 PATIENCE = 90

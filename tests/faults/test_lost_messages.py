@@ -26,17 +26,14 @@ def rig(request, tmp_path_factory):
 
 
 def test_a_job_outlasts_the_ack_timeout_and_nothing_is_redelivered(rig):
-    """Field case R5."""
     run_trial(rig, faults.ack_timeout_passes, lease=30, may_repeat=False)
 
 
 def test_a_job_that_waits_its_turn_goes_on_when_its_queue_is_purged(rig):
-    """Field case R7, its second half."""
     run_trial(rig, faults.queue_purged, lease=4)
 
 
 def test_firing_goes_on_through_a_restart_and_health_says_so_meanwhile(rig):
-    """Field case R9."""
 
     def broker_restarts(load):
         with faults.broker_killed(load):

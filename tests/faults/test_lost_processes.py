@@ -17,7 +17,6 @@ def rig():
 
 
 def test_three_schedulers_with_one_host_name_run_nothing_twice(rig):
-    """Field case R8."""
     run_trial(rig, faults.nothing, lease=30, may_repeat=False, nodes=(3, 3))
 
     # A worker that started before any scheduler is listed only after its next heartbeat.
@@ -27,7 +26,6 @@ def test_three_schedulers_with_one_host_name_run_nothing_twice(rig):
 
 
 def test_a_handler_that_always_crashes_fails_after_three_attempts_and_harms_no_other(rig):
-    """Field case R12."""
     outcome = run_trial(rig, faults.handler_always_crashes, lease=30)
 
     assert (outcome.given_up, outcome.duplicates) == (1, 2)
@@ -41,7 +39,6 @@ def test_repeated_reordered_and_stale_reports_change_nothing(rig):
 
 
 def test_jobs_go_on_by_themselves_when_their_worker_is_killed(rig):
-    """Field case R7, its first half."""
     run_trial(rig, faults.worker_killed, until=long_jobs_move, lease=4)
 
 

@@ -31,7 +31,7 @@ class Delay:
         return self
 
     def wait_for_intake(self):
-        wait_until(lambda: self._outside.consumers(self.queue), 90, "the intake")
+        wait_until(lambda: self._outside.consumers(self.queue), 90, "the delay's consumer")
 
     def send(self, body, delay=None, routing_key="key", **properties):
         if delay is not None:
@@ -103,7 +103,7 @@ def test_missing_zero_and_negative_delays_go_at_once_and_text_is_a_number(schedu
     held(scheduler, 2)
     assert [message.body for message in delay.received] == [b"missing", b"zero", b"negative"]
     assert delay.received[0].properties == {}
-    # Skipping time in the middle of a publish would end the relay's lease on it.
+    # Skipping time in the middle of a publish would end the scheduler's lease on it.
     wait_until(lambda: len(scheduler.runs(state="delivered")) == 3)
     clock.skip(hours=1)
     assert nth(delay.received, 4).body == b"text"

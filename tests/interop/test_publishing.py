@@ -44,7 +44,6 @@ def test_a_trigger_publishes_to_an_exchange_with_the_users_headers(scheduler, ou
 
 @on_both_stores
 def test_a_missing_exchange_or_queue_waits_and_delays_nothing_else(scheduler, outside, clock):
-    """Field case R10."""
     exchange, queue = outside.name("no-exchange"), outside.name("no-queue")
     received = outside.listen(present := outside.name("present"))
     scheduler.add_job("no-exchange", publish={"exchange": exchange, "routing_key": "k"})

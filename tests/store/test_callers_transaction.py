@@ -10,7 +10,7 @@ from sqlalchemy import create_engine, make_url
 from sqlalchemy.orm import Session
 
 from dispatcher import InvalidInput, NotFound, Scheduler
-from tests.engine import handlers
+from tests.support import sample_handlers as handlers
 
 
 def plain_connection(url, autocommit=False):

@@ -8,8 +8,8 @@ from dispatcher import At, Every
 from dispatcher.store.database.postgres import PostgresTransaction
 from dispatcher.store.database.sqlite import SqliteTransaction
 from dispatcher.testing import ManualScheduler
-from tests.engine import handlers
-from tests.engine.looking import at
+from tests.support import sample_handlers as handlers
+from tests.support.run_history import at
 
 GROWING = "runs|triggers|jobs|attempts|mentions"
 
@@ -52,16 +52,16 @@ def test_a_batch_takes_hardly_more_statements_than_one_fire(db_url, statements):
             scheduler.advance_to(when)
             counts.append(len(statements))
         assert len(scheduler.runs(state="succeeded", limit=1000)) == 402
-    # SQLite takes 400 rows as 256, 128 and 16, and the relay may look for other work once more.
+    # SQLite takes 400 rows as 256, 128 and 16, and publishing may look for other work once more.
     assert counts[2] <= counts[1] + 10
 
 
 def exercise(scheduler):
-    scheduler.add_job("line", handlers.poll, overlap="wait", data={"ready_at": 2})
+    scheduler.add_job("limited", handlers.poll, overlap="wait", data={"ready_at": 2})
     scheduler.add_job("rate", handlers.note, rate_limit="1/m")
     scheduler.add_job("newest", handlers.poll, overlap="replace", data={"ready_at": 2})
     scheduler.add_job("state", handlers.count, persist_state=True, on_success="rate")
-    scheduler.add_trigger("all", ["line", "rate", "newest", "state"], Every("50s"))
+    scheduler.add_trigger("all", ["limited", "rate", "newest", "state"], Every("50s"))
     scheduler.schedule(handlers.note, Every("40s"))
     scheduler.schedule(handlers.fail, At(at("1m")), retries=1)
     scheduler.advance("3m")

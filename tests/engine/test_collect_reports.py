@@ -1,3 +1,5 @@
+"""Reports that cannot be applied yet."""
+
 from types import SimpleNamespace
 
 from dispatcher.common.errors import StoreBusy
@@ -5,10 +7,10 @@ from dispatcher.engine.services import collect_reports
 from dispatcher.lifecycle.reports import ReportBatch
 from dispatcher.protocol import codec
 from dispatcher.protocol.messages import Report, Reports
-from tests.engine.test_state_machine import Cluster
+from tests.engine.cluster import Cluster
 
 
-def test_a_report_that_was_put_off_gets_its_turn_while_others_keep_being_put_off(monkeypatch):
+def test_a_report_that_was_deferred_gets_its_turn_while_others_keep_being_deferred(monkeypatch):
     cluster, seconds, tried = Cluster("memory"), 0.0, []
 
     def busy(self, worker, report):

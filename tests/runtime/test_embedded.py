@@ -11,7 +11,7 @@ from consumers import handler
 from dispatcher import EngineFailed, Every, InvalidInput, Scheduler
 from dispatcher.broker import InProcessBroker
 from dispatcher.engine.services.prune_history import PruneHistory
-from tests.engine import handlers
+from tests.support import sample_handlers as handlers
 from tests.support.waiting import wait_until
 
 began, release = threading.Event(), threading.Event()

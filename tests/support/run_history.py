@@ -1,4 +1,4 @@
-"""Short ways to say what is on record."""
+"""Short ways to read runs and skipped ranges in assertions."""
 
 from datetime import timedelta
 

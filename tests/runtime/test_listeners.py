@@ -5,8 +5,8 @@ import pytest
 from dispatcher import At, Every, InvalidInput, Scheduler
 from dispatcher.engine.publish_handoff import Handoff
 from dispatcher.runtime import listeners
-from tests.engine import handlers
-from tests.engine.looking import at, history, ran, skipped
+from tests.support import sample_handlers as handlers
+from tests.support.run_history import at, history, ran, skipped
 from tests.support.waiting import wait_until
 
 
@@ -79,7 +79,7 @@ def test_a_veto_stops_fires_on_record_and_never_an_enqueued_run(scheduler):
     assert history(scheduler, state="skipped")[0].detail == "no disk"
 
 
-def test_a_veto_holds_when_another_relay_takes_the_run_over(scheduler, monkeypatch):
+def test_a_veto_holds_when_another_scheduler_takes_the_run_over(scheduler, monkeypatch):
     scheduler.veto(lambda fire: "never")
     scheduler.schedule("note", At(at("1s")))
     with monkeypatch.context() as patch:

@@ -1,4 +1,4 @@
-"""Misfires, clock jumps and thinning. The L numbers are the field cases."""
+"""Misfires, clock jumps, and runs that wait too long."""
 
 from datetime import timedelta
 
@@ -9,8 +9,8 @@ from dispatcher import At, CalendarInterval, Cron, Every, RRule
 from dispatcher.common.errors import StoreBusy
 from dispatcher.store import waiting_runs
 from dispatcher.testing import ManualScheduler
-from tests.engine import handlers
-from tests.engine.looking import at, history, ran, skipped
+from tests.support import sample_handlers as handlers
+from tests.support.run_history import at, history, ran, skipped
 
 
 def test_each_due_instant_runs_once(scheduler):
@@ -20,7 +20,7 @@ def test_each_due_instant_runs_once(scheduler):
     assert [run.result for run in history(scheduler)] == [{"a": 1}] * 3
 
 
-def test_l1_a_fire_missed_while_down_runs_once_with_its_own_time(scheduler):
+def test_a_fire_missed_while_down_runs_once_with_its_own_time(scheduler):
     scheduler.schedule("note", Cron("0 0 * * *"))
     scheduler.advance("23h")
     scheduler.outage("10h")
@@ -30,7 +30,7 @@ def test_l1_a_fire_missed_while_down_runs_once_with_its_own_time(scheduler):
 
 
 @pytest.mark.parametrize("misfire", ["fire_once", "fire_all", "skip"])
-def test_l2_a_fire_two_seconds_late_runs(scheduler, misfire):
+def test_a_fire_two_seconds_late_runs(scheduler, misfire):
     scheduler.schedule("note", Every("1m"), misfire=misfire)
     scheduler.outage("62s")
     scheduler.run_due()
@@ -76,7 +76,7 @@ def test_catching_up_on_everything_starves_no_other_trigger(scheduler):
     assert order.index("other") <= 100
 
 
-def test_l3_l4_a_jump_of_ten_years_and_back(scheduler):
+def test_a_jump_of_ten_years_and_back(scheduler):
     scheduler.schedule("note", Every("1s"))
     scheduler.advance("2s")
     scheduler.clock.set(at("3650d"))
@@ -100,7 +100,7 @@ def test_a_jump_forward_does_not_erase_the_history(db_url):
 
 
 @pytest.mark.parametrize("schedule", [Cron("1 0 * * *"), Every("1m")], ids=str)
-def test_l5_the_clock_goes_back_a_day_and_is_restored(scheduler, schedule):
+def test_the_clock_goes_back_a_day_and_is_restored(scheduler, schedule):
     scheduler.schedule("note", schedule)
     scheduler.run_due()
     scheduler.clock.set(at("") - timedelta(days=1))
@@ -121,7 +121,7 @@ def test_going_back_past_an_old_outage_repeats_nothing(scheduler):
 
 
 @pytest.mark.parametrize("misfire", ["fire_once", "skip"])
-def test_l10_workers_away_leave_a_short_queue(scheduler, misfire):
+def test_workers_away_leave_a_short_queue(scheduler, misfire):
     scheduler.schedule("note", Every("1m"), misfire=misfire)
     with scheduler.workers_away():
         scheduler.advance("1h")
@@ -130,7 +130,7 @@ def test_l10_workers_away_leave_a_short_queue(scheduler, misfire):
     assert skipped(scheduler) == [(at("3m"), at("58m"), "misfire")]
 
 
-def test_fire_all_and_enqueued_runs_are_never_thinned(scheduler):
+def test_fire_all_and_enqueued_runs_are_never_skipped_as_stale(scheduler):
     scheduler.schedule("note", Every("1m"), misfire="fire_all")
     scheduler.enqueue_many("note", [{}] * 3)
     with scheduler.workers_away():

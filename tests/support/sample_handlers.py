@@ -1,4 +1,4 @@
-"""Handlers that tests of the engine run inline."""
+"""Handlers that the `scheduler` fixture runs inline."""
 
 from consumers import Abort, Context, Retry, handler
 

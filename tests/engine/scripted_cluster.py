@@ -1,9 +1,9 @@
-"""The state machine's cluster, led by a script: one job, `j`, and a worker that does as told."""
+"""A `Cluster` that is led by a script: one job, `j`, and a worker that does as told."""
 
 from dispatcher.broker import Message
 from dispatcher.protocol import codec
 from dispatcher.protocol.messages import Heartbeat, Held
-from tests.engine.test_state_machine import JOBS, NAMES, Cluster
+from tests.engine.cluster import JOBS, NAMES, Cluster
 
 
 class Scripted(Cluster):

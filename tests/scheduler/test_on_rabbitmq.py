@@ -1,4 +1,4 @@
-"""Field cases with real workers on real RabbitMQ, on both stores."""
+"""The API from end to end, with real workers on real RabbitMQ, on both stores."""
 
 import os
 import subprocess
@@ -11,8 +11,8 @@ import pytest
 from dispatcher import Every, RunFailed, Scheduler
 from dispatcher.broker import open_broker
 from dispatcher.testing import ManualClock
-from tests.engine.looking import START, at, history
 from tests.store.test_callers_transaction import plain_connection
+from tests.support.run_history import START, at, history
 from tests.support.waiting import wait_until
 
 JOBS = """
@@ -84,7 +84,7 @@ def site(tmp_path, db_url, amqp_url, namespace):
         yield Site(stack, tmp_path, db_url, amqp_url, namespace)
 
 
-def test_r1_a_run_shares_the_fate_of_its_transaction(site):
+def test_a_run_shares_the_fate_of_its_transaction(site):
     scheduler = site.scheduler()
     scheduler.add_job("j", "touch")
     site.worker()
@@ -104,7 +104,7 @@ def test_r1_a_run_shares_the_fate_of_its_transaction(site):
     assert site.ran() == {died.stdout.strip()} == {run.id for run in scheduler.runs()}
 
 
-def test_r2_r3_a_far_run_stays_in_the_store_and_a_cancelled_one_never_starts(site):
+def test_a_far_run_stays_in_the_store_and_a_cancelled_one_never_starts(site):
     scheduler = site.scheduler()
     scheduler.add_job("j", "touch")
     far, moved = (scheduler.enqueue("j", after="180d", key=key) for key in ("far", "moved"))
@@ -121,7 +121,7 @@ def test_r2_r3_a_far_run_stays_in_the_store_and_a_cancelled_one_never_starts(sit
     assert site.ran() == {moved.id}
 
 
-def test_r4_five_triggers_three_schedulers_three_workers_one_at_a_time(site):
+def test_five_triggers_three_schedulers_three_workers_one_at_a_time(site):
     scheduler, *_ = (site.scheduler() for _ in range(3))
     for _ in range(3):
         site.worker()
@@ -135,7 +135,7 @@ def test_r4_five_triggers_three_schedulers_three_workers_one_at_a_time(site):
     assert all(earlier[1] <= later[0] for earlier, later in pairwise(spans))
 
 
-def test_r6_a_handler_that_only_the_new_release_has(site):
+def test_a_handler_that_only_the_new_release_has(site):
     scheduler = site.scheduler()
     scheduler.add_job("j", "brand_new")
     site.worker("jobs")
@@ -146,7 +146,7 @@ def test_r6_a_handler_that_only_the_new_release_has(site):
     assert (run.record().attempt, run.record().attempts) == (1, [])
 
 
-def test_r11_an_unprintable_error_or_unencodable_result_fails_that_run_alone(site):
+def test_an_unprintable_error_or_unencodable_result_fails_that_run_alone(site):
     scheduler = site.scheduler()
     scheduler.add_job("j", "misbehave")
     site.worker(pool="process")
@@ -178,7 +178,7 @@ def test_timeout_and_cancel_really_stop_a_handler_and_its_subprocess(site):
     wait_until(lambda: not any(is_alive(path.read_text()) for path in pids))
 
 
-def test_l10_two_days_without_workers_leave_a_short_queue(site):
+def test_two_days_without_workers_leave_a_short_queue(site):
     clock = ManualClock(START)
     scheduler = site.scheduler(clock=clock)
     scheduler.schedule("touch", Every("1m"))

@@ -1,11 +1,11 @@
-"""A deploy changes only what it changes."""
+"""Applying definitions changes only what differs."""
 
 from datetime import timedelta
 
 import pytest
 
 from dispatcher import At, Cron, Every, InvalidInput, NotFound, Scheduler
-from tests.engine.looking import at, history, ran, skipped
+from tests.support.run_history import at, history, ran, skipped
 
 
 def file(source="app", **trigger):
@@ -20,7 +20,7 @@ def actions(applied):
     return [(change.kind, change.key, change.action) for change in applied.changes]
 
 
-def test_l6_applying_daily_keeps_a_weekly_interval(scheduler):
+def test_applying_daily_keeps_a_weekly_interval(scheduler):
     for _ in range(8):
         applied = scheduler.apply(file(every="7d"))
         scheduler.advance("1d")
@@ -29,7 +29,7 @@ def test_l6_applying_daily_keeps_a_weekly_interval(scheduler):
 
 
 @pytest.mark.parametrize("edit", [{}, {"cron": "0 6 * * WED"}, {"data": {"a": 1}}])
-def test_l7_applying_or_editing_never_fires_again(scheduler, edit):
+def test_applying_or_editing_never_fires_again(scheduler, edit):
     scheduler.apply(file(cron="0 0 * * WED"))
     scheduler.advance("1d 12h")
     scheduler.apply(file(**{"cron": "0 0 * * WED", **edit}))
@@ -38,7 +38,7 @@ def test_l7_applying_or_editing_never_fires_again(scheduler, edit):
 
 
 @pytest.mark.parametrize("edit", [{}, {"cron": "0 5 1 6 *", "data": {"new": True}}])
-def test_l8_an_overdue_fire_survives_a_deploy_under_its_old_definition(scheduler, edit):
+def test_an_overdue_fire_survives_a_deploy_under_its_old_definition(scheduler, edit):
     scheduler.apply(file(cron="0 1 * * *"))
     scheduler.outage("2h")
     scheduler.apply(file(**{"cron": "0 1 * * *", **edit}))
@@ -46,7 +46,7 @@ def test_l8_an_overdue_fire_survives_a_deploy_under_its_old_definition(scheduler
     assert [(run.scheduled_for, run.result) for run in history(scheduler)] == [(at("1h"), {})]
 
 
-def test_l9_a_paused_trigger_stays_paused(scheduler):
+def test_a_paused_trigger_stays_paused(scheduler):
     scheduler.apply(file(every="1h"))
     scheduler.pause("t")
     scheduler.apply(file(every="1h"))

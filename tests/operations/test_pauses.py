@@ -1,7 +1,7 @@
 import pytest
 
 from dispatcher import At, Every, NotFound
-from tests.engine.looking import at, history, ran, skipped
+from tests.support.run_history import at, history, ran, skipped
 
 
 def test_a_pause_is_one_range_and_is_not_replayed(scheduler):

@@ -7,7 +7,7 @@ import pytest
 
 from dispatcher import Cron, Every
 from dispatcher.broker import Queue
-from tests.engine.looking import at, history, ran, skipped
+from tests.support.run_history import at, history, ran, skipped
 
 SLOW = {"ready_at": 2}  # takes five minutes
 
@@ -24,7 +24,7 @@ def test_waiting_runs_take_their_turns_in_order(scheduler, places, ends):
     assert [run.record().finished_at for run in runs] == [at(f"{end}m") for end in ends]
 
 
-def test_priority_orders_the_line(scheduler):
+def test_priority_orders_the_limit_queue(scheduler):
     scheduler.add_job("j", "poll", data=SLOW, overlap="wait")
     low, high = scheduler.enqueue("j"), scheduler.enqueue("j", priority=7)
     scheduler.advance("6m")
@@ -50,14 +50,14 @@ def test_replace_keeps_only_the_newest(scheduler):
     assert (runs[0].record().reason, runs[0].record().detail) == ("replaced", runs[2].id)
 
 
-def test_the_misfire_policy_thins_a_triggers_waiting_runs(scheduler):
+def test_the_misfire_policy_skips_a_triggers_waiting_runs(scheduler):
     scheduler.schedule("poll", Every("70s", count=5), data=SLOW, overlap="wait")
     scheduler.advance("20m")
     assert ran(scheduler) == [at("70s"), at("350s")]
     assert skipped(scheduler) == [(at("140s"), at("280s"), "overlap")]
 
 
-def test_lifting_a_limit_frees_the_line(scheduler):
+def test_lifting_a_limit_frees_the_limit_queue(scheduler):
     scheduler.add_job("j", "poll", data=SLOW, overlap="wait")
     runs = scheduler.enqueue_many("j", [{}] * 3)
     scheduler.run_due()

@@ -1,0 +1,1 @@
+from tests.support.manual_scheduler import scheduler  # noqa: F401
