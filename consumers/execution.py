@@ -19,9 +19,9 @@ from dispatcher.handlers.hooks import run_hooks
 from dispatcher.handlers.outcomes import Abort, Retry
 from dispatcher.handlers.registry import Handler, find_handler
 from dispatcher.handlers.tracing import run_span
-from dispatcher.protocol.codec import MAX_ERROR_LENGTH, MAX_TRACEBACK_LENGTH
-from dispatcher.protocol.fields import UNREADABLE
+from dispatcher.protocol.fields import MAX_ERROR_LENGTH, MAX_TRACEBACK_LENGTH
 from dispatcher.protocol.messages import JobMessage, Packed, Report
+from dispatcher.protocol.scanning import UNREADABLE
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dispatcher.common.values import unpack
-from dispatcher.protocol.fields import UNREADABLE
+from dispatcher.protocol.scanning import UNREADABLE
 from dispatcher.protocol.topology import DEFAULT_QUEUE
 
 

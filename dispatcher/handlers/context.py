@@ -13,7 +13,7 @@ from dispatcher.common.values import MAX_VALUE_BYTES
 from dispatcher.handlers.registry import JobOrHandler, job_and_handler
 from dispatcher.handlers.request import RunRequest, pack_request
 from dispatcher.handlers.tracing import current_trace
-from dispatcher.protocol.codec import MAX_FOLLOW_UPS
+from dispatcher.protocol.fields import MAX_FOLLOW_UPS
 from dispatcher.protocol.messages import PackedRequest
 
 StopReason = Literal["cancelled", "timed_out"]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from dispatcher.common.values import pack, unpack
-from dispatcher.protocol.codec import MAX_TRACE_BYTES
+from dispatcher.protocol.fields import MAX_TRACE_BYTES
 from dispatcher.protocol.messages import JobMessage, Packed
 
 

@@ -1,1 +1,1 @@
-"""The wire contract: messages, their encoding, and the names of queues."""
+"""What schedulers and workers agree on: messages, their encoding, and the names of queues."""

@@ -1,187 +1,142 @@
-"""Reading msgpack maps from strangers: each field is checked, and users' values stay encoded."""
+"""The types of messages' fields. Each is annotated with the rule that checks a received value."""
 
-from collections.abc import Callable, Container
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple, NewType
 
-import msgpack
-
-from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.errors import short_repr
 from dispatcher.common.times import LONGEST_DURATION, to_micros
 from dispatcher.common.values import MAX_NESTING, MAX_VALUE_BYTES, readable, unpack
-from dispatcher.protocol.messages import Packed
+from dispatcher.protocol.scanning import MAP_HEADS, NIL, UNREADABLE, MalformedMessage, split_list
 
-MAX_ID_LENGTH = 128
-MAX_NAME_LENGTH = 512
+MAX_ENTRIES = 100_000
+MAX_FOLLOW_UPS = 1_000
+MAX_ERROR_LENGTH = 2_000
+MAX_TRACEBACK_LENGTH = 20_000
+MAX_TRACE_BYTES = 16 * 1024
 
-# The years 2 to 9998, so that an instant can be shown in any time zone.
-INSTANTS = range(-62_104_060_800_000_000, 253_370_764_800_000_000)
-DURATIONS = range(to_micros(LONGEST_DURATION) + 1)
-COUNTS = range(2**31)
-SIGNED = range(-(2**31), 2**31)
-
-# What msgpack raises for bytes that it cannot read.
-UNREADABLE = (ValueError, TypeError, OverflowError, IndexError, msgpack.UnpackException)
-
-ARRAY_HEADS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
-MAP_HEADS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
-
-Fields = dict[str, Any]
+# One msgpack value, still encoded. On the wire it stands inline, not as nested bytes.
+Packed = NewType("Packed", bytes)
 
 
-class MalformedMessage(InvalidInput):
-    """Bytes from a queue that do not follow the protocol."""
+class Rule(NamedTuple):
+    """`read` takes a value and its field's name, and returns what to keep or raises."""
+
+    read: Callable[[Any, str], Any]
+    # The value is read and written as encoded bytes.
+    is_packed: bool = False
 
 
-def _open(body: bytes, deep: bool) -> tuple[Any, Callable[[], None]]:
-    """An unpacker, and the way to step over its next value."""
-    unpacker = msgpack.Unpacker(max_buffer_size=len(body) + 16, unicode_errors="backslashreplace")
-    unpacker.feed(body)
-    return unpacker, partial(_skip_deep, unpacker, body) if deep else unpacker.skip
+def unexpected(value: object, name: str, expected: str) -> MalformedMessage:
+    return MalformedMessage(f"{name} is {short_repr(value)}; expected {expected}")
 
 
-def _skip_deep(unpacker: Any, body: bytes) -> None:
-    """Step over a value nested beyond msgpack's own limit, so that its neighbours can be read."""
-    left = 1
-    while left:
-        head = body[unpacker.tell()]
-        if head in ARRAY_HEADS:
-            left += unpacker.read_array_header()
-        elif head in MAP_HEADS:
-            left += 2 * unpacker.read_map_header()
-        else:
-            unpacker.skip()
-        left -= 1
-
-
-def read_map(body: bytes, decoded: Container[str], deep: bool = False) -> Fields:
-    """Read one map. Fields named in `decoded` become values, and the rest stay as their bytes."""
-    unpacker, skip = _open(body, deep)
-    read, tell = unpacker.unpack, unpacker.tell
-    fields = {}
-    try:
-        for _ in range(unpacker.read_map_header()):
-            key = read()
-            if key in decoded:
-                fields[key] = read()
-            else:
-                start = tell()
-                skip()
-                fields[key] = body[start : tell()]
-    except UNREADABLE as error:
-        if isinstance(error, msgpack.StackError) and not deep:
-            return read_map(body, decoded, deep=True)
-        reason = str(error) or type(error).__name__
-        raise MalformedMessage(f"it is not a readable msgpack map ({reason[:100]})") from None
-    if tell() != len(body):
-        raise MalformedMessage("more bytes follow its msgpack map")
-    return fields
-
-
-def entries(fields: Fields, key: str, limit: int, deep: bool = False) -> list[bytes]:
-    """Split a list that `read_map` left encoded, so that each entry can fail alone."""
-    body = fields.get(key)
-    if body is None or body == b"\xc0":
-        return []
-    if body[0] not in ARRAY_HEADS:
-        raise MalformedMessage(f"{key} is not a list")
-    unpacker, skip = _open(body, deep)
-    count = unpacker.read_array_header()
-    if count > limit:
-        raise MalformedMessage(f"{key} has {count} entries, over the limit of {limit}")
-    found = []
-    start = unpacker.tell()
-    try:
-        for _ in range(count):
-            skip()
-            end = unpacker.tell()
-            found.append(body[start:end])
-            start = end
-    except msgpack.StackError:
-        return entries(fields, key, limit, deep=True)
-    return found
-
-
-def identifier(value: object, key: str, limit: int = MAX_ID_LENGTH) -> str:
-    """Text that is compared or routed on, and so is refused rather than mended."""
+def identifier(value: object, name: str, limit: int = 128) -> str:
+    """Check text that is compared or routed on, and so must be refused instead of repaired."""
     if type(value) is str and 0 < len(value) <= limit and "\0" not in value:
         return value
-    raise MalformedMessage(
-        f"{key} is {short_repr(value)}; expected 1 to {limit} characters, no NUL"
-    )
+    raise unexpected(value, name, f"1 to {limit} characters, no NUL")
 
 
-def name(value: object, key: str) -> str | None:
-    return None if value is None else identifier(value, key, MAX_NAME_LENGTH)
+def prose(limit: int) -> Rule:
+    """Text for people, which is shortened and escaped instead of refused."""
+
+    def read(value: object, name: str) -> str:
+        if type(value) is not str:
+            raise unexpected(value, name, "text")
+        return readable(value, limit)
+
+    return Rule(read)
 
 
-def prose(value: object, key: str, limit: int) -> str | None:
-    if value is None:
-        return None
-    if type(value) is not str:
-        raise MalformedMessage(f"{key} is {short_repr(value)}; expected text")
-    return readable(value, limit)
+def integer(start: int, stop: int) -> Rule:
+    def read(value: object, name: str) -> int:
+        if type(value) is int and start <= value < stop:
+            return value
+        # JavaScript encoders write large whole numbers as floats.
+        if type(value) is float and start <= value < stop:
+            return int(value)
+        raise unexpected(value, name, f"a number from {start} to {stop - 1}")
+
+    return Rule(read)
 
 
-def integer(value: object, key: str, allowed: range) -> int:
-    # JavaScript encoders write large whole numbers as floats.
-    if type(value) is float and allowed.start <= value < allowed.stop:
-        return int(value)
-    if type(value) is int and value in allowed:
+def one_of(*choices: object) -> Rule:
+    kind = type(choices[0])
+
+    def read(value: object, name: str) -> object:
+        if type(value) is kind and value in choices:
+            return value
+        raise unexpected(value, name, f"one of {', '.join(map(str, choices)).lower()}")
+
+    return Rule(read)
+
+
+def list_of(read_item: Callable[[Any, str], Any], limit: int) -> Rule:
+    def read(value: object, name: str) -> list[Any]:
+        if type(value) is not list or len(value) > limit:
+            raise unexpected(value, name, f"a list of up to {limit}")
+        return [read_item(item, name) for item in value]
+
+    return Rule(read)
+
+
+def entries(limit: int) -> Rule:
+    """A list of maps. It is read as the bytes of each entry, so that each can fail alone."""
+    return Rule(lambda value, name: split_list(value, name, limit), is_packed=True)
+
+
+def packed(limit: int = MAX_VALUE_BYTES, *, is_map: bool = True, is_stored: bool = False) -> Rule:
+    """A user's value. One that is stored is test-decoded now, so that its readers cannot fail."""
+
+    def read(value: bytes, name: str) -> bytes | None:
+        if is_map and value[0] not in MAP_HEADS:
+            if value == NIL:
+                return None
+            raise MalformedMessage(f"{name} is not a map")
+        if len(value) > limit:
+            size = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit} bytes"
+            raise MalformedMessage(f"{name} is {len(value)} bytes, over the limit of {size}")
+        if is_stored:
+            _check_decodable(value, name)
         return value
-    raise MalformedMessage(
-        f"{key} is {short_repr(value)}; "
-        f"expected a number from {allowed.start} to {allowed.stop - 1}"
-    )
+
+    return Rule(read, is_packed=True)
 
 
-def optional_integer(value: object, key: str, allowed: range) -> int | None:
-    return None if value is None else integer(value, key, allowed)
-
-
-def flag(value: object, key: str) -> bool:
-    if value is None or type(value) is bool:
-        return bool(value)
-    raise MalformedMessage(f"{key} is {short_repr(value)}; expected true or false")
-
-
-def listed(value: object, key: str, limit: int) -> list[Any]:
-    if value is None:
-        return []
-    if type(value) is not list or len(value) > limit:
-        raise MalformedMessage(f"{key} is {short_repr(value)}; expected a list of up to {limit}")
-    return value
-
-
-def packed_map(value: bytes | None, key: str, limit: int = MAX_VALUE_BYTES) -> Packed | None:
-    """A map that is passed on undecoded. Nil counts as absent."""
-    if value is None or value == b"\xc0":
-        return None
-    if value[0] not in MAP_HEADS:
-        raise MalformedMessage(f"{key} is not a map")
-    if len(value) > limit:
-        raise MalformedMessage(f"{key} is {len(value)} bytes, over the limit of {limit}")
-    return Packed(value)
-
-
-def storable(value: bytes | None, key: str) -> Packed | None:
-    """A worker's value, checked now so that whoever reads it from the store later cannot fail."""
-    if value is None:
-        return None
-    if len(value) > MAX_VALUE_BYTES:
-        raise MalformedMessage(f"{key} is over the limit of 1 MiB")
+def _check_decodable(value: bytes, name: str) -> None:
     try:
         level = [unpack(value)]
     except UNREADABLE as error:
-        raise MalformedMessage(f"{key} cannot be decoded ({short_repr(error)})") from None
-    if len(value) > MAX_NESTING:
-        for _ in range(MAX_NESTING + 1):
-            nested = [each for each in level if type(each) is list or type(each) is dict]
-            if not nested:
-                break
-            level = [
-                item for each in nested for item in (each.values() if type(each) is dict else each)
-            ]
-        else:
-            raise MalformedMessage(f"{key} is nested over {MAX_NESTING} levels deep")
-    return Packed(value)
+        raise MalformedMessage(f"{name} cannot be decoded ({short_repr(error)})") from None
+    # Each level takes at least one byte, so a short value cannot be too deep.
+    if len(value) <= MAX_NESTING:
+        return
+    for _ in range(MAX_NESTING + 1):
+        nested = [each for each in level if type(each) is list or type(each) is dict]
+        if not nested:
+            return
+        level = [
+            item for each in nested for item in (each.values() if type(each) is dict else each)
+        ]
+    raise MalformedMessage(f"{name} is nested over {MAX_NESTING} levels deep")
+
+
+def _name(value: object, name: str) -> str:
+    return identifier(value, name, 512)
+
+
+read_count = integer(0, 2**31).read
+
+Id = Annotated[str, Rule(identifier)]
+Name = Annotated[str, Rule(_name)]
+Names = Annotated[list[str], list_of(_name, 10_000)]
+Flag = Annotated[bool, one_of(True, False)]
+Count = Annotated[int, Rule(read_count)]
+Priority = Annotated[int, integer(-(2**31), 2**31)]
+# Microseconds since the Unix epoch, in the years 2 to 9998 so that any time zone can show it.
+Instant = Annotated[int, integer(-62_104_060_800_000_000, 253_370_764_800_000_000)]
+# Microseconds.
+Duration = Annotated[int, integer(0, to_micros(LONGEST_DURATION) + 1)]
+StoredMap = Annotated[Packed, packed(is_stored=True)]
+# W3C trace context, as a map of text.
+Trace = Annotated[Packed, packed(MAX_TRACE_BYTES)]

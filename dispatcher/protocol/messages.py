@@ -1,61 +1,64 @@
-"""What travels between schedulers and workers. docs/protocol.md describes the same for people.
+"""The messages between schedulers and workers. docs/protocol.md describes them for people.
 
-Instants are microseconds since the Unix epoch, and durations are microseconds. A field typed
-`Packed` holds one msgpack value, which stands inline on the wire.
+A field's annotation is all that the codec needs to write, read and check it.
 """
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, NewType
+from typing import Annotated, Literal, NamedTuple
 
-from dispatcher.common.values import EMPTY_MAP
+from dispatcher.common.values import EMPTY_MAP, MAX_VALUE_BYTES
+from dispatcher.protocol import fields as rules
+from dispatcher.protocol.fields import Count, Duration, Flag, Id, Instant, Name, Names
+from dispatcher.protocol.fields import Packed as Packed
 
-Packed = NewType("Packed", bytes)
-_NO_DATA = Packed(EMPTY_MAP)
+NO_DATA = Packed(EMPTY_MAP)
 
 Outcome = Literal["succeeded", "failed", "timed_out", "retry", "cancelled", "crashed"]
+ReportType = Literal["started", "result", "released", "unhandled", "returned", "parked"]
+CommandType = Literal["grant", "deny", "stop", "welcome"]
 
 
 @dataclass(slots=True)
 class JobMessage:
-    """One attempt of one run. Reports on it go to the AMQP property `reply_to`."""
+    """One attempt of one run. Reports on it go to the queue in the AMQP property `reply_to`."""
 
-    run_id: str
-    attempt: int
-    job: str
-    handler: str
-    scheduled_for: int
-    data: Packed
-    lease: int
-    trigger: str | None = None
-    timeout: int | None = None
-    needs_permit: bool = False
-    recovering: bool = False
+    run_id: Id
+    attempt: Count
+    job: Name
+    handler: Name
+    scheduled_for: Instant
+    # The job's, the trigger's and the request's data are merged, and each may reach the limit.
+    data: Annotated[Packed, rules.packed(3 * MAX_VALUE_BYTES)]
+    lease: Duration
+    trigger: Name | None = None
+    timeout: Duration | None = None
+    needs_permit: Flag = False
+    recovering: Flag = False
     # For a chained run: a map with the earlier run's run_id, job, result and error.
-    previous: Packed | None = None
-    # W3C trace context, as a map of text.
-    trace: Packed | None = None
+    previous: Annotated[Packed, rules.packed(2 * MAX_VALUE_BYTES)] | None = None
+    trace: rules.Trace | None = None
 
 
 @dataclass(slots=True)
 class PackedRequest:
     """A request for one run, as the store takes it and as a follow-up travels in a report."""
 
-    job: str
-    data: Packed = _NO_DATA
+    job: Name
+    data: rules.StoredMap = NO_DATA
     # Set when the caller gave a handler. `job` is then its name, and the job is made if missing.
-    handler: str | None = None
-    after: int | None = None
-    at: int | None = None
-    key: str | None = None
-    priority: int | None = None
-    trace: Packed | None = None
+    handler: Name | None = None
+    after: Duration | None = None
+    at: Instant | None = None
+    key: Name | None = None
+    priority: rules.Priority | None = None
+    trace: rules.Trace | None = None
 
 
 @dataclass(slots=True)
 class Report:
-    """A worker's word on one delivery of one attempt.
+    """What a worker tells the scheduler about one delivery of one attempt.
 
-    - `started`: the worker holds it under a lease. With `needs_permit`, it asks for an answer.
+    - `started`: the worker holds it under a lease. With `needs_permit`, it asks for a permit.
     - `result`: it ended with `outcome`.
     - `released`: it was acked but never began, so the scheduler must publish it again.
     - `unhandled`: the same, because this worker lacks the handler.
@@ -63,28 +66,30 @@ class Report:
     - `parked`: the worker keeps it, and has yet to ask for its permit.
     """
 
-    type: Literal["started", "result", "released", "unhandled", "returned", "parked"]
-    run_id: str
-    attempt: int
+    type: ReportType
+    run_id: Id
+    attempt: Count
     # Unique to this worker's receipt of the message.
-    delivery: str
-    started_at: int | None = None
-    finished_at: int | None = None
-    needs_permit: bool = False
+    delivery: Id
+    started_at: Instant | None = None
+    finished_at: Instant | None = None
+    needs_permit: Flag = False
     outcome: Outcome | None = None
-    result: Packed | None = None
-    error: str | None = None
-    traceback: str | None = None
-    # A failure that no retry could mend.
-    final: bool = False
+    result: Annotated[Packed, rules.packed(is_map=False, is_stored=True)] | None = None
+    error: Annotated[str, rules.prose(rules.MAX_ERROR_LENGTH)] | None = None
+    traceback: Annotated[str, rules.prose(rules.MAX_TRACEBACK_LENGTH)] | None = None
+    # True for a failure that must not be retried.
+    final: Flag = False
     unschedule: Literal["trigger", "job"] | None = None
-    retry_after: int | None = None
-    state: Packed | None = None
-    follow_ups: list[PackedRequest] | None = None
+    retry_after: Duration | None = None
+    state: rules.StoredMap | None = None
+    follow_ups: Annotated[list[PackedRequest], rules.entries(rules.MAX_FOLLOW_UPS)] | None = None
 
 
 @dataclass(slots=True)
 class Reports:
+    """The reports that one worker sent in one message."""
+
     worker: str
     reports: list[Report]
     # Set by the decoder: why each entry that it left out could not be read.
@@ -92,48 +97,63 @@ class Reports:
 
 
 class Held(NamedTuple):
+    """A delivery that a worker holds."""
+
     run_id: str
     attempt: int
     delivery: str
 
 
+def _read_held(entry: object, name: str) -> Held:
+    if type(entry) is not list or len(entry) < 3:
+        raise rules.unexpected(entry, f"an entry of {name}", "[run_id, attempt, delivery]")
+    return Held(
+        rules.identifier(entry[0], "run_id"),
+        rules.read_count(entry[1], "attempt"),
+        rules.identifier(entry[2], "delivery"),
+    )
+
+
+_HeldList = Annotated[list[Held], rules.list_of(_read_held, rules.MAX_ENTRIES)]
+
+
 @dataclass(slots=True)
 class Heartbeat:
-    """A live worker and every delivery that it holds, started or not."""
+    """Says that a worker is alive, and lists every delivery that it holds, started or not."""
 
-    worker: str
-    sent_at: int
-    host: str = ""
-    pid: int = 0
-    queues: list[str] = field(default_factory=list)
-    handlers: list[str] = field(default_factory=list)
-    concurrency: int = 0
-    busy: int = 0
-    held: list[Held] = field(default_factory=list)
-    # Asks for the outstanding cancel requests, followed by `welcome`.
-    hello: bool = False
-    leaving: bool = False
+    worker: Id
+    sent_at: Instant
+    host: Annotated[str, rules.prose(255)] = ""
+    pid: Count = 0
+    queues: Names = field(default_factory=list)
+    handlers: Names = field(default_factory=list)
+    concurrency: Count = 0
+    busy: Count = 0
+    held: _HeldList = field(default_factory=list)
+    # Asks for the outstanding `stop` commands, followed by `welcome`.
+    hello: Flag = False
+    leaving: Flag = False
 
 
 @dataclass(slots=True)
 class Marker:
-    """A scheduler's note to the collector: all that was queued before this has been read."""
+    """A timestamp sent through the reports queue. When it arrives, all before it has been read."""
 
-    sent_at: int
+    sent_at: Instant
 
 
 @dataclass(slots=True)
 class Command:
-    """A scheduler's word to a worker.
+    """What a scheduler tells a worker to do.
 
     - `grant`, `deny`: the answer to one delivery's request for a permit. A grant may repeat.
     - `stop`: end this attempt, or never begin it. With no `delivery`, it means any delivery.
     - `welcome`: the answer to `hello` is complete.
     """
 
-    type: Literal["grant", "deny", "stop", "welcome"]
-    run_id: str = ""
-    attempt: int = 0
-    delivery: str | None = None
-    # With a grant, for a job that keeps state.
-    state: Packed | None = None
+    type: CommandType
+    run_id: Id = ""
+    attempt: Count = 0
+    delivery: Id | None = None
+    # Sent with a grant, for a job that keeps state.
+    state: Annotated[Packed, rules.packed()] | None = None

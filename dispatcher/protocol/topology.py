@@ -1,4 +1,7 @@
-"""Our exchanges and queues. Their arguments are a permanent contract: a change fails to declare."""
+"""The names and declarations of our exchanges and queues.
+
+A queue's arguments can never change, because RabbitMQ refuses to declare it again with others.
+"""
 
 import os
 import re
@@ -9,13 +12,13 @@ from dispatcher.common.errors import InvalidInput, short_repr
 
 DEFAULT_QUEUE = "default"
 
-# A give-back counts as a delivery, so the limit is far above any number of real attempts.
+# Giving a message back counts as a delivery, so the limit is far above any number of attempts.
 JOB_DELIVERY_LIMIT = 100
 REPORT_DELIVERY_LIMIT = 1_000_000
 
 
 def checked_name(value: object, field: str) -> str:
-    """Check a namespace or a queue's short name; the bound leaves room for our affixes."""
+    """Check a namespace or a queue's short name. The length leaves room for what we add to it."""
     if not isinstance(value, str) or not re.fullmatch(r"\w[\w.:-]{0,79}", value, re.ASCII):
         raise InvalidInput(
             f"{field} {short_repr(value)} is not a usable name; "
@@ -71,7 +74,7 @@ class Namespace:
 
     def declare_reports(self, link: Link, store_id: str) -> None:
         name = self.reports(store_id)
-        # No dead-letter exchange: every heartbeat that expires unread would be kept there.
+        # It has no dead-letter exchange, which would keep every heartbeat that expires unread.
         arguments = {
             "x-queue-type": "quorum",
             "x-delivery-limit": REPORT_DELIVERY_LIMIT,

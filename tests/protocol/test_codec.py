@@ -1,5 +1,6 @@
 import contextlib
 import random
+from dataclasses import dataclass
 
 import msgpack
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from dispatcher.common.values import pack, pack_checked
 from dispatcher.protocol import codec
 from dispatcher.protocol.codec import MalformedMessage
+from dispatcher.protocol.layout import Layout
 from dispatcher.protocol.messages import (
     Command,
     Heartbeat,
@@ -159,3 +161,22 @@ def test_unknown_types_are_ignored():
     commands = [{"type": "resize"}, {"type": "welcome"}]
     body = pack({"v": 1, "type": "commands", "commands": commands})
     assert codec.decode_commands(body) == [Command("welcome")]
+
+
+def test_nil_stands_for_an_absent_field():
+    optional = ("started_at", "needs_permit", "error", "final", "state", "follow_ups")
+    assert decode_reports({**GOOD, **dict.fromkeys(optional)}) == decode_reports(GOOD)
+
+
+def test_only_a_result_is_judged_by_the_fields_of_a_result():
+    decoded = decode_reports({**GOOD, "type": "released", "outcome": "", "unschedule": ""})
+    assert decoded.reports == [Report("released", "r", 1, "d")]
+
+
+def test_a_field_that_nothing_would_check_cannot_be_added_to_a_message():
+    @dataclass
+    class Unchecked:
+        colour: str
+
+    with pytest.raises(TypeError, match="has no rule"):
+        Layout(Unchecked)
