@@ -27,6 +27,9 @@ from dispatcher.cli.output import complain, say
 from dispatcher.common.errors import DispatcherError, short_repr
 from dispatcher.common.masking import masked
 
+# The base class of Typer's errors, which is Click's own in older versions of Typer.
+_TyperError: Any = typer.BadParameter.__mro__[-len(Exception.__mro__) - 1]
+
 
 @contextmanager
 def _one_line_errors(command: str) -> Iterator[None]:
@@ -35,7 +38,7 @@ def _one_line_errors(command: str) -> Iterator[None]:
     except DispatcherError as error:
         complain(str(error))
         raise typer.Exit(1) from None
-    except typer.TyperException as error:
+    except _TyperError as error:
         path = getattr(getattr(error, "ctx", None), "command_path", command)
         message = " ".join(error.format_message().split())
         if isinstance(cause := error.__cause__, ValidationError):
