@@ -1,4 +1,4 @@
-"""The `dispatcher` command: a thin front on `Scheduler`."""
+"""The `dispatcher` command, which reads its options, calls `Scheduler` and prints the answer."""
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""The list of commands, and how any of them fails."""
+"""Registers the commands, and turns their errors into one line and an exit status."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -87,8 +87,9 @@ LogJson = Annotated[bool, typer.Option("--log-json", help="Log one JSON object a
 def open_scheduler(
     db: str | None, broker: str | None = None, *, create: bool = False, **options: Any
 ) -> Scheduler:
-    """Use it in a `with` block. Only apply, run, dev and migrate create a store."""
-    return Scheduler((db or "").strip() or DEFAULT_DB, broker, create=create, **options)
+    """Return a scheduler for a `with` block. A missing store is an error unless `create` is set."""
+    db, broker = (db or "").strip() or DEFAULT_DB, (broker or "").strip() or None
+    return Scheduler(db, broker, create=create, **options)
 
 
 def read_zone(name: str | None) -> tzinfo | None:

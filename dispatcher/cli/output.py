@@ -1,10 +1,10 @@
-"""Printing. Users' text stays text: it is never read as markup, nor acted on by a terminal."""
+"""Prints lines, fields and JSON, so that a terminal never acts on users' text."""
 
 import json
 import sys
 from datetime import UTC, datetime, tzinfo
 
-from dispatcher.cli.tables import room, wrapped
+from dispatcher.cli.tables import output_width, wrapped
 from dispatcher.common.masking import masked
 from dispatcher.operations.as_json import to_plain
 from dispatcher.operations.records import Pause
@@ -16,14 +16,14 @@ def say(line: str = "") -> None:
 
 
 def say_wrapped(lead: str, text: str) -> None:
-    """Prose that fits the terminal, with its later lines starting under its first."""
-    for line in wrapped(text, max(room() - len(lead), 20)):
+    """Print `lead`, then `text` wrapped to the terminal and indented to the width of `lead`."""
+    for line in wrapped(text, max(output_width() - len(lead), 20)):
         say(f"{lead}{line}")
         lead = " " * len(lead)
 
 
 def note(line: str) -> None:
-    """An aside, on standard error, so that it stays out of pipes."""
+    """Print a remark on standard error, so that it stays out of pipes."""
     print(terminal_safe(line), file=sys.stderr, flush=True)
 
 
@@ -32,14 +32,14 @@ def complain(message: str) -> None:
 
 
 def print_json(*records: object) -> None:
-    """One object a line. Nothing is masked: programs need the real values."""
+    """Print one object a line. Nothing is masked, because programs need the real values."""
     for record in records:
         print(json.dumps(to_plain(record), allow_nan=False))
     sys.stdout.flush()
 
 
 def print_fields(fields: dict[str, object]) -> None:
-    """Names and values, one pair a line, leaving out those with no value."""
+    """Print one name and value a line, leaving out the names that have no value."""
     given = {name: value for name, value in fields.items() if value not in (None, "")}
     width = max(map(len, given)) + 1
     for name, value in given.items():
@@ -47,17 +47,17 @@ def print_fields(fields: dict[str, object]) -> None:
 
 
 def value_text(value: object) -> str:
-    """Data, state or a result, for people: JSON on one line, with secrets masked."""
+    """Format data, state or a result as one line of JSON, with secrets masked."""
     return json.dumps(masked(to_plain(value)), ensure_ascii=False)
 
 
 def time_text(instant: datetime | None, zone: tzinfo | None = None) -> str:
-    """To the second, in `zone` or UTC. The caller names the zone."""
+    """Format a time for a table, in `zone` or UTC. The table's header names the zone."""
     return "" if instant is None else f"{instant.astimezone(zone or UTC):%Y-%m-%d %H:%M:%S}"
 
 
 def fire_text(instant: datetime) -> str:
-    """In the instant's own zone, with its weekday: "Mon 2027-01-04 23:30:00 EST"."""
+    """Format a time in its own zone, as in "Mon 2027-01-04 23:30:00 EST"."""
     fraction = f".{instant.microsecond // 1000:03}" if instant.microsecond else ""
     return f"{instant:%a %Y-%m-%d %H:%M:%S}{fraction} {instant:%Z}"
 

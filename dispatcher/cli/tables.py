@@ -1,4 +1,4 @@
-"""Tables that cut nothing: a row a line in a pipe, and folded to fit in a narrow terminal."""
+"""Prints tables. A pipe gets one line for each row, and a narrow terminal gets folded rows."""
 
 import os
 import shutil
@@ -35,7 +35,7 @@ class Table:
         self._headers = list(headers)
         self._prose = self._headers.index(prose) if prose else len(headers) - 1
         self._widths = [cell_len(header) for header in headers]
-        self._room = room()
+        self._limit = output_width()
 
     def print(self, rows: Iterable[Row]) -> None:
         page = [[_cell(value) for value in row] for row in rows]
@@ -51,20 +51,20 @@ class Table:
         typer.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
 
     def _lines(self, row: list[str]) -> list[str]:
-        if self._span(len(row)) - len(_GAP) <= self._room:
+        if self._span(len(row)) - len(_GAP) <= self._limit:
             return [self._aligned(row).rstrip()]
         kept, margin = self._prose, self._span(self._prose)
-        if self._room - margin >= _NARROWEST_PROSE:
-            first, *more = wrapped(row[kept], self._room - margin) or [""]
+        if self._limit - margin >= _NARROWEST_PROSE:
+            first, *more = wrapped(row[kept], self._limit - margin) or [""]
             lines = [self._aligned(row[:kept]) + first, *(" " * margin + line for line in more)]
             kept += 1
         else:
-            while kept > 1 and self._span(kept) - len(_GAP) > self._room:
+            while kept > 1 and self._span(kept) - len(_GAP) > self._limit:
                 kept -= 1
             lines = [self._aligned(row[:kept])]
         pairs = zip(self._headers[kept:], row[kept:], strict=True)
         labelled = _GAP.join(f"{header.lower()}: {cell}" for header, cell in pairs if cell)
-        rest = wrapped(labelled, self._room - len(_INDENT))
+        rest = wrapped(labelled, self._limit - len(_INDENT))
         beneath = [_INDENT + typer.style(line, dim=True) for line in rest]
         return [*(line.rstrip() for line in lines), *beneath]
 
@@ -84,8 +84,8 @@ def print_table(headers: Sequence[str], rows: Iterable[Row], prose: str | None =
     Table(headers, prose).print(rows)
 
 
-def room() -> int:
-    """The width to fit into. A pipe has none, unless COLUMNS gives one."""
+def output_width() -> int:
+    """Return the width of the output. A pipe is unlimited, unless COLUMNS is set."""
     has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
     return shutil.get_terminal_size().columns if has_width else sys.maxsize
 

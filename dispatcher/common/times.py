@@ -1,4 +1,4 @@
-"""Instants and durations: as people write them, and as whole microseconds on the wire."""
+"""Reads and writes durations, and converts times to and from whole microseconds."""
 
 import re
 from datetime import UTC, datetime, timedelta

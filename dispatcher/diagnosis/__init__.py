@@ -1,4 +1,4 @@
-"""Reading the record for people: why something did not run, and what is wrong just now."""
+"""Explains, from the store, why something did not run and what is wrong just now."""
 
 from dispatcher.diagnosis.checks import store_findings
 from dispatcher.diagnosis.doctor import examine

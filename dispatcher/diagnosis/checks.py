@@ -10,6 +10,7 @@ from dispatcher.diagnosis.queues import BACKLOG_CAP, backlog_in
 from dispatcher.diagnosis.results import Finding
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, counted, named, span, start_worker
+from dispatcher.schedules.zones import HOUR
 from dispatcher.store import run_counts, triggers, waiting_runs
 from dispatcher.store.queries import health, instants
 from dispatcher.store.run_row import Reason, State
@@ -20,14 +21,16 @@ OVERDUE_AFTER = 60 * SECOND
 LONG_WAIT = 300 * SECOND
 LONG_RUN = 600 * SECOND
 MOST_SKEW = timedelta(seconds=5)
-HOUR = 3600 * SECOND
 
 _MOST_OF_A_KIND = 10
 _UNSENT = (Reason.UNROUTABLE, Reason.REFUSED)
 
 
 def store_findings(store: Store, most_jobs: int = CAP) -> list[Finding]:
-    """Handlers are checked for the first `most_jobs` jobs, and for any run that was handed back."""
+    """Run every check that needs only the store.
+
+    Handlers are checked for the first `most_jobs` jobs, and for runs that found no handler.
+    """
     try:
         with store.read() as tx:
             snapshot = Snapshot(tx)
@@ -47,7 +50,7 @@ def store_findings(store: Store, most_jobs: int = CAP) -> list[Finding]:
 
 
 def problem_from(check: str, error: Exception) -> Finding:
-    """Our errors end with their fix, after a semicolon."""
+    """Turn an error into a finding. Our errors end with their fix, after a semicolon."""
     cause, separator, fix = str(error).rpartition("; ")
     if not separator:
         cause, fix = fix, f"check the address, and that the {check} is up"
@@ -76,8 +79,8 @@ def _schedulers(snapshot: Snapshot) -> Iterator[Finding]:
             yield Finding("schedulers", "warning", message, "See its log.")
     else:
         firing = sum(not node.standby for node in snapshot.schedulers)
-        resting = len(snapshot.schedulers) - firing
-        more = f", and {resting} in standby" if resting else ""
+        standby = len(snapshot.schedulers) - firing
+        more = f", and {standby} in standby" if standby else ""
         yield Finding("schedulers", "ok", f"{counted(firing, 'scheduler')} firing{more}.")
 
 
@@ -101,7 +104,7 @@ def _triggers(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _queues(snapshot: Snapshot) -> Iterator[Finding]:
-    if not snapshot.hears_workers:
+    if not snapshot.collects_heartbeats:
         message = "Workers cannot be seen until a scheduler collects their heartbeats."
         yield Finding("queues", "warning", message, "Mend the scheduler first.")
         return
@@ -127,7 +130,7 @@ def _queues(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _handlers(snapshot: Snapshot, most_jobs: int) -> Iterator[Finding]:
-    if not snapshot.hears_workers:
+    if not snapshot.collects_heartbeats:
         return
     offered: dict[str, set[str]] = {}
     for worker in snapshot.workers:

@@ -1,4 +1,4 @@
-"""Every check: the store itself, the broker, and then all that the store can tell."""
+"""The `doctor` checks of the store's and the broker's servers, followed by those in `checks`."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -25,7 +25,7 @@ _WAL_RESET_BACKPORTS = ((3, 50, 7), (3, 44, 6))
 def examine(
     store: Store, open_broker: Callable[[], Broker] | None, namespace: Namespace
 ) -> list[Finding]:
-    """What cannot be reached is a finding, and the checks that don't need it are still made."""
+    """Run every check. A server that cannot be reached is a finding, and the rest still run."""
     try:
         with store.read() as tx:
             embedded = any(node.embedded for node in Snapshot(tx).schedulers)

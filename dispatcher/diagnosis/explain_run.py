@@ -1,4 +1,4 @@
-"""The story of one run."""
+"""Explains one run: how it was made, and how it ended."""
 
 from dataclasses import replace
 
@@ -13,12 +13,12 @@ from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
 
 def tell(snapshot: Snapshot, run: RunRow, instant: int | None = None) -> Explanation:
-    """`instant` picks one of the instants in a skipped range."""
+    """Explain a run. For a skipped range, `instant` picks one of its instants."""
     instant = run.scheduled_for if instant is None else instant
     if run.state == State.SKIPPED:
         told = explain_skip.tell(snapshot, run, instant)
-        if made_up := _made_up(snapshot, run, instant):
-            told = replace(told.followed_by(made_up), advice="Nothing more to do for this fire.")
+        if backfilled := _backfill_line(snapshot, run, instant):
+            told = replace(told.followed_by(backfilled), advice="Nothing more to do for this fire.")
     elif run.finished_at is None:
         told = explain_waiting.tell(snapshot, run)
     else:
@@ -45,12 +45,11 @@ def _opening(snapshot: Snapshot, run: RunRow, instant: int) -> str:
     return f"{run.job!r} was {how} at {snapshot.when(run.created_at)}."
 
 
-def _made_up(snapshot: Snapshot, run: RunRow, instant: int) -> str | None:
+def _backfill_line(snapshot: Snapshot, run: RunRow, instant: int) -> str | None:
     for other in instants.backfilled(snapshot.tx, run.trigger or "", instant):
         if other.job == run.job:
-            return (
-                f"It has since been backfilled, as {explain_waiting.standing(snapshot, other.id)}"
-            )
+            words = explain_waiting.describe_run(snapshot, other.id)
+            return f"It has since been backfilled, as {words}"
     return None
 
 
@@ -62,7 +61,7 @@ def _promptness(run: RunRow) -> str:
 
 
 def _delay(snapshot: Snapshot, run: RunRow) -> str | None:
-    """Where most of a notable delay was spent."""
+    """Say where most of the delay was spent, if the run started notably late."""
     if run_counts.lateness(run) < 10 * SECOND or run.sent_at is None:
         return None
     ready = max(run.created_at, run.scheduled_for)
@@ -129,7 +128,7 @@ def _cancelled(snapshot: Snapshot, run: RunRow, ended: int) -> Explanation:
         return story(
             "replaced",
             f"It was cancelled {when}, to make way for "
-            f"{explain_waiting.standing(snapshot, run.detail)}",
+            f"{explain_waiting.describe_run(snapshot, run.detail)}",
             advice='If runs should finish, change the job\'s overlap from "replace" to "wait".',
         )
     retry = command("retry", run.id)

@@ -1,6 +1,8 @@
-"""Why an instant was skipped."""
+"""Explains why an instant was skipped."""
 
-from dispatcher.diagnosis.explain_waiting import standing
+from collections.abc import Sequence
+
+from dispatcher.diagnosis.explain_waiting import describe_run
 from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, span
@@ -12,7 +14,7 @@ _NOT_SENT = (Reason.UNCONFIRMED, Reason.REFUSED, Reason.UNROUTABLE, Reason.MESSA
 
 
 def tell(snapshot: Snapshot, run: RunRow, instant: int) -> Explanation:
-    again = run_anyway(run.job)
+    again = run_anyway([run.job])
     if run.reason == Reason.CALENDAR:
         told = left_out(run.trigger or "", Exclusion.from_detail(run.detail or ""), again)
     elif run.reason == Reason.PAUSED:
@@ -27,7 +29,7 @@ def tell(snapshot: Snapshot, run: RunRow, instant: int) -> Explanation:
         told = story(
             "overlap",
             "It was skipped, because the job may not overlap itself.",
-            f"It gave way to {standing(snapshot, run.detail)}",
+            f"It gave way to {describe_run(snapshot, run.detail)}",
             advice='To keep every run, set overlap = "wait" and misfire = "fire_all". ' + again,
         )
     else:
@@ -42,8 +44,8 @@ def tell(snapshot: Snapshot, run: RunRow, instant: int) -> Explanation:
     return told
 
 
-def run_anyway(job: str) -> str:
-    return f"To run it now: {command('fire', job)}."
+def run_anyway(jobs: Sequence[str]) -> str:
+    return f"To run it now: {command('fire', jobs[0])}." if jobs else "Nothing to do."
 
 
 def left_out(trigger: str, cause: Exclusion, again: str, tense: str = "left") -> Explanation:
@@ -59,7 +61,7 @@ def left_out(trigger: str, cause: Exclusion, again: str, tense: str = "left") ->
 
 
 def _paused(snapshot: Snapshot, run: RunRow, instant: int, again: str) -> Explanation:
-    # A run that was made before the pause began is skipped during it.
+    # A run that was due before the pause began may have been skipped during it.
     pause = snapshot.pause_over(run.trigger, run.job, instant) or snapshot.pause_over(
         run.trigger, run.job, run.finished_at or instant
     )
@@ -87,7 +89,7 @@ def _misfired(snapshot: Snapshot, run: RunRow, instant: int, again: str) -> Expl
         cause = f"It could not be sent to the broker in time ({run.detail}), so it was skipped."
     elif run.detail is not None:
         cause = "It was skipped, so as not to pile up behind a run that no worker had started: "
-        cause += standing(snapshot, run.detail)
+        cause += describe_run(snapshot, run.detail)
     else:
         cause = _outage(snapshot, instant)
     return story("misfired", cause, advice=again)
@@ -103,7 +105,7 @@ def _outage(snapshot: Snapshot, instant: int) -> str:
     last = instants.last_scheduler_before(snapshot.tx, instant)
     end = "now" if back is None else snapshot.time(back)
     if last is None:
-        # One that stopped before the retention time has left no trace.
+        # A scheduler that stopped longer ago than the retention time is no longer on record.
         return f"It was missed: no scheduler is on record for this store until {end}."
     began = snapshot.time(last.heartbeat_at)
     lasted = span((back or snapshot.now) - last.heartbeat_at)
@@ -117,4 +119,4 @@ def _successor(snapshot: Snapshot, run: RunRow) -> str | None:
     if (following := next((each for each in later if each.job == run.job), None)) is None:
         return None
     time = snapshot.time(following.scheduled_for)
-    return f"The fire after that, at {time}, is {standing(snapshot, following.id)}"
+    return f"The fire after that, at {time}, is {describe_run(snapshot, following.id)}"

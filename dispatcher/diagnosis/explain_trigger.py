@@ -1,4 +1,4 @@
-"""The story of a trigger at some time: what became of the instant, or why there was none."""
+"""Explains what became of a trigger's instant, or why it had none at the time asked about."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -17,7 +17,7 @@ from dispatcher.store import retention
 from dispatcher.store.queries import instants
 from dispatcher.store.run_row import RunRow, State
 
-WELL = ("succeeded", "delivered")
+_WENT_WELL = ("succeeded", "delivered")
 
 _MOST_OTHER_JOBS = 5
 _LATE_POLICIES = {
@@ -27,18 +27,19 @@ _LATE_POLICIES = {
 }
 
 
-class TriggerStory:
+class TriggerExplainer:
     def __init__(self, snapshot: Snapshot, key: str, job: str | None = None) -> None:
         self.key = key
         self.instants = Instants(snapshot.tx, key, job)
         timeline = self.instants.timeline
         self.zone = timeline.schedule.zone if timeline else UTC
-        self._scene = snapshot
+        self._snapshot = snapshot
         self._row = self.instants.row
         self._job = self.instants.jobs[0] if len(self.instants.jobs) == 1 else None
 
     def tell(self, at: datetime | str | None) -> Explanation:
-        snapshot = self._scene.in_zone(self.zone)
+        snapshot = self._snapshot
+        snapshot.zone = self.zone
         ahead = snapshot.defined_ahead(self._row) if self._row else None
         if at is None:
             return snapshot.about(ahead, self.key, self._job, None) if ahead else self._latest()
@@ -48,7 +49,7 @@ class TriggerStory:
         return snapshot.about(ahead or self._nothing_due(moment), self.key, self._job, None)
 
     def _latest(self) -> Explanation:
-        snapshot, row = self._scene, self._row
+        snapshot, row = self._snapshot, self._row
         instant = self.instants.before(snapshot.now)
         last = None if instant is None else self._of_instant(instant)
         ending = self._set_aside() or self._ending(snapshot.now)
@@ -58,7 +59,7 @@ class TriggerStory:
             one_off = self.instants.timeline and self.instants.timeline.schedule.kind == "at"
             if last.outcome == ending.outcome:
                 return last
-            if ending.outcome == "finished" and (one_off or last.outcome not in WELL):
+            if ending.outcome == "finished" and (one_off or last.outcome not in _WENT_WELL):
                 return last.followed_by("The trigger has no more fires.")
             return replace(last.led_by(*ending.lines), outcome=ending.outcome, advice=ending.advice)
         if last is not None:
@@ -74,22 +75,22 @@ class TriggerStory:
         )
 
     def _with_outlook(self, told: Explanation) -> Explanation:
-        """Add what comes next, and anything that will stop it."""
-        snapshot = self._scene
+        """Add the next fire, and anything that will stop it."""
+        snapshot = self._snapshot
         if (following := self.instants.next_fire(snapshot.now)) is None:
             return told
-        outlook = self._unsettled(following)
+        outlook = self._not_yet_fired(following)
         if outlook.outcome == "paused" and told.outcome == "paused":
             return told
         told = told.followed_by(f"The next fire is due at {snapshot.when(following)}.")
         if news := [line for line in outlook.lines if line not in told.lines]:
-            advice = outlook.advice if told.outcome in WELL else told.advice
+            advice = outlook.advice if told.outcome in _WENT_WELL else told.advice
             return replace(told.followed_by(*news), advice=advice)
         return told
 
     def _of_instant(self, instant: int) -> Explanation:
-        snapshot = self._scene
-        if records := sorted(self.instants.records_at(instant), key=_concern):
+        snapshot = self._snapshot
+        if records := sorted(self.instants.records_at(instant), key=_worst_first):
             others = records[1 : _MOST_OTHER_JOBS + 1]
             more = len(records) - 1 - len(others)
             return explain_run.tell(snapshot, records[0], instant).followed_by(
@@ -99,26 +100,26 @@ class TriggerStory:
         if self._row is None or instant <= self._row.cursor_at:
             told = self._unrecorded(instant)
         else:
-            told = self._unsettled(instant).led_by(
+            told = self._not_yet_fired(instant).led_by(
                 explain_run.due_line(snapshot, self.key, self._job, instant)
             )
         return snapshot.about(told, self.key, self._job, instant)
 
-    def _unsettled(self, instant: int) -> Explanation:
-        """An instant that no scheduler has come to yet."""
-        snapshot, timeline, jobs = self._scene, self.instants.timeline, self.instants.jobs
+    def _not_yet_fired(self, instant: int) -> Explanation:
+        """Explain an instant that is after the trigger's cursor."""
+        snapshot, timeline, jobs = self._snapshot, self.instants.timeline, self.instants.jobs
         if aside := self._set_aside():
             return aside
         if timeline and self.instants.next_fire(instant - 1) != instant:
             for _, _, cause in timeline.left_out(instant, instant):
                 return explain_skip.left_out(
-                    self.key, cause, explain_skip.run_anyway(jobs[0]), "leaves"
+                    self.key, cause, explain_skip.run_anyway(jobs), "leaves"
                 )
         pauses = [snapshot.pause_over(self.key, job, instant) for job in jobs]
         if all(pauses) and (pause := pauses[0]):
             advice = f"To have it fire, run {command('resume', pause.selector)}."
             if not pause.covers(snapshot.now):
-                advice = explain_skip.run_anyway(jobs[0])
+                advice = explain_skip.run_anyway(jobs)
             return story("paused", snapshot.describe_pause(pause), advice=advice)
         stoppage = snapshot.stoppage
         if instant > snapshot.now:
@@ -148,11 +149,11 @@ class TriggerStory:
         )
 
     def _changes(self, at: int) -> tuple[list[Any], list[Any]]:
-        return instants.changes_around(self._scene.tx, "trigger", self.key, at)
+        return instants.changes_around(self._snapshot.tx, "trigger", self.key, at)
 
     def _ending(self, at: int) -> Explanation | None:
         """Why the trigger had stopped firing by this time, if it had."""
-        snapshot, row = self._scene, self._row
+        snapshot, row = self._snapshot, self._row
         before, after = self._changes(at)
         if row and row.cursor_at != UNSCHEDULED and not after:
             before = []
@@ -181,27 +182,23 @@ class TriggerStory:
         row, timeline = self._row, self.instants.timeline
         if row is None or timeline is None or self.instants.after(at) is not None:
             return None
-        if at <= self._scene.now and row.wake_at is not None:
+        if at <= self._snapshot.now and row.wake_at is not None:
             return None
         return story(
             "finished",
             f"Trigger {self.key!r} has no fires after that time."
-            if at > self._scene.now
+            if at > self._snapshot.now
             else f"Trigger {self.key!r} has finished: its schedule has no more fires.",
             f"Schedule: {timeline.schedule.describe()}.",
             advice="To have it go on, give it a later end or a higher count, and apply it.",
         )
 
     def _unrecorded(self, at: int) -> Explanation:
-        """The present definition has an instant here, and the record has none."""
-        snapshot = self._scene
+        """Explain a past instant of the present schedule that has no run or skipped range."""
+        snapshot = self._snapshot
         if at < retention.pruned_before(snapshot.tx):
             return expired(snapshot, at)
-        fire = (
-            explain_skip.run_anyway(self.instants.jobs[0])
-            if self.instants.jobs
-            else "Nothing to do."
-        )
+        fire = explain_skip.run_anyway(self.instants.jobs)
         if edit := self._edit_since(at):
             line = f"Nothing was due at {snapshot.time(at)} under the definition of that time."
             return story("edited_later", line, edit, "An edit makes no past fires.", advice=fire)
@@ -210,12 +207,12 @@ class TriggerStory:
     def _edit_since(self, at: int) -> str | None:
         for change in self._changes(at)[1]:
             if change.action == "changed":
-                time = self._scene.time(change.changed_at)
+                time = self._snapshot.time(change.changed_at)
                 return f"The trigger was edited afterwards, at {time}: {change.detail}."
         return None
 
     def _nothing_due(self, moment: Moment) -> Explanation:
-        snapshot, instants = self._scene, self.instants
+        snapshot, instants = self._snapshot, self.instants
         before, after = self._changes(moment.at)
         if after and after[0].action == "added" and not before:
             return story(
@@ -223,9 +220,7 @@ class TriggerStory:
                 f"Trigger {self.key!r} did not exist at {snapshot.time(moment.at)}.",
                 f"It was added {span(after[0].changed_at - moment.at)} later, "
                 f"at {snapshot.time(after[0].changed_at)}, and a new trigger makes no past fires.",
-                advice=explain_skip.run_anyway(instants.jobs[0])
-                if instants.jobs
-                else "Nothing to do.",
+                advice=explain_skip.run_anyway(instants.jobs),
             )
         if moment.at < retention.pruned_before(snapshot.tx):
             return expired(snapshot, moment.at)
@@ -258,7 +253,7 @@ class TriggerStory:
             return None
         outcome = self._of_instant(instant).outcome
         words = "left out by a calendar" if outcome == "calendar" else outcome.replace("_", " ")
-        return f"{label}: {self._scene.time(instant)} ({words})."
+        return f"{label}: {self._snapshot.time(instant)} ({words})."
 
 
 def expired(snapshot: Snapshot, at: int) -> Explanation:
@@ -272,15 +267,15 @@ def expired(snapshot: Snapshot, at: int) -> Explanation:
 
 
 def _ends_or_revives(change: Any, row: object, later: list[Any]) -> bool:
-    # Only an edit of the schedule revives, and "resumed" may be the end of a mere pause. So
-    # they count only if the trigger is not, to this day, unscheduled.
+    # Not every edit revives an unscheduled trigger, and "resumed" may only end a pause. So these
+    # two are ignored if the trigger is still unscheduled and nothing has changed since.
     if change.action in ("changed", "resumed"):
         return bool(later) or getattr(row, "cursor_at", None) != UNSCHEDULED
     return bool(change.action != "paused")
 
 
-def _concern(run: RunRow) -> int:
-    """Of a trigger's several jobs, the one that went worst is told in full."""
-    if run.state in WELL:
+def _worst_first(run: RunRow) -> int:
+    """Sort the runs of one instant so that the worst, which is explained in full, comes first."""
+    if run.state in _WENT_WELL:
         return 2
     return 0 if run.state == State.FAILED else 1

@@ -1,4 +1,4 @@
-"""What a run that has not ended is waiting for."""
+"""Explains what an unfinished run is waiting for."""
 
 from dataclasses import replace
 
@@ -28,8 +28,8 @@ def tell(snapshot: Snapshot, run: RunRow) -> Explanation:
     return stoppage.led_by("It has not been sent to a worker.")
 
 
-def standing(snapshot: Snapshot, run_id: str | None) -> str:
-    """Another run, and how it stands, as the end of a sentence."""
+def describe_run(snapshot: Snapshot, run_id: str | None) -> str:
+    """Name another run and its state, in words that end a sentence."""
     for run in definitions.runs_by_id(snapshot.tx, [run_id] if run_id else []):
         if run.finished_at is not None:
             return f"run {run.id}, which ended at {snapshot.time(run.finished_at)} ({run.state})."
@@ -59,7 +59,8 @@ def _being_cancelled(snapshot: Snapshot, run: RunRow) -> Explanation:
     )
 
 
-def _deaf(snapshot: Snapshot, last_known: str) -> Explanation | None:
+def _uncollected(snapshot: Snapshot, last_known: str) -> Explanation | None:
+    """Warn that the run's state may be stale, if no scheduler is collecting reports."""
     cause = snapshot.broker_outage if snapshot.schedulers else snapshot.stoppage
     if cause is None:
         return None
@@ -70,8 +71,8 @@ def _deaf(snapshot: Snapshot, last_known: str) -> Explanation | None:
 
 def _running(snapshot: Snapshot, run: RunRow) -> Explanation:
     began = f"It started on worker {run.worker} at {snapshot.when(run.started_at or snapshot.now)}"
-    if deaf := _deaf(snapshot, f"{began}."):
-        return deaf
+    if uncollected := _uncollected(snapshot, f"{began}."):
+        return uncollected
     if run.worker not in [worker.id for worker in snapshot.workers]:
         return story(
             "worker_silent",
@@ -95,8 +96,8 @@ def _queued(snapshot: Snapshot, run: RunRow) -> Explanation:
     since = (
         f"It has waited in queue {queue!r} since {snapshot.when(run.queued_at or snapshot.now)}."
     )
-    if deaf := _deaf(snapshot, since):
-        return deaf
+    if uncollected := _uncollected(snapshot, since):
+        return uncollected
     if not (workers := snapshot.workers_of(queue)):
         others = named(name for worker in snapshot.workers for name in worker.queues)
         return story(
@@ -141,7 +142,7 @@ def _awaiting_reply(snapshot: Snapshot, run: RunRow) -> Explanation:
     sent = (
         f"It was published at {snapshot.when(run.queued_at or snapshot.now)}, and awaits a reply."
     )
-    return _deaf(snapshot, sent) or story(
+    return _uncollected(snapshot, sent) or story(
         "awaiting_reply",
         sent,
         f"With no reply, the attempt fails at {snapshot.when(run.next_action_at or snapshot.now)}.",
@@ -203,7 +204,7 @@ def _waiting(snapshot: Snapshot, run: RunRow) -> Explanation:
     if run.reason == Reason.BEHIND:
         return story(
             "behind",
-            f"It is held back because no worker has started {standing(snapshot, run.detail)}",
+            f"It is held back because no worker has started {describe_run(snapshot, run.detail)}",
             "That keeps this trigger from filling the queue.",
             advice=f"Ask about that one: {command('why', run.detail or '')}.",
         )
@@ -214,7 +215,7 @@ def _waiting(snapshot: Snapshot, run: RunRow) -> Explanation:
             return story(
                 "blocked",
                 f"The job allows {counted(job.max_concurrent, 'run')} at a time, "
-                f"so it waits for {standing(snapshot, first)}",
+                f"so it waits for {describe_run(snapshot, first)}",
                 advice=f"Wait, or look at that run with {command('why', first)}; "
                 f"{command('cancel', first)} frees its place.",
             )

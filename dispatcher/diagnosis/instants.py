@@ -1,4 +1,4 @@
-"""A trigger's due instants. The record knows the past; the definition knows what is not settled."""
+"""Finds a trigger's instants: from its runs up to its cursor, and from its schedule after it."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +16,7 @@ _RANGES_TRIED = 50
 
 
 class Instants:
-    """With `job`, only that job's share of the trigger. `row` is None for a removed trigger."""
+    """A trigger's instants, for all its jobs or only `job`. `row` is None if it was removed."""
 
     def __init__(self, tx: Transaction, key: str, job: str | None = None) -> None:
         self.key = key
@@ -26,7 +26,7 @@ class Instants:
         self._tx = tx
         self._only = job
         self._width = len(self.row.job_keys) + 10 if self.row else 100
-        # A trigger that is set aside may be so because its definition cannot be read.
+        # The definition may be unreadable, which is one reason that a trigger is set aside.
         with suppress(ValueError, KeyError):
             if self.row:
                 self.timeline = Timeline(stored_schedule(self.row.anchored))
@@ -81,7 +81,7 @@ class Instants:
         """For each job, its run at this instant, or the skipped range that holds it."""
         nearby = instants.fired_up_to(self._tx, self.key, instant, self._width)
         found = {run.job: run for run in nearby if self._holds(run, instant)}
-        # One job's long range lies far back in the index if the trigger's other jobs went on.
+        # If one job was skipped for long while the others ran, its range is not among `nearby`.
         for job in set(self.jobs) - found.keys():
             for run in instants.made_around(self._tx, job, State.SKIPPED, instant, _RANGES_TRIED):
                 if self._holds(run, instant):

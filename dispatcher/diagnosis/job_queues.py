@@ -1,4 +1,4 @@
-"""Where a stored job's runs go, read without validating the rest of its options."""
+"""Reads a stored job's queue and handler, without validating its other options."""
 
 from typing import NamedTuple
 

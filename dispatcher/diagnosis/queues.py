@@ -1,4 +1,4 @@
-"""Each queue's unstarted runs, beside the workers that take from it."""
+"""Counts each job queue's unstarted runs, and the workers that serve it."""
 
 from dispatcher.diagnosis.job_queues import target_of
 from dispatcher.diagnosis.results import QueueBacklog
@@ -13,7 +13,7 @@ MOST_QUEUES = 100
 
 
 def backlog(store: Store) -> list[QueueBacklog]:
-    """Up to `MOST_QUEUES` queues that have unstarted runs or a live worker, by name."""
+    """List, by name, up to `MOST_QUEUES` queues that have unstarted runs or a live worker."""
     with store.read() as tx:
         return backlog_in(Snapshot(tx))
 

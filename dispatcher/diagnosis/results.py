@@ -9,7 +9,7 @@ Level = Literal["ok", "warning", "problem"]
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
-    """The story of one due instant. `outcome` is a code for programs; the rest is for people."""
+    """What `why` found. `outcome` is a code for programs; `lines` and `advice` are for people."""
 
     outcome: str
     lines: tuple[str, ...]
@@ -17,16 +17,18 @@ class Explanation:
     run_id: str | None = None
     trigger: str | None = None
     job: str | None = None
-    # In the trigger's zone. None if nothing was due.
+    # This is in the trigger's zone, or None if nothing was due.
     instant: datetime | None = None
 
     def __str__(self) -> str:
         return "\n".join((*self.lines, self.advice))
 
     def led_by(self, *lines: str | None) -> Self:
+        """Return a copy with these lines first. Any that is None is left out."""
         return replace(self, lines=(*filter(None, lines), *self.lines))
 
     def followed_by(self, *lines: str | None) -> Self:
+        """Return a copy with these lines last. Any that is None is left out."""
         return replace(self, lines=(*self.lines, *filter(None, lines)))
 
 
@@ -36,6 +38,8 @@ def story(outcome: str, *lines: str | None, advice: str = "Nothing to do.") -> E
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """One result of a `doctor` check, with advice unless its level is "ok"."""
+
     check: str
     level: Level
     message: str
@@ -44,10 +48,12 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class QueueBacklog:
+    """A job queue's unstarted runs, and its live workers with their slots."""
+
     queue: str
     # Runs that are due and that no worker has started, counted up to `BACKLOG_CAP`.
     unstarted: int
-    # Since when the oldest of them has waited.
+    # The time at which the oldest of those runs began to wait.
     oldest: datetime | None
     workers: int
     slots: int

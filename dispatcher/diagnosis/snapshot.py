@@ -1,9 +1,8 @@
-"""The present, as one transaction sees it: who is running, and what is paused."""
+"""The live nodes and the pauses as one transaction sees them, with sentences about them."""
 
 from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property
-from typing import Self
 
 from dispatcher.common.times import SECOND, from_micros
 from dispatcher.definitions.job import JobOptions
@@ -24,12 +23,9 @@ class Snapshot:
     def __init__(self, tx: Transaction) -> None:
         self.tx = tx
         self.now = tx.now
+        # Times are written in this zone. It becomes the trigger's, once that is known.
         self.zone: tzinfo = UTC
         self._changes = ChangeSet(tx)
-
-    def in_zone(self, zone: tzinfo) -> Self:
-        self.zone = zone
-        return self
 
     def local(self, instant: int) -> datetime:
         return from_micros(instant).astimezone(self.zone)
@@ -40,13 +36,13 @@ class Snapshot:
         return f"{local:%a} {local.day} {local:%b %Y %H:%M}{seconds} {local:%Z}"
 
     def when(self, instant: int) -> str:
-        """The time, and how far it is from now."""
+        """Format a time, with how far it is from now."""
         if abs(gap := instant - self.now) < SECOND:
             return f"{self.time(instant)} ({'in a moment' if gap > 0 else 'just now'})"
         return f"{self.time(instant)} ({f'in {span(gap)}' if gap > 0 else f'{span(gap)} ago'})"
 
     def typed(self, instant: int) -> str:
-        """The time as a command takes it."""
+        """Format a time as an argument for a command."""
         return self.local(instant).isoformat()
 
     def about(
@@ -123,7 +119,10 @@ class Snapshot:
         )
 
     def defined_ahead(self, row: TriggerRow) -> Explanation | None:
-        """Only a person can tell a clock that was ahead from one that is now behind."""
+        """Explain a trigger that was defined at a time which is still to come, if this is one.
+
+        Only a person can tell whether the clock was ahead then or is behind now.
+        """
         if not self.now + CLOCK_TOLERANCE < row.anchored_at <= (row.next_fire_at or 0):
             return None
         return story(
@@ -135,6 +134,6 @@ class Snapshot:
         )
 
     @property
-    def hears_workers(self) -> bool:
-        """Workers are known only through their heartbeats, which a scheduler must collect."""
+    def collects_heartbeats(self) -> bool:
+        """Whether a scheduler collects heartbeats, without which no worker can be seen."""
         return any(node.outage is None for node in self.schedulers)

@@ -1,4 +1,4 @@
-"""Works out what a key names, and which of its instants is meant."""
+"""The entry point of `why`: works out what a key names, and which of its instants is meant."""
 
 import re
 from dataclasses import replace
@@ -8,7 +8,7 @@ from dispatcher.common.errors import InvalidInput, NotFound, did_you_mean
 from dispatcher.common.keys import parse_key, parse_name
 from dispatcher.diagnosis import explain_run
 from dispatcher.diagnosis.asked_time import Moment, read_moment
-from dispatcher.diagnosis.explain_trigger import TriggerStory, expired
+from dispatcher.diagnosis.explain_trigger import TriggerExplainer, expired
 from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import command, named, without_repeated_dates
@@ -28,7 +28,7 @@ When = datetime | str | None
 
 
 def explain(store: Store, subject: object, at: When = None) -> Explanation:
-    """`subject` is a run or its id, a trigger's or job's key, or an unfinished run's key."""
+    """Explain a run, given itself, its id or its key; or a trigger or job, given its key."""
     name = parse_name(getattr(subject, "id", subject), "key")
     with store.read() as tx:
         told = _of_name(Snapshot(tx), name, at)
@@ -44,7 +44,7 @@ def _of_name(snapshot: Snapshot, name: str, at: When) -> Explanation:
     except InvalidInput:
         key = name  # A run's key may be any text.
     if definition_index.existing(tx, "trigger", [key]):
-        return TriggerStory(snapshot, key).tell(at)
+        return TriggerExplainer(snapshot, key).tell(at)
     if definition_index.existing(tx, "job", [key]):
         return _of_job(snapshot, key, at)
     for run in definitions.runs_by_id(tx, list(unfinished_by_key(tx, [name]).values())):
@@ -55,8 +55,8 @@ def _of_name(snapshot: Snapshot, name: str, at: When) -> Explanation:
 def _of_run(snapshot: Snapshot, run: RunRow, at: When) -> Explanation:
     instant = None
     if run.trigger is not None:
-        trigger = TriggerStory(snapshot, run.trigger, run.job)
-        snapshot.in_zone(trigger.zone)
+        trigger = TriggerExplainer(snapshot, run.trigger, run.job)
+        snapshot.zone = trigger.zone
         if at is not None and run.until is not None:
             instant = trigger.instants.meant_by(read_moment(at, snapshot.zone, snapshot.now))
             if instant is not None and not run.scheduled_for <= instant <= run.until:
@@ -66,12 +66,11 @@ def _of_run(snapshot: Snapshot, run: RunRow, at: When) -> Explanation:
 
 def _of_job(snapshot: Snapshot, job: str, at: When) -> Explanation:
     rows = definitions.page_of_triggers(snapshot.tx, None, None, MOST_TRIGGERS + 1, job)
-    stories = [TriggerStory(snapshot, row.key, job) for row in rows[:MOST_TRIGGERS]]
-    # How far each trigger's nearest instant is from the time asked about.
-    distances = {each.key: _distance(snapshot, each, at) for each in stories}
-    nearest = min(stories, key=lambda each: distances[each.key], default=None)
+    explainers = [TriggerExplainer(snapshot, row.key, job) for row in rows[:MOST_TRIGGERS]]
+    distances = {each.key: _distance(snapshot, each, at) for each in explainers}
+    nearest = min(explainers, key=lambda each: distances[each.key], default=None)
     if nearest is not None:
-        snapshot.in_zone(nearest.zone)
+        snapshot.zone = nearest.zone
     moment = read_moment(at, snapshot.zone, snapshot.now)
     run = _nearest_run(snapshot, job, moment, {row.key for row in rows})
     if nearest is None:
@@ -90,12 +89,13 @@ def _of_job(snapshot: Snapshot, job: str, at: When) -> Explanation:
     )
 
 
-def _distance(snapshot: Snapshot, trigger: TriggerStory, at: When) -> float:
+def _distance(snapshot: Snapshot, trigger: TriggerExplainer, at: When) -> float:
+    """Rank a trigger by how far its nearest instant is from the time asked about."""
     instants, now = trigger.instants, snapshot.now
     if at is None:
         if (last := instants.before(now)) is not None:
             return now - last
-        # Those that were never due come after all that were.
+        # Adding `now` ranks a trigger that was never due after all that were.
         following = instants.after(now)
         return float("inf") if following is None else now + following
     moment = read_moment(at, trigger.zone, now)
@@ -106,7 +106,7 @@ def _distance(snapshot: Snapshot, trigger: TriggerStory, at: When) -> float:
 
 
 def _nearest_run(snapshot: Snapshot, job: str, moment: Moment, triggers: set[str]) -> RunRow | None:
-    """Among runs that none of these triggers fired."""
+    """Find the job's run nearest to `moment`, among those that none of `triggers` fired."""
     found = [
         run
         for state in State
@@ -145,7 +145,7 @@ def _of_something_gone(snapshot: Snapshot, key: str, at: When) -> Explanation:
         if change.action == "removed"
     }
     if "trigger" in removals:
-        return TriggerStory(snapshot, key).tell(at)
+        return TriggerExplainer(snapshot, key).tell(at)
     if "job" in removals:
         moment = read_moment(at, snapshot.zone, snapshot.now)
         line = f"Job {key!r} was removed at {snapshot.when(removals['job'].changed_at)}."

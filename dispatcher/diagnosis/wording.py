@@ -15,14 +15,14 @@ _DATE_OF_A_TIME = re.compile(
 
 
 def span(micros: int) -> str:
-    """A duration in its two largest units."""
+    """Format a duration in its two largest units."""
     micros = abs(micros)
     micros -= micros % (SECOND if micros >= SECOND else 1000)
     return " ".join(format_duration(timedelta(microseconds=micros)).split()[:2])
 
 
 def without_repeated_dates(lines: tuple[str, ...]) -> tuple[str, ...]:
-    """If a story's times are all on one day, only the first of them needs the date."""
+    """If an explanation's times are all on one day, keep the date only on the first of them."""
     dates = {date for line in lines for date in _DATE_OF_A_TIME.findall(line)}
     if len(dates) != 1:
         return lines
@@ -37,14 +37,14 @@ def counted(count: int, noun: str, cap: int | None = None) -> str:
 
 
 def named(names: Iterable[str]) -> str:
-    """The first few of some names, quoted."""
+    """Quote the first few names, and count the rest."""
     distinct = list(dict.fromkeys(names))
     rest = len(distinct) - _MOST_NAMED
     return ", ".join(map(repr, distinct[:_MOST_NAMED])) + (f" and {rest:,} more" * (rest > 0))
 
 
 def command(*words: str) -> str:
-    """A command that is safe to paste, whatever a key holds."""
+    """Write a command that is safe to paste, whatever a key holds."""
     return f"`{shlex.join(('dispatcher', *words))}`"
 
 
@@ -53,7 +53,7 @@ def start_worker(queue: str) -> str:
 
 
 def brief(text: str | None) -> str:
-    """Someone else's message on one short line, to end a sentence with."""
-    # Masked first: a URL that is cut before its "@" no longer looks as if it had a password.
+    """Shorten an error or a user's reason to one masked line that ends a sentence."""
+    # Masking comes first, since it would miss the password of a URL cut before its "@".
     line = " ".join(masked(text or "no reason was given").split())
     return f"{line[:300]}..." if len(line) > 300 else f"{line.rstrip('.')}."

@@ -37,10 +37,10 @@ _SET_ASIDE_CAP = 1000
 
 
 def scheduler_registry(scheduler: Scheduler) -> Any:
-    """A Prometheus registry that counts from now on, or None without the `metrics` extra."""
+    """Return a registry that counts from now on, or None without the `metrics` extra."""
     if (registry := metrics_registry()) is not None:
-        registry.register(_Activity(scheduler))
-        registry.register(_Standing(scheduler))
+        registry.register(_EventCounters(scheduler))
+        registry.register(_StoreGauges(scheduler))
     return registry
 
 
@@ -50,7 +50,7 @@ class _Lateness:
         self.seconds = 0.0
 
 
-class _Activity:
+class _EventCounters:
     def __init__(self, scheduler: Scheduler) -> None:
         # Every series starts at zero, or `increase()` would miss its first event.
         self._outcomes = dict.fromkeys(_OUTCOMES, 0)
@@ -97,7 +97,7 @@ class _Activity:
         )
 
 
-class _Standing:
+class _StoreGauges:
     def __init__(self, scheduler: Scheduler) -> None:
         self._store = scheduler.store
 
@@ -130,7 +130,9 @@ def _gauges(snapshot: Snapshot) -> Iterator[Any]:
     aside = len(health.triggers_set_aside(tx, _SET_ASIDE_CAP))
     ages = {q.queue: (tx.now - to_micros(q.oldest)) / SECOND if q.oldest else 0 for q in queues}
     yield _gauge("schedulers", "Live schedulers that are not in standby.", firing)
-    yield _gauge("broker_up", "1 if a live scheduler can use the broker.", snapshot.hears_workers)
+    yield _gauge(
+        "broker_up", "1 if a live scheduler can use the broker.", snapshot.collects_heartbeats
+    )
     yield _gauge("overdue_seconds", "How long the most overdue trigger has been due.", overdue)
     yield _gauge("triggers_set_aside", "Triggers that cannot be worked on.", aside)
     yield _gauge("backlog_runs", "Due, unstarted runs.", {q.queue: q.unstarted for q in queues})
@@ -139,13 +141,13 @@ def _gauges(snapshot: Snapshot) -> Iterator[Any]:
     yield _gauge(
         "last_success_timestamp_seconds",
         "When the job's newest successful run ended; 0 if none is on record.",
-        {job: _last_success(tx, job) / SECOND for job in _watched_jobs(tx)},
+        {job: _last_success(tx, job) / SECOND for job in _labelled_jobs(tx)},
         # Prometheus keeps the label "job" for the scrape's target.
         "job_key",
     )
 
 
-def _watched_jobs(tx: Transaction) -> list[str]:
+def _labelled_jobs(tx: Transaction) -> list[str]:
     tagged = [row.key for row in definitions.page_of_jobs(tx, MONITORED, None, MOST_JOB_LABELS)]
     first = [key for key, _ in health.packed_job_options(tx, MOST_JOB_LABELS)]
     return list(dict.fromkeys(tagged + first))[:MOST_JOB_LABELS]

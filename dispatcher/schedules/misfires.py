@@ -29,15 +29,16 @@ class SkippedRange:
 
 @dataclass(frozen=True, slots=True)
 class Settlement:
-    #: Oldest first.
+    """What `settle` decided. `fires` and `skipped` are oldest first."""
+
     fires: tuple[datetime, ...]
-    #: Oldest first. With `fires` they cover every instant up to `cursor`, and none twice.
+    #: With `fires`, these cover every instant up to `cursor`, and none twice.
     skipped: tuple[SkippedRange, ...]
-    #: Earlier than now only when the limit cut the fires short. It never goes back.
+    #: The new cursor. It never goes back, and is before now only if `limit` was reached.
     cursor: datetime
-    #: None if there is none, or none that a bounded search can find from here.
+    #: This is None if there is no next fire, or a bounded search could not find it.
     next_fire_at: datetime | None
-    #: When to settle again. None, and only None, means that the trigger has finished.
+    #: When to settle again. This is None exactly when the trigger has finished.
     wake_at: datetime | None
 
 
@@ -53,7 +54,7 @@ def settle(
 ) -> Settlement:
     """Decide what runs and what is skipped in (cursor, now].
 
-    `first` saves a search: the next real fire after `cursor` on this very timeline, if known.
+    `first` is this timeline's next real fire after `cursor`, if known. Giving it saves a search.
     """
     policy = misfire if misfire in _POLICIES else parse_choice(misfire, "misfire", _POLICIES)
     if limit < 1:
@@ -107,14 +108,14 @@ def _next_fire(timeline: Timeline, after: int, now: int) -> int | None:
     try:
         return timeline.first(after + 1)
     except SearchTooLong:
-        # What lies beyond now must not hold up what is due. A later settlement looks again.
+        # A slow search for a future fire must not hold up those that are due. It is retried later.
         return timeline.first(after + 1, now)
 
 
 def _left_out(
     timeline: Timeline, since: int, until: int, taken: list[tuple[int, int]]
 ) -> list[SkippedRange]:
-    """Whatever the schedule has between the real fires, a calendar left out."""
+    """Return the ranges that calendars left out, which are all instants between real fires."""
     skipped = []
     for start, stop in [*taken, (until + 1, until + 1)]:
         for first, last, cause in timeline.left_out(since + 1, start - 1):
@@ -129,7 +130,7 @@ def _wake_at(
 ) -> datetime | None:
     instant = timeline.schedule.first(cursor + 1)
     if instant is not None and skipped and skipped[-1].reason == "calendar":
-        # One record a minute is prompt enough for a dense schedule in an excluded stretch.
+        # While a calendar leaves out a frequent schedule, one record a minute is enough.
         instant = max(instant, to_micros(skipped[-1].last) + MINUTE)
     soonest = min((at for at in (instant, next_fire) if at is not None), default=None)
     return None if soonest is None else from_micros(soonest)

@@ -108,7 +108,7 @@ def parse_moment(value: object, field: str) -> date:
 
 
 def instant_text(instant: datetime | int) -> str:
-    """The stored form of an instant."""
+    """Write an instant in its stored form, which is RFC 3339 in UTC."""
     micros = instant if isinstance(instant, int) else to_micros(instant)
     return f"{from_wall(micros).isoformat()}Z"
 
@@ -189,7 +189,7 @@ def parse_choice(value: object, field: str, choices: Sequence[str]) -> str:
 def given_fields(
     fields: Mapping[str, object], allowed: Collection[str], subject: str
 ) -> dict[str, object]:
-    """The fields that have a value, refusing names that are unknown or given twice."""
+    """Return the fields that have a value, refusing names that are unknown or given twice."""
     given: dict[str, object] = {}
     for written, value in fields.items():
         name = str(written).strip().casefold()
@@ -204,7 +204,7 @@ def given_fields(
 
 
 def only_kind(given: Collection[str], kinds: Collection[str], subject: str) -> str:
-    """The one field among `kinds` that was given."""
+    """Return the one field among `kinds` that was given, refusing none or several."""
     found = [kind for kind in kinds if kind in given]
     if len(found) != 1:
         has = f"; this one has {listed(found)}" if found else ""

@@ -1,4 +1,4 @@
-"""When a trigger really fires: its schedule, less its calendars, with moves."""
+"""When a trigger really fires, once its calendars have left instants out or moved them."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ OnExcluded = Literal["skip", "next", "previous"]
 MOST_CALENDARS = 32
 _ON_EXCLUDED = get_args(OnExcluded)
 _MOST_STRETCHES = 64
-# A year, with room for its ends and for the spans that clock changes cut in two.
+# This is a year, plus a margin for its two ends and for spans that clock changes cut in two.
 _DAYS_AHEAD = 375
 _NO_CALENDARS: Mapping[str, Calendar] = MappingProxyType({})
 _LOCAL_TIME = r"[0-9]{4}-[0-9T:.+-]+"
@@ -50,7 +50,10 @@ class Exclusion(NamedTuple):
 
 
 class Timeline:
-    """Every answer is in UTC. A search that calendars make too long raises `SearchTooLong`."""
+    """A schedule with its calendars applied.
+
+    Every answer is in UTC. A search that calendars make too long raises `SearchTooLong`.
+    """
 
     __slots__ = ("_mover", "calendars", "on_excluded", "schedule")
 
@@ -126,7 +129,7 @@ class Timeline:
 
     def _check_past(self, present: int) -> None:
         start, end = self.schedule.start, self.schedule.end
-        # This is how a schedule is anchored when it was over before it was defined.
+        # A schedule that had ended before it was defined is anchored with its start at its end.
         if start and end and (end - start).total_seconds() < 1 and to_micros(end) <= present:
             return
         if self.last(present) is not None:
@@ -152,7 +155,7 @@ class Timeline:
         return self._nearest(Search(self.schedule, self.calendars, False), latest, earliest)
 
     def left_out(self, earliest: int, latest: int) -> Iterator[tuple[int, int, Exclusion]]:
-        """The schedule's instants in a stretch with no real fire: ranges, each with its cause."""
+        """Yield the left-out instants of a period with no real fire, as (first, last, cause)."""
         first = self.schedule.first(earliest)
         if first is None or first > latest:
             return
@@ -189,7 +192,7 @@ class Timeline:
         return search.allowed(self.schedule, origin, limit)
 
     def _exclusion(self, instant: int) -> tuple[str | None, int]:
-        """The first calendar that leaves an instant out, and until when it stays the first."""
+        """Return the first calendar that leaves an instant out, and until when that holds."""
         stop = END
         for name, calendar in self.calendars.items():
             span = calendar.span_at(instant, self.schedule.zone)

@@ -76,7 +76,7 @@ class Access:
         """Refuse what another site's page could make a visitor's browser send."""
         host = request.headers.get("host", "")
         name = _host_name(host)
-        # Only a name can be pointed at this server by someone else's DNS, so any address will do.
+        # DNS rebinding needs a host name, so any IP address is allowed.
         if name is None or (name not in self._hosts and _address(name) is None):
             raise Refusal(
                 400,
@@ -115,7 +115,7 @@ class Access:
 
     @staticmethod
     def _is_local(request: HTTPConnection) -> bool:
-        # A proxy on this machine connects from loopback, whoever it speaks for.
+        # A proxy on this machine connects from loopback, even for a remote client.
         return (
             request.client is not None
             and is_loopback(request.client.host)

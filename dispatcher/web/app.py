@@ -1,4 +1,4 @@
-"""The ASGI app: the API under /api, the dashboard beside it, and one form for every error."""
+"""Builds the ASGI app from the API and the dashboard, and turns errors into responses."""
 
 from collections.abc import Iterable
 from importlib.metadata import version
@@ -28,7 +28,7 @@ from dispatcher.web.urls import inner_path
 def create_app(
     scheduler: Scheduler, *, token: str | None = None, allowed_hosts: Iterable[str] = ()
 ) -> FastAPI:
-    """An app to serve, or to mount under any prefix.
+    """Return the dashboard and the API as an app to serve, or to mount under any prefix.
 
     Without the token, it can only be read, and only from this machine. `allowed_hosts` are the
     names that it answers to, beside localhost and IP addresses.
@@ -37,7 +37,7 @@ def create_app(
         title="Dispatcher",
         version=version("dispatcher-mq"),
         openapi_url="/api/openapi.json",
-        # These pages load their scripts from a CDN.
+        # FastAPI's documentation pages are off, because they load scripts from a CDN.
         docs_url=None,
         redoc_url=None,
         # Keep a link's token, and the values of a refused body, out of the host's telemetry.
@@ -59,7 +59,7 @@ def _on_error(request: Request, error: Exception) -> Response:
         response.headers.update(error.headers or {})
         return response
     if isinstance(error, RequestValidationError):
-        # Its own text would repeat the input, which may hold a secret.
+        # The error's own text would repeat the input, which may hold a secret.
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         return _refuse(request, 422, f"{short_repr(place)}: {first['msg']}")

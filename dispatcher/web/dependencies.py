@@ -1,4 +1,4 @@
-"""What routes are given: the scheduler, and values from a query."""
+"""Types for routes' parameters: the scheduler, and times in a query string."""
 
 from typing import Annotated
 

@@ -87,7 +87,7 @@ class Guard:
 
 
 def _take_token(request: Request) -> str | None:
-    """Remove the token from the scope itself, which the server writes its access log from."""
+    """Return the URL's token, and remove it from the scope to keep it out of the access log."""
     if (token := request.query_params.get("token")) is not None:
         others = [pair for pair in request.query_params.multi_items() if pair[0] != "token"]
         request.scope["query_string"] = urlencode(others).encode()

@@ -20,30 +20,38 @@ DEFAULT_PORT = 8080
 class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config) -> None:
         super().__init__(config)
-        self.settled = threading.Event()
+        self.startup_ended = threading.Event()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         try:
             await super().startup(sockets)
         finally:
-            self.settled.set()
+            self.startup_ended.set()
 
 
 class WebServer:
     """A running dashboard. `url` carries the token, and `address` is the same without it."""
 
-    def __init__(self, config: uvicorn.Config, listener: socket.socket, token: str) -> None:
+    def __init__(
+        self,
+        config: uvicorn.Config,
+        listener: socket.socket,
+        token: str,
+        is_token_new: bool = False,
+    ) -> None:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(config.host, config.host)
         self.port: int = listener.getsockname()[1]
         self.address = f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
         self.token = token
         self.url = f"{self.address}/?{urlencode({'token': token})}"
+        # A token that the user chose is a lasting secret, and printed lines end up in logs.
+        self.printable_url = self.url if is_token_new else self.address
         self._server = _Server(config)
         self._thread = threading.Thread(
             target=self._server.run, args=([listener],), name="dispatcher-web", daemon=True
         )
         self._thread.start()
-        if not (self._server.settled.wait(60) and self._server.started):
+        if not (self._server.startup_ended.wait(60) and self._server.started):
             listener.close()
             raise DispatcherError("the dashboard did not start; see the log above")
 
@@ -54,6 +62,7 @@ class WebServer:
         self.close()
 
     def wait(self) -> None:
+        """Block until the server has stopped."""
         self._thread.join()
 
     def close(self) -> None:
@@ -70,11 +79,12 @@ def serve_in_background(
     *,
     allowed_hosts: Iterable[str] = (),
 ) -> WebServer:
-    """Return once it is listening. Port 0 takes any free one.
+    """Serve the dashboard and the API on a thread, and return once the server is listening.
 
-    With no `token` and no DISPATCHER_WEB_TOKEN, one is made up.
+    Port 0 takes a free one. With no `token` and no DISPATCHER_WEB_TOKEN, a random token is made.
     """
-    token = (token or os.environ.get("DISPATCHER_WEB_TOKEN") or secrets.token_urlsafe(24)).strip()
+    given = token or os.environ.get("DISPATCHER_WEB_TOKEN")
+    token = (given or secrets.token_urlsafe(24)).strip()
     if not (host := host.strip().strip("[]")):
         raise InvalidInput("host is empty; give 127.0.0.1, or 0.0.0.0 for every address")
     if not 0 <= port <= 65535:
@@ -102,4 +112,4 @@ def serve_in_background(
         ) from None
     # Accepted sockets inherit this. Without it, each answer on a kept connection waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return WebServer(config, listener, token)
+    return WebServer(config, listener, token, is_token_new=not given)

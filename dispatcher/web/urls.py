@@ -1,4 +1,4 @@
-"""Addresses inside the app, wherever it is mounted."""
+"""Builds URLs inside the app, wherever it is mounted."""
 
 from datetime import datetime
 from urllib.parse import quote, urlencode
@@ -16,7 +16,7 @@ def inner_path(request: Request) -> str:
 
 
 def link(request: Request, path: str, /, **query: object) -> str:
-    """Keys travel in the query: a browser would resolve one such as "a/.." in a path."""
+    """Build a URL. Put keys in the query, since a browser would resolve "a/.." in a path."""
     given = {
         name: value.isoformat() if isinstance(value, datetime) else value
         for name, value in query.items()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from dispatcher.testing import ManualScheduler
-from tests.cli.driving import Background
+from tests.cli.support import Background
 
 SCHEDULE = """
 [calendars.us]

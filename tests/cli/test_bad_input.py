@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.cli.driving import DISPATCHER, objects, out, refusal
+from tests.cli.support import DISPATCHER, objects, out, refusal
 
 
 def real_refusal(*arguments, program=(DISPATCHER,)):

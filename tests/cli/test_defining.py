@@ -12,7 +12,7 @@ import pytest
 from typer.main import get_command
 
 from dispatcher.cli.app import app
-from tests.cli.driving import DISPATCHER, invoke, objects, out, refusal
+from tests.cli.support import DISPATCHER, invoke, objects, out, refusal
 
 
 def edit(file, old, new):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cli.driving import objects, out, refusal
+from tests.cli.support import objects, out, refusal
 
 
 def test_an_expression_needs_no_store(folder):

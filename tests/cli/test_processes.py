@@ -12,7 +12,7 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import pytest
 
-from tests.cli.driving import DISPATCHER, invoke, objects, out
+from tests.cli.support import DISPATCHER, invoke, objects, out
 from tests.support.waiting import wait_until
 
 JOBS = """

@@ -8,10 +8,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.cli.driving import DISPATCHER, invoke, objects, out, refusal
+from tests.cli.support import DISPATCHER, invoke, objects, out, refusal
 
 
-def short_repr(*arguments):
+def only_run(*arguments):
     [run] = objects("runs", *arguments)
     return run
 
@@ -25,11 +25,11 @@ def failed_run(engine, message="no luck"):
 def test_enqueue_prints_the_id_alone_and_keeps_its_options(engine):
     options = ["--data", '{"value": 7}', "--at", "2040-01-31 09:00", "--timezone", "Asia/Tokyo"]
     run_id = out("enqueue", "echo", *options, "--key", "order-7", "--priority", "5").strip()
-    run = short_repr(run_id)
+    run = only_run(run_id)
     assert (run["data"], run["key"], run["priority"]) == ({"value": 7}, "order-7", 5)
     assert (run["state"], run["scheduled_for"]) == ("waiting", "2040-01-31T00:00:00Z")
     assert objects("enqueue", "echo", "--key", "order-7")[0]["id"] == run_id
-    assert short_repr("--key", "order-7")["id"] == run_id
+    assert only_run("--key", "order-7")["id"] == run_id
 
 
 def test_enqueue_after_counts_from_now(engine):
@@ -39,7 +39,7 @@ def test_enqueue_after_counts_from_now(engine):
 
 
 def test_fire_merges_data_from_standard_input(engine):
-    run = short_repr(out("fire", "ops/dump", "--data", "-", input='{"naïve": true}').strip())
+    run = only_run(out("fire", "ops/dump", "--data", "-", input='{"naïve": true}').strip())
     assert (run["origin"], run["data"]) == ("fire", {"value": "dumped", "naïve": True})
 
 
@@ -47,7 +47,7 @@ def test_a_wait_that_times_out_fails_and_leaves_the_run(engine):
     result = invoke("fire", "echo", "--timeout", "10ms")
     assert result.exit_code == 1
     assert "is still pending after 10ms" in result.stderr
-    assert short_repr()["state"] == "pending"
+    assert only_run()["state"] == "pending"
 
 
 def test_json_has_every_run_and_range(engine):
@@ -68,14 +68,14 @@ def test_json_has_every_run_and_range(engine):
 def test_filters(engine):
     engine.advance("3d")
     failed = failed_run(engine)
-    assert short_repr("--state", "FAILED")["id"] == failed.id
+    assert only_run("--state", "FAILED")["id"] == failed.id
     assert len(objects("runs", "--state", "failed,succeeded")) == 4
     assert len(objects("runs", "--job", "ops/*")) == 3
     assert len(objects("runs", "--trigger", "ops/nightly", "--since", "2026-03-04")) == 2
     assert len(objects("runs", "--until", "2026-03-03")) == 1
     assert len(objects("runs", "--until", "2026-03-03", "--timezone", "America/New_York")) == 2
     recent = out("fire", "echo").strip()
-    assert short_repr("--since", "1h")["id"] == recent
+    assert only_run("--since", "1h")["id"] == recent
     assert invoke("runs", "--state", "running").stderr == "No runs match.\n"
 
 
@@ -100,7 +100,7 @@ def test_any_result_is_valid_json(engine):
     when = datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC)
     engine.enqueue("echo", {"value": [b"\xff\x00", float("nan"), float("-inf"), when]})
     engine.run_due()
-    assert short_repr()["result"] == ["/wA=", "NaN", "-Infinity", "2026-01-02T03:04:05Z"]
+    assert only_run()["result"] == ["/wA=", "NaN", "-Infinity", "2026-01-02T03:04:05Z"]
 
 
 def test_one_run_comes_with_its_data_and_traceback(engine):
@@ -117,7 +117,7 @@ def test_secrets_are_masked_for_people_and_not_for_programs(engine):
     text = out("runs") + out("runs", run.id) + out("runs", failed.id)
     assert "hunter2" not in text
     assert "postgresql://app:***@db/app" in text
-    assert short_repr(run.id)["data"] == data
+    assert only_run(run.id)["data"] == data
 
 
 def test_users_text_stays_text(engine):

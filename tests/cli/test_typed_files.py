@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.driving import objects, out
+from tests.cli.support import objects, out
 
 CLEAN = """\
 [calendars.closed]

@@ -10,7 +10,7 @@ import pytest
 from dispatcher import Cron, InvalidInput
 from dispatcher.testing import ManualScheduler
 from dispatcher.web import serve_in_background
-from tests.cli.driving import invoke
+from tests.cli.support import invoke
 
 NOW = datetime(2030, 3, 5, 12, 0, tzinfo=UTC)
 TOKEN = "a-token-for-these-tests"

@@ -10,7 +10,7 @@ from dispatcher.store.database.sqlite import SqliteTransaction
 from dispatcher.store.ids import new_id
 from dispatcher.store.run_row import RunRow
 from tests.diagnosis import handlers
-from tests.diagnosis.asking import at
+from tests.diagnosis.support import at
 
 
 def add_history(scheduler, seconds):

@@ -13,7 +13,7 @@ from dispatcher.diagnosis.doctor import broker_finding, store_finding
 from dispatcher.protocol.codec import encode_heartbeat
 from dispatcher.protocol.messages import Heartbeat
 from tests.diagnosis import handlers
-from tests.diagnosis.asking import HOURLY, at, check
+from tests.diagnosis.support import HOURLY, at, check
 
 
 def troubles(scheduler, name):

@@ -12,7 +12,7 @@ from dispatcher import Scheduler
 from dispatcher.broker import Message, open_broker
 from dispatcher.protocol.topology import Namespace
 from tests.diagnosis import handlers
-from tests.diagnosis.asking import check
+from tests.diagnosis.support import check
 from tests.faults.proxy import Proxy
 from tests.support.waiting import wait_until
 

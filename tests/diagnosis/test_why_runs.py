@@ -7,7 +7,7 @@ from dispatcher.broker import Queue
 from dispatcher.broker.interface import Unsent
 from dispatcher.engine.sender import Sender
 from tests.diagnosis import handlers
-from tests.diagnosis.asking import HOURLY, NINE, at, check, tick
+from tests.diagnosis.support import HOURLY, NINE, at, check, tick
 
 TO_BILLING = {"format": "json", "routing_key": "billing"}
 

@@ -8,7 +8,7 @@ from dispatcher import At, Cron, Every, InvalidInput
 from dispatcher.store.schema import calendars
 from dispatcher.testing import ManualScheduler
 from tests.diagnosis import handlers
-from tests.diagnosis.asking import HOURLY, NINE, at, check
+from tests.diagnosis.support import HOURLY, NINE, at, check
 
 
 def test_not_due_gives_the_fires_either_side_in_the_triggers_zone(scheduler):

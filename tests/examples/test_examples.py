@@ -12,7 +12,7 @@ import pytest
 
 from dispatcher import Scheduler
 from dispatcher.testing import ManualScheduler
-from tests.cli.driving import DISPATCHER, objects
+from tests.cli.support import DISPATCHER, objects
 from tests.examples.conftest import EXAMPLES
 from tests.support.waiting import wait_until
 

@@ -142,3 +142,9 @@ def test_the_timeline_draws_sparse_fires_singly_and_dense_ones_as_a_band():
 
     assert marks("0 0,12 * * *") == [(25, timedelta(0)), (75, timedelta(0))]
     assert marks("* * 12-17 * * ?") == [(25, timedelta(hours=6, seconds=-1))]
+
+
+def test_a_schedule_is_listed_without_the_start_that_was_filled_in(client, scheduler):
+    assert ", from 2030-" in scheduler.get_trigger(MARKUP).schedule.describe()
+    page = client.get("/").text
+    assert "(UTC)" in page and ", from 2030-" not in page

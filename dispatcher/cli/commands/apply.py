@@ -34,7 +34,7 @@ def apply(file: File, prune: Prune = False, db: Db = None, as_json: Json = False
     """
     is_big = file.is_file() and file.stat().st_size > _BIG_FILE_BYTES
     with _progress_bar(is_big and sys.stderr.isatty()) as progress, _no_cycle_collection():
-        # First, so that a bad file leaves no empty store behind.
+        # The file is read first, so that a bad one leaves no empty store behind.
         wanted = read_file(file, prune)
         with open_scheduler(db, create=True) as scheduler:
             applied = scheduler.apply(wanted, prune=prune, progress=progress)
@@ -46,7 +46,7 @@ def apply(file: File, prune: Prune = False, db: Db = None, as_json: Json = False
 
 @contextmanager
 def _no_cycle_collection() -> Iterator[None]:
-    """A big file is millions of objects and no garbage, which would be walked again and again."""
+    """Pause the garbage collector, which would keep walking a big file's millions of objects."""
     gc.disable()
     try:
         yield
@@ -127,7 +127,7 @@ def migrate(db: Db = None, as_json: Json = False) -> None:
 
 def read_file(file: Path, prune: bool) -> Definitions:
     wanted = Definitions.read(file)
-    # A failed template or download leaves one, and pruning by it would cancel every run.
+    # A failed template or download leaves an empty file, and pruning would cancel every run.
     if prune and not any(wanted.keys().values()):
         raise InvalidInput(
             f"{file} defines nothing, so --prune would remove all that it ever defined; "

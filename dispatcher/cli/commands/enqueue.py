@@ -127,7 +127,7 @@ def backfill(
             if not sys.stdin.isatty():
                 raise InvalidInput(f"there is no terminal to ask at; add --yes to make {runs}")
             typer.confirm(f"Make {runs}?", abort=True, err=True)
-        # Between the instants shown, so that a fire which came due meanwhile isn't added.
+        # The period is narrowed to the instants shown, in case another has come due since.
         made = scheduler.backfill(trigger, instants[0], instants[-1])
     if as_json:
         print_json(*({"id": run.id} for run in made))
@@ -136,7 +136,7 @@ def backfill(
 
 
 def _check_timeout(timeout: str | None) -> None:
-    """Before the run is made, so that a mistake here doesn't leave one."""
+    """Check --timeout before the run is made, so that a mistake in it leaves no run behind."""
     if timeout is not None:
         parse_duration(timeout, "--timeout")
 

@@ -10,6 +10,7 @@ import typer
 
 from dispatcher.cli.output import note
 from dispatcher.common.errors import InvalidInput
+from dispatcher.common.models import about
 
 if TYPE_CHECKING:
     from dispatcher.importers.draft import Imported
@@ -50,7 +51,6 @@ def quartz(
     Example:
       dispatcher import quartz quartz_data.xml --timezone America/New_York > schedule.toml
     """
-    from dispatcher.common.models import about
     from dispatcher.importers.quartz.quartz import import_quartz
     from dispatcher.importers.source import read_source
 
@@ -79,7 +79,6 @@ def crontab(
     Example:
       dispatcher import crontab /etc/cron.d/backups --timezone Europe/Berlin > schedule.toml
     """
-    from dispatcher.common.models import about
     from dispatcher.importers.crontab.crontab import import_crontab, is_system_path
     from dispatcher.importers.source import read_source
 
@@ -106,7 +105,6 @@ def celery(
     """
     if find_spec("celery") is None:
         raise InvalidInput("Celery is not installed here; run this in the app's own environment")
-    from dispatcher.common.models import about
     from dispatcher.importers.celery.beat import import_celery, load_app
 
     with about(app):

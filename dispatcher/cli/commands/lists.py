@@ -96,7 +96,7 @@ def workers(timezone: Timezone = None, db: Db = None, as_json: Json = False) -> 
         headers = ["KIND", "STATE", "BUSY", f"HEARTBEAT ({zone})", "DETAILS", "ID"]
         print_table(headers, [_node_row(node, zone) for node in nodes], "DETAILS")
     else:
-        note("No scheduler is running, so no worker can be heard; start `dispatcher run`.")
+        note("No scheduler is running, so no worker can be seen; start `dispatcher run`.")
 
 
 def _pages(fetch: Callable[[str | None], Sequence[Keyed]]) -> Iterator[Sequence[Keyed]]:

@@ -1,8 +1,7 @@
-"""Commands that stay up: run, and dev."""
+"""The `run` and `dev` commands, which run a scheduler until a signal stops it."""
 
 import gc
 import logging
-import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -79,7 +78,7 @@ def run(
             "no broker is set; give --broker amqp://... or DISPATCHER_BROKER, "
             "or use `dispatcher dev` to run without RabbitMQ"
         )
-    open_broker(broker)  # Checks the URL before a store is made.
+    open_broker(broker)  # This checks the URL before a store is made.
     registers = _load_listeners(listeners or [])
     if broker == EMBEDDED and not handler_names():
         log.warning("the embedded worker has no handlers; `dispatcher dev` loads yours")
@@ -148,7 +147,7 @@ def dev(
 
 def _start_logging(level: str, as_json: bool) -> None:
     configure_logging(level, as_json)
-    # Alembic narrates the making of a store, which would be a new user's first lines.
+    # Alembic logs each step of creating a store, which would be all that a new user saw at first.
     logging.getLogger("alembic").setLevel(logging.WARNING)
 
 
@@ -226,12 +225,11 @@ def _monitor(stack: ExitStack, scheduler: Scheduler, port: int, host: str) -> No
 
 
 def _dashboard(stack: ExitStack, scheduler: Scheduler, port: int | None) -> str:
-    """Serve it if the extra is installed, and return a line that says where, or why not."""
+    """Serve the dashboard, and return a line with its link, or with why it is not served."""
     try:
         from dispatcher.web.server import DEFAULT_PORT, serve_in_background
     except WebMissing as error:
         return f"Note: {error}"
     server = serve_in_background(scheduler, port=DEFAULT_PORT if port is None else port)
     stack.callback(server.close)
-    # A token that the user chose is theirs to keep out of logs.
-    return f"Dashboard: {server.address if os.environ.get('DISPATCHER_WEB_TOKEN') else server.url}"
+    return f"Dashboard: {server.printable_url}"

@@ -1,4 +1,4 @@
-"""The command simulate."""
+"""The `simulate` command: how often a schedule file's triggers would fire."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta, tzinfo

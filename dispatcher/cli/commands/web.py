@@ -1,4 +1,4 @@
-"""Serving the dashboard and the HTTP API."""
+"""The `web` command, which serves the dashboard and the HTTP API."""
 
 from typing import Annotated
 
@@ -42,7 +42,7 @@ def web(
 
     Example: dispatcher web --port 8080
     """
-    # Here, since the extra may be missing, and other commands shouldn't wait for the import.
+    # These are imported late: the extra may be missing, and other commands don't need it.
     from dispatcher.web import serve_in_background
     from dispatcher.web.access import is_loopback
 
@@ -55,6 +55,5 @@ def web(
         with server, stop_on_signals(server.close):
             if not is_loopback(host):
                 note("This is plain HTTP; outside a trusted network, put a TLS proxy in front.")
-            # A token that was given is a lasting secret, and this line often ends up in a log.
-            say(f"Dashboard: {server.address if token else server.url}")
+            say(f"Dashboard: {server.printable_url}")
             server.wait()

@@ -47,7 +47,7 @@ def doctor(
 
     Example: dispatcher doctor
     """
-    with open_scheduler(db, (broker or "").strip() or None, namespace=namespace) as scheduler:
+    with open_scheduler(db, broker, namespace=namespace) as scheduler:
         findings = scheduler.doctor()
     if as_json:
         print_json(*findings)

@@ -8,7 +8,7 @@ from dispatcher.web.api.responses import Error
 
 router = APIRouter(
     prefix="/api",
-    # The guard checks the token. This only tells OpenAPI about it.
+    # The middleware checks the token. This only tells OpenAPI about it.
     dependencies=[Depends(HTTPBearer(auto_error=False))],
     responses={"4XX": {"model": Error}, 503: {"model": Error}},
     generate_unique_id_function=lambda route: route.name,

@@ -1,4 +1,4 @@
-"""Jobs, triggers, calendars and pauses. Fields are those of the schedule file."""
+"""API routes for jobs, triggers, calendars and pauses, with the schedule file's fields."""
 
 from datetime import datetime
 from typing import Annotated, Any
@@ -22,7 +22,7 @@ Selector = Annotated[str | None, Query(description="A key, `group/*` or `tag:nam
 
 
 def _received(document: dict[str, Any]) -> dict[str, Any]:
-    """Over HTTP, `ics` is the file's text. A decoded document can never name a path."""
+    """Refuse masked secrets, and turn each `ics` into bytes: over HTTP it is never a path."""
     refuse_masked(document)
     calendars = document.get("calendars")
     for fields in calendars.values() if isinstance(calendars, dict) else ():

@@ -1,4 +1,4 @@
-"""Explanations, health and history."""
+"""API routes for explanations, health checks, queues, workers and the log of changes."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The bodies of requests. `Scheduler` checks the values; these fix their names and types."""
+"""The bodies of the API's requests. They name the fields, and `Scheduler` checks the values."""
 
 from typing import Annotated, Any
 

@@ -25,7 +25,7 @@ class Error:
 
 @dataclass
 class Page(Generic[Record]):
-    """`next` is null on the last page."""
+    """One page of a listing. `next` is null on the last page."""
 
     items: Sequence[Record]
     next: str | None = None
@@ -34,12 +34,12 @@ class Page(Generic[Record]):
     def of(
         cls, found: Sequence[Record], limit: int, position: Callable[[Record], str]
     ) -> "Page[Record]":
-        """`found` was asked for with one more than `limit`, which shows whether more follow."""
+        """Make a page from up to `limit` + 1 records. The extra one shows that more follow."""
         return cls(found[:limit], position(found[limit - 1]) if len(found) > limit else None)
 
 
 def as_sent(record: Any) -> Any:
-    """For OpenAPI: a record with the types that `to_plain` gives its fields."""
+    """Describe a record to OpenAPI, with the types that `to_plain` gives its fields."""
     plain: dict[Any, Any] = {Schedule: dict[str, Any], Calendar: dict[str, Any], timedelta: float}
     types = [(field.name, plain.get(field.type, field.type)) for field in fields(record)]
     return make_dataclass(record.__name__, types)
@@ -51,6 +51,6 @@ class Json(Response):
     def render(self, content: Any) -> bytes:
         plain = masked(to_plain(content))
         if isinstance(content, Page):
-            # A key that merely looks like a secret must still lead to the next page.
+            # `next` is left unmasked, since a key that looks like a secret must still work in it.
             plain["next"] = content.next
         return json.dumps(plain, allow_nan=False).encode()

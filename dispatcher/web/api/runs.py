@@ -1,4 +1,4 @@
-"""Listing, making and steering runs."""
+"""API routes that list, make, cancel, move and retry runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -29,8 +29,8 @@ async def _form(request: Request) -> ImmutableMultiDict[str, str]:
 Form = Annotated[ImmutableMultiDict[str, str], Depends(_form)]
 
 
-def _go(request: Request, path: str, done: Mapping[str, int]) -> Response:
-    # One slash at the start, so that it can't lead to another site.
+def _redirect(request: Request, path: str, done: Mapping[str, int]) -> Response:
+    # The target starts with exactly one slash, so that it can't lead to another site.
     target = f"{prefix(request)}/{path.lstrip('/')}"
     note = ",".join(f"{name}:{number}" for name, number in done.items() if number)
     return RedirectResponse(f"{target}{'&' if '?' in target else '?'}done={note}", 303)
@@ -50,13 +50,13 @@ def pause(request: Request, scheduler: TheScheduler, form: Form) -> Response:
         reason=form.get("reason"),
         duration=form.get("duration", "").strip() or None,
     )
-    return _go(request, form.get("back", ""), {"paused": 1})
+    return _redirect(request, form.get("back", ""), {"paused": 1})
 
 
 @router.post("/resume")
 def resume(request: Request, scheduler: TheScheduler, form: Form) -> Response:
     left = scheduler.resume(form.get("selector", "")).remaining
-    return _go(request, form.get("back", ""), {"still_paused" if left else "resumed": 1})
+    return _redirect(request, form.get("back", ""), {"still_paused" if left else "resumed": 1})
 
 
 @router.post("/fire")
@@ -66,7 +66,9 @@ def fire(request: Request, scheduler: TheScheduler, form: Form) -> Response:
     else:
         trigger = scheduler.get_trigger(form.get("selector", ""))
         runs = [scheduler.fire(job, trigger.data) for job in trigger.jobs]
-    return _go(request, f"runs/{runs[0].id}" if len(runs) == 1 else "runs", {"fired": len(runs)})
+    return _redirect(
+        request, f"runs/{runs[0].id}" if len(runs) == 1 else "runs", {"fired": len(runs)}
+    )
 
 
 @router.post("/retry")
@@ -74,7 +76,9 @@ def retry(request: Request, scheduler: TheScheduler, form: Form) -> Response:
     ids = _selected(form)
     fit = [each for each in ids if scheduler.get_run(each).state in ("failed", "cancelled")]
     scheduler.retry(*fit)
-    return _go(request, form.get("back", ""), {"retried": len(fit), "passed": len(ids) - len(fit)})
+    return _redirect(
+        request, form.get("back", ""), {"retried": len(fit), "passed": len(ids) - len(fit)}
+    )
 
 
 @router.post("/retry-failed")
@@ -84,10 +88,10 @@ def retry_failed(request: Request, scheduler: TheScheduler, form: Form) -> Respo
     )
     start, end = read_period(scheduler.store, since, until)
     retried = scheduler.retry_failed(job=job, trigger=trigger, since=start, until=end)
-    return _go(request, form.get("back", ""), {"retried": len(retried)})
+    return _redirect(request, form.get("back", ""), {"retried": len(retried)})
 
 
 @router.post("/cancel")
 def cancel(request: Request, scheduler: TheScheduler, form: Form) -> Response:
     outcomes: Counter[str] = Counter(scheduler.cancel(each) for each in _selected(form))
-    return _go(request, form.get("back", ""), outcomes)
+    return _redirect(request, form.get("back", ""), outcomes)

@@ -8,13 +8,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from dispatcher.common.errors import InvalidInput
-from dispatcher.common.times import SECOND, from_micros
+from dispatcher.common.times import from_micros
 from dispatcher.schedules import Timeline
+from dispatcher.schedules.zones import DAY, HOUR, MINUTE
 from dispatcher.store.queries.dashboard import Tally
 
-MINUTE = 60 * SECOND
-HOUR = 60 * MINUTE
-DAY = 24 * HOUR
 BUCKETS = 60
 
 # Fires closer together than this are drawn as one band, which bounds the searches for a lane.
@@ -50,7 +48,7 @@ class Totals:
 
 class Series(NamedTuple):
     buckets: Sequence[tuple[datetime, Totals]]
-    # The tops of the two axes: round numbers whose halves are round too.
+    # These are the tops of the two axes. They are round numbers whose halves are round too.
     most_runs: int
     most_lateness: float
 
@@ -80,6 +78,7 @@ class Mark(NamedTuple):
 
 
 def lane(timeline: Timeline, now: int) -> list[Mark]:
+    """Return the marks for a trigger's fires in the day ahead."""
     stretches: list[tuple[int, int]] = []
     start, end = now + 1, now + DAY
     with suppress(InvalidInput):
@@ -96,7 +95,7 @@ def lane(timeline: Timeline, now: int) -> list[Mark]:
 
 
 def hours(now: int) -> list[tuple[float, datetime]]:
-    """Where to draw each third hour of the day ahead."""
+    """Return the position and time of each third hour in the day ahead."""
     step = 3 * HOUR
     ticks = range(now - now % step + step, now + DAY, step)
     return [(_share(at - now), from_micros(at)) for at in ticks]

@@ -23,7 +23,7 @@ def trigger(request: Request, scheduler: TheScheduler, key: str) -> Response:
         row = lookups.trigger_row(tx, key)
         found, cells = lookups.trigger_records(tx, [row])[0], strip(tx, row, 60)
     upcoming, notes = [], []
-    # One that was set aside may not be searchable, and its page is where that is explained.
+    # A trigger's schedule may be unsearchable, and its page must still open to explain that.
     with suppress(InvalidInput):
         upcoming = scheduler.upcoming(key, 6) if found.state in ("active", "paused") else []
         notes = found.schedule.notes(store_time(scheduler.store))

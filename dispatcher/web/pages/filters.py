@@ -1,4 +1,4 @@
-"""What people type into filters: times, and the start of a key, "group/*" or "tag:name"."""
+"""Finds the jobs or triggers that match a search: a key's start, "group/*" or "tag:name"."""
 
 from dispatcher.common.keys import DEFAULT_GROUP, Selector, parse_key, parse_name
 from dispatcher.operations import lookups
@@ -18,7 +18,7 @@ def _key_start(search: str) -> str | None:
 
 
 def trigger_rows(tx: Transaction, search: str, after: str | None) -> list[TriggerRow]:
-    """A page, and one more if more follow."""
+    """Return a page of matching triggers, with one extra if more follow."""
     after = parse_key(after, "after") if after else None
     if (start := _key_start(search)) is not None:
         keys = dashboard.keys_starting(tx, "trigger", start, after, PAGE_SIZE + 1)

@@ -1,4 +1,4 @@
-"""Pages about the whole: problems and triggers, the day ahead, queues and workers, the API."""
+"""The front page, the timeline, the queues page, the API reference and the unlock page."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -12,6 +12,7 @@ from dispatcher.common.errors import InvalidInput
 from dispatcher.diagnosis.asked_time import store_time
 from dispatcher.lifecycle.firing import timeline_for
 from dispatcher.operations import lookups
+from dispatcher.schedules.zones import DAY, MINUTE
 from dispatcher.store.queries import dashboard
 from dispatcher.web.api.responses import Page
 from dispatcher.web.dependencies import TheScheduler
@@ -31,7 +32,7 @@ def front(request: Request, scheduler: TheScheduler, q: str = "", after: str = "
         rows = Page.of(filters.trigger_rows(tx, q, after), PAGE_SIZE, lambda row: row.key)
         triggers = lookups.trigger_records(tx, rows.items)
         strips = {row.key: strip(tx, row, 20) for row in rows.items}
-        totals = charts.Totals.of(dashboard.tallies_by_bucket(tx, tx.now - charts.DAY, charts.DAY))
+        totals = charts.Totals.of(dashboard.tallies_by_bucket(tx, tx.now - DAY, DAY))
     yesterday = store_time(scheduler.store) - timedelta(days=1)
     failures = [
         run
@@ -41,7 +42,7 @@ def front(request: Request, scheduler: TheScheduler, q: str = "", after: str = "
     findings = [
         each
         for each in diagnosis.store_findings(scheduler.store)
-        # The failed runs themselves say more than their count.
+        # The count of failures is left out when the page lists the failed runs.
         if each.level != "ok" and not (each.check == "failures" and failures)
     ]
     return page(
@@ -65,9 +66,9 @@ def timeline(request: Request, scheduler: TheScheduler, q: str = "", after: str 
         if q.strip():
             found = filters.trigger_rows(tx, q, after)
         else:
-            found = dashboard.soonest_triggers(tx, tx.now + charts.DAY, PAGE_SIZE + 1)
+            found = dashboard.soonest_triggers(tx, tx.now + DAY, PAGE_SIZE + 1)
         rows = Page.of(found, PAGE_SIZE, lambda row: row.key)
-        # Triggers that are alike share a timeline.
+        # Triggers with equal definitions share a timeline, so its marks are found once.
         lane = cache(lambda shared: charts.lane(shared, tx.now))
         lanes = []
         for row, trigger in zip(rows.items, lookups.trigger_records(tx, rows.items), strict=True):
@@ -90,7 +91,7 @@ def queues(
     period: Literal["1h", "6h", "24h"] = "1h",
     queue: str = "",
 ) -> Response:
-    width = _BUCKET_MINUTES[period] * charts.MINUTE
+    width = _BUCKET_MINUTES[period] * MINUTE
     with scheduler.store.read() as tx:
         since = tx.now - tx.now % width - (charts.BUCKETS - 1) * width
         tallies = dashboard.tallies_by_bucket(tx, since, width)

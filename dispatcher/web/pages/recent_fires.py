@@ -17,7 +17,7 @@ from dispatcher.store.run_row import Reason
 from dispatcher.store.triggers import TriggerRow
 from dispatcher.web.pages import wording
 
-# A scheduler at work takes up a fire well within this.
+# A working scheduler fires an instant well within this time.
 OVERDUE_AFTER = 5 * SECOND
 _MOST_ROWS = 1000
 _WORST_FIRST = list(wording.MARKS)
@@ -29,7 +29,7 @@ class Cell(NamedTuple):
 
 
 def strip(tx: Transaction, row: TriggerRow, length: int) -> list[Cell]:
-    """Oldest first. Where a trigger has several jobs, a cell shows the worst of their outcomes."""
+    """Return the cells, oldest first. Each shows the worst outcome among the trigger's jobs."""
     timeline = cache(lambda: timeline_for(tx, row))
     outcomes: dict[int, str] = {}
 

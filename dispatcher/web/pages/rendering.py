@@ -1,4 +1,4 @@
-"""Filling the templates. Everything is escaped; no value is ever marked as safe."""
+"""Renders the templates. Everything is escaped, and no value is ever marked as safe."""
 
 from functools import partial
 from urllib.parse import quote, urlencode
@@ -32,7 +32,7 @@ def page(request: Request, template: str, **values: object) -> HTMLResponse:
 
 
 def error_page(request: Request, status: int, message: str) -> HTMLResponse:
-    """This one reads nothing from the store, which may be what failed."""
+    """Render an error without reading the store, which may be what failed."""
     return _render(request, "error.html", status, now=None, message=message)
 
 

@@ -1,4 +1,4 @@
-"""Values as the dashboard words them. All of it is plain text, which the templates escape."""
+"""Formats values for the dashboard, as plain text that the templates escape."""
 
 import json
 from datetime import UTC, datetime
@@ -12,6 +12,7 @@ from dispatcher.operations.records import TriggerRecord
 from dispatcher.schedules.zones import local_text
 
 # Each outcome has a shape of its own, so that colour is never the only difference.
+# They are in order from worst to best.
 MARKS = {
     "failed": "✕",
     "overdue": "!",
@@ -57,7 +58,7 @@ def label(name: str) -> str:
 
 
 def notice(done: str) -> str:
-    """Word "retried:3,passed:1". Only these fixed sentences can be put on a page by a link."""
+    """Turn "retried:3,passed:1" into fixed sentences, so a link cannot put its own on a page."""
     parts = (part.partition(":") for part in done.split(","))
     return " ".join(
         _NOTICES[name].format(runs=counted(int(number), "run"))
@@ -67,7 +68,7 @@ def notice(done: str) -> str:
 
 
 def span(seconds: float) -> str:
-    """A length of time to the precision that a reader needs."""
+    """Format a length of time to the precision that a reader needs."""
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
     if seconds < 60:
@@ -88,7 +89,7 @@ def relative(instant: datetime, now: datetime) -> str:
 
 
 def stamp(instant: datetime, now: datetime) -> str:
-    """In UTC, with the year only if it is another."""
+    """Format a time in UTC, with the year only if it is not the current one."""
     instant = instant.astimezone(UTC)
     year = "" if instant.year == now.year else f" {instant.year}"
     return f"{instant.day} {instant:%b}{year} {instant:%H:%M:%S}"
@@ -107,7 +108,7 @@ def as_fields(fields: Any) -> list[tuple[str, str]]:
 
 
 def schedule(trigger: TriggerRecord) -> str:
-    """Without the start that was filled in when it was defined, once that is behind it."""
+    """Describe a trigger's schedule and calendars, without its start, which is often automatic."""
     text = trigger.schedule.describe()
     start, upcoming = trigger.schedule.start, trigger.next_fire_at
     if start and upcoming and start <= upcoming:

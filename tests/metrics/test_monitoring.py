@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 
 from consumers.worker import Worker
@@ -12,10 +13,17 @@ from dispatcher import Scheduler
 from dispatcher.broker import InProcessBroker
 from dispatcher.metrics import collectors, scheduler_registry
 from dispatcher.protocol.topology import Namespace
+from dispatcher.testing import ManualScheduler
 from tests.diagnosis import handlers
-from tests.diagnosis.asking import HOURLY, at
+from tests.diagnosis.support import HOURLY, at
 
 ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def scheduler(db_url):
+    with ManualScheduler(db_url) as manual:
+        yield manual
 
 
 def samples(registry):
