@@ -7,7 +7,8 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from types import SimpleNamespace, UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints, overload
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
 
@@ -142,13 +143,21 @@ def _may_replace(earlier: object, later: object) -> bool:
     return origins[0] == origins[1] or any("<locals>" in origin for origin in origins)
 
 
-def _is_context(parameter: inspect.Parameter) -> bool:
-    annotation = parameter.annotation
-    if annotation is parameter.empty or annotation in (Any, "Any"):
+def _is_context(parameter: inspect.Parameter, function: Callable[..., Any]) -> bool:
+    """Whether it is annotated `Context`, alone or in a union, or is an untyped `context`."""
+    # Imported here, because that module imports this one.
+    from dispatcher.handlers.context import Context
+
+    annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+    names = {"Any": Any, **getattr(inspect.unwrap(function), "__globals__", {})}
+    try:
+        [hint] = get_type_hints(SimpleNamespace(__annotations__={"": annotation}), names).values()
+    except Exception:
+        # Only the text is left when the name was imported in a function or for type checkers.
+        return bool(re.fullmatch(r"['\"]?(\w+\.)*Context( \| None)?['\"]?", str(annotation)))
+    if hint is Any:
         return parameter.name == "context"
-    if isinstance(annotation, str):
-        return bool(re.fullmatch(r"['\"]?(\w+\.)*Context( \| None)?['\"]?", annotation))
-    return "dispatcher.handlers.context.Context" in str(annotation)
+    return Context in (get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,))
 
 
 def _inspect(name: str, function: Callable[..., Any]) -> Handler:
@@ -164,7 +173,7 @@ def _inspect(name: str, function: Callable[..., Any]) -> Handler:
                 f"handler {name} takes {parameter.name!r} by position only, "
                 "but data arrives as keyword arguments; remove the '/'"
             )
-        elif context_parameter is None and _is_context(parameter):
+        elif context_parameter is None and _is_context(parameter, function):
             context_parameter = parameter.name
         elif parameter.kind is not parameter.VAR_POSITIONAL:
             named.append(parameter)

@@ -11,6 +11,9 @@ from types import ModuleType
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
 
 _OUR_PACKAGES = ("consumers", "dispatcher")
+# The folder that holds our packages, and this file's path within it.
+_OUR_ROOT = Path(__file__).parents[2]
+_THIS_FILE = Path(__file__).relative_to(_OUR_ROOT)
 
 
 def load_modules(names: Iterable[str]) -> list[ModuleType]:
@@ -61,7 +64,7 @@ def _clash(package: str) -> InvalidInput:
 
 def _refuse_clashes(modules: list[str], folder: Path) -> None:
     tops = {module.partition(".")[0] for module in modules}
-    is_our_checkout = (folder / "dispatcher" / "process" / "module_loader.py").is_file()
+    is_our_checkout = (folder / _THIS_FILE).is_file()
     for package in _OUR_PACKAGES:
         if package in tops or (_is_in_folder(package, folder) and not is_our_checkout):
             raise _clash(package)
@@ -94,5 +97,5 @@ def _import(module: str, folder: Path) -> None:
 
 
 def _is_users(path: Path, folder: Path) -> bool:
-    is_ours = path.is_relative_to(Path(__file__).parents[1])
+    is_ours = any(path.is_relative_to(_OUR_ROOT / package) for package in _OUR_PACKAGES)
     return path.is_relative_to(folder) and "site-packages" not in path.parts and not is_ours

@@ -12,7 +12,7 @@ from dispatcher.broker import InProcessBroker, open_broker
 from dispatcher.handlers import hooks, registry
 from dispatcher.protocol.topology import Namespace
 from tests.consumers import sample_jobs
-from tests.consumers.stand_in import StandIn
+from tests.consumers.scripted_scheduler import ScriptedScheduler
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -43,8 +43,8 @@ in_both_pools = pytest.mark.parametrize("pool", ["thread", "process"])
 
 @pytest.fixture
 def scheduler(broker, namespace):
-    with contextlib.closing(StandIn(broker, Namespace(namespace))) as stand_in:
-        yield stand_in
+    with contextlib.closing(ScriptedScheduler(broker, Namespace(namespace))) as scripted:
+        yield scripted
 
 
 class Folder:

@@ -16,7 +16,7 @@ from dispatcher.broker import (
 )
 from dispatcher.common.values import pack
 from dispatcher.protocol.topology import Namespace
-from tests.consumers.stand_in import StandIn
+from tests.consumers.scripted_scheduler import ScriptedScheduler
 from tests.support.servers import PrivateRabbit
 from tests.support.waiting import wait_until
 
@@ -155,7 +155,7 @@ def test_a_missing_reports_queue_stalls_nothing_and_loses_nothing(
     scheduler, start_worker, monkeypatch
 ):
     monkeypatch.setattr(report_sender, "STRANDED_AFTER_SECONDS", 0.1)
-    absent = StandIn(scheduler.broker, scheduler.namespace, "other", is_declared=False)
+    absent = ScriptedScheduler(scheduler.broker, scheduler.namespace, "other", is_declared=False)
     start_worker()
     jobs = absent.publish(*(absent.job("echo") for _ in range(300)))
     scheduler.round_trip()
@@ -171,7 +171,7 @@ def test_a_stopping_worker_waits_for_a_missing_reports_queue(scheduler, start_wo
     answers = []
     monkeypatch.setattr(coordinator.Coordinator, "_has_drained", has_drained)
     monkeypatch.setattr(report_sender, "STRANDED_AFTER_SECONDS", 0)
-    absent = StandIn(scheduler.broker, scheduler.namespace, "other", is_declared=False)
+    absent = ScriptedScheduler(scheduler.broker, scheduler.namespace, "other", is_declared=False)
     worker = start_worker(concurrency=1)
     job = absent.send("echo")
     scheduler.round_trip()
@@ -185,7 +185,7 @@ def test_a_stopping_worker_waits_for_a_missing_reports_queue(scheduler, start_wo
 def test_reports_kept_for_a_missing_queue_are_bounded(scheduler, start_worker, monkeypatch):
     monkeypatch.setattr(report_sender, "STRANDED_AFTER_SECONDS", 0)
     monkeypatch.setattr(report_sender, "KEPT_REPORTS", 10)
-    absent = StandIn(scheduler.broker, scheduler.namespace, "other", is_declared=False)
+    absent = ScriptedScheduler(scheduler.broker, scheduler.namespace, "other", is_declared=False)
     worker = start_worker(concurrency=1)
     absent.publish(*(absent.job("echo") for _ in range(50)))
     scheduler.round_trip()
@@ -194,7 +194,7 @@ def test_reports_kept_for_a_missing_queue_are_bounded(scheduler, start_worker, m
 
 def test_a_kept_report_does_not_keep_its_jobs_data(scheduler, start_worker, monkeypatch):
     monkeypatch.setattr(report_sender, "STRANDED_AFTER_SECONDS", 0)
-    absent = StandIn(scheduler.broker, scheduler.namespace, "other", is_declared=False)
+    absent = ScriptedScheduler(scheduler.broker, scheduler.namespace, "other", is_declared=False)
     worker = start_worker(concurrency=1)
     job = absent.job("unknown", {"text": "x" * 100_000}, previous=pack({"result": "x" * 100_000}))
     absent.publish(job)
@@ -209,7 +209,7 @@ def test_a_kept_report_does_not_keep_its_jobs_data(scheduler, start_worker, monk
 
 def test_on_rabbitmq_jobs_outlive_an_ack_timeout_a_crash_and_a_new_disk(folder, namespace):
     with PrivateRabbit(consumer_timeout=0.4) as rabbit, contextlib.ExitStack() as stack:
-        scheduler = StandIn(open_broker(rabbit.url), Namespace(namespace))
+        scheduler = ScriptedScheduler(open_broker(rabbit.url), Namespace(namespace))
         stack.callback(scheduler.close)
         worker = Worker(scheduler.broker, scheduler.namespace, pool="thread", concurrency=4)
         worker.start()

@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -58,3 +59,9 @@ def test_importing_from_a_plain_folder_with_our_name_names_the_clash(write):
     write("shop.py", "import consumers.orders")
     with pytest.raises(InvalidInput, match="your module 'consumers' has the same name"):
         load_modules(["shop"])
+
+
+def test_a_failure_points_at_the_users_line_even_in_our_checkout(write, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[2])
+    with pytest.raises(InvalidInput, match=r"fails_inside_consumers\.py, line 5: .*'neither'"):
+        load_modules(["tests.process.fails_inside_consumers"])

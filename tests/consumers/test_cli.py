@@ -180,7 +180,7 @@ def test_a_failing_start_hook_is_fatal(run_command, amqp_url, tmp_path, pool):
         ([JOBS, "--broker", "embedded"], "dispatcher dev"),
         ([JOBS, "--broker", ""], "DISPATCHER_BROKER"),
         ([], "name the modules"),
-        (["tests.consumers.stand_in"], "no handlers in"),
+        (["tests.consumers.scripted_scheduler"], "no handlers in"),
         ([JOBS, "--concurrency", 0], "concurrency is 0"),
         ([JOBS, "--queue", "a b"], "queue 'a b'"),
         (["--allow-program", "no-such-program"], "'no-such-program' is not an executable"),

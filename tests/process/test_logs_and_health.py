@@ -10,7 +10,7 @@ from dispatcher.common.errors import InvalidInput
 from dispatcher.handlers.context import current_run
 from dispatcher.process import logs
 from dispatcher.process.health_server import serve_monitor
-from tests.consumers.test_command import get
+from tests.consumers.test_cli import get
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from dispatcher.protocol.messages import Command, Heartbeat, JobMessage
 from tests.support.waiting import wait_until
 
 
-class StandIn:
+class ScriptedScheduler:
     def __init__(self, broker, namespace, store="store", is_declared=True):
         self.broker = broker
         self.namespace = namespace

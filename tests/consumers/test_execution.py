@@ -1,9 +1,7 @@
-"""Registering a handler and calling it, with no worker."""
+"""Calling a handler, with no worker."""
 
 import asyncio
 import functools
-import subprocess
-import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -13,7 +11,6 @@ from consumers.execution import execute
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.values import pack, unpack
-from dispatcher.handlers.registry import handler_name
 from dispatcher.protocol import codec
 from dispatcher.protocol.messages import JobMessage, PackedRequest, Reports
 
@@ -241,48 +238,3 @@ def test_an_async_handler_can_be_executed_from_inside_an_event_loop():
 
 def test_a_missing_handler_is_unhandled():
     assert execute(JobMessage("r", 1, "j", "os.system", 0, pack({}), 1), "d").type == "unhandled"
-
-
-def first(): ...
-
-
-def second(): ...
-
-
-def test_names():
-    assert handler(first) is first
-    assert handler_name(first) == f"{__name__}.first"
-    assert handler_name(functools.wraps(first)(lambda: None)) == f"{__name__}.first"
-    with pytest.raises(InvalidInput, match=r"is taken by .*first"):
-        handler(second, name=f"{__name__}.first")
-    with pytest.raises(InvalidInput, match="second is not a handler"):
-        handler_name(second)
-
-
-def test_what_cannot_be_a_handler_is_refused():
-    def generator():
-        yield
-
-    for function, words in [
-        (generator, "yields"),
-        ("a.name", r"name=\.\.\."),
-        (lambda: None, "has no name"),
-        (divmod, "by position only"),
-    ]:
-        with pytest.raises(InvalidInput, match=words):
-            handler(function)
-
-
-def test_a_script_names_its_handlers_as_a_worker_would_and_imports_little(tmp_path):
-    script = tmp_path / "billing.py"
-    script.write_text(
-        "import sys\n"
-        "from consumers import handler\n"
-        "from dispatcher.handlers import registry\n"
-        "@handler\n"
-        "def send(): ...\n"
-        "print(registry.handler_name(send))\n"
-        "heavy = 'pika typer asyncio sqlalchemy sqlite3 pydantic opentelemetry'.split()\n"
-        "print([name for name in heavy if name in sys.modules])\n"
-    )
-    assert subprocess.check_output([sys.executable, script], text=True) == "billing.send\n[]\n"
