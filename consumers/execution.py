@@ -1,4 +1,4 @@
-"""Running one handler. Whatever it does, the answer is a report that can be sent."""
+"""Runs one handler. Whatever the handler does, the result is a report that can be sent."""
 
 import asyncio
 import contextvars
@@ -49,7 +49,7 @@ def _run_in_new_loop(coroutine: Any, context: contextvars.Context) -> Any:
 
 def slot_runner() -> AbstractContextManager[asyncio.Runner]:
     """One event loop for a slot's life, so that async clients can be kept between runs."""
-    # With a factory it isn't the thread's current loop, which a plain handler might close.
+    # The factory keeps this from being the thread's current loop, which a handler might close.
     return closing(asyncio.Runner(loop_factory=asyncio.new_event_loop))
 
 
@@ -141,7 +141,7 @@ def _call(handler: Handler, context: Context, run_async: RunAsync) -> object:
             coroutine = _await_until_stopped(value, context._stop)
             value = run_async(coroutine, context=contextvars.copy_context())
     except TypeError as error:
-        # Judged after the call, because a decorator may supply arguments that the data lacks.
+        # We check the data only after the call, as a decorator may supply missing arguments.
         if not _entered(handler, error) and (misfit := handler.misfit(data)):
             raise _Unusable(misfit) from None
         raise
@@ -203,7 +203,7 @@ def _record_failure(report: Report, error: BaseException) -> None:
 
 
 def _traceback_of(error: BaseException) -> str:
-    """Format it from the first frame that is the user's."""
+    """Format a traceback, starting at the first frame of the user's code."""
     start = frames = error.__traceback__
     while frames is not None:
         if frames.tb_frame.f_globals is globals():

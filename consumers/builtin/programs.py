@@ -21,8 +21,8 @@ TAIL_BYTES = 16 * 1024
 ERROR_TAIL_LENGTH = 1_000
 CHECK_SECONDS = 0.05
 
-# Too many variables make some program load other code (PATH, LD_PRELOAD, BASH_ENV, PYTHONPATH,
-# GIT_SSH_COMMAND...) for a list of them to be safe. So data may set only names that none reads.
+# Many variables make a program load other code, such as PATH, LD_PRELOAD and BASH_ENV. No list of
+# them would be complete, so a job may set only names that are known to be harmless.
 _SETTABLE = re.compile(r"JOB_[A-Za-z0-9_]+|TZ|LANG|LC_ALL")
 _LOCALE_OR_ZONE = re.compile(r"(?!.*\.\.)\w[\w.@/+-]*", re.ASCII)
 
@@ -111,7 +111,7 @@ class ProgramRunner:
                     with suppress(subprocess.TimeoutExpired):
                         group.process.wait(CHECK_SECONDS)
                 elif selector.select(0 if has_exited else CHECK_SECONDS):
-                    # More than any pipe holds, so one read after the exit gets all that is left.
+                    # No pipe holds this much, so one read after the exit gets all that is left.
                     chunk = os.read(pipe.fileno(), 1024 * 1024)
                     tail = (tail + chunk)[-TAIL_BYTES:]
                     if not chunk:
@@ -140,9 +140,8 @@ def _environment(extra: object, context: Context) -> dict[str, str]:
     for name, value in (extra or {}).items():
         if not (isinstance(name, str) and _SETTABLE.fullmatch(name)):
             raise Abort(
-                f"env may not set {short_repr(name)}; a job can set TZ, LANG, "
-                "LC_ALL and names that "
-                "start with JOB_, and any other belongs in the worker's own environment"
+                f"env may not set {short_repr(name)}; a job can set TZ, LANG, LC_ALL and names "
+                "that start with JOB_, and any other belongs in the worker's own environment"
             )
         environment[name] = _text(value, f"env {name}")
         if not name.startswith("JOB_") and not _LOCALE_OR_ZONE.fullmatch(environment[name]):

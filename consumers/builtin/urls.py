@@ -31,9 +31,9 @@ ERROR_BODY_LENGTH = 500
 _PORTS = {"http": 80, "https": 443}
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _REDIRECTS = (301, 302, 303, 307, 308)
-# These would reach another site behind the same address, or split the request.
+# With these headers, a job could reach another site at the same address, or split the request.
 _OURS_TO_SET = ("host", "content-length", "transfer-encoding", "connection")
-# Any other header may be a credential, whatever it is called.
+# Only these follow a redirect to another origin, because any other header may be a credential.
 _FOR_ANY_ORIGIN = ("accept", "content-type", "user-agent")
 _HOST = r"[a-z0-9_][a-z0-9_.-]*|[0-9a-f:.]+"
 
@@ -87,8 +87,7 @@ class UrlCaller:
             except ValueError:
                 raise InvalidInput(
                     f"--allow-host {short_repr(entry.rpartition('@')[2].partition('?')[0])} is "
-                    "not a "
-                    "host; give one such as api.example.com, 127.0.0.1:8000 or [::1]:8000"
+                    "not a host; give one such as api.example.com, 127.0.0.1:8000 or [::1]:8000"
                 ) from None
             self._allowed |= {
                 (host, each) for each in (_PORTS.values() if port is None else [port])

@@ -1,4 +1,4 @@
-"""Inside one process of the pool. Three sockets lead to the parent:
+"""The code that runs in each process of the pool. Three sockets lead to the parent:
 
 - jobs: a stream of msgpack values. Settings and then numbered jobs come in; endings go out.
 - tickets: the number of each job to run. The parent can read this end too. Whoever reads a ticket
@@ -44,7 +44,7 @@ def _values(source: socket.socket) -> Iterator[Any]:
 def _detach(sockets: list[socket.socket]) -> None:
     """Leave stopping to the parent, and keep a handler's own subprocesses ordinary."""
     earlier = {
-        # A service manager signals every process. SIG_IGN would pass on to subprocesses.
+        # A service manager signals every process. Subprocesses would inherit SIG_IGN.
         number: signal.signal(number, lambda *_: None)
         for number in (signal.SIGINT, signal.SIGTERM)
     }
@@ -77,11 +77,11 @@ def _serve(
     # Either thread may be first to hear of a job; setdefault gives both the same request.
     requests: dict[int, StopRequest] = {}
 
-    def watch_stops() -> None:
+    def receive_stops() -> None:
         for number, reason in _values(stops):
             requests.setdefault(number, StopRequest()).set(reason)
 
-    threading.Thread(target=watch_stops, name="stops", daemon=True).start()
+    threading.Thread(target=receive_stops, name="stops", daemon=True).start()
     pack = msgpack.Packer().pack
     with slot_runner() as runner:
         while ticket := tickets.recv(TICKET.size):

@@ -25,7 +25,7 @@ _BOOT = "import sys; sys.path.append(sys.argv[1]); from consumers.pools.child im
 
 
 def _blocking_pair() -> tuple[socket.socket, socket.socket]:
-    """Whatever default timeout a handler's module has set."""
+    """Make sockets that block, even if a handler's module has set a default timeout."""
     pair = socket.socketpair()
     for end in pair:
         end.setblocking(True)
@@ -52,7 +52,7 @@ class ChildHandle:
         self._unpacker = msgpack.Unpacker()
         self._last_ticket = 0
         self.unsent = bytearray(self._pack(settings))
-        # In order; the first is running.
+        # Tickets and their work, in order. The first one is running.
         self.assigned: deque[tuple[int, Work]] = deque()
         self.spawned_at = time.monotonic()
         self.is_ready = False
@@ -88,7 +88,7 @@ class ChildHandle:
             self.unsent.clear()
 
     def take_back(self) -> list[Work]:
-        """Read the tickets that the child hasn't, which are always the last ones."""
+        """Take back the work whose tickets the child has not read, which is always the last."""
         try:
             unread = self._their_tickets.recv(MAX_ASSIGNED * TICKET.size, socket.MSG_DONTWAIT)
         except BlockingIOError:

@@ -1,4 +1,4 @@
-"""What a worker needs from a pool. One thread drives a pool; only `wake` is for any other."""
+"""What a worker needs from a pool. One thread drives a pool, and others may only `wake` it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Work:
     body: bytes
     delivery: str
     state: Packed | None = None
-    # On the monotonic clock. The pool sets it when the handler begins.
+    # The pool sets this to the monotonic time at which the handler begins.
     began_at: float | None = None
 
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-# Its input ends when we die, however we die. A thread inside the process would not do: native
-# code can keep it from running, and a program of the user's has no thread of ours.
+# The guard process kills the group when its input ends, which happens however we die. A thread
+# would not do: native code can keep it from running, and a user's program has no thread of ours.
 _GUARD = """\
 import posix
 posix.read(0, 1)
@@ -22,7 +22,7 @@ class ProcessGroup:
     """Runs a command in a group of its own, which also keeps a terminal's Ctrl-C from it."""
 
     def __init__(self, command: Sequence[str], **options: Any) -> None:
-        # It inherits the mask, so a signal for the group can't end it, even while it starts up.
+        # The guard inherits this mask, so a signal to the group can't end it, even as it starts.
         earlier = signal.pthread_sigmask(signal.SIG_BLOCK, _NOT_FOR_THE_GUARD)
         try:
             self._guard = subprocess.Popen(

@@ -17,13 +17,14 @@ from consumers.pools.interface import Ending, Work
 from consumers.pools.process_group import describe_exit
 from dispatcher.common.errors import DispatcherError
 from dispatcher.handlers.context import StopReason
+from dispatcher.process.logs import run_fields
 from dispatcher.protocol.messages import Report
 
 log = logging.getLogger(__name__)
 
 # After a job this short, a round trip for each would dominate, so the child gets several.
 TINY_JOB_SECONDS = 0.002
-# A child that turns out to be busy for this long loses the jobs queued behind.
+# When a child has spent this long on one job, we take back the jobs queued behind that one.
 STALL_SECONDS = 0.02
 MAX_FAILED_STARTS = 5
 EXIT_SECONDS = 3.0
@@ -85,7 +86,7 @@ class ProcessPool:
             if key.data is None:
                 self._woken.recv(4096)
             else:
-                endings += self._attend(key.data, events)
+                endings += self._serve_socket(key.data, events)
         now = time.monotonic()
         if now - self._checked_at >= STALL_SECONDS:
             self._checked_at = now
@@ -94,10 +95,10 @@ class ProcessPool:
         self._distribute(now)
         return endings
 
-    def _attend(self, child: ChildHandle, events: int) -> list[Ending]:
+    def _serve_socket(self, child: ChildHandle, events: int) -> list[Ending]:
         if events & selectors.EVENT_WRITE:
             child.flush()
-            self._watch(child)
+            self._select_events(child)
         was_ready = child.is_ready
         endings = child.receive()
         if child.is_ready and not was_ready:
@@ -154,9 +155,9 @@ class ProcessPool:
             if share:
                 child.assign(share)
                 if child.unsent:
-                    self._watch(child)
+                    self._select_events(child)
 
-    def _watch(self, child: ChildHandle) -> None:
+    def _select_events(self, child: ChildHandle) -> None:
         events = selectors.EVENT_READ | (selectors.EVENT_WRITE if child.unsent else 0)
         self._selector.modify(child.jobs, events, child)
 
@@ -169,7 +170,7 @@ class ProcessPool:
             else:
                 self._children.append(child)
                 self._selector.register(child.jobs, selectors.EVENT_READ, child)
-                self._watch(child)
+                self._select_events(child)
         ready = sum(child.is_ready for child in self._children)
         self._has_started = self._has_started or ready == self._size
         self.slots = ready if self._has_started else 0
@@ -206,8 +207,7 @@ class ProcessPool:
             report.outcome = child.stopping[work.delivery][0]
             why = timeout_error(message) if report.outcome == "timed_out" else "cancelled"
             report.error = f"{why}; {cause}"
-        run = {"run_id": message.run_id, "job": message.job, "attempt": message.attempt}
-        log.warning("%s", report.error, extra=run)
+        log.warning("%s", report.error, extra=run_fields(message))
         return Ending.of(report, seconds)
 
     def abandon(self) -> list[Ending]:

@@ -1,4 +1,4 @@
-"""Which task gets a slot, and when. One thread runs this; others post events to it."""
+"""Decides which task gets a slot, and when. One thread runs it, and others post events to it."""
 
 import logging
 import math
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 TICK_SECONDS = 0.05
 ANNOUNCE_AFTER_SECONDS = 1.0
 GIVE_BACK_AFTER_SECONDS = 0.5
-# Releasing costs a trip through the store and the back of the queue, so it waits longer.
+# A released task goes through the store to the back of its queue, so we wait longer to release one.
 RELEASE_AFTER_SECONDS = 3.0
 SHORTEST_FREEZE = 1.0
 FLUSH_SECONDS = 30.0
@@ -61,11 +61,11 @@ class Coordinator:
         self._pooled: dict[str, Task] = {}
         # Tasks that keep a slot free while they wait for a confirm or a permit.
         self._reserving: set[Task] = set()
-        self._told_epoch = 0
+        self._applied_epoch = 0
         self._tick_at = 0.0
         self._exit_at = math.inf
 
-    # For any thread.
+    # Any thread may call the methods in this part.
 
     @property
     def busy(self) -> int:
@@ -92,7 +92,7 @@ class Coordinator:
         self._post(partial(self._settle, entries, is_gone))
 
     def drain(self) -> None:
-        """Begin nothing more, and end once what is running has been reported."""
+        """Begin no more jobs, and end once the running ones have been reported."""
         self._post(self._drain)
 
     def abandon(self) -> None:
@@ -102,7 +102,7 @@ class Coordinator:
         self._events.append(event)
         self._pool.wake()
 
-    # The rest is for the coordinator's own thread.
+    # Only the coordinator's own thread calls the methods below.
 
     def run(self) -> None:
         """Wait on the pool, step and check the timeouts, until the worker has drained."""
@@ -143,7 +143,7 @@ class Coordinator:
             task = self._reporter.accept(source, queue, delivery)
             if task is None:
                 continue
-            self._heartbeats.cover(task.message.lease)
+            self._heartbeats.keep_up_with(task.message.lease)
             if task.attempt in self._held_tasks.stopped:
                 self._reporter.cancel_unbegun(task)
             elif find_handler(task.message.handler) is None:
@@ -158,7 +158,7 @@ class Coordinator:
         batch = []
         while self._waiting:
             task = self._waiting[0]
-            # Quick jobs queue inside the pool, unless one would take a slot that is promised.
+            # Quick jobs queue inside the pool, unless one could take a reserved slot.
             may_queue = self._prefetch.is_wide and task.is_cleared and not self._reserving
             if not may_queue and self._free_slots() <= 0:
                 break
@@ -175,6 +175,7 @@ class Coordinator:
         return self._pool.slots - len(self._pooled) - len(self._reserving)
 
     def _seek_clearance(self, task: Task, now: float) -> None:
+        """Report `started` for a task that must have a confirm or a permit before it begins."""
         if not task.message.needs_permit:
             task.stage = "announcing"
             self._reserving.add(task)
@@ -203,7 +204,7 @@ class Coordinator:
             self._put_first([task])
 
     def _put_first(self, tasks: list[Task]) -> None:
-        """Have them wait ahead of all but those that have been cleared already."""
+        """Put these tasks at the front of the waiting ones, behind only those already cleared."""
         ahead = takewhile(lambda other: other.has_announced and other.is_cleared, self._waiting)
         for place, task in enumerate(tasks, len(list(ahead))):
             task.stage = "waiting"
@@ -251,7 +252,7 @@ class Coordinator:
         if task.is_stopping:
             return
         if task.stage == "pooled":
-            # It may not have begun; and if it has, nothing should queue behind it.
+            # The task may not have begun. If it has, no other task should queue behind it.
             self._recall()
         if task.stage == "pooled":
             task.is_stopping = True
@@ -273,7 +274,7 @@ class Coordinator:
             self._waiting.appendleft(task)
 
     def _forget_source(self, source: Subscription) -> None:
-        """The broker has requeued this channel's messages, so what hasn't begun isn't ours."""
+        """Drop the unbegun tasks of a lost subscription, as the broker has requeued them."""
         self._recall()
         for task in self._waiting.copy():
             task.receipts = [each for each in task.receipts if each.subscription is not source]
@@ -282,8 +283,8 @@ class Coordinator:
                 self._held_tasks.remove(task)
 
     def _tick(self, now: float) -> None:
-        self._watch_running(now)
-        self._watch_permits(now)
+        self._check_running(now)
+        self._check_permits(now)
         unbegun = [task for task in self._pooled.values() if task.began_at is None]
         if any(self._is_overdue(task, now) for task in (*self._waiting, *unbegun)):
             self._recall()
@@ -297,7 +298,7 @@ class Coordinator:
         patience = RELEASE_AFTER_SECONDS if task.has_announced else GIVE_BACK_AFTER_SECONDS
         return now - task.waiting_since >= patience
 
-    def _watch_running(self, now: float) -> None:
+    def _check_running(self, now: float) -> None:
         long_running = 0
         for task in list(self._pooled.values()):
             if task.began_at is None:
@@ -311,11 +312,11 @@ class Coordinator:
                 self._recall()
                 if task.stage == "pooled":
                     self._stop(task, "timed_out")
-        # The ack that follows `started` would otherwise draw a message that has to go back.
+        # Otherwise the ack that follows `started` would bring a message that we have no slot for.
         if long_running and long_running >= self._pool.slots:
             self._prefetch.pause()
 
-    def _watch_permits(self, now: float) -> None:
+    def _check_permits(self, now: float) -> None:
         for task in self._permits.expired(now):
             self._withdraw(task)
             self._reporter.release(task)
@@ -327,7 +328,7 @@ class Coordinator:
                 self._reserving.remove(task)
 
     def _distrust_permits(self, frozen: float) -> None:
-        """After a freeze, a grant that is still to be used may have passed to another worker."""
+        """Release unused permits after this process was frozen: their leases may have ended."""
         granted = [task for task in self._waiting if task.message.needs_permit and task.is_cleared]
         for task in (*self._permits.tasks(), *granted):
             if frozen * SECOND >= task.message.lease / 2:
@@ -355,8 +356,8 @@ class Coordinator:
         self._apply_prefetch()
 
     def _apply_prefetch(self) -> None:
-        if self._told_epoch != self._prefetch.epoch:
-            self._told_epoch = self._prefetch.epoch
+        if self._applied_epoch != self._prefetch.epoch:
+            self._applied_epoch = self._prefetch.epoch
             self._subscriptions.set_prefetch(self._prefetch.epoch, self._prefetch.count)
 
     def _drain(self) -> None:
@@ -383,7 +384,7 @@ class Coordinator:
             return False
         now = time.monotonic()
         self._exit_at = min(self._exit_at, now + FLUSH_SECONDS)
-        # In this order: once the intake has settled, every late delivery is among the events.
+        # The order matters: once the subscriptions have settled, every late delivery is an event.
         is_done = (
             self._subscriptions.is_settled and not self._events and not self._reporter.unsettled
         )

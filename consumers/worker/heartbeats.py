@@ -1,4 +1,4 @@
-"""Heartbeats, which renew the leases of all that a worker holds."""
+"""Sends heartbeats, which renew the leases of the deliveries that a worker holds."""
 
 import logging
 import threading
@@ -33,7 +33,7 @@ class Heartbeats:
         namespace: Namespace,
         describe: Callable[[], tuple[Heartbeat, int | None]],
     ) -> None:
-        # Set when a hello has had its answer, or is known to have no one to answer it.
+        # Set once a scheduler has answered our hello, or the broker has no queue to take it.
         self.welcomed = threading.Event()
         self._connection = connection
         self._failover = connection.failover
@@ -50,6 +50,7 @@ class Heartbeats:
         self._is_failing = False
 
     def say_hello(self, inbox: str) -> None:
+        """Ask the schedulers to send their outstanding cancel requests to a new inbox."""
         with self._changed:
             self._connection.inbox = inbox
             self.welcomed.clear()
@@ -57,8 +58,8 @@ class Heartbeats:
             self._sent_at -= LONGEST_INTERVAL
             self._changed.notify()
 
-    def cover(self, lease: int) -> None:
-        """Beat often enough for this lease. Call it once the delivery is held."""
+    def keep_up_with(self, lease: int) -> None:
+        """Send heartbeats often enough for this lease. Call it once the delivery is held."""
         interval = max(lease / SECOND / BEATS_PER_LEASE, SHORTEST_INTERVAL)
         if interval < self._interval:
             with self._changed:
@@ -81,7 +82,7 @@ class Heartbeats:
         is_hello = hellos > self._hellos_sent
         began = time.monotonic()
         unsent = self._beat(hello=is_hello)
-        self._note(unsent, began)
+        self._record_outcome(unsent, began)
         if unsent and unsent.kind == "unknown":
             with self._changed:
                 self._interval = min(self._interval, self._backoff.next())
@@ -95,15 +96,15 @@ class Heartbeats:
         if self._connection.is_open:
             self._beat(leaving=True)
 
-    def _note(self, unsent: Unsent | None, began: float) -> None:
-        # A refusal may be any store's queue's, and at least the node has answered.
+    def _record_outcome(self, unsent: Unsent | None, began: float) -> None:
+        # A refusal may come from any one store's queue, and it shows that the broker is answering.
         if unsent is None or unsent.kind != "unknown":
             if self._is_failing:
                 log.info("heartbeats are answered again")
             self._is_failing = False
             self._failover.worked()
             return
-        # The intake warns of a broker that can't be reached at all.
+        # `Subscriptions` gives the warning when the broker cannot be reached at all.
         is_lasting = self._failover.failing_for >= WARN_AFTER_SECONDS
         if is_lasting and self._connection.is_open and not self._is_failing:
             log.warning("heartbeats are not being confirmed: %s", unsent.detail)
@@ -124,8 +125,9 @@ class Heartbeats:
         heartbeat, shortest_lease = self._describe()
         heartbeat.hello, heartbeat.leaving = hello, leaving
         if shortest_lease is not None:
-            self.cover(shortest_lease)
+            self.keep_up_with(shortest_lease)
         message = Message(self._exchange, "", encode_heartbeat(heartbeat), _PROPERTIES)
-        # Ever longer, so that a node which is merely slow is not left, but not past the next beat.
+        # Wait longer after each failure, so that we don't leave a broker node that is only slow.
+        # The wait still ends by the time of the next heartbeat.
         patience = 0.0 if leaving else min(self._failover.failing_for, self._interval)
         return self._connection.send([message], max(CONFIRM_SECONDS, patience))[0]

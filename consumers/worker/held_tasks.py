@@ -1,4 +1,4 @@
-"""The deliveries that a worker holds, and what it remembers of attempts that it doesn't."""
+"""The deliveries that a worker holds, and the attempts that it recently stopped or reported."""
 
 from collections import OrderedDict
 
@@ -30,10 +30,10 @@ class HeldTasks:
 
     def __init__(self) -> None:
         self.by_delivery: dict[str, Task] = {}
-        # Tasks that stand for their attempt, so that another copy of it must not run here.
+        # While an attempt has a task here, another delivery of that attempt does not run.
         self.by_attempt: dict[Attempt, Task] = {}
         self.stopped = Recent(REMEMBERED_STOPS)
-        # An ack can be lost with its link, after the result is safe.
+        # An ack can be lost with its link after the result is confirmed, so the job comes again.
         self.reported = Recent(REMEMBERED_RESULTS)
 
     def add(self, task: Task) -> None:
@@ -50,7 +50,7 @@ class HeldTasks:
         self.disown(task)
 
     def snapshot(self) -> tuple[list[Held], int | None]:
-        """Everything held, and the shortest lease among it."""
+        """Return all the deliveries that are held, and the shortest of their leases."""
         tasks = self.by_delivery.copy().values()
         held = [Held(*task.attempt, task.delivery) for task in tasks]
         return held, min((task.message.lease for task in tasks), default=None)

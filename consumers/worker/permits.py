@@ -1,7 +1,7 @@
 """Requests for permits that have no answer yet, and tasks that are parked behind them.
 
 A request may be granted after its worker has died, which costs the run an attempt: with
-`recover = false`, its only one. So a store has no more requests than the worker has slots.
+`recover = false`, its only one. So we send each store no more requests than we have slots.
 """
 
 from collections import Counter
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from consumers.worker.task import Task
 
-# Under the time after which waiting messages are given back.
+# A request keeps a slot free for this long. Waiting messages are given back only after longer.
 SLOT_SECONDS = 0.3
 FIRST_REPEAT_SECONDS = 1.0
 PATIENCE_SECONDS = 60.0

@@ -2,12 +2,12 @@
 
 QUICK_SECONDS = 0.1
 QUICK_STREAK = 64
-# One trip to the broker and back takes milliseconds, which is hundreds of the smallest jobs.
+# A round trip to the broker takes milliseconds, in which hundreds of the smallest jobs could run.
 WIDEST = 256
 
 
 class Prefetch:
-    """`count` is zero while paused. Each change of it needs a new consumer: a new `epoch`."""
+    """`count` is zero while paused. Each change needs a new consumer, and begins a new `epoch`."""
 
     def __init__(self) -> None:
         self.count = 0

@@ -1,4 +1,8 @@
-"""The publishing link. It is not the consuming one, because a broker's alarm blocks publishers."""
+"""The link for reports and heartbeats.
+
+It is apart from the consuming link, because a broker that is short of memory or disk space stops
+reading from links that publish.
+"""
 
 import threading
 from collections.abc import Sequence
@@ -20,7 +24,7 @@ class ReportConnection:
     """Connects when needed, from any thread."""
 
     def __init__(self, broker: Broker, namespace: Namespace, name: str) -> None:
-        # Where answers to what is sent should go.
+        # The queue to which schedulers should send their answers.
         self.inbox: str | None = None
         self.failover = Failover(broker)
         self._broker = broker

@@ -1,4 +1,4 @@
-"""Reports on their way to the broker. Each store has one message in flight, and its own backlog."""
+"""Publishes reports in batches. Each store has its own backlog, and one message in flight."""
 
 import logging
 import math

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class Reporter:
-    """Used by the coordinator alone, which passes `unsent` on to the outbox."""
+    """Only the coordinator uses this. It passes `unsent` on to the report sender."""
 
     def __init__(self, held_tasks: HeldTasks, stats: Stats, now: Callable[[], int]) -> None:
         self.unsent: list[Entry] = []
@@ -44,13 +44,13 @@ class Reporter:
             source.reject([delivery.tag])
             return None
         attempt, receipt = (message.run_id, message.attempt), Receipt(source, delivery.tag)
-        if twin := self._held_tasks.by_attempt.get(attempt):
-            if twin.is_covered:
+        if earlier := self._held_tasks.by_attempt.get(attempt):
+            if earlier.is_covered:
                 source.ack([delivery.tag])
             else:
-                twin.receipts.append(receipt)
+                earlier.receipts.append(receipt)
             return None
-        # A fresh copy does run again: the scheduler sends one when it never got the result.
+        # A newly published copy does run again, as a scheduler sends one if it has no result.
         if delivery.redelivered and attempt in self._held_tasks.reported:
             source.ack([delivery.tag])
             return None
@@ -61,7 +61,8 @@ class Reporter:
             queue=queue,
             reply_to=reply_to,
             receipts=[receipt],
-            # A redelivery may have killed its last worker. Saying `started` first gets it counted.
+            # A redelivered job may have killed its last worker. Reporting `started` before it
+            # begins lets the scheduler count another crash as an attempt.
             is_cleared=not (message.needs_permit or delivery.redelivered),
         )
         self._held_tasks.add(task)
@@ -77,7 +78,7 @@ class Reporter:
         self._send(task, encode_report(report), is_last=False)
 
     def park(self, task: Task) -> None:
-        """Have its message acked without asking for its permit. Heartbeats then vouch for it."""
+        """Report `parked`, so that the message is acked. Heartbeats then show that we hold it."""
         if not task.has_announced:
             task.has_announced = True
             self._send(task, encode_report(task.report("parked")), is_last=False)
@@ -99,7 +100,7 @@ class Reporter:
         self._let_go(task, task.report("released"))
 
     def give_back(self, task: Task) -> list[Receipt]:
-        """Part with a task that never began, and return the messages to requeue."""
+        """Give up a task that never began, and return the messages to requeue."""
         if task.has_announced:
             self.release(task)
             return []

@@ -9,6 +9,7 @@ from typing import Any
 
 from consumers.pools.interface import Ending
 from dispatcher.common.errors import short_repr
+from dispatcher.process.logs import run_fields
 from dispatcher.protocol.messages import JobMessage
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ class _Series:
 
 
 class Stats:
-    """The coordinator records; any thread may `collect`, as Prometheus's client does."""
+    """Only the coordinator records. Prometheus's client may call `collect` from any thread."""
 
     def __init__(self, gauges: Callable[[], Gauges]) -> None:
         self.given_back = 0
@@ -51,7 +52,7 @@ class Stats:
             self._lines_since = now
         self._lines += 1
         if self._lines <= LINES_PER_SECOND or log.isEnabledFor(logging.DEBUG):
-            run = {"run_id": message.run_id, "job": message.job, "attempt": message.attempt}
+            run = run_fields(message)
             if is_unhandled:
                 log.warning(
                     "no handler named %s; handed back", short_repr(message.handler), extra=run
@@ -60,6 +61,7 @@ class Stats:
                 log.info("%s after %.3f s", ending.outcome, ending.seconds, extra=run)
 
     def summarise(self) -> None:
+        """Log how many runs ended without a line of their own."""
         if self._lines > LINES_PER_SECOND and not log.isEnabledFor(logging.DEBUG):
             log.info("%d more runs ended in that second", self._lines - LINES_PER_SECOND)
         self._lines = 0

@@ -31,7 +31,7 @@ REPEAT_WARNING_SECONDS = 30.0
 
 
 class Listener(Protocol):
-    """Called from the broker's threads and the intake's, so none of these may block."""
+    """The broker's threads and ours call these methods, so none of them may block."""
 
     def on_jobs(self, source: Subscription, queue: str, deliveries: list[Delivery]) -> None: ...
 
@@ -45,7 +45,7 @@ class Listener(Protocol):
 def _consume(
     link: Link, queue: str, prefetch: int, deliver: Callable[[Subscription, list[Delivery]], None]
 ) -> Subscription:
-    """Messages can arrive before `consume` returns the subscription that settles them."""
+    """Consume, and hold back any messages that arrive before we have their subscription."""
     lock = threading.Lock()
     early: list[Delivery] = []
     subscription = None
@@ -66,7 +66,7 @@ def _consume(
 
 
 class _Source:
-    """One queue. It fails and is retried apart from the others."""
+    """The subscription to one queue. It fails and is tried again apart from the others."""
 
     def __init__(self) -> None:
         self.subscription: Subscription | None = None
@@ -90,7 +90,7 @@ class Subscriptions:
         heartbeats: Heartbeats,
     ) -> None:
         self.is_ready = False
-        # In the order in which to subscribe. Replaced whole, so any thread may read it.
+        # We subscribe in this order. The tuple is replaced whole, so any thread may read it.
         self.queues = tuple(dict.fromkeys(queues))
         self._broker = broker
         self._namespace = namespace
@@ -112,7 +112,7 @@ class Subscriptions:
 
     @property
     def is_settled(self) -> bool:
-        """Whether the broker has heard all that was asked of the intake, or never will."""
+        """Whether every prefetch change and requeue has been sent, or the link is gone."""
         link = self._link
         is_done = self._applied_epoch == self._epoch and not self._to_give_back
         return is_done or link is None or not link.is_open
@@ -157,7 +157,7 @@ class Subscriptions:
             self.disconnect()
 
     def _warn(self, error: Exception, subject: str) -> None:
-        """At start-up a refusal is a mistake to mend. Later it may pass, and jobs are running."""
+        """Log an error, but raise a refusal at start-up, when it means a wrong setting."""
         if isinstance(error, BrokerRefused) and not self._has_started:
             raise error
         now = time.monotonic()
@@ -171,7 +171,7 @@ class Subscriptions:
         link = self._link or self._connect()
         if not link.is_open:
             raise BrokerUnavailable(f"lost the link to the broker at {self._broker.address}")
-        self._mend(self._inbox, self._inbox_name, self._open_inbox, link)
+        self._ensure(self._inbox, self._inbox_name, self._open_inbox, link)
         if self._heartbeats.welcomed.is_set() or time.monotonic() >= self._hello_deadline:
             self._hello_deadline = 0.0
         with self._lock:
@@ -184,7 +184,7 @@ class Subscriptions:
         for queue in queues:
             source = self._sources.get(queue) or self._sources.setdefault(queue, _Source())
             subscribe = partial(self._subscribe, source, queue, prefetch)
-            self._mend(source, self._namespace.jobs(queue), subscribe, link)
+            self._ensure(source, self._namespace.jobs(queue), subscribe, link)
         self.is_ready = all(
             source.is_consuming or (source.is_declared and not prefetch and epoch > 0)
             for source in self._sources.values()
@@ -195,8 +195,8 @@ class Subscriptions:
 
     def _connect(self) -> Link:
         link = self._link = self._broker.connect(f"worker {self._worker_id} jobs")
-        # A new name for each link. After a silent one the broker keeps the old queue until it
-        # notices, and RabbitMQ 4.2 keeps one that is on a dead node of a cluster.
+        # Each link's inbox has a new name. The broker keeps the inbox of a silent link until it
+        # notices the loss, and RabbitMQ 4.2 keeps an inbox that is on a dead node of a cluster.
         self._inbox_name = self._namespace.inbox(f"{self._worker_id}.{next(self._link_numbers)}")
         self._namespace.declare_shared(link)
         if self._warned_at:
@@ -216,7 +216,9 @@ class Subscriptions:
         self._inbox, self._sources = _Source(), {}
         self._listener.on_subscriptions_settled()
 
-    def _mend(self, source: _Source, name: str, open_: Callable[[Link], None], link: Link) -> None:
+    def _ensure(
+        self, source: _Source, name: str, open_: Callable[[Link], None], link: Link
+    ) -> None:
         if source.was_cut_off and link.is_open:
             log.warning("the broker stopped delivering from %s; subscribing again", name)
             self._reset(source)

@@ -21,20 +21,24 @@ class Receipt(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Task(Work):
-    """Stages: waiting for a slot; announcing `started`; parked or asking for a permit; pooled."""
+    """A task is `waiting` for a slot, and then `pooled` until it has `ended`.
+
+    In between, it may be `announcing` until its `started` report is confirmed, or `asking` for a
+    permit, or `parked` until it may ask.
+    """
 
     queue: str = ""
     reply_to: str = ""
     stage: Literal["waiting", "announcing", "parked", "asking", "pooled", "ended"] = "waiting"
-    # More than one when the broker has delivered the attempt again.
+    # There is more than one when the broker has delivered the attempt again.
     receipts: list[Receipt] = field(default_factory=list)
     waiting_since: float = 0.0
-    # The `Flow.epoch` whose prefetch it came under.
+    # The `Prefetch.epoch` in which it arrived.
     epoch: int = 0
-    # It may begin with no more word from the broker or the scheduler.
+    # It may begin without waiting for a confirm or a permit.
     is_cleared: bool = True
     has_announced: bool = False
-    # A report on it is safe with the broker, so its messages need not be kept.
+    # The broker has confirmed a report on it, so its messages can be acked.
     is_covered: bool = False
     is_stopping: bool = False
 
@@ -48,7 +52,7 @@ class Task(Work):
         return Report(kind, self.message.run_id, self.message.attempt, self.delivery)
 
     def drop_inputs(self) -> None:
-        """For a task that has ended: its report may be kept for long, and these can be large."""
+        """Free the data of a task that has ended, since it may wait long for a confirm."""
         self.body, self.state = b"", None
         self.message.data, self.message.previous, self.message.trace = Packed(EMPTY_MAP), None, None
 

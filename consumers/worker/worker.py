@@ -1,4 +1,4 @@
-"""A worker's options, and the start and end of its threads."""
+"""Checks a worker's options, puts its parts together, and starts and stops its threads."""
 
 import logging
 import os
@@ -119,7 +119,7 @@ class Worker:
 
     @property
     def is_ready(self) -> bool:
-        """Connected, subscribed, able to run jobs, and not stopping."""
+        """Whether it is connected, subscribed, able to run jobs, and not stopping."""
         is_open = self._coordinator is not None and self._coordinator.can_begin_jobs
         return is_open and self.is_live and self._subscriptions.is_ready
 
@@ -140,7 +140,7 @@ class Worker:
             self._start_thread("coordinator", lambda: self._run(coordinator, pool))
 
     def stop(self, wait: bool = True) -> None:
-        """Return once stopped: after the running jobs, or without `wait`, abandoning them."""
+        """Stop, and return once stopped. Running jobs finish, unless `wait` is false."""
         with self._lifecycle:
             if self._coordinator is None:
                 self._stopped.set()
@@ -190,7 +190,7 @@ class Worker:
         return thread
 
     def _fail(self, thread: str, error: BaseException) -> None:
-        """A worker with a dead thread would hold jobs for ever, so it all stops."""
+        """Stop the whole worker, because with a dead thread it would hold its jobs for ever."""
         self.failure = self.failure or error
         self._is_hurried = True
         if not isinstance(error, DispatcherError):

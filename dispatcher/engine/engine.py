@@ -1,4 +1,4 @@
-"""Puts the services together, and starts and stops them."""
+"""Puts the engine's services together, and starts and stops them."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -46,51 +46,51 @@ class Engine:
     ) -> None:
         self._store = store
         self._embedded = embedded
-        # Apart, because a broker that is short of memory stops reading from links that publish.
-        names = (PUBLISH_LINK, "dispatcher collect", "dispatcher intake", "dispatcher control")
+        # These are separate, as a broker that is short of memory stops reading links that publish.
+        names = (PUBLISH_LINK, "dispatcher collect", "dispatcher delayed", "dispatcher control")
         self._links = [ReconnectingLink(broker, namespace, store, name) for name in names]
-        publishing, consuming, taking_in, self._control = self._links
-        self.relay = PublishRuns(store, Sender(publishing, vetoes, on_queue))
-        self.fire = FireTriggers(store, self.relay.handoff)
+        publishing, consuming, receiving, self._control = self._links
+        self.publish = PublishRuns(store, Sender(publishing, vetoes, on_queue))
+        self.fire = FireTriggers(store, self.publish.handoff)
         self.admit = AdmitRuns(store)
         self.collect = CollectReports(store, consuming, self._control)
-        self.intake = ReceiveDelayed(store, taking_in, self._control)
-        self.announce = SendCancels(store, self._control)
+        self.delayed = ReceiveDelayed(store, receiving, self._control)
+        self.cancels = SendCancels(store, self._control)
         self.recover = RecoverRuns(store, self._control, self.collect.latest_started)
         self.markers = SendMarkers(store, self._control, Failover(broker))
-        self.presence = SchedulerHeartbeat(store, embedded, self._status)
-        self._watch = WatchTimers(
+        self.heartbeat = SchedulerHeartbeat(store, embedded, self._status)
+        self._timers = WatchTimers(
             store,
             Timers[Service](
                 trigger=self.fire,
                 waiting=self.admit,
                 limit_queue=self.admit,
-                pending=self.relay,
-                cancel=self.announce,
+                pending=self.publish,
+                cancel=self.cancels,
             ),
         )
-        for service in (self.fire, self.admit, self.collect, self.intake, self.recover):
+        for service in (self.fire, self.admit, self.collect, self.delayed, self.recover):
             service.after_work = self.poke
-        self._firing = ServiceGroup([self.fire, self.admit, self.relay], on_failure)
+        self._firing = ServiceGroup([self.fire, self.admit, self.publish], on_failure)
         self._upkeep = ServiceGroup(
             [
-                self._watch,
+                self._timers,
                 self.markers,
                 self.collect,
                 CollectorWatchdog(self.collect),
-                self.intake,
-                self.announce,
+                self.delayed,
+                self.cancels,
                 self.recover,
                 RepairClock(store),
                 PruneHistory(store, retention),
-                self.presence,
+                self.heartbeat,
             ],
             on_failure,
         )
 
     @property
     def id(self) -> str:
-        return self.presence.id
+        return self.heartbeat.id
 
     @property
     def is_firing(self) -> bool:
@@ -98,29 +98,29 @@ class Engine:
 
     @property
     def problems(self) -> list[str]:
-        """What it is waiting out just now, and the delays that take in nothing."""
-        return self._outages + self.intake.blocked_delays
+        """The outages that it is waiting out, and the delays that cannot receive messages."""
+        return self._outages + self.delayed.blocked_delays
 
     def join(self) -> None:
-        """Take a place on the store. A broker that refuses us is an error; an absent one is not."""
+        """Register in the store. A broker that refuses us is an error, but an absent one is not."""
         self._store.open()
         try:
             self._control.link()
         except BrokerUnavailable as error:
             log.warning("%s; runs wait in the store until it answers", error)
-        self.presence.join()
+        self.heartbeat.join()
         if self._embedded:
             reclaim_everything(self._store)
 
     def start(self) -> None:
         self._upkeep.start()
         self._firing.start()
-        self.presence.wakeup.set()
+        self.heartbeat.wakeup.set()
 
     def standby(self) -> None:
         """Stop firing and publishing. Reports are still collected."""
         self._firing.stop()
-        self.presence.wakeup.set()
+        self.heartbeat.wakeup.set()
 
     def stop(self) -> None:
         self._firing.stop()
@@ -134,13 +134,13 @@ class Engine:
 
     def poke(self) -> None:
         """Look for due work now, because this process has just written some."""
-        self._watch.wakeup.set()
+        self._timers.wakeup.set()
 
     def run_once(self) -> bool:
-        """With no threads: step every service once, and say whether any had work."""
-        self._watch.wakeup.clear()
-        pauses = [each.step() for each in self._services if each is not self._watch]
-        return AT_ONCE in pauses or self._watch.wakeup.is_set()
+        """Step every service once in the caller's thread, and say whether any had work."""
+        self._timers.wakeup.clear()
+        pauses = [each.step() for each in self._services if each is not self._timers]
+        return AT_ONCE in pauses or self._timers.wakeup.is_set()
 
     @property
     def _services(self) -> Sequence[Service]:

@@ -38,7 +38,7 @@ class StopRequest:
                 callback()
 
     def subscribe(self, callback: Callable[[], object]) -> None:
-        """Call back when set, or now if it already is. A race may call back twice."""
+        """Call `callback` when the request is set, or now if it is. A race may call it twice."""
         self._callbacks.append(callback)
         if self.reason:
             callback()
@@ -67,7 +67,7 @@ class Context:
     scheduled_for: datetime = field(default_factory=lambda: datetime.now(UTC))
     attempt: int = 1
     data: dict[str, Any] = field(default_factory=dict)
-    # For a job with `persist_state`: as the last successful run left it.
+    # For a job with `persist_state`, this is what its last successful run left here.
     state: dict[str, Any] = field(default_factory=dict)
     # An earlier attempt was lost with its worker, and may have done some of the work.
     recovering: bool = False

@@ -20,7 +20,7 @@ class Retry(Exception):
 class Abort(Exception):
     """Fail for good. `unschedule` also ends the firing trigger, or all of the job's triggers."""
 
-    # For a subclass whose constructor doesn't call ours.
+    # This default serves a subclass whose constructor doesn't call ours.
     unschedule: Literal["trigger", "job"] | None = None
 
     def __init__(

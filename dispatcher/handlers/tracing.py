@@ -1,4 +1,4 @@
-"""OpenTelemetry context from `enqueue` to the handler. We never import it before the user has."""
+"""Carries OpenTelemetry's context from `enqueue` to the handler, if the user has imported it."""
 
 import sys
 from collections.abc import Iterator

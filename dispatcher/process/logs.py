@@ -11,7 +11,7 @@ from dispatcher.handlers.context import current_run
 
 LEVELS = ("debug", "info", "warning", "error", "critical")
 
-# Control characters but tab and newline, line separators, direction overrides and surrogates.
+# Line separators, direction overrides, surrogates, and control characters except tab and newline.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 _settings: tuple[str, bool] | None = None
@@ -20,6 +20,11 @@ _settings: tuple[str, bool] | None = None
 def terminal_safe(text: str) -> str:
     """Escape what a terminal would act on. Later lines are indented, so none can pass as ours."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text).replace("\n", "\n    ")
+
+
+def run_fields(source: object) -> dict[str, object]:
+    """The fields by which a log line names its run, from a job message or a context."""
+    return {key: getattr(source, key, None) for key in ("run_id", "job", "attempt")}
 
 
 class _Formatter(logging.Formatter):
@@ -31,9 +36,9 @@ class _Formatter(logging.Formatter):
         message = super().format(record)
         at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         at = at.replace("+00:00", "Z")
-        # Any record can name its run with extra={"run_id": ..., "job": ..., "attempt": ...}.
+        # Any record can name its run with extra=run_fields(...).
         source = record if hasattr(record, "run_id") else current_run.get()
-        run = {key: getattr(source, key, None) for key in ("run_id", "job", "attempt")}
+        run = run_fields(source)
         if self._json:
             line = {"time": at, "level": record.levelname.lower(), "logger": record.name}
             return json_module.dumps(

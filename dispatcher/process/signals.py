@@ -10,7 +10,7 @@ from queue import SimpleQueue
 
 log = logging.getLogger(__name__)
 
-_LAST_WORDS_SECONDS = 3.0
+_AT_ONCE_SECONDS = 3.0
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def stop_on_signals(
         thread.start()
         return thread
 
-    def watch() -> None:
+    def receive() -> None:
         if received.get() is None:
             return
         log.info("stopping; signal again to stop at once")
@@ -39,11 +39,11 @@ def stop_on_signals(
             return
         log.warning("stopping at once")
         if at_once is not None:
-            in_background(at_once).join(_LAST_WORDS_SECONDS)
+            in_background(at_once).join(_AT_ONCE_SECONDS)
         os._exit(128 + number)
 
-    watcher = threading.Thread(target=watch, name="signals", daemon=True)
-    watcher.start()
+    receiver = threading.Thread(target=receive, name="signals", daemon=True)
+    receiver.start()
     earlier = {
         number: signal.signal(number, lambda number, _: received.put(number))
         for number in (signal.SIGINT, signal.SIGTERM)
@@ -52,6 +52,6 @@ def stop_on_signals(
         yield
     finally:
         received.put(None)
-        watcher.join()
+        receiver.join()
         for number, handler in earlier.items():
             signal.signal(number, handler)

@@ -34,7 +34,7 @@ class AssertingScheduler(Scheduler):
         return [run for run in self._history(job) if run.state in _DONE]
 
     def enqueued(self, job: JobOrHandler | None = None) -> list[RunRecord]:
-        """Runs that no trigger made, whether or not they have run since, but for cancelled ones."""
+        """Runs that no trigger made and that were not cancelled. They may have run since."""
         return [
             run
             for run in self._history(job)
@@ -49,7 +49,7 @@ class AssertingScheduler(Scheduler):
         at: datetime | None = None,
         times: int | None = None,
     ) -> list[RunRecord]:
-        """At least once, or exactly `times`. `at` is when it was due. Returns the matches."""
+        """Assert a success, or exactly `times` of them, due at `at`. Return the matching runs."""
         found = _matching(self.ran(job), data, at)
         self._expect("successful run", job, found, times, {"data": data, "at": at})
         return found
@@ -57,7 +57,7 @@ class AssertingScheduler(Scheduler):
     def assert_not_ran(
         self, job: JobOrHandler, data: Data | None = None, *, at: datetime | None = None
     ) -> None:
-        """No attempt began: a run that failed did run."""
+        """Assert that no attempt began. A run that failed counts as having run."""
         began = [
             run
             for run in self._history(job)
@@ -75,7 +75,7 @@ class AssertingScheduler(Scheduler):
         key: str | None = None,
         times: int | None = None,
     ) -> list[RunRecord]:
-        """At least once, or exactly `times`. `after` counts from when it was enqueued."""
+        """Assert an enqueued run, or exactly `times`. `after` counts from when it was enqueued."""
         delay = None if after is None else parse_duration(after, "after")
         found = [
             run
@@ -87,10 +87,11 @@ class AssertingScheduler(Scheduler):
         return found
 
     def assert_not_enqueued(self, job: JobOrHandler, data: Data | None = None) -> None:
+        """Assert that no such run was enqueued, other than cancelled ones."""
         self.assert_enqueued(job, data, times=0)
 
     def assert_no_failures(self) -> None:
-        """A handler's exception fails its run and not the test, so end a test with this."""
+        """Assert that no run failed. Without this, a handler's exception fails only its run."""
         if failed := self.runs(state="failed", limit=_ALL):
             first = self.get_run(failed[-1])
             traceback = first.attempts[-1].traceback or ""
@@ -138,7 +139,7 @@ class AssertingScheduler(Scheduler):
 
 
 def _matching(runs: list[RunRecord], data: Data | None, at: datetime | None) -> list[RunRecord]:
-    # As the run holds it: a tuple, for one, comes back as a list.
+    # Compare the data as it is stored. For example, a tuple comes back as a list.
     wanted = unpack(pack(dict(data or {})))
     due = None if at is None else aware_instant(at, "at")
     return [

@@ -6,14 +6,18 @@ from dispatcher.common.times import Duration, aware_instant, parse_duration
 
 
 class ManualClock:
+    """The clock of a `ManualScheduler`. It starts at `start`, which must be an aware datetime."""
+
     def __init__(self, start: datetime) -> None:
         self._now = aware_instant(start, "start")
         self._elapsed = 0.0
 
     def now(self) -> datetime:
+        """The wall-clock time."""
         return self._now
 
     def monotonic(self) -> float:
+        """The seconds that `advance` has let pass. `set` does not change them."""
         return self._elapsed
 
     def advance(self, duration: Duration) -> None:

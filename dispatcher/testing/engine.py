@@ -6,7 +6,7 @@ from itertools import count
 from dispatcher.engine.engine import Engine
 from dispatcher.engine.service import Service
 
-_lives = count(2)
+_restarts = count(2)
 
 
 class ManualEngine(Engine):
@@ -18,17 +18,17 @@ class ManualEngine(Engine):
 
     def start(self) -> None:
         self._is_firing = True
-        self.presence.step()
+        self.heartbeat.step()
 
     def standby(self) -> None:
         self._is_firing = False
-        self.presence.step()
+        self.heartbeat.step()
 
     @property
     def _services(self) -> Sequence[Service]:
         return super()._services if self.is_firing else self._upkeep.services
 
     def leave(self) -> None:
-        """Go on record as stopped. The next step is that of a newly started scheduler."""
-        self.presence.close()
-        self.presence.id = f"{self.presence.id.partition('+')[0]}+{next(_lives)}"
+        """Record this scheduler as stopped, and take a new id as if another had started."""
+        self.heartbeat.close()
+        self.heartbeat.id = f"{self.heartbeat.id.partition('+')[0]}+{next(_restarts)}"

@@ -38,7 +38,7 @@ def _of_schedule(schedule: Schedule, start: int, stop: int) -> Iterator[Block]:
 
 
 def clipped(blocks: Sequence[Block], start: int, stop: int) -> Iterator[Block]:
-    """The part of some blocks, none empty and all in order, that lies in a stretch."""
+    """The fires of `blocks` from `start` up to `stop`. The blocks are in order, and not empty."""
     first = bisect_left(blocks, start, key=lambda block: block[0] + block[1][-1])
     for base, steps in islice(blocks, first, None):
         if base + steps[0] >= stop:

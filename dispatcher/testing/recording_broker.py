@@ -15,6 +15,8 @@ from dispatcher.protocol.topology import Namespace
 
 @dataclass(frozen=True, slots=True)
 class Published:
+    """A message that a publish job sent, and the time on the clock at which it did."""
+
     at: datetime
     exchange: str
     routing_key: str
@@ -22,6 +24,7 @@ class Published:
     properties: Mapping[str, Any]
 
     def json(self) -> Any:
+        """The body, decoded as JSON."""
         return json.loads(self.body)
 
 
@@ -36,7 +39,7 @@ class RecordingBroker(InProcessBroker):
     def connect(self, name: str) -> Link:
         if name != PUBLISH_LINK:
             return super().connect(name)
-        link = _RelayLink(self._state)
+        link = _PublishLink(self._state)
         link.judge = self._judge
         self._links.append(link)
         return link
@@ -53,7 +56,7 @@ class RecordingBroker(InProcessBroker):
         return None
 
 
-class _RelayLink(InProcessLink):
+class _PublishLink(InProcessLink):
     judge: Callable[[Message, Unsent | None], Unsent | None]
 
     def publish(

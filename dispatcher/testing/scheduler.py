@@ -1,4 +1,4 @@
-"""A scheduler whose time is in the test's hands."""
+"""A scheduler for tests, whose clock moves only when the test moves it."""
 
 import json
 import os
@@ -75,6 +75,7 @@ class ManualScheduler(AssertingScheduler):
 
     @property
     def now(self) -> datetime:
+        """The time on the manual clock."""
         return self.clock.now()
 
     @property
@@ -117,7 +118,7 @@ class ManualScheduler(AssertingScheduler):
         self.advance_to(self.now + parse_duration(duration))
 
     def advance_to(self, instant: datetime, *, until: Callable[[], object] = bool) -> None:
-        """Stop early, at the first stop at which `until` returns something true."""
+        """Let time pass up to `instant`, or to the first stop at which `until()` is true."""
         if (end := aware_instant(instant, "instant")) < self.now:
             raise InvalidInput(f"{end.isoformat()} is before now; use clock.set() to go back")
         self.run_due()

@@ -28,26 +28,32 @@ _TRIGGERS_NAMED = 5
 
 @dataclass(frozen=True, slots=True)
 class TriggerFires:
+    """How often one trigger fires in the period."""
+
     trigger: str
     fires: int
-    # One for each fire and job.
+    # Each fire makes one run for each of the trigger's jobs.
     runs: int
-    # In the trigger's zone.
+    # These two are in the trigger's time zone.
     first: datetime | None
     last: datetime | None
 
 
 @dataclass(frozen=True, slots=True)
 class BusyMoment:
+    """A second or a minute, and the runs that start in it."""
+
     at: datetime
     runs: int
     trigger_count: int
-    # The first few.
+    # The keys of the first few of those triggers.
     triggers: Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Simulation:
+    """What `simulate` found: each trigger's fires, and the busiest moments."""
+
     triggers: Sequence[TriggerFires]
     busiest_seconds: Sequence[BusyMoment]
     busiest_minutes: Sequence[BusyMoment]
@@ -140,7 +146,7 @@ def _timeline(
 def _search(groups: Sequence[_Alike], begin: int, stop: int) -> None:
     steps = 0
     for done, group in enumerate(groups):
-        # Once many schedules have set a pace that passes the limit, don't wait to reach it.
+        # Refuse early if the schedules so far show that all of them would pass the limit.
         too_many = done >= 100 and steps > _STEPS_BEFORE_JUDGING
         too_many = too_many and steps * len(groups) > MOST_STEPS * done
         with about(f"trigger {group.triggers[0].key!r}"):

@@ -90,7 +90,7 @@ def test_after_a_store_outage_publishing_marks_what_it_sent_and_does_not_send_it
         raise StoreUnavailable("the store is down")
 
     cluster = Scripted()
-    run, service = cluster.api.enqueue("j"), cluster.engines[0].relay
+    run, service = cluster.api.enqueue("j"), cluster.engines[0].publish
     service.step()
     with monkeypatch.context() as patch:
         patch.setattr(cluster.api.store.database, "write", down)
