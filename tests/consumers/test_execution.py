@@ -131,7 +131,7 @@ def test_any_exception_fails_only_its_run_readably(error, text):
 
 def test_a_traceback_starts_at_the_handler_and_is_bounded():
     report = run(raising(ValueError("x" * 10**7)))
-    assert "test_handlers.py" in report.traceback.splitlines()[1]
+    assert __file__ in report.traceback.splitlines()[1]
     assert len(report.error) < 2100
     assert len(report.traceback) < 21_000
 

@@ -8,7 +8,7 @@ from tests.support.waiting import wait_until
 # The program inherits the ignoring of SIGTERM, so only its guard can end it.
 OWNER = """
 import os, signal, subprocess
-from consumers.pools.groups import ProcessGroup
+from consumers.pools.process_group import ProcessGroup
 
 def ignore():
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
