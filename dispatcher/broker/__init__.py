@@ -1,7 +1,5 @@
 """The broker: RabbitMQ, or one inside this process, behind a single interface."""
 
-from typing import TYPE_CHECKING
-
 from dispatcher.broker.addresses import EMBEDDED, redact
 from dispatcher.broker.backoff import Backoff
 from dispatcher.broker.failover import Failover
@@ -20,9 +18,6 @@ from dispatcher.broker.interface import (
 )
 from dispatcher.broker.properties import check_properties
 
-if TYPE_CHECKING:
-    from dispatcher.broker.rabbit import RabbitBroker
-
 __all__ = [
     "EMBEDDED",
     "Backoff",
@@ -36,7 +31,6 @@ __all__ = [
     "Message",
     "Queue",
     "QueueStatus",
-    "RabbitBroker",
     "Subscription",
     "Unsent",
     "check_properties",
@@ -46,18 +40,10 @@ __all__ = [
 
 
 def open_broker(url: str) -> Broker:
-    """Check "embedded", an AMQP URL, or several with commas between. Nothing connects yet."""
+    """Return the broker for "embedded", or for AMQP URLs separated by commas. Do not connect."""
     if isinstance(url, str) and url.strip() == EMBEDDED:
         return InProcessBroker()
+    # Importing pika takes time that a process which only enqueues or runs handlers can save.
     from dispatcher.broker.rabbit import RabbitBroker
 
     return RabbitBroker(url)
-
-
-def __getattr__(name: str) -> object:
-    # Importing pika takes time that a process which only enqueues or runs handlers can save.
-    if name == "RabbitBroker":
-        from dispatcher.broker.rabbit import RabbitBroker
-
-        return RabbitBroker
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Broker URLs. A password or a query string, which can hold a key's password, is never shown."""
+"""Parses broker URLs. Passwords are never shown, nor are query strings, which can hold one."""
 
 import re
 from dataclasses import dataclass, field
@@ -61,12 +61,12 @@ def parse_addresses(url: str) -> list[Address]:
 
 
 def _split(url: str) -> list[re.Match[str]]:
-    """Match each address; return nothing unless all are sound."""
+    """Match each address. Return an empty list unless all are well formed."""
     if len(url) > MAX_LENGTH:
         return []
     parts = _SEPARATOR.split(url.strip().rstrip(","))
     matches = [match for part in parts if (match := _URL.fullmatch(part.strip()))]
-    # A login on only some addresses is a slip, or a password that was split at its comma.
+    # A login on only some addresses is a mistake, or a password that was split at its comma.
     logins = {match["password"] is None for match in matches}
     return matches if len(matches) == len(parts) and len(logins) == 1 else []
 

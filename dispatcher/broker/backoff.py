@@ -4,7 +4,7 @@ import random
 
 
 class Backoff:
-    """Pauses in seconds that double up to a cap, jittered so that clients don't return as one."""
+    """Pauses in seconds that double up to a cap. Jitter makes clients retry at different times."""
 
     def __init__(self, first: float = 0.1, cap: float = 2.0) -> None:
         self._first = first

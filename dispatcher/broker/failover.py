@@ -1,4 +1,4 @@
-"""Leaving a node that still takes logins but no messages, as one cut off from its cluster does."""
+"""Leaves a node that takes logins but no messages, as one cut off from its cluster does."""
 
 import time
 
@@ -10,7 +10,10 @@ MOST_DOUBLINGS = 3
 
 
 class Failover:
-    """Told of each try at a message that is sent regularly. Any thread may call `worked`."""
+    """Moves to the next address when a regular message, such as a heartbeat, keeps failing.
+
+    The sender reports each try with `worked` or `failed`. Any thread may call `worked`.
+    """
 
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
@@ -30,6 +33,7 @@ class Failover:
         if self._failing_since is None:
             self._failing_since = began
         if self.failing_for >= PATIENCE_SECONDS * 2**self._doublings:
-            # If the next node is no better, the fault is the cluster's, and moving only adds to it.
+            # Wait longer each time. If the next node is no better, the whole cluster is in trouble,
+            # and reconnecting adds to its load.
             self._failing_since, self._doublings = None, min(self._doublings + 1, MOST_DOUBLINGS)
             self._broker.leave_node()

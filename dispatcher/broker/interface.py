@@ -12,7 +12,7 @@ class BrokerUnavailable(DispatcherError):
 
 
 class BrokerRefused(InvalidInput):
-    """The broker said no: a wrong password, virtual host, certificate or declaration."""
+    """The broker refused because of a wrong password, virtual host, certificate or declaration."""
 
 
 @dataclass(slots=True)
@@ -36,9 +36,9 @@ class Delivery:
 class Unsent:
     """Why one message was not confirmed.
 
-    `unroutable`: no queue or no such exchange. `refused`: nacked, or the broker or the codec
-    rejects this very message. Neither is in a queue. `unknown`: the link broke or the deadline
-    passed, so it may be.
+    - `unroutable`: its exchange is missing, or has no queue for it. It is in no queue.
+    - `refused`: the broker nacked or rejected it, or it cannot be encoded. It is in no queue.
+    - `unknown`: the link broke or the deadline passed, so it may be in a queue.
     """
 
     kind: Literal["unroutable", "refused", "unknown"]
@@ -140,7 +140,7 @@ class Link(Protocol):
 class Broker(Protocol):
     @property
     def address(self) -> str:
-        """Where it is, with no secret in it."""
+        """The broker's address, with any password hidden."""
 
     def connect(self, name: str) -> Link:
         """Open a link, shown under `name` in the broker's management tools."""

@@ -1,4 +1,4 @@
-"""Which message properties AMQP can encode and RabbitMQ will accept."""
+"""Checks that AMQP can encode a message's properties, and that RabbitMQ will accept them."""
 
 import math
 import re
@@ -45,14 +45,13 @@ def check_properties(properties: Mapping[str, Any]) -> None:
     if properties.get("user_id") is not None:
         raise InvalidInput(
             f"property user_id is {short_repr(properties['user_id'])}, "
-            "but RabbitMQ refuses any value "
-            "except the publisher's own login; use a header instead"
+            "but RabbitMQ refuses any value except the publisher's own login; use a header instead"
         )
     check_broker_rules(properties)
 
 
 def check_broker_rules(properties: Mapping[str, Any]) -> None:
-    """Check only what encodes well, yet makes RabbitMQ close the channel or the connection."""
+    """Refuse values that AMQP can encode, but that make RabbitMQ close a channel or link."""
     expiration = properties.get("expiration")
     if expiration is not None and not (
         isinstance(expiration, str)
@@ -128,8 +127,8 @@ def _room_after(value: object, field: str, room: int, depth: int) -> int:
     else:
         raise InvalidInput(
             f"{field} holds {short_repr(value)}, which AMQP can't carry; use text, bytes, "
-            "a boolean, "
-            "a finite 64-bit number, a datetime with a zone from 1970 on, a list or a table"
+            "a boolean, a finite 64-bit number, a datetime with a zone from 1970 on, "
+            "a list or a table"
         )
     if room < 0:
         raise InvalidInput(

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dispatcher.broker import Backoff, InProcessBroker, RabbitBroker, open_broker, redact
+from dispatcher.broker import Backoff, InProcessBroker, open_broker, redact
 from dispatcher.broker.addresses import parse_addresses
+from dispatcher.broker.rabbit import RabbitBroker
 from dispatcher.common.errors import InvalidInput
 
 ODD_TEXT = st.lists(st.sampled_from([*"@:/?#,%[]& \n\\'=1é", ",amqp://"]), max_size=4).map("".join)
@@ -95,8 +96,8 @@ def test_each_embedded_broker_is_new():
 
 def test_pika_is_imported_only_for_rabbitmq():
     code = """
-import sys, consumers.protocol.names
-from consumers.broker import open_broker
+import sys, dispatcher.protocol.topology
+from dispatcher.broker import open_broker
 for url in ("embedded", "amqp://host"):
     open_broker(url)
     print("pika" in sys.modules)

@@ -1,6 +1,7 @@
 """Logins, TLS and faults, on a node that these tests may break."""
 
 import os
+import socket
 import threading
 from urllib.parse import quote
 
@@ -112,7 +113,7 @@ def test_an_exchange_deleted_while_in_use_repeats_neighbours_at_most_once(link, 
     assert bodies[:-3] in ([b"routed", b"a1"], [b"routed", b"a1", b"a1"])
 
 
-def test_a_forbidden_topic_is_singled_out_on_a_trusted_exchange(node, connect, link, queue):
+def test_a_forbidden_topic_is_singled_out_on_an_exchange_in_use(node, connect, link, queue):
     link.declare_exchange(queue, "topic")
     link.bind(queue, queue, "#")
     node.ctl("set_topic_permissions", "guest", queue, "^good", ".*")
@@ -182,16 +183,16 @@ def test_a_memory_alarm_gives_unknown_and_then_ends_the_link(node, connect, queu
 
 def test_a_silent_broker_is_noticed_and_holds_no_thread(node, connect, queue):
     before = set(threading.enumerate())
-    watched, unwatched = connect(f"{node.url}?heartbeat=1"), connect(f"{node.url}?heartbeat=0")
-    inbox = Inbox(watched, queue)
+    checked, unchecked = connect(f"{node.url}?heartbeat=1"), connect(f"{node.url}?heartbeat=0")
+    inbox = Inbox(checked, queue)
     node.freeze()
     try:
-        wait = watched.publish([to(queue)], timeout=60)
+        wait = checked.publish([to(queue)], timeout=60)
         with pytest.raises(BrokerUnavailable, match="in time"):
             connect(f"{node.url}?stack_timeout=0.2")
-        unwatched.close()
+        unchecked.close()
         assert "heartbeats stopped" in wait()[0].detail
-        assert not watched.is_open
+        assert not checked.is_open
         assert not inbox.subscription.is_active
         wait_until(lambda: set(threading.enumerate()) <= before, what="the links' threads to end")
     finally:
@@ -229,3 +230,26 @@ def test_a_restart_is_never_a_refusal_and_keeps_what_was_confirmed(node, broker,
     again = broker.connect("test")
     assert Inbox(again, queue).wait_for(1)[0].message.body == b"kept"
     again.close()
+
+
+def test_a_fault_on_the_links_thread_releases_what_it_held(node, connect, link, queue):
+    failing = connect(node.url)
+    send(link, to(queue))
+    Inbox(failing, queue).wait_for(1)
+    failing._connection.submit(lambda: 1 / 0)
+    assert Inbox(link, queue).wait_for(1)[0].redelivered
+    assert not failing.is_open
+
+
+def test_a_connect_that_is_interrupted_closes_its_socket(monkeypatch):
+    def interrupt(*_):
+        accepted.append(silent.accept()[0])
+        raise KeyboardInterrupt
+
+    accepted = []
+    monkeypatch.setattr("dispatcher.broker.rabbit.connection.Connection.wait", interrupt)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(KeyboardInterrupt):
+        open_broker(f"amqp://127.0.0.1:{silent.getsockname()[1]}/?stack_timeout=600").connect("t")
+    with accepted[0] as peer, peer.makefile("rb") as stream:
+        peer.settimeout(30)
+        assert stream.read() in (b"", b"AMQP\0\0\x09\x01")

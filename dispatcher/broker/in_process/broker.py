@@ -1,4 +1,4 @@
-"""The broker interface over `State`."""
+"""The in-process broker's links and subscriptions, which act on one shared `State`."""
 
 import copy
 import time
@@ -26,7 +26,7 @@ from dispatcher.common.errors import InvalidInput, short_repr
 
 
 class InProcessBroker:
-    """Thread-safe, with no thread of its own: the call that makes a delivery possible makes it.
+    """A thread-safe broker with no thread. The call that allows a delivery also makes it.
 
     `clock` gives the seconds by which messages expire.
     """
@@ -46,15 +46,15 @@ class InProcessBroker:
         return link
 
     def leave_node(self) -> None:
-        """There is no other."""
+        """Do nothing, since there is no other node."""
 
     def purge(self, queue: str) -> None:
-        """Lose the messages that wait in a queue."""
+        """Discard the messages that wait in a queue."""
         with self._state.change():
             self._state.queues[queue].ready.clear()
 
     def delete_queue(self, queue: str) -> None:
-        """Lose a queue and its messages, and cancel its consumers."""
+        """Delete a queue and its messages, and cancel its consumers."""
         with self._state.change():
             self._state.delete_queue(queue)
 
@@ -143,7 +143,7 @@ class InProcessLink:
             self._state.wait_for_callback(queue, consumer)
 
     def drop(self) -> None:
-        """Close, inside a change that the caller has begun."""
+        """Close the link. The caller must be inside `State.change`."""
         self._is_open = False
         for consumer, queue in self._consumers.items():
             self._state.close_consumer(queue, consumer)
@@ -230,7 +230,7 @@ def _check_declarable(name: str, field: str) -> None:
 
 
 def _checked_copy(message: Message) -> Message | Unsent:
-    """Refuse what RabbitMQ would, and share nothing that the publisher could change later."""
+    """Refuse what RabbitMQ would. Copy the rest, since the publisher could change it later."""
     try:
         check_name(message.exchange, "exchange")
         check_name(message.routing_key, "routing key")

@@ -1,4 +1,4 @@
-"""One queue and its consumers. The broker's lock guards all of this."""
+"""One in-process queue and its consumers. `State.lock` guards all of this."""
 
 import heapq
 import itertools
@@ -85,7 +85,7 @@ class MemoryQueue:
             self._dead_letter(self.declared, stored.message, reason)
 
     def expire(self) -> None:
-        """Like RabbitMQ, look only at the head."""
+        """Discard expired messages. Like RabbitMQ, look only at the head of the queue."""
         while self.ready and self.ready[0][1].expires_at < self._clock():
             self.discard([heapq.heappop(self.ready)[1]], "expired")
 

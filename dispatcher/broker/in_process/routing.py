@@ -1,4 +1,4 @@
-"""Exchanges: which queues a routing key reaches."""
+"""In-process exchanges, which decide the queues that a routing key reaches."""
 
 from dataclasses import dataclass, field
 

@@ -26,7 +26,7 @@ class State:
 
     @contextmanager
     def change(self) -> Iterator[None]:
-        """Lock; then, unlocked, deliver from the queues that were touched meanwhile."""
+        """Hold the lock for a block. Then release it, and deliver from the queues it touched."""
         with self.lock:
             yield
             touched = self._take_touched()
@@ -56,7 +56,7 @@ class State:
         headers = message.properties.get("headers", {})
         death = {"queue": queue.name, "reason": reason}
         earlier = headers["x-death"] if isinstance(headers.get("x-death"), list) else []
-        # Like RabbitMQ, drop a message that goes round with no consumer's part in it.
+        # Like RabbitMQ, drop a message in a dead-letter cycle, unless a consumer rejected it.
         if exchange is None or (reason != "rejected" and death in earlier):
             return
         properties = {**message.properties, "headers": {**headers, "x-death": [death, *earlier]}}
@@ -83,7 +83,7 @@ class State:
         queue.requeue(held.values())
 
     def wait_for_callback(self, queue: MemoryQueue, consumer: Consumer) -> None:
-        """Let a delivery that another thread has begun arrive, so that none comes later."""
+        """Wait for a delivery that another thread has begun, so that none arrives afterwards."""
         with self.lock:
             if queue.delivering_thread != threading.get_ident():
                 self.lock.wait_for(lambda: queue.delivering_to is not consumer, CALLBACK_TIMEOUT)
@@ -94,12 +94,12 @@ class State:
         return touched
 
     def _deliver(self, queue: MemoryQueue) -> list[MemoryQueue]:
-        """Deliver all that can be, and return the queues that dead letters went to."""
+        """Deliver as much as possible, and return the queues that dead letters went to."""
         touched: list[MemoryQueue] = []
         while True:
             with self.lock:
-                # One thread at a time keeps the order. It will see what we added, even when it is
-                # this thread, further up the stack.
+                # One thread delivers at a time, to keep the order. That thread will deliver what we
+                # added, even if it is this same thread, further up the stack.
                 if queue.delivering_thread is not None:
                     return touched
                 due = queue.next_deliveries()

@@ -1,4 +1,4 @@
-"""A channel in confirm mode: which message each ack, nack and return is about."""
+"""A channel in confirm mode, which matches each ack, nack and return to its message."""
 
 import time
 from collections.abc import Callable
@@ -111,7 +111,8 @@ class ConfirmChannel:
                 item.returned = Unsent.no_route(*route)
                 self._last_returned = tag + 1
                 return
-        # A plugin rewrote it. Any message on this route may be the one, so none counts as sent.
+        # Nothing matches, so a broker plugin must have rewritten the message. It could be any of
+        # those on this route, so none of them counts as sent.
         for item in self.unconfirmed.values():
             if (item.message.exchange, item.message.routing_key) == route and not item.returned:
                 item.returned = Unsent("unknown", "the broker returned a message on this route")

@@ -3,8 +3,10 @@
 import copy
 import logging
 import os
+import socket
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import pika
@@ -22,19 +24,37 @@ SILENT_HEARTBEATS = 2
 
 
 class Amqp(pika.SelectConnection):
-    """All that we use of pika beyond its public interface."""
+    """A pika connection that can also send frames that are already encoded."""
 
     def write(self, frames: bytes) -> None:
+        # This is the only private name of pika's that we use, and why pika's minor version is
+        # pinned. In batches of 500, a 200-byte message costs 7 microseconds of CPU this way. With
+        # `basic_publish` it costs 12, or 15 with our check that it can be sent.
         self._adapter_emit_data(frames)
 
-    def abort(self, reason: Exception) -> None:
-        """Drop the socket. `close` would wait for a silent broker's answer."""
-        if not self.is_closed:
-            self._terminate_stream(reason)
+
+class Loop(IOLoop):
+    """pika's I/O loop. It notes the one socket that it serves, which pika does not expose."""
+
+    _fd: int | None = None
+
+    def add_handler(self, fd: int, handler: Callable[[int, int], None], events: int) -> None:
+        super().add_handler(fd, handler, events)
+        self._fd = fd
+
+    def remove_handler(self, fd: int) -> None:
+        self._fd = None
+        super().remove_handler(fd)
+
+    def shut_down_socket(self) -> None:
+        """pika then reads the end of the stream, and cleans up as if the broker had gone."""
+        if self._fd is not None:
+            with suppress(OSError), socket.socket(fileno=socket.dup(self._fd)) as duplicate:
+                duplicate.shutdown(socket.SHUT_RDWR)
 
 
 class Answer:
-    """What the I/O thread hands to a thread that waits. The first outcome stands."""
+    """A value or an error that the I/O thread hands to a waiting thread. The first one counts."""
 
     def __init__(self) -> None:
         self.arrived = threading.Event()
@@ -60,7 +80,7 @@ class Connection:
     def __init__(self, parameters: pika.URLParameters, address: str, name: str) -> None:
         self.address = address
         self.blocked_by: str | None = None
-        self.loop = IOLoop()
+        self.loop = Loop()
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._awaited: set[Answer] = set()
@@ -75,7 +95,7 @@ class Connection:
         )
         self._thread.start()
         try:
-            # pika's own timeout leaves out the name lookup.
+            # We set a deadline too, because pika's own does not cover looking up the host's name.
             self.wait(opened, (parameters.stack_timeout or 0) + (parameters.socket_timeout or 0))
         except BaseException:
             self._abort_soon()
@@ -102,7 +122,8 @@ class Connection:
             if self.amqp.is_open:
                 action()
 
-        if self.ended_by is None:  # Before the lock, which a fork may have copied while held.
+        # This is checked before taking the lock, because a fork may have copied the lock held.
+        if self.ended_by is None:
             with self._lock:
                 if self._ended_by is None:
                     if answer:
@@ -135,7 +156,7 @@ class Connection:
 
     def close(self) -> None:
         def close_politely() -> None:
-            self.loop.call_later(CLOSE_TIMEOUT, lambda: self.amqp.abort(TimeoutError()))
+            self.loop.call_later(CLOSE_TIMEOUT, lambda: self._abort(TimeoutError()))
             self.amqp.close()
 
         self.submit(close_politely)
@@ -144,14 +165,23 @@ class Connection:
             self._thread.join(CLOSE_TIMEOUT + 1)
 
     def abandon(self, reason: Exception) -> None:
-        """Drop it at once. A polite close would wait for a node that isn't answering."""
+        """Drop the connection at once. `close` would wait for a node that is not answering."""
         self._abort_soon()
         self._end(reason)
 
     def _abort_soon(self) -> None:
         with self._lock:
             if self._ended_by is None:
-                self.loop.add_callback_threadsafe(lambda: self.amqp.abort(TimeoutError()))
+                self.loop.add_callback_threadsafe(lambda: self._abort(TimeoutError()))
+
+    def _abort(self, reason: Exception) -> None:
+        """End the connection without waiting for an answer, which a silent broker never gives."""
+        self._end(reason)
+        if self.amqp.is_open or self.amqp.is_closing:
+            self.loop.shut_down_socket()
+        elif not self.amqp.is_closed:
+            # While it is still connecting, pika's own `close` does not wait.
+            self.amqp.close()
 
     def _run(self, parameters: pika.URLParameters, opened: Answer) -> None:
         try:
@@ -168,7 +198,7 @@ class Connection:
             self._end(error)
             if hasattr(self, "amqp") and not self.amqp.is_closed:
                 # Release the socket, so that the broker requeues what this link held.
-                self.amqp.abort(error)
+                self._abort(error)
                 self.loop.start()
         finally:
             self._end(ConnectionError("the link was closed"))
@@ -179,19 +209,19 @@ class Connection:
         self.amqp.add_on_connection_unblocked_callback(self._on_unblocked)
         heartbeat = self.amqp.params.heartbeat
         if isinstance(heartbeat, int) and heartbeat:
-            self._watch_for_silence(heartbeat / CHECKS_PER_HEARTBEAT, received=0, silent_checks=0)
+            self._check_for_silence(heartbeat / CHECKS_PER_HEARTBEAT, received=0, silent_checks=0)
         opened.give(str((self.amqp.server_properties or {}).get("version", "unknown")))
 
-    def _watch_for_silence(self, interval: float, received: int, silent_checks: int) -> None:
-        # pika's own check takes up to twice as long. Counting checks, not seconds, means that a
-        # pause of this process is not blamed on the broker.
+    def _check_for_silence(self, interval: float, received: int, silent_checks: int) -> None:
+        # pika's own heartbeat check takes up to twice as long to notice. We count checks instead
+        # of seconds, so that a pause of this process is not blamed on the broker.
         total = self.amqp.bytes_received
         silent_checks = silent_checks + 1 if total == received else 0
         if silent_checks >= SILENT_HEARTBEATS * CHECKS_PER_HEARTBEAT:
-            self.amqp.abort(ConnectionError("its heartbeats stopped"))
+            self._abort(ConnectionError("its heartbeats stopped"))
         else:
             self.loop.call_later(
-                interval, lambda: self._watch_for_silence(interval, total, silent_checks)
+                interval, lambda: self._check_for_silence(interval, total, silent_checks)
             )
 
     def _on_blocked(self, _amqp: object, frame: Any) -> None:
@@ -203,7 +233,8 @@ class Connection:
         log.info("the broker at %s accepts messages again", self.address)
 
     def _on_closed(self, _amqp: object, error: BaseException) -> None:
-        log.debug("the link to the broker at %s ended: %s", self.address, describe(error))
+        reason = describe(self._ended_by or error)
+        log.debug("the link to the broker at %s ended: %s", self.address, reason)
         self._end(error)
         self.loop.stop()
 

@@ -1,4 +1,4 @@
-"""Tell the failures that a person must mend from those that pass, and put both into words."""
+"""Describes pika's errors, and tells those that a person must fix from temporary ones."""
 
 import ssl
 
@@ -15,7 +15,7 @@ _TLS_REFUSALS = ("CERTIFICATE", "UNKNOWN_CA", "HANDSHAKE_FAILURE", "PROTOCOL_VER
 
 
 def root_cause(error: BaseException) -> BaseException:
-    """Unwrap pika's layers. Its "probable" errors are guesses that a stopping broker also earns."""
+    """Unwrap pika's errors. Its "probable" ones are guesses, and wrong for a stopping broker."""
     while True:
         inner = (
             *getattr(error, "exceptions", ())[-1:],
@@ -64,7 +64,7 @@ def _fix_for_refusal(cause: BaseException) -> str | None:
     if isinstance(cause, exceptions.ConnectionClosedByBroker):
         if cause.reply_code == ACCESS_REFUSED:
             return "check the user name and password"
-        # The same code announces a connection limit, which passes.
+        # The broker uses the same code for its connection limit, which is temporary.
         if cause.reply_code == NOT_ALLOWED and not cause.reply_text.endswith("is reached"):
             return "check the virtual host, and the user's permissions on it"
     elif isinstance(cause, exceptions.AuthenticationError):

@@ -1,4 +1,4 @@
-"""Messages as AMQP frames, and back.
+"""Encodes messages as AMQP frames, and reads the properties of those that arrive.
 
 pika encodes the properties. The framing is done here, because a batch then costs one write and no
 objects for its frames, and a message's size is known before it can break the connection.
@@ -44,7 +44,8 @@ def encode(message: Message, frame_max: int) -> Encoded:
     except InvalidInput:
         raise
     except Exception as error:
-        check_properties(message.properties)  # Too slow for every message, but it names the value.
+        # This check is too slow to run on every message, but its error names the bad value.
+        check_properties(message.properties)
         raise InvalidInput(f"the message can't be encoded: {short_repr(error)}") from None
     if len(properties) + CONTENT_HEADER_SIZE + FRAME_OVERHEAD > frame_max:
         raise InvalidInput(f"headers exceed a frame of {frame_max} bytes; move values to the body")
@@ -78,7 +79,7 @@ def set_properties(properties: spec.BasicProperties) -> dict[str, Any]:
 
 
 def has_properties(encoded: bytes, returned: spec.BasicProperties) -> bool:
-    """Could `returned` be these properties? The broker removes BCC, and may add a timestamp."""
+    """Say whether `returned` matches. The broker removes BCC, and may add a timestamp."""
     original = spec.BasicProperties()
     original.decode(encoded)
     ours, theirs = set_properties(original), set_properties(returned)

@@ -35,7 +35,7 @@ Request = Callable[[Channel, Callable[[Any], None]], None]
 
 
 class RabbitBroker:
-    """One URL, or several with commas between, tried in turn from the one that last worked."""
+    """RabbitMQ at one or more URLs, which are tried in turn from the one that last worked."""
 
     def __init__(self, url: str) -> None:
         self._nodes = [(parameters_for(each), each.redacted) for each in parse_addresses(url)]
@@ -64,14 +64,14 @@ class RabbitBroker:
                     self._first = index
                     self._connections = [*self._open_connections(), connection]
                 return RabbitLink(connection)
-        # While any node is only away, it may yet let us in.
+        # A refusal is final only if every node refused. One that is down may accept us later.
         is_final = all(isinstance(failure, BrokerRefused) for failure in failures)
         raise (BrokerRefused if is_final else BrokerUnavailable)("; ".join(map(str, failures)))
 
     def leave_node(self) -> None:
         with self._lock:
             connections = self._open_connections()
-            # An alarm holds on every node of a cluster.
+            # A memory or disk alarm blocks every node of a cluster, so moving would not help.
             if len(self._nodes) == 1 or any(each.blocked_by for each in connections):
                 return
             self._first = (self._first + 1) % len(self._nodes)
@@ -158,7 +158,7 @@ class RabbitLink:
             raise request_failure(error, action)
 
     def _request(self, request: Request) -> Answer:
-        """Ask on a channel of its own, because the broker says no by closing it."""
+        """Send a request on a new channel, because the broker refuses by closing the channel."""
 
         def start(answer: Answer) -> None:
             def finish(channel: Channel, frame: object) -> None:

@@ -15,14 +15,15 @@ DEFAULTS = {
     "stack_timeout": "5",
     "blocked_connection_timeout": "30",
 }
-# Past its limit pika drops the connection, so the message could never be rejected.
+# pika drops the connection on a message over its size limit, so we could never reject that
+# message. We raise the limit to the largest size that RabbitMQ allows.
 LARGEST_POSSIBLE_MESSAGE = 512 * 1024 * 1024
 TLS_FILES = ("cacertfile", "certfile", "keyfile")
 OPTIONS = (*DEFAULTS, "frame_max", "channel_max", "ssl_options", *TLS_FILES)
 
 
 def parameters_for(address: Address) -> pika.URLParameters:
-    """Errors name an option only if it is one of ours, and never its value."""
+    """Check and convert. Errors show no value and no unknown option, which could be secret."""
     subject = f"broker URL {address.redacted}"
     for name, value in address.options.items():
         if name not in OPTIONS:

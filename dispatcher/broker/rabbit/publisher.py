@@ -2,7 +2,8 @@
 
 RabbitMQ answers a missing exchange, a missing permission or an oversized body by closing the
 channel, and the confirms in flight are lost with it. So a message of a kind that the broker has not
-lately accepted goes on trial: it is sent with nothing else in flight, and a close is its own fault.
+lately accepted is sent as a probe, with nothing else in flight. If the channel then closes, that
+message was the cause.
 """
 
 import math
@@ -23,22 +24,24 @@ from dispatcher.broker.rabbit.failures import (
 from dispatcher.broker.rabbit.frames import encode
 from dispatcher.common.errors import InvalidInput
 
-TRUST_SECONDS = 10.0
-TRUSTED_BODY_BYTES = 2 * 1024 * 1024
+# How long an exchange counts as usable after the broker accepted a message for it.
+ACCEPTED_SECONDS = 10.0
+# A body up to this size is assumed to be within the broker's limit.
+SAFE_BODY_BYTES = 2 * 1024 * 1024
 MAX_REMEMBERED = 10_000
-# How long a trial may hold up later messages before they move to a new channel.
-PATIENCE_SECONDS = 1.0
+# How long a probe may hold up later messages before they move to a new channel.
+PROBE_WAIT_SECONDS = 1.0
 RETIRED_CHANNEL_SECONDS = 60.0
 # Hand over part of a large batch, so that the broker works while we encode the rest.
 HANDOVER_SIZE = 1_000
 
 
-class Trust:
+class AcceptedKinds:
     """The kinds of message that the broker is known to accept."""
 
     def __init__(self) -> None:
         self._exchanges_until = {"": math.inf}
-        self._body_bytes = TRUSTED_BODY_BYTES
+        self._body_bytes = SAFE_BODY_BYTES
         self._failed_routes: set[tuple[str, str]] = set()
 
     def covers(self, message: Message, now: float) -> bool:
@@ -50,23 +53,27 @@ class Trust:
             and not (failed and (message.exchange, message.routing_key) in failed)
         )
 
-    def accepted(self, message: Message) -> None:
+    def add(self, message: Message) -> None:
         if len(self._exchanges_until) > MAX_REMEMBERED:
             self._exchanges_until.clear()
         # The default exchange can't be deleted.
-        seconds = TRUST_SECONDS if message.exchange else math.inf
+        seconds = ACCEPTED_SECONDS if message.exchange else math.inf
         self._exchanges_until[message.exchange] = time.monotonic() + seconds
         self._body_bytes = max(self._body_bytes, len(message.body))
         self._failed_routes.discard((message.exchange, message.routing_key))
 
-    def failed(self, message: Message) -> None:
+    def exclude_route(self, message: Message) -> None:
         if len(self._failed_routes) > MAX_REMEMBERED:
             self._failed_routes.clear()
         self._failed_routes.add((message.exchange, message.routing_key))
 
-    def withdraw(self) -> None:
+    def clear(self) -> None:
         self._exchanges_until.clear()
         self._body_bytes = 0
+
+
+def _unconfirmed(error: BaseException) -> Unsent:
+    return Unsent("unknown", f"no confirm from the broker: {describe(error)}")
 
 
 class Publisher:
@@ -75,10 +82,10 @@ class Publisher:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._frame_max = connection.amqp.params.frame_max
-        self._trust = Trust()
+        self._accepted = AcceptedKinds()
         self._backlog: deque[Outgoing] = deque()
         self._channel: ConfirmChannel | None = None
-        self._on_trial: Outgoing | None = None
+        self._probe: Outgoing | None = None
         self._held_up: Outgoing | None = None
         self._latest: Batch | None = None
 
@@ -95,9 +102,7 @@ class Publisher:
             self._connection.wait(batch.answer, max(0, batch.deadline - time.monotonic()))
             if batch.answer.error is None:
                 return batch.outcomes
-            unknown = Unsent(
-                "unknown", f"no confirm from the broker: {describe(batch.answer.error)}"
-            )
+            unknown = _unconfirmed(batch.answer.error)
             return [unknown if each is UNANSWERED else each for each in batch.outcomes]
 
         return wait
@@ -124,7 +129,7 @@ class Publisher:
 
     def _send_backlog(self) -> None:
         backlog, now = self._backlog, time.monotonic()
-        # Whoever published these has been told "unknown", and will have sent them again.
+        # Drop messages past their deadline. Their publisher was told "unknown", and sends again.
         while backlog and backlog[0].batch.deadline < now:
             self._connection.wait(backlog.popleft().batch.answer, 0)
         if not backlog or not self._connection.amqp.is_open:
@@ -134,20 +139,21 @@ class Publisher:
         channel = self._channel
         if not channel.is_ready:
             return
-        if self._on_trial is None:
-            items, covers = [], self._trust.covers
-            # One lost channel withdraws trust; if that didn't expose the culprit, all go singly.
+        if self._probe is None:
+            items, covers = [], self._accepted.covers
+            # After one lost channel, every kind is probed again. If a second is lost even so, the
+            # messages that were on it are all sent as probes.
             while backlog and backlog[0].channels_lost < 2 and covers(backlog[0].message, now):
                 items.append(backlog.popleft())
             if not items and not channel.unconfirmed:
-                self._on_trial = backlog.popleft()
-                items.append(self._on_trial)
+                self._probe = backlog.popleft()
+                items.append(self._probe)
             if items:
                 channel.send(items)
         if backlog and backlog[0] is not self._held_up:
             held_up = self._held_up = backlog[0]
             self._connection.loop.call_later(
-                PATIENCE_SECONDS, lambda: self._retire_if_stuck(channel, held_up)
+                PROBE_WAIT_SECONDS, lambda: self._retire_if_stuck(channel, held_up)
             )
 
     def _retire_if_stuck(self, channel: ConfirmChannel, held_up: Outgoing) -> None:
@@ -156,7 +162,7 @@ class Publisher:
             self._retire(channel)
 
     def _retire(self, channel: ConfirmChannel) -> None:
-        self._channel = self._on_trial = self._held_up = None
+        self._channel = self._probe = self._held_up = None
         if channel.unconfirmed:
             self._connection.loop.call_later(RETIRED_CHANNEL_SECONDS, channel.close)
         self._send_backlog()
@@ -164,53 +170,54 @@ class Publisher:
     def _on_progress(self, channel: ConfirmChannel) -> None:
         # A channel that first used a queue while it had no leader may nack all it sends there.
         if channel.has_nacked and channel is self._channel:
-            if self._on_trial:
-                self._trust.accepted(self._on_trial.message)
+            if self._probe:
+                self._accepted.add(self._probe.message)
             self._retire(channel)
         if channel.unconfirmed:
             return
         if channel is not self._channel:
             channel.close()
             return
-        if self._on_trial:
-            self._trust.accepted(self._on_trial.message)
-            self._on_trial = None
+        if self._probe:
+            self._accepted.add(self._probe.message)
+            self._probe = None
         self._send_backlog()
 
     def _on_closed(self, channel: ConfirmChannel, error: Exception) -> None:
-        was_on_trial = channel is self._channel and self._on_trial is not None
+        was_probing = channel is self._channel and self._probe is not None
         if channel is self._channel:
-            self._channel = self._on_trial = self._held_up = None
+            self._channel = self._probe = self._held_up = None
         items = list(channel.unconfirmed.values())
         if reply_code(error) not in (NOT_FOUND, ACCESS_REFUSED, PRECONDITION_FAILED):
+            outcome = _unconfirmed(self._connection.ended_by or error)
             for item in items:
-                item.settle(Unsent("unknown", f"no confirm from the broker: {describe(error)}"))
+                item.settle(outcome)
         else:
-            if not was_on_trial:
-                self._trust.withdraw()
+            if not was_probing:
+                self._accepted.clear()
             if len(items) == 1:
-                self._blame(items[0], error)
+                self._fail_with_similar(items[0], error)
             else:
-                # Those ahead of the culprit may be in their queues, and now arrive twice.
+                # Messages ahead of the bad one may be in their queues, and will arrive twice.
                 for item in items:
                     item.channels_lost += 1
                 self._backlog.extendleft(reversed(items))
-        # Not at once: pika has yet to release the closed channel's number.
+        # Sending is deferred, because pika has yet to release the closed channel's number.
         self._connection.submit(self._send_backlog)
 
-    def _blame(self, culprit: Outgoing, error: Exception) -> None:
-        """Fail it, and the waiting messages that would certainly meet the same end."""
-        code, bad = reply_code(error), culprit.message
+    def _fail_with_similar(self, item: Outgoing, error: Exception) -> None:
+        """Fail the message that closed the channel, and waiting ones that would close it too."""
+        code, bad = reply_code(error), item.message
         outcome = Unsent("unroutable" if code == NOT_FOUND else "refused", describe(error))
-        culprit.settle(outcome)
-        self._trust.failed(bad)
+        item.settle(outcome)
+        self._accepted.exclude_route(bad)
         if code == PRECONDITION_FAILED:
             return
         waiting, self._backlog = self._backlog, deque()
-        for item in waiting:
-            if item.message.exchange == bad.exchange and (
-                code == NOT_FOUND or item.message.routing_key == bad.routing_key
+        for other in waiting:
+            if other.message.exchange == bad.exchange and (
+                code == NOT_FOUND or other.message.routing_key == bad.routing_key
             ):
-                item.settle(outcome)
+                other.settle(outcome)
             else:
-                self._backlog.append(item)
+                self._backlog.append(other)

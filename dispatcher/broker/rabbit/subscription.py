@@ -1,4 +1,4 @@
-"""One consumer, on a channel of its own."""
+"""One RabbitMQ consumer, on a channel of its own."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -63,7 +63,8 @@ class RabbitSubscription:
 
     def _stop(self, action: Callable[[Answer], None]) -> None:
         if self._connection.is_own_thread:
-            self._connection.submit(lambda: action(Answer()))  # After the acks already queued.
+            # Submitting puts the action after the acks that are already queued.
+            self._connection.submit(lambda: action(Answer()))
         else:
             self._connection.ask(action, CLOSE_TIMEOUT)
         self._consumer = None
@@ -139,7 +140,7 @@ class RabbitSubscription:
             self.give_back([method.delivery_tag])
             return
         if not self._arrived:
-            # Timers run once the socket is read, so all that came together goes as one list.
+            # Timers run after the socket is read, so messages that came together form one list.
             self._connection.loop.call_later(0, self._hand_over)
         message = Message(method.exchange, method.routing_key, body, set_properties(properties))
         self._arrived.append(Delivery(message, method.delivery_tag, method.redelivered))
@@ -148,7 +149,7 @@ class RabbitSubscription:
         deliveries, self._arrived = self._arrived, []
         if not deliveries:
             return
-        if self._consumer is None:
+        if not self.is_active:
             self.give_back([delivery.tag for delivery in deliveries])
             return
         try:
@@ -158,7 +159,8 @@ class RabbitSubscription:
             self.close()
 
     def _on_cancelled(self, frame: Any) -> None:
-        # From here pika may drop a delivery unseen, and an ack of several could cover it.
+        # From now on pika may drop a delivery without telling us. An ack with `multiple` could
+        # cover that delivery and lose its message, so each tag is settled alone.
         self._sees_every_delivery = False
         if frame.method.consumer_tag == self._consumer:
             self._hand_over()
