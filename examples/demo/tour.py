@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import secrets
 import shlex
 import shutil
@@ -17,10 +18,6 @@ from pathlib import Path
 import pika
 
 from dispatcher import DispatcherError, Scheduler
-from dispatcher.broker import open_broker
-from dispatcher.broker.addresses import parse_addresses
-from dispatcher.broker.rabbit.parameters import parameters_for
-from dispatcher.protocol.topology import Namespace
 
 HERE = Path(__file__).resolve().parent
 DISPATCHER = [sys.executable, "-m", "dispatcher"]
@@ -39,7 +36,7 @@ def command(*arguments: str) -> None:
 @contextmanager
 def service(*arguments: str) -> Iterator[Process]:
     print(f"\n$ dispatcher {shlex.join(arguments)} &", flush=True)
-    # A session of its own keeps Ctrl-C from it, so that it gets one signal, and in order.
+    # In a session of its own, a service misses Ctrl-C, so we can stop each one once and in order.
     with subprocess.Popen([*DISPATCHER, *arguments], start_new_session=True) as process:
         try:
             yield process
@@ -60,16 +57,15 @@ def has_shown_everything(scheduler: Scheduler) -> bool:
     return ended.count("greet") >= 3 and {"remind", "average"} <= set(ended)
 
 
-def remove_queues(url: str, namespace: Namespace, store_id: str) -> None:
-    """Leave someone's own broker as it was."""
-    parameters = parameters_for(parse_addresses(url)[0])
-    with suppress(pika.exceptions.AMQPError, OSError), pika.Connection(parameters) as connection:
+def remove_queues(broker: pika.URLParameters, store_id: str) -> None:
+    """Delete what the demo declared. docs/protocol.md lists these names."""
+    namespace = os.environ["DISPATCHER_NAMESPACE"]
+    with suppress(pika.exceptions.AMQPError, OSError), pika.Connection(broker) as connection:
         channel = connection.channel()
-        queues = (namespace.jobs("default"), namespace.reports(store_id), namespace.dead_letters)
-        for queue in queues:
-            channel.queue_delete(queue)
-        for exchange in (namespace.heartbeats, namespace.commands):
-            channel.exchange_delete(exchange)
+        for queue in ("jobs.default", f"reports.{store_id}", "dead"):
+            channel.queue_delete(f"{namespace}.{queue}")
+        for exchange in ("heartbeats", "commands"):
+            channel.exchange_delete(f"{namespace}.{exchange}")
 
 
 def start_services(stack: ExitStack, scheduler: Scheduler, stay: bool) -> list[Process]:
@@ -77,8 +73,16 @@ def start_services(stack: ExitStack, scheduler: Scheduler, stay: bool) -> list[P
         web = ["--port", "0"] if stay else ["--no-web"]
         return [stack.enter_context(service("dev", "schedule.toml", "jobs", *web, *QUIET))]
     command("apply", "schedule.toml")
-    open_broker(url).connect("dispatcher demo").close()
-    stack.callback(remove_queues, url, Namespace.configured(), scheduler.store.id)
+    try:
+        broker = pika.URLParameters(re.split(r",\s*(?=amqp)", url)[0])
+        pika.Connection(broker).close()
+    except Exception as error:
+        # The error's text is not shown, because it may quote a password.
+        sys.exit(
+            f"error: can't use the broker in DISPATCHER_BROKER ({type(error).__name__}); "
+            "give a plain URL of one that is running, or unset it"
+        )
+    stack.callback(remove_queues, broker, scheduler.store.id)
     worker = ["worker", "jobs", "--concurrency", "1", *QUIET]
     lines = [["run", *QUIET], worker, worker, *([["web", "--port", "0"]] if stay else [])]
     return [stack.enter_context(service(*line)) for line in lines]
@@ -89,7 +93,7 @@ def tour(stack: ExitStack, stay: bool) -> None:
     for name in ("schedule.toml", "jobs.py"):
         shutil.copy(HERE / name, folder)
     os.chdir(folder)
-    # Never the store or the queues that this shell may be set up for.
+    # The demo must not touch the store or the queues that this shell may be set up for.
     os.environ["DISPATCHER_DB"] = "dispatcher.db"
     os.environ["DISPATCHER_NAMESPACE"] = f"dispatcher-demo-{secrets.token_hex(3)}"
     scheduler = stack.enter_context(Scheduler())
