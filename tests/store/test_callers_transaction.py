@@ -6,11 +6,12 @@ from contextlib import closing
 import psycopg
 import pytest
 from psycopg.rows import dict_row
-from sqlalchemy import create_engine, make_url
+from sqlalchemy import make_url
 from sqlalchemy.orm import Session
 
 from dispatcher import InvalidInput, NotFound, Scheduler
 from tests.support import sample_handlers as handlers
+from tests.support.sqlalchemy_engine import engine_for
 
 
 def plain_connection(url, autocommit=False):
@@ -34,7 +35,7 @@ def scheduler(db_url):
 
 @pytest.fixture(params=["plain", "sqlalchemy", "session"])
 def connection(request, db_url):
-    engine = create_engine(db_url)
+    engine = engine_for(db_url)
     make = {
         "plain": lambda: plain_connection(db_url),
         "sqlalchemy": engine.connect,

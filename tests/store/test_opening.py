@@ -6,12 +6,13 @@ import sys
 
 import psycopg
 import pytest
-from sqlalchemy import create_engine, make_url, text
+from sqlalchemy import make_url, text
 
 from dispatcher import InvalidInput, Scheduler, StoreUnavailable
 from dispatcher.store import store as store_module
 from dispatcher.store.schema import SCHEMA_VERSION, metadata
 from dispatcher.store.store import Store
+from tests.support.sqlalchemy_engine import engine_for
 
 SHAPE = {
     "sqlite": """
@@ -31,7 +32,7 @@ SHAPE = {
 
 @pytest.fixture
 def engine(db_url):
-    made = create_engine(db_url)
+    made = engine_for(db_url)
     yield made
     made.dispose()
 
