@@ -17,7 +17,10 @@ from dispatcher.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-OTHER_PAGES = [ROOT / "compose/README.md", ROOT / "examples/README.md", ROOT / "CHANGELOG.md"]
+OTHER_PAGES = [
+    ROOT / name
+    for name in ("compose/README.md", "examples/README.md", "CHANGELOG.md", "CONTRIBUTING.md")
+]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
 # What a page leaves to its reader: the code before its samples, and the code that uses them.
