@@ -94,7 +94,8 @@ def test_a_run_shares_the_fate_of_its_transaction(site):
     dying = (
         "import os, sys, dispatcher, sqlalchemy\n"
         "scheduler = dispatcher.Scheduler(sys.argv[1])\n"
-        "with sqlalchemy.create_engine(sys.argv[1]).begin() as connection:\n"
+        "url = sys.argv[1].replace('postgresql:', 'postgresql+psycopg:')\n"
+        "with sqlalchemy.create_engine(url).begin() as connection:\n"
         "    print(scheduler.enqueue('j', connection=connection).id, flush=True)\n"
         "os.kill(os.getpid(), 9)"
     )
