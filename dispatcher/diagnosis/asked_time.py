@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
 from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.instants import parse_end, parse_instant, parse_moment
 from dispatcher.common.times import SECOND, from_micros, parse_duration, to_micros
-from dispatcher.schedules.parsing import parse_moment
-from dispatcher.schedules.schedule import read_end, read_instant
 from dispatcher.store.store import Store
 
 # People name the minute, and a fire may be at any second of it.
@@ -52,10 +51,10 @@ def read_moment(value: date | str | None, zone: tzinfo, now: int) -> Moment:
     if value is None:
         return Moment.near(now)
     written = _resolve(value, "at", zone, now)
-    at = to_micros(read_instant(written, "at", zone))
+    at = to_micros(parse_instant(written, "at", zone))
     if isinstance(parse_moment(written, "at"), datetime):
         return Moment.near(at)
-    day_end = read_end(written, "at", zone)
+    day_end = parse_end(written, "at", zone)
     return Moment(at, at, to_micros(day_end) if day_end else at, is_day=True)
 
 
@@ -73,9 +72,9 @@ def read_period(
     zone, now = zone or UTC, to_micros(store_time(store))
     start = end = None
     if since is not None:
-        start = read_instant(_resolve(since, fields[0], zone, now), fields[0], zone)
+        start = parse_instant(_resolve(since, fields[0], zone, now), fields[0], zone)
     if until is not None:
-        end = read_end(_resolve(until, fields[1], zone, now), fields[1], zone)
+        end = parse_end(_resolve(until, fields[1], zone, now), fields[1], zone)
     if start and end and end < start:
         raise InvalidInput(
             f"{fields[1]} {short_repr(until)} is before {fields[0]} {short_repr(since)}; "

@@ -5,12 +5,12 @@ from datetime import timedelta
 
 from dispatcher.common.errors import StoreRefused, StoreUnavailable
 from dispatcher.common.times import SECOND, to_micros
+from dispatcher.common.zones import HOUR
 from dispatcher.diagnosis.job_queues import target_of
 from dispatcher.diagnosis.queues import BACKLOG_CAP, backlog_in
 from dispatcher.diagnosis.results import Finding
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, counted, named, span, start_worker
-from dispatcher.schedules.zones import HOUR
 from dispatcher.store import run_counts, triggers, waiting_runs
 from dispatcher.store.queries import health, instants
 from dispatcher.store.run_row import Reason, State

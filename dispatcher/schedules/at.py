@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from dispatcher.common.instants import parse_instant
 from dispatcher.common.times import to_micros
+from dispatcher.common.zones import local_text
 from dispatcher.schedules.parsing import instant_text
-from dispatcher.schedules.schedule import Moment, Schedule, Zone, read_instant
-from dispatcher.schedules.zones import local_text
+from dispatcher.schedules.schedule import Moment, Schedule, Zone
 
 
 class At(Schedule):
@@ -24,7 +25,7 @@ class At(Schedule):
         count: int | None = None,
     ) -> None:
         super().__init__(timezone, start, end, count)
-        self.instant = read_instant(instant, "at", None if timezone is None else self.zone)
+        self.instant = parse_instant(instant, "at", None if timezone is None else self.zone)
         self._finish(_Single(to_micros(self.instant)), at=instant_text(self.instant))
 
     def _needs_origin(self) -> bool:

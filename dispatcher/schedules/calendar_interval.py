@@ -9,11 +9,11 @@ from typing import Self
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
 from dispatcher.common.times import from_micros
+from dispatcher.common.zones import DAY, END_OF_TIME, from_day, to_day
 from dispatcher.schedules.daylight_saving import Series, WallSeries
 from dispatcher.schedules.parsing import time_text
 from dispatcher.schedules.schedule import Moment, Schedule, Zone
 from dispatcher.schedules.wording import quantity
-from dispatcher.schedules.zones import DAY, END_OF_TIME, from_day, to_day
 
 # The length of each unit, as days and months.
 _UNITS = {"day": (1, 0), "week": (7, 0), "month": (0, 1), "year": (0, 12)}

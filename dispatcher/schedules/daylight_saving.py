@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Protocol
 
 from dispatcher.common.errors import InvalidInput
-from dispatcher.schedules.zones import (
+from dispatcher.common.zones import (
     DAY,
     change_around,
     change_between,

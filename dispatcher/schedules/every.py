@@ -6,6 +6,7 @@ from datetime import time, timedelta, tzinfo
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.times import Duration, format_duration, parse_duration, to_micros
+from dispatcher.common.zones import DAY, END_OF_TIME, HOUR, instant_of, wall_reached, weekday_of
 from dispatcher.schedules.daylight_saving import Series
 from dispatcher.schedules.parsing import (
     WEEKDAYS,
@@ -17,7 +18,6 @@ from dispatcher.schedules.parsing import (
 )
 from dispatcher.schedules.schedule import Moment, Schedule, Zone
 from dispatcher.schedules.wording import quantity
-from dispatcher.schedules.zones import DAY, END_OF_TIME, HOUR, instant_of, wall_reached, weekday_of
 
 _MILLISECOND = timedelta(milliseconds=1)
 _EVERY_DAY = frozenset(range(7))

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
+from dispatcher.common.zones import DAY, changes, instant_of, offset_at, wall_reached
 from dispatcher.schedules.calendars.calendar import Calendar
 from dispatcher.schedules.calendars.rules import merged
 from dispatcher.schedules.daylight_saving import ElapsedSeries, Searchable, WallSeries
 from dispatcher.schedules.schedule import Schedule
 from dispatcher.schedules.search import Search
-from dispatcher.schedules.zones import DAY, changes, instant_of, offset_at, wall_reached
 
 FURTHEST_MOVE_DAYS = 366
 

@@ -6,10 +6,10 @@ from typing import Literal, get_args
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.times import aware_instant, from_micros, to_micros
+from dispatcher.common.zones import MINUTE
 from dispatcher.schedules.parsing import parse_choice
 from dispatcher.schedules.search import SearchTooLong
 from dispatcher.schedules.timeline import Timeline
-from dispatcher.schedules.zones import MINUTE
 
 Misfire = Literal["fire_once", "fire_all", "skip"]
 

@@ -10,23 +10,22 @@ from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self
 
 from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.instants import parse_end, parse_instant, parse_moment
 from dispatcher.common.times import aware_instant, from_micros, to_micros
-from dispatcher.schedules.daylight_saving import Series, counted_end
-from dispatcher.schedules.parsing import instant_text, parse_instant, parse_moment
-from dispatcher.schedules.zones import (
+from dispatcher.common.zones import (
     DAY,
     END_OF_TIME,
-    LAST_YEAR,
     YEAR,
     changes,
     from_wall,
-    instant_of,
     local_text,
     offset_at,
     parse_zone,
     to_day,
     to_wall,
 )
+from dispatcher.schedules.daylight_saving import Series, counted_end
+from dispatcher.schedules.parsing import instant_text
 
 Kind = Literal["cron", "every", "calendar_interval", "rrule", "at"]
 Moment = datetime | date | str
@@ -54,8 +53,8 @@ class Schedule(ABC):
     ) -> None:
         named_zone = None if timezone is None else parse_zone(timezone)
         self.zone = named_zone or UTC
-        self.start = None if start is None else read_instant(start, "start", named_zone)
-        self.end = None if end is None else read_end(end, "end", named_zone)
+        self.start = None if start is None else parse_instant(start, "start", named_zone)
+        self.end = None if end is None else parse_end(end, "end", named_zone)
         self.count = None if count is None else read_count(count)
         if self.start and self.end and self.end < self.start:
             raise InvalidInput(
@@ -255,24 +254,6 @@ def _rebuild(kind: Any, fields: dict[str, Any]) -> Any:
 @lru_cache(maxsize=4096)
 def _counted_end(schedule: Schedule) -> int:
     return counted_end(schedule.series, *schedule.bounds, schedule.count or 1, schedule.work)
-
-
-def read_instant(value: object, field: str, zone: tzinfo | None) -> datetime:
-    """Like `parse_instant`, but refuse a naive datetime object, which is likely a mistake."""
-    if isinstance(value, datetime) and value.utcoffset() is None:
-        return aware_instant(value, field)
-    return parse_instant(value, field, zone)
-
-
-def read_end(value: object, field: str, zone: tzinfo | None) -> datetime | None:
-    """A bare date includes its whole day, and a far-off one such as 9999-12-31 means no end."""
-    moment = parse_moment(value, field)
-    if moment.year > LAST_YEAR:
-        return None
-    last = to_micros(read_instant(value, field, zone))
-    if not isinstance(moment, datetime):
-        last = instant_of(zone or UTC, (to_day(moment) + 1) * DAY) - 1
-    return from_micros(last) if last < END_OF_TIME else None
 
 
 def read_count(value: object) -> int:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.zones import YEAR
 from dispatcher.schedules.calendars.calendar import Calendar
 from dispatcher.schedules.daylight_saving import Searchable
 from dispatcher.schedules.parsing import listed
 from dispatcher.schedules.schedule import Schedule
-from dispatcher.schedules.zones import YEAR
 
 #: Checking an instant against a simple calendar costs one unit. A search by croniter costs four.
 MOST_WORK = 30_000

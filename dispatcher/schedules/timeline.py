@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple, Self, get_args
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import aware_instant, from_micros, to_micros
+from dispatcher.common.zones import BEGINNING, DAY, END, YEAR, local_text
 from dispatcher.schedules.calendars.calendar import Calendar
 from dispatcher.schedules.holiday_moves import Mover
 from dispatcher.schedules.parsing import listed, parse_choice
 from dispatcher.schedules.schedule import Schedule
 from dispatcher.schedules.search import MOST_WORK, MOST_YEARS, Search, SearchTooLong, leaving_out
-from dispatcher.schedules.zones import BEGINNING, DAY, END, YEAR, local_text
 
 OnExcluded = Literal["skip", "next", "previous"]
 

@@ -19,9 +19,9 @@ from dispatcher.cli.options import (
 )
 from dispatcher.cli.output import print_json, say, second_text
 from dispatcher.common.errors import InvalidInput, NotFound, short_repr
+from dispatcher.common.instants import parse_optional_instant
 from dispatcher.diagnosis.asked_time import read_period
 from dispatcher.diagnosis.wording import counted
-from dispatcher.schedules.parsing import parse_optional_instant
 
 RunId = Annotated[str | None, typer.Argument(metavar="[RUN-ID]", help="From `dispatcher runs`.")]
 Key = Annotated[

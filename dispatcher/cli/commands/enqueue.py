@@ -19,12 +19,12 @@ from dispatcher.cli.options import (
 )
 from dispatcher.cli.output import fire_text, note, print_json, say, second_text, value_text
 from dispatcher.common.errors import DispatcherError, InvalidInput, RunFailed
+from dispatcher.common.instants import parse_optional_instant
 from dispatcher.common.times import parse_duration
 from dispatcher.diagnosis.asked_time import read_past_period
 from dispatcher.diagnosis.wording import counted
 from dispatcher.scheduler import Scheduler
 from dispatcher.scheduler.run_handle import Run
-from dispatcher.schedules.parsing import parse_optional_instant
 
 Job = Annotated[str, typer.Argument(metavar="JOB", help="A stored job's key.")]
 Wait = Annotated[

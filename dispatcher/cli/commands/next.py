@@ -11,9 +11,9 @@ import typer
 from dispatcher.cli.options import Db, Json, open_scheduler, read_zone
 from dispatcher.cli.output import fire_text, pause_text, print_fields, print_json, say, say_wrapped
 from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.instants import parse_optional_instant
 from dispatcher.operations.apply.plan import next_fires
 from dispatcher.schedules import Cron, RRule, Schedule, Timeline
-from dispatcher.schedules.parsing import parse_optional_instant
 
 _CRON = re.compile(r"\s*(@|cron\(|\*|[\d?][\d*?,/-]*\s+[\d*?])", re.IGNORECASE)
 

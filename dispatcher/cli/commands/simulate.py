@@ -10,10 +10,9 @@ from dispatcher.cli.options import File, Json, Timezone, read_zone
 from dispatcher.cli.output import fire_text, print_json, say, second_text
 from dispatcher.cli.tables import print_table
 from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.instants import parse_end, parse_optional_instant
 from dispatcher.diagnosis.wording import counted
 from dispatcher.operations.as_json import to_plain
-from dispatcher.schedules.parsing import parse_optional_instant
-from dispatcher.schedules.schedule import read_end
 
 if TYPE_CHECKING:
     from dispatcher.testing.simulation import BusyMoment, Simulation
@@ -46,7 +45,7 @@ def simulate(
     zone = read_zone(timezone) or UTC
     now = datetime.now(UTC).replace(microsecond=0)
     first = parse_optional_instant(start, "--from", zone) or now
-    last = first + DEFAULT_PERIOD if end is None else read_end(end, "--to", zone)
+    last = first + DEFAULT_PERIOD if end is None else parse_end(end, "--to", zone)
     if last is None:
         raise InvalidInput(f"--to {short_repr(end)} is too far off; give a nearer one")
     found = simulation.simulate(file, first, last)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Any
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
+from dispatcher.common.instants import parse_moment
 from dispatcher.common.models import about
 from dispatcher.common.times import format_duration
 from dispatcher.importers.differences import clock_change_notes
@@ -13,7 +14,6 @@ from dispatcher.importers.draft import Draft, NotCarried
 from dispatcher.importers.quartz.java_zones import iana_name
 from dispatcher.importers.quartz.xml_tree import Element
 from dispatcher.schedules import Cron, Schedule, schedule_from_fields
-from dispatcher.schedules.parsing import parse_moment
 from dispatcher.schedules.wording import quantity
 
 _BOUNDS = ("start-time", "start-time-seconds-in-future", "end-time", "misfire-instruction")

@@ -9,6 +9,8 @@ from datetime import date, datetime, tzinfo
 from typing import Any
 
 from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.instants import parse_moment
+from dispatcher.common.zones import FIRST_YEAR, LAST_YEAR, parse_zone
 from dispatcher.schedules.calendars.events import Events, event_from_fields
 from dispatcher.schedules.calendars.public_holidays import holidays_in, parse_holidays
 from dispatcher.schedules.calendars.rules import (
@@ -30,13 +32,11 @@ from dispatcher.schedules.parsing import (
     only_kind,
     parse_daily_range,
     parse_list,
-    parse_moment,
     parse_weekdays,
     time_text,
     weekday_fields,
 )
 from dispatcher.schedules.wording import quantity, spans
-from dispatcher.schedules.zones import FIRST_YEAR, LAST_YEAR, parse_zone
 
 # Each reader returns a rule, its canonical fields, and words for what it covers.
 _Reading = tuple[Exclusion, dict[str, Any], str]

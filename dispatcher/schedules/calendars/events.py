@@ -9,10 +9,7 @@ from itertools import islice
 from typing import Any
 
 from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.schedules.calendars.rules import Exclusion, Span, merged
-from dispatcher.schedules.rrule.matcher import rule_pattern
-from dispatcher.schedules.rrule.parser import Rule, parse_rule
-from dispatcher.schedules.zones import (
+from dispatcher.common.zones import (
     BEGINNING,
     DAY,
     END,
@@ -23,6 +20,9 @@ from dispatcher.schedules.zones import (
     parse_zone,
     to_wall,
 )
+from dispatcher.schedules.calendars.rules import Exclusion, Span, merged
+from dispatcher.schedules.rrule.matcher import rule_pattern
+from dispatcher.schedules.rrule.parser import Rule, parse_rule
 
 MOST_EVENTS = 10_000
 MOST_RECURRING = 200

@@ -12,12 +12,9 @@ from zoneinfo import ZoneInfo
 from icalendar import Calendar
 
 from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.instants import parse_moment
 from dispatcher.common.times import to_micros
-from dispatcher.schedules.calendars.events import Event, bounded, check_size
-from dispatcher.schedules.parsing import parse_moment
-from dispatcher.schedules.rrule.matcher import rule_pattern
-from dispatcher.schedules.rrule.parser import FREQUENCIES, parse_rule
-from dispatcher.schedules.zones import (
+from dispatcher.common.zones import (
     DAY,
     END_OF_TIME,
     YEAR,
@@ -26,6 +23,9 @@ from dispatcher.schedules.zones import (
     to_day,
     to_wall,
 )
+from dispatcher.schedules.calendars.events import Event, bounded, check_size
+from dispatcher.schedules.rrule.matcher import rule_pattern
+from dispatcher.schedules.rrule.parser import FREQUENCIES, parse_rule
 
 LARGEST_FILE = 2_000_000
 _MOST_COUNTED = 10_000

@@ -9,8 +9,7 @@ from math import inf
 from typing import NamedTuple
 
 from dispatcher.common.times import SECOND
-from dispatcher.schedules.cron.matcher import CronPattern, times_of_day
-from dispatcher.schedules.zones import (
+from dispatcher.common.zones import (
     BEGINNING,
     DAY,
     END,
@@ -21,6 +20,7 @@ from dispatcher.schedules.zones import (
     offset_at,
     to_day,
 )
+from dispatcher.schedules.cron.matcher import CronPattern, times_of_day
 
 _ALL_DAY = (0, DAY)
 

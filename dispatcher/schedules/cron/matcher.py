@@ -13,8 +13,7 @@ from functools import cached_property, lru_cache
 from threading import Lock
 
 from dispatcher.common.times import SECOND
-from dispatcher.schedules.cron.parser import LAST, CronFields, MonthDay
-from dispatcher.schedules.zones import (
+from dispatcher.common.zones import (
     DAY,
     END_OF_TIME,
     FIRST_YEAR,
@@ -25,6 +24,7 @@ from dispatcher.schedules.zones import (
     from_day,
     to_day,
 )
+from dispatcher.schedules.cron.parser import LAST, CronFields, MonthDay
 
 # Any combination of month, day and weekday that occurs at all recurs within 40 years.
 _RECURS_WITHIN_YEARS = 41

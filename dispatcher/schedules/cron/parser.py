@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
+from dispatcher.common.zones import FIRST_YEAR, LAST_YEAR
 from dispatcher.schedules.parsing import MONTHS, WEEKDAYS, parse_choice
 from dispatcher.schedules.wording import quantity
-from dispatcher.schedules.zones import FIRST_YEAR, LAST_YEAR
 
 DIALECTS = ("unix", "quartz", "spring", "aws")
 LONGEST_EXPRESSION = 1000

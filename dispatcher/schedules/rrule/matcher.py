@@ -14,9 +14,7 @@ from functools import cache, lru_cache
 from itertools import groupby
 
 from dispatcher.common.times import SECOND
-from dispatcher.schedules.cron.matcher import times_of_day
-from dispatcher.schedules.rrule.parser import Rule
-from dispatcher.schedules.zones import (
+from dispatcher.common.zones import (
     DAY,
     END_OF_TIME,
     HOUR,
@@ -27,6 +25,8 @@ from dispatcher.schedules.zones import (
     to_day,
     weekday_of,
 )
+from dispatcher.schedules.cron.matcher import times_of_day
+from dispatcher.schedules.rrule.parser import Rule
 
 _WITHIN_DAY = {"HOURLY": HOUR, "MINUTELY": MINUTE, "SECONDLY": SECOND}
 _Year = tuple[list[int], list[Sequence[int]]]

@@ -6,15 +6,16 @@ from datetime import datetime
 from typing import Self
 
 from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.instants import parse_end, parse_instant, parse_moment
 from dispatcher.common.times import SECOND
+from dispatcher.common.zones import HOUR, MINUTE, from_wall, parse_zone, wall_reached
 from dispatcher.schedules.cron.matcher import times_of_day
 from dispatcher.schedules.daylight_saving import WallSeries
-from dispatcher.schedules.parsing import MONTHS, WEEKDAYS, listed, parse_moment, time_text
+from dispatcher.schedules.parsing import MONTHS, WEEKDAYS, listed, time_text
 from dispatcher.schedules.rrule.matcher import rule_pattern
 from dispatcher.schedules.rrule.parser import FREQUENCIES, LONGEST_RULE, Rule, parse_rule
-from dispatcher.schedules.schedule import Moment, Schedule, Zone, read_count, read_end, read_instant
+from dispatcher.schedules.schedule import Moment, Schedule, Zone, read_count
 from dispatcher.schedules.wording import every, spans
-from dispatcher.schedules.zones import HOUR, MINUTE, from_wall, parse_zone, wall_reached
 
 _PROPERTY = re.compile(r"\b(DTSTART|DTEND|RRULE|EXRULE|EXDATE|RDATE)(?= ?[;:])", re.IGNORECASE)
 _DTSTART = re.compile(
@@ -57,9 +58,9 @@ class RRule(Schedule):
         if written_start:
             if start is not None:
                 raise InvalidInput("rrule has a DTSTART and start is set too; keep one of them")
-            read_instant(written_start, "rrule's DTSTART", zone)
+            parse_instant(written_start, "rrule's DTSTART", zone)
         if until is not None:
-            ends = [read_end(until, "rrule's UNTIL", zone), end and read_end(end, "end", zone)]
+            ends = [parse_end(until, "rrule's UNTIL", zone), end and parse_end(end, "end", zone)]
             end = min(filter(None, ends), default=None)
         if written_count:
             count = min(written_count, read_count(written_count if count is None else count))

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query
 
+from dispatcher.common.instants import parse_optional_instant
 from dispatcher.common.keys import parse_name
 from dispatcher.common.masking import refuse_masked
 from dispatcher.operations import records
-from dispatcher.schedules.parsing import parse_optional_instant
 from dispatcher.web.api import requests
 from dispatcher.web.api.responses import After, Json, Limit, Page, as_sent
 from dispatcher.web.dependencies import QueryTime, TheScheduler

@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
+from dispatcher.common.instants import parse_optional_instant
 from dispatcher.common.keys import Kind
 from dispatcher.common.masking import refuse_masked
 from dispatcher.handlers.request import RunRequest
-from dispatcher.schedules.parsing import parse_optional_instant
 
 MOST_RUNS = 10_000
 

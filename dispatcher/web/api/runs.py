@@ -7,13 +7,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from dispatcher.common.instants import parse_optional_instant
 from dispatcher.common.masking import refuse_masked
 from dispatcher.diagnosis.asked_time import read_past_period, read_period
 from dispatcher.operations.cancel_move_retry import Cancelled
 from dispatcher.operations.records import RunRecord
 from dispatcher.scheduler import Scheduler
 from dispatcher.scheduler.run_handle import Run
-from dispatcher.schedules.parsing import parse_optional_instant
 from dispatcher.web.api import requests
 from dispatcher.web.api.responses import After, Json, Limit, Page
 from dispatcher.web.dependencies import QueryTime, RequiredQueryTime, TheScheduler

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import from_micros
+from dispatcher.common.zones import DAY, HOUR, MINUTE
 from dispatcher.schedules import Timeline
-from dispatcher.schedules.zones import DAY, HOUR, MINUTE
 from dispatcher.store.queries.dashboard import Tally
 
 BUCKETS = 60

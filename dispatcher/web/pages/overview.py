@@ -9,10 +9,10 @@ from fastapi import APIRouter, Request, Response
 
 from dispatcher import diagnosis
 from dispatcher.common.errors import InvalidInput
+from dispatcher.common.zones import DAY, MINUTE
 from dispatcher.diagnosis.asked_time import store_time
 from dispatcher.lifecycle.firing import timeline_for
 from dispatcher.operations import lookups
-from dispatcher.schedules.zones import DAY, MINUTE
 from dispatcher.store.queries import dashboard
 from dispatcher.web.api.responses import Page
 from dispatcher.web.dependencies import TheScheduler

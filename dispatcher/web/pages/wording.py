@@ -6,10 +6,10 @@ from typing import Any
 
 from dispatcher.common.masking import masked
 from dispatcher.common.times import to_micros
+from dispatcher.common.zones import local_text
 from dispatcher.diagnosis.wording import counted
 from dispatcher.operations.as_json import to_plain
 from dispatcher.operations.records import TriggerRecord
-from dispatcher.schedules.zones import local_text
 
 # Each outcome has a shape of its own, so that colour is never the only difference.
 # They are in order from worst to best.

@@ -1,6 +1,6 @@
 """Time zones, and the mapping between instants and what a wall clock shows.
 
-Inside this package both are whole microseconds since 1970-01-01 00:00: an *instant* on the UTC
+Both are whole microseconds since 1970-01-01 00:00: an *instant* on the UTC
 clock, and a *wall* time on the zone's. A *day* is a wall time divided by `DAY`. A *gap* is the wall
 times that a clock skips. Integers, unlike zoned datetimes, compare correctly in a repeated hour.
 """

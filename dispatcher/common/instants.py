@@ -1,0 +1,103 @@
+"""The one reader of times, for Python, the schedule file, the command line, HTTP and the pages."""
+
+import re
+from datetime import UTC, date, datetime, tzinfo
+from zoneinfo import ZoneInfo
+
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.times import aware_instant, from_micros, to_micros
+from dispatcher.common.zones import (
+    DAY,
+    END_OF_TIME,
+    FIRST_YEAR,
+    LAST_YEAR,
+    instant_of,
+    offsets_for,
+    to_day,
+    to_wall,
+)
+
+_ISO = re.compile(
+    r"(?P<date>[0-9]{4}-?[0-9]{2}-?[0-9]{2})"
+    r"(?:[T ](?P<time>[0-9]{2}:?[0-9]{2}[0-9:.]*) ?(?P<offset>Z|UTC|[+-][0-9:]{2,8})?)?"
+)
+_DAY_OR_MONTH_FIRST = re.compile(r"\s*[0-9]{1,2}[/.-][0-9]{1,2}[/.-][0-9]{2,4}\b")
+
+
+def parse_instant(value: object, field: str, zone: tzinfo | None) -> datetime:
+    """Read a datetime, a date or ISO text as a UTC instant.
+
+    Text with no offset is read in `zone`, and refused without one. A bare date is the start of that
+    day in `zone`, or in UTC. A naive datetime object is always refused, as it is likely a mistake.
+    """
+    if isinstance(value, datetime) and value.utcoffset() is None:
+        return aware_instant(value, field)
+    moment = parse_moment(value, field)
+    # A day's margin lets the first and last dates be written in any zone.
+    in_range = FIRST_YEAR - 1 <= moment.year <= LAST_YEAR + 1
+    if not in_range or not -DAY < (instant := _instant(moment, field, zone)) < END_OF_TIME + DAY:
+        raise InvalidInput(
+            f"{field} {moment.isoformat()} is out of range; "
+            f"use the years {FIRST_YEAR} to {LAST_YEAR}"
+        )
+    return from_micros(instant)
+
+
+def parse_optional_instant(
+    value: object, field: str, zone: tzinfo | None = None
+) -> datetime | None:
+    return None if value is None else parse_instant(value, field, zone)
+
+
+def _instant(moment: date, field: str, zone: tzinfo | None) -> int:
+    if not isinstance(moment, datetime):
+        return instant_of(zone or UTC, to_day(moment) * DAY)
+    if isinstance(moment.tzinfo, ZoneInfo):
+        before, after = offsets_for(moment.tzinfo, to_wall(moment))
+        if before < after:
+            return instant_of(moment.tzinfo, to_wall(moment))
+    if moment.utcoffset() is not None:
+        return to_micros(moment)
+    if zone is None:
+        raise InvalidInput(
+            f"{field} {moment.isoformat()} has no offset; "
+            "add one, such as Z or +01:00, or set timezone"
+        )
+    return instant_of(zone, to_wall(moment))
+
+
+def parse_moment(value: object, field: str) -> date:
+    """Read a date or a datetime, with or without an offset, as it was written."""
+    if isinstance(value, date):
+        return value
+    if isinstance(value, str):
+        if match := _ISO.fullmatch(" ".join(value.upper().split())):
+            try:
+                if not match["time"]:
+                    return date.fromisoformat(match["date"])
+                offset = (match["offset"] or "").replace("UTC", "Z")
+                return datetime.fromisoformat(f"{match['date']}T{match['time']}{offset}")
+            except ValueError as error:
+                raise InvalidInput(
+                    f"{field} {short_repr(value)} does not exist; write year-month-day, such as "
+                    "2027-01-31 or 2027-01-31T09:00:00Z"
+                ) from error
+        if _DAY_OR_MONTH_FIRST.match(value):
+            raise InvalidInput(
+                f"{field} {short_repr(value)} is ambiguous, since countries order day and month "
+                "differently; write year-month-day, such as 2027-01-31"
+            )
+    raise InvalidInput(
+        f"{field} {short_repr(value)} is not a date; write it as 2027-01-31 or 2027-01-31T09:00:00Z"
+    )
+
+
+def parse_end(value: object, field: str, zone: tzinfo | None) -> datetime | None:
+    """A bare date includes its whole day, and a far-off one such as 9999-12-31 means no end."""
+    moment = parse_moment(value, field)
+    if moment.year > LAST_YEAR:
+        return None
+    last = to_micros(parse_instant(value, field, zone))
+    if not isinstance(moment, datetime):
+        last = instant_of(zone or UTC, (to_day(moment) + 1) * DAY) - 1
+    return from_micros(last) if last < END_OF_TIME else None
