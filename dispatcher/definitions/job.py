@@ -87,6 +87,11 @@ class JobOptions(Model):
         return self.overlap != "allow" or self.rate_limit is not None
 
     @cached_property
+    def job_queue(self) -> str | None:
+        """The job queue that its runs go to. A publish job has none."""
+        return None if self.publish else self.queue
+
+    @cached_property
     def lease_micros(self) -> int:
         return to_micros(self.lease)
 

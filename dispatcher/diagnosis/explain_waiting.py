@@ -5,7 +5,7 @@ from dataclasses import replace
 from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, counted, named, span, start_worker
-from dispatcher.store import waiting_runs
+from dispatcher.store import attempts, waiting_runs
 from dispatcher.store.queries import definitions
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
@@ -229,7 +229,7 @@ def _waiting(snapshot: Snapshot, run: RunRow) -> Explanation:
 
 
 def _between_attempts(snapshot: Snapshot, run: RunRow, until: int) -> Explanation:
-    last = next(reversed(definitions.attempts_of(snapshot.tx, run.id)), None)
+    last = next(reversed(attempts.of_run(snapshot.tx, run.id)), None)
     following = f"Attempt {run.attempt} is due at {snapshot.when(until)}."
     if last is None or last.outcome == "retry":
         asked = "Its handler asked to be run again later."

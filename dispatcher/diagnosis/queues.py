@@ -1,10 +1,8 @@
 """Counts each job queue's unstarted runs, and the workers that serve it."""
 
-from dispatcher.diagnosis.job_queues import target_of
 from dispatcher.diagnosis.results import QueueBacklog
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.operations.records import instant
-from dispatcher.store import jobs
 from dispatcher.store.queries import health
 from dispatcher.store.store import Store
 
@@ -19,16 +17,10 @@ def backlog(store: Store) -> list[QueueBacklog]:
 
 
 def backlog_in(snapshot: Snapshot) -> list[QueueBacklog]:
-    tx = snapshot.tx
-    waiting = health.queued_by_queue(tx, MOST_QUEUES, BACKLOG_CAP)
-    pending = health.pending_by_job(tx, BACKLOG_CAP)
-    stored = jobs.stored(tx, {job for job, _, _ in pending})
-    queue_of = {key: target_of(row.options).queue for key, row in stored.items()}
-    others = [(queue_of.get(job), more, min(turn, tx.now)) for job, more, turn in pending]
-    for queue, more, since in others + health.suspected_by_queue(tx, BACKLOG_CAP):
-        if queue is not None:
-            count, oldest = waiting.get(queue, (0, since))
-            waiting[queue] = (min(count + more, BACKLOG_CAP), min(oldest, since))
+    waiting: dict[str, tuple[int, int]] = {}
+    for queue, more, since in health.unstarted_by_queue(snapshot.tx, MOST_QUEUES, BACKLOG_CAP):
+        count, oldest = waiting.get(queue, (0, since))
+        waiting[queue] = (min(count + more, BACKLOG_CAP), min(oldest, since))
     idle = {queue for worker in snapshot.workers for queue in worker.queues} - waiting.keys()
     found = []
     for queue in sorted([*waiting, *sorted(idle)][:MOST_QUEUES]):

@@ -1,16 +1,25 @@
 """The engine's connections to the broker."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from dispatcher.broker import Broker, BrokerUnavailable, Delivery, Link, Message, Subscription
+from dispatcher.broker import (
+    Broker,
+    BrokerRefused,
+    BrokerUnavailable,
+    Delivery,
+    Link,
+    Message,
+    QueueStatus,
+    Subscription,
+)
 from dispatcher.engine.service import log
+from dispatcher.lifecycle.reports import EVERY_WORKER
 from dispatcher.protocol.codec import CONTENT_TYPE, encode_commands
 from dispatcher.protocol.messages import Command
 from dispatcher.protocol.topology import Namespace
 from dispatcher.store.store import Store
 
-EVERY_WORKER = ""
 PUBLISH_LINK = "dispatcher publish"
 _COMMANDS_PER_MESSAGE = 5000
 
@@ -71,6 +80,20 @@ class ReconnectingLink:
         ]
         if messages:
             self.link().publish(messages)
+
+    def job_queue_statuses(self, queues: Iterable[str]) -> dict[str, QueueStatus]:
+        """Return each queue's status. Leave out any that gives none, as when its node is down."""
+        statuses = {}
+        for queue in queues:
+            link = self.link()
+            try:
+                status = link.queue_status(self.namespace.jobs(queue))
+            except (BrokerRefused, BrokerUnavailable):
+                if not link.is_open:
+                    raise
+            else:
+                statuses[queue] = status or QueueStatus(0, 0)
+        return statuses
 
     def set_aside(self, subscription: Subscription, delivery: Delivery, reason: str) -> None:
         """Move a delivery to the dead-letter queue, with the reason in a header."""

@@ -10,11 +10,14 @@ from dispatcher.engine.sender import Sender, Veto
 from dispatcher.engine.service import AT_ONCE, OUTAGES, Service, log
 from dispatcher.engine.service_group import OnFailure, ServiceGroup
 from dispatcher.engine.services.admit_runs import AdmitRuns
+from dispatcher.engine.services.apply_deferred_reports import ApplyDeferredReports
 from dispatcher.engine.services.collect_reports import CollectReports
 from dispatcher.engine.services.collector_watchdog import CollectorWatchdog
 from dispatcher.engine.services.fire_triggers import FireTriggers
+from dispatcher.engine.services.measure_queues import MeasureQueues
 from dispatcher.engine.services.prune_history import PruneHistory
 from dispatcher.engine.services.publish_runs import PublishRuns
+from dispatcher.engine.services.recall_runs import RecallRuns
 from dispatcher.engine.services.receive_delayed import ReceiveDelayed
 from dispatcher.engine.services.recover_runs import RecoverRuns, reclaim_everything
 from dispatcher.engine.services.repair_clock import RepairClock
@@ -22,6 +25,7 @@ from dispatcher.engine.services.scheduler_heartbeat import SchedulerHeartbeat
 from dispatcher.engine.services.send_cancels import SendCancels
 from dispatcher.engine.services.send_markers import SendMarkers
 from dispatcher.engine.services.watch_timers import WatchTimers
+from dispatcher.engine.windows import Windows
 from dispatcher.protocol.topology import Namespace
 from dispatcher.store.store import Store
 from dispatcher.store.timers import Timers
@@ -47,13 +51,18 @@ class Engine:
         self._store = store
         self._embedded = embedded
         # These are separate, as a broker that is short of memory stops reading links that publish.
-        names = (PUBLISH_LINK, "dispatcher collect", "dispatcher delayed", "dispatcher control")
+        others = (f"dispatcher {name}" for name in ("collect", "delayed", "queues", "control"))
+        names = (PUBLISH_LINK, *others)
         self._links = [ReconnectingLink(broker, namespace, store, name) for name in names]
-        publishing, consuming, receiving, self._control = self._links
-        self.publish = PublishRuns(store, Sender(publishing, vetoes, on_queue))
-        self.fire = FireTriggers(store, self.publish.handoff)
+        publishing, consuming, receiving, tending, self._control = self._links
+        windows = Windows()
+        self.publish = PublishRuns(store, Sender(publishing, vetoes, on_queue), windows)
+        self.fire = FireTriggers(store, self.publish.handoff, windows)
+        self.measure = MeasureQueues(store, tending, windows)
+        self.recall = RecallRuns(store, tending, windows)
+        self.deferred = ApplyDeferredReports(store, self._control)
         self.admit = AdmitRuns(store)
-        self.collect = CollectReports(store, consuming, self._control)
+        self.collect = CollectReports(store, consuming, self._control, self.deferred)
         self.delayed = ReceiveDelayed(store, receiving, self._control)
         self.cancels = SendCancels(store, self._control)
         self.recover = RecoverRuns(store, self._control, self.collect.latest_started)
@@ -65,22 +74,27 @@ class Engine:
                 trigger=self.fire,
                 waiting=self.admit,
                 limit_queue=self.admit,
-                pending=self.publish,
+                send_again=self.admit,
+                backlog=self.publish,
                 cancel=self.cancels,
             ),
         )
-        for service in (self.fire, self.admit, self.collect, self.delayed, self.recover):
+        making_work = (self.fire, self.admit, self.collect, self.deferred, self.delayed)
+        for service in (*making_work, self.recover, self.measure, self.recall):
             service.after_work = self.poke
-        self._firing = ServiceGroup([self.fire, self.admit, self.publish], on_failure)
+        self.cancels.after_work = self.recall.wakeup.set
+        self._firing = ServiceGroup([self.fire, self.admit, self.publish, self.measure], on_failure)
         self._upkeep = ServiceGroup(
             [
                 self._timers,
                 self.markers,
                 self.collect,
                 CollectorWatchdog(self.collect),
+                self.deferred,
                 self.delayed,
                 self.cancels,
                 self.recover,
+                self.recall,
                 RepairClock(store),
                 PruneHistory(store, retention),
                 self.heartbeat,

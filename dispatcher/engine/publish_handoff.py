@@ -24,7 +24,7 @@ class Batch:
 
 
 class Handoff:
-    """It is open only while `PublishRuns` is connected and has caught up, to keep runs in order."""
+    """It is open only while `PublishRuns` is connected and keeps up."""
 
     def __init__(self, wakeup: threading.Event) -> None:
         self._wakeup = wakeup

@@ -1,13 +1,13 @@
-"""Decodes messages from the reports queue, and finds the inboxes that answers go to."""
+"""Decodes messages from the reports queue, and finds the inboxes of their senders."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from dispatcher.broker import Delivery
 from dispatcher.common.values import describe_error
 from dispatcher.formats import read_reply
 from dispatcher.protocol.codec import MalformedMessage, decode_inbound
-from dispatcher.protocol.messages import Command, Heartbeat, Marker, Report, Reports
+from dispatcher.protocol.messages import Heartbeat, Marker, Reports
 from dispatcher.protocol.topology import Namespace
 
 
@@ -18,8 +18,6 @@ class Inbound:
     is_reply: bool = False
     # If there are any problems, the message is set aside in the dead-letter queue.
     problems: list[str] = field(default_factory=list)
-    # These reports wait because their runs are locked. The message stays unacked meanwhile.
-    deferred: list[Report] = field(default_factory=list)
 
 
 def decode(delivery: Delivery) -> Inbound:
@@ -35,14 +33,12 @@ def decode(delivery: Delivery) -> Inbound:
     return Inbound(delivery, content, problems=list(getattr(content, "problems", ())))
 
 
-def addressed(
-    by_worker: Mapping[str, list[Command]], batch: Sequence[Inbound], namespace: Namespace
-) -> dict[str, list[Command]]:
-    """Key each worker's commands by the inbox that it last named, if that inbox is its own."""
-    inboxes = {worker: namespace.inbox(worker) for worker in by_worker}
+def inboxes(batch: Sequence[Inbound], namespace: Namespace) -> dict[str, str]:
+    """Return the inbox that each worker last named, if that is its own, or else the usual one."""
+    found: dict[str, str] = {}
     for each in batch:
-        if not isinstance(each.content, Marker) and (worker := each.content.worker) in inboxes:
+        if not isinstance(each.content, Marker) and (worker := each.content.worker):
+            usual = namespace.inbox(worker)
             named = str(each.delivery.message.properties.get("reply_to"))
-            if named.startswith(f"{namespace.inbox(worker)}."):
-                inboxes[worker] = named
-    return {inboxes[worker]: commands for worker, commands in by_worker.items()}
+            found[worker] = named if named.startswith(f"{usual}.") else found.get(worker, usual)
+    return found

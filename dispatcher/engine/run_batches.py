@@ -1,6 +1,7 @@
 """Works on a batch of claimed runs in such a way that one bad run blocks no other."""
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import TypeVar
 
 from dispatcher.common.values import describe_error
@@ -14,6 +15,8 @@ from dispatcher.store.store import Store
 
 Outcome = TypeVar("Outcome")
 
+_standing = attrgetter("state", "next_action_at", "sent_at")
+
 
 def work_on_runs(
     store: Store,
@@ -24,27 +27,21 @@ def work_on_runs(
 
     Returns what `work` returned in each transaction that committed.
     """
-    before: dict[str, tuple[str, int | None]] = {}
+    before: dict[str, object] = {}
     outcomes: list[Outcome] = []
 
     def commit(claim: Callable[[Transaction], list[RunRow]]) -> None:
         with store.work() as tx:
             if not (rows := claim(tx)):
                 return
-            before.update((run.id, (run.state, run.next_action_at)) for run in rows)
+            before.update((run.id, _standing(run)) for run in rows)
             changes = ChangeSet(tx)
             outcome = work(changes, changes.track(rows))
             changes.write()
         outcomes.append(outcome)
 
     def again(ids: Sequence[str]) -> None:
-        commit(
-            lambda tx: [
-                run
-                for run in runs.claim(tx, ids)
-                if (run.state, run.next_action_at) == before[run.id]
-            ]
-        )
+        commit(lambda tx: [run for run in runs.claim(tx, ids) if _standing(run) == before[run.id]])
 
     try:
         commit(claim)
@@ -64,10 +61,9 @@ def set_aside(store: Store, run_id: str, error: Exception) -> None:
     with store.work() as tx:
         changes = ChangeSet(tx)
         for run in runs.lock(tx, [run_id]):
-            if run.finished_at is None:
-                changes.disregard_job(run.job)
-                changes.limit_queues_to_wake.add(run.job)
-                run.reason, run.detail = Reason.SET_ASIDE, None
-                transitions.record_attempt(changes, run, "failed", problem)
-                transitions.finish(changes, run, State.FAILED)
+            changes.disregard_job(run.job)
+            changes.limit_queues_to_wake.add(run.job)
+            run.reason, run.detail = Reason.SET_ASIDE, None
+            transitions.record_attempt(changes, run, "failed", problem)
+            transitions.finish(changes, run, State.FAILED)
         changes.write()

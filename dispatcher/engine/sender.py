@@ -145,4 +145,5 @@ def job_message(run: RunRow, job: JobOptions) -> JobMessage:
         bool(run.recovering),
         cast("Packed | None", run.previous),
         cast("Packed | None", run.trace),
+        bool(run.alone),
     )

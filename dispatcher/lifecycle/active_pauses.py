@@ -41,20 +41,23 @@ class ActivePauses:
         selectors = self._selectors(trigger, job)
         return [pause for each in selectors for pause in self._by_selector.get(each, ())]
 
+    def in_force(self, trigger: str | None, job: str) -> PauseRow | None:
+        now = self._changes.now
+        return next((p for p in self.of(trigger, job) if p.until is None or p.until > now), None)
+
     def hold_back(self, run: RunRow) -> bool:
         """Hold this run if it is paused. A trigger's pause holds only what has never started."""
         trigger = run.trigger if run.origin == Origin.TRIGGER and run.attempt == 1 else None
-        now = self._changes.now
-        for pause in self.of(trigger, run.job):
-            if pause.until is None or pause.until > now:
-                # It can give up its place, since any copy in the broker is denied its permit.
-                if run.admitted and run.attempt == 1 and (run.sends == 0 or run.needs_permit):
-                    run.admitted = False
-                    self._changes.limit_queues_to_wake.add(run.job)
-                until = min(now + RECHECK, pause.until or now + RECHECK)
-                transitions.hold(self._changes, run, Reason.PAUSED, pause.reason, until)
-                return True
-        return False
+        if not self._by_selector or (pause := self.in_force(trigger, run.job)) is None:
+            return False
+        # It can give up its place, since any copy in the broker is denied its permit.
+        if run.admitted and run.attempt == 1 and (run.sends == 0 or run.needs_permit):
+            run.admitted = False
+            self._changes.limit_queues_to_wake.add(run.job)
+        recheck_at = self._changes.now + RECHECK
+        until = min(recheck_at, pause.until or recheck_at)
+        transitions.hold(self._changes, run, Reason.PAUSED, pause.reason, until)
+        return True
 
     def _selectors(self, trigger: str | None, job: str) -> list[tuple[str, str]]:
         options = self._changes.options(job)

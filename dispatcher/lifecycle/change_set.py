@@ -1,5 +1,6 @@
 """One transaction's changes to runs, gathered so that each kind is written in one statement."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 
@@ -8,10 +9,20 @@ from dispatcher.common.events import Event
 from dispatcher.common.times import from_micros
 from dispatcher.common.values import unpack
 from dispatcher.definitions.job import JobDefinition, JobOptions
-from dispatcher.store import jobs, run_counts, runs, waiting_runs
+from dispatcher.store import (
+    attempts,
+    finished_runs,
+    jobs,
+    nodes,
+    run_counts,
+    runs,
+    waiting_runs,
+    windows,
+)
+from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.nodes import NodeRow
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
-from dispatcher.store.runs import AttemptRow
 
 _COUNTED = (State.SUCCEEDED, State.FAILED, State.DELIVERED)
 
@@ -29,8 +40,13 @@ class ChangeSet:
         self.triggers_finished: list[str] = []
         # For a rate-limited job, the instant before which no further run may be admitted.
         self.rate_holds: dict[str, int] = {}
+        # How many runs have started from each queue, which sets the size of its window.
+        self.taken: Counter[str] = Counter()
+        # How many of each job's runs that wait for a worker with their handler to offer again.
+        self.unhandled_to_wake: Counter[str] = Counter()
         self._changed: dict[str, RunRow] = {}
         self._loaded: dict[str, RunRow] = {}
+        self._workers: dict[str, NodeRow | None] = {}
         self._options: dict[str, JobOptions | None] = {}
         self._definitions: dict[str, JobDefinition | None] = {}
 
@@ -72,6 +88,12 @@ class ChangeSet:
         self._definitions.pop(job, None)
         self._options.pop(job, None)
 
+    def worker(self, name: str) -> NodeRow | None:
+        """Return a worker's row, or None if it has sent no heartbeat."""
+        if name not in self._workers:
+            self._workers[name] = nodes.get(self.tx, name)
+        return self._workers[name]
+
     def update(self, run: RunRow) -> None:
         self._changed[run.id] = run
 
@@ -87,11 +109,19 @@ class ChangeSet:
         """Write everything, and return the new runs that went in."""
         tx, changed = self.tx, list(self._changed.values())
         # Changed runs are saved first, so that a finished run's key is free for a follow-up.
-        runs.save(tx, changed)
-        inserted = runs.insert(tx, self.new_runs)
-        runs.insert_attempts(tx, self.attempts)
+        runs.save(tx, [run for run in changed if run.finished_at is None])
+        finished_runs.move_in(tx, [run for run in changed if run.finished_at is not None])
+        inserted = [
+            *runs.insert(tx, [run for run in self.new_runs if run.finished_at is None]),
+            *finished_runs.insert_ranges(
+                tx, [run for run in self.new_runs if run.until is not None]
+            ),
+        ]
+        attempts.insert(tx, self.attempts)
         if ranges := [run for run in (*changed, *inserted) if run.until is not None]:
-            runs.fold_skipped(tx, ranges)
+            finished_runs.fold_skipped(tx, ranges)
+        windows.add_taken(tx, self.taken)
+        waiting_runs.wake_unhandled(tx, self.unhandled_to_wake)
         waiting_runs.wake_behind(tx, self.triggers_unblocked)
         self._wake_limit_queues(changed)
         jobs.hold_rates(tx, self.rate_holds)
@@ -106,6 +136,7 @@ class ChangeSet:
         self.new_runs, self.attempts, self.states = [], [], {}
         self.limit_queues_to_wake, self.triggers_unblocked = set(), set()
         self.triggers_finished, self.rate_holds = [], {}
+        self.taken, self.unhandled_to_wake = Counter(), Counter()
         self._changed, self._loaded = {}, {}
         return inserted
 

@@ -14,12 +14,12 @@ from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.new_runs import not_found, set_first_state
 from dispatcher.schedules import Timeline, jitter_offset, settle
-from dispatcher.store import definition_index, runs, triggers, waiting_runs
+from dispatcher.store import definition_index, finished_runs, triggers, waiting_runs
+from dispatcher.store.backlog import BATCH_BYTES
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import LogEntry
-from dispatcher.store.ids import new_id
+from dispatcher.store.ids import instant_id, new_id
 from dispatcher.store.pauses import PauseRow
-from dispatcher.store.pending_runs import BATCH_BYTES
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 from dispatcher.store.triggers import TriggerRow
 
@@ -121,7 +121,8 @@ class Firing:
             due_at = instant
             if options.jitter:
                 due_at += to_micros(jitter_offset(row.key, from_micros(instant), options.jitter))
-            run = RunRow(new_id(now), job.key, row.key, Origin.TRIGGER, instant, now, priority)
+            run_id = instant_id(changes.tx.store_id, row.key, job.key, instant)
+            run = RunRow(run_id, job.key, row.key, Origin.TRIGGER, instant, now, priority)
             run.data = data
             if settled.misfire is not None:
                 run.misfire = settled.misfire
@@ -217,7 +218,7 @@ def settle_overdue(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
 
 def skip_overdue(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
     """Record one skipped range for each set-aside trigger that is about to lose its schedule."""
-    runs.insert(
+    finished_runs.insert_ranges(
         tx,
         [
             _range_row(

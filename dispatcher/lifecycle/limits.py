@@ -74,7 +74,7 @@ class LimitQueue:
                 break
             free -= not run.admitted
             turns, room = turns - 1, room - 1
-            transitions.admit(changes, run)
+            transitions.admit(changes, run, job)
             if job.spacing_micros is not None:
                 self.rate_next_at = (self.rate_next_at or changes.now) + job.spacing_micros
 

@@ -1,5 +1,7 @@
 """Makes the rows of new runs from requests, and gives each run its first state."""
 
+from itertools import count
+
 from dispatcher.common.data import merge_data
 from dispatcher.common.errors import NotFound, did_you_mean
 from dispatcher.common.values import EMPTY_MAP
@@ -12,6 +14,9 @@ from dispatcher.store.definition_index import LogEntry
 from dispatcher.store.ids import new_id
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
+# This keeps runs that become ready at the same time in order.
+_turns = count()
+
 
 def not_found(tx: Transaction, kind: str, key: str) -> NotFound:
     hint = did_you_mean(key, definition_index.some_keys(tx, kind))
@@ -22,11 +27,20 @@ def set_first_state(
     run: RunRow, job: JobOptions, due_at: int, now: int, held: bool = False
 ) -> RunRow:
     """Make the run pending, or waiting if it is delayed, held back or limited."""
-    run.next_action_at = max(due_at, now)
     run.reason = Reason.DELAYED if due_at > now else None
-    run.admitted = not (due_at > now or held or job.is_limited)
-    run.state = State.PENDING if run.admitted else State.WAITING
+    if due_at > now or held or job.is_limited:
+        run.state, run.admitted, run.next_action_at = State.WAITING, False, max(due_at, now)
+    else:
+        join_backlog(run, job, now)
     return run
+
+
+def join_backlog(run: RunRow, job: JobOptions, now: int | None) -> None:
+    """Make the run pending, at the back of its queue's backlog or, with no time, where it was."""
+    run.state, run.admitted, run.queue = State.PENDING, True, job.job_queue
+    run.next_action_at = run.sent_at = None
+    if now is not None:
+        run.ready_at, run.turn = now, next(_turns)
 
 
 def run_for(

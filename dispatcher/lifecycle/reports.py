@@ -1,72 +1,51 @@
-"""Applies workers' reports and heartbeats to runs. They may come twice, late or out of order."""
+"""Applies workers' reports to runs. They may come twice, late or out of order."""
 
-from collections.abc import Sequence
+from collections.abc import Set
+from contextlib import suppress
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import SECOND
+from dispatcher.common.values import pack
 from dispatcher.handlers.request import check_request
 from dispatcher.lifecycle import firing, transitions
 from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.heartbeats import doubt_unless_heard, end_doubt
 from dispatcher.lifecycle.new_runs import run_for
 from dispatcher.lifecycle.permits import Permits, denial
-from dispatcher.protocol.messages import Command, Heartbeat, Report, Reports
-from dispatcher.store import definition_index, lease_renewals, runs
+from dispatcher.lifecycle.unhandled_runs import UnhandledRuns
+from dispatcher.protocol.messages import Command, Report
+from dispatcher.store import definition_index, finished_runs, runs
+from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
-UNHANDLED_FOR_AT_MOST = 24 * 3600 * SECOND
 LONGEST_DELAY = 100 * 366 * 24 * 3600 * SECOND
 
 
-class ReportBatch:
-    """One batch of reports and heartbeats. Send `commands` once it has committed."""
+# In `commands`, this stands for every worker.
+EVERY_WORKER = ""
 
-    def __init__(
-        self,
-        changes: ChangeSet,
-        messages: Sequence[Reports | Heartbeat],
-        wait_for_locks: bool = False,
-    ) -> None:
+
+class ReportBatch:
+    """One batch of reports. Send `commands` once it has committed."""
+
+    def __init__(self, changes: ChangeSet, run_ids: Set[str], wait_for_locks: bool) -> None:
         self._changes = changes
         self.commands: dict[str, list[Command]] = {}
         # For each queue and priority, this is the latest `sent_at` of the runs that have started.
         self.latest_started: dict[tuple[str, int], int] = {}
-        reported = {
-            r.run_id for each in messages if isinstance(each, Reports) for r in each.reports
-        }
-        held = {h.run_id for each in messages if isinstance(each, Heartbeat) for h in each.held}
-        awaited = reported if wait_for_locks else set()
-        rows = runs.lock(changes.tx, awaited) + runs.claim(changes.tx, (reported | held) - awaited)
+        tx = changes.tx
+        rows = runs.lock(tx, run_ids) if wait_for_locks else runs.claim(tx, run_ids)
         self._runs = {run.id: run for run in changes.track(rows)}
         self._permits = Permits(changes, self._runs)
-        # Another transaction has locked these runs. It may be a caller's, and stay open for long.
-        self.locked = runs.existing(changes.tx, (reported | held) - awaited - self._runs.keys())
-        lease_renewals.note(changes.tx, self.locked)
+        self._unhandled = UnhandledRuns(changes)
+        missing = run_ids - self._runs.keys()
+        # Reports on these runs must wait. A caller's transaction may keep one locked for long.
+        self.blocked = runs.existing(tx, missing)
+        self._runs |= {run.id: run for run in finished_runs.read(tx, missing - self.blocked)}
 
     def knows(self, run_id: str) -> bool:
         return run_id in self._runs
-
-    def heartbeat(self, beat: Heartbeat) -> None:
-        changes = self._changes
-        for run_id, attempt, delivery in beat.held:
-            # An unknown run belongs to another store that shares this worker.
-            if (run := self._runs.get(run_id)) is None:
-                continue
-            current = run.attempt == attempt and run.finished_at is None
-            if not current or run.cancel is not None:
-                self._send(beat.worker, Command("stop", run_id, attempt, delivery))
-            if not current:
-                continue
-            if run.state == State.RUNNING and (run.delivery == delivery or not run.needs_permit):
-                run.next_action_at = changes.now + (run.lease or 0)
-                changes.update(run)
-            elif run.state == State.QUEUED and run.next_action_at is not None:
-                run.next_action_at = None
-                changes.update(run)
-        if beat.hello:
-            for run_id, attempt in runs.cancel_requests(changes.tx):
-                self._send(beat.worker, Command("stop", run_id, attempt))
-            self._send(beat.worker, Command("welcome"))
 
     def report(self, worker: str, report: Report) -> None:
         run = self._runs.get(report.run_id)
@@ -75,6 +54,8 @@ class ReportBatch:
         if run is None or run.attempt != attempt or run.finished_at is not None:
             if report.type == "started" and report.needs_permit:
                 self._send(worker, denial(report))
+            elif run is not None and report.outcome == "succeeded" and 0 < attempt <= run.attempt:
+                self._late_success(run, worker, report, attempt)
         elif report.type == "result":
             self._result(run, worker, report)
         elif report.type == "started":
@@ -82,8 +63,9 @@ class ReportBatch:
         elif report.type == "returned":
             if run.state == State.QUEUED:
                 transitions.queue(self._changes, run)
-        # A parked run needs no change, since its worker's heartbeats show that it is not lost.
-        elif report.type != "parked":
+        elif report.type == "parked":
+            end_doubt(self._changes, run, worker, report.delivery)
+        else:
             self._released(run, report)
         if run is not None:
             self._permits.note_state(run)
@@ -98,6 +80,8 @@ class ReportBatch:
             self._start(run, worker, report, self._clamp(report.started_at, run))
             if run.cancel is not None:
                 self._send(worker, Command("stop", run.id, run.attempt))
+        if run.state == State.RUNNING and run.worker == worker:
+            doubt_unless_heard(self._changes, run)
 
     def _result(self, run: RunRow, worker: str, report: Report) -> None:
         changes = self._changes
@@ -137,10 +121,7 @@ class ReportBatch:
     def _succeeded(self, run: RunRow, report: Report, at: int) -> None:
         changes = self._changes
         try:
-            follow_ups = [
-                run_for(changes, check_request(each), Origin.ENQUEUE, run.id)
-                for each in report.follow_ups or ()
-            ]
+            follow_ups = self._follow_ups(run, report)
         except InvalidInput as error:
             problem = f"the handler returned, but its follow-up cannot be enqueued: {error}"
             transitions.fail(changes, run, problem, final=True, at=at)
@@ -150,7 +131,43 @@ class ReportBatch:
         job = changes.options(run.job)
         if report.state is not None and run.needs_permit and job and job.persist_state:
             changes.states[run.job] = report.state
-        transitions.succeed(changes, run, report.result, at)
+        transitions.succeed(changes, run, run.result or report.result, at)
+
+    def _follow_ups(self, run: RunRow, report: Report) -> list[RunRow]:
+        # If the run has a result already, an earlier attempt has made the follow-ups.
+        wanted = report.follow_ups or () if run.result is None else ()
+        return [run_for(self._changes, check_request(r), Origin.ENQUEUE, run.id) for r in wanted]
+
+    def _late_success(self, run: RunRow, worker: str, report: Report, attempt: int) -> None:
+        """Handle a success from an attempt that was given up, or for a run that has ended."""
+        changes = self._changes
+        if (run.state, run.attempt) == (State.SUCCEEDED, attempt):
+            return
+        began, at = (
+            min(max(each or changes.now, run.created_at), changes.now)
+            for each in (report.started_at, report.finished_at)
+        )
+        changes.attempts.append(
+            AttemptRow(run.id, attempt, "succeeded", worker, began, at, None, None, at)
+        )
+        if run.finished_at is not None:
+            return
+        # Someone else's consumer never reports a start, so any message may be under way.
+        is_live = run.state == State.RUNNING or (run.queue is None and run.sends > 0)
+        if is_live and (run.needs_permit or (run.limited and run.queue is None)):
+            # The later attempt has the job's place and state, so its outcome is the run's.
+            return
+        if run.sends and run.queue is not None:
+            self._send(EVERY_WORKER, Command("stop", run.id, run.attempt))
+        if run.state == State.RUNNING and run.key is not None:
+            # The key must stay taken until the later attempt has ended. `finish` does the rest.
+            with suppress(InvalidInput):
+                changes.new_runs += self._follow_ups(run, report)
+                run.result = run.result or report.result or pack(None)
+                changes.update(run)
+            return
+        transitions.start(changes, run, worker, report.delivery, began)
+        self._succeeded(run, report, at)
 
     def _released(self, run: RunRow, report: Report) -> None:
         changes = self._changes
@@ -161,18 +178,13 @@ class ReportBatch:
         run.delivery, run.worker, run.started_at = report.delivery, None, None
         run.sends = max(0, run.sends - 1)
         job = changes.options(run.job)
+        if report.recalled:
+            # It was published in time, so its trigger must not skip it as late now.
+            run.misfire = None
         if report.type == "released" or run.cancel is not None or job is None:
-            transitions.send_again(changes, run, None)
-            return
-        run.unhandled_since = run.unhandled_since or changes.now
-        if changes.now - run.unhandled_since < UNHANDLED_FOR_AT_MOST:
-            until = changes.now + transitions.setback_pause(run)
-            transitions.hold(changes, run, Reason.NO_HANDLER, job.handler, until)
-            return
-        error = f"for a day, no worker of queue {run.queue!r} had the handler {job.handler!r}"
-        transitions.record_attempt(changes, run, "failed", error)
-        run.reason, run.detail = Reason.NO_HANDLER, job.handler
-        transitions.finish(changes, run, State.FAILED)
+            transitions.send_again(changes, run, None, at_once=report.recalled)
+        else:
+            self._unhandled.wait_for_handler(run, job)
 
     def _start(self, run: RunRow, worker: str, report: Report, began: int) -> None:
         if run.sends == 1 and run.queue is not None and run.sent_at is not None:

@@ -9,14 +9,16 @@ from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.values import pack, unpack
 from dispatcher.definitions.job import RATE_HEADROOM, JobOptions
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.new_runs import run_for
+from dispatcher.lifecycle.new_runs import join_backlog, run_for
 from dispatcher.protocol.messages import PackedRequest
+from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.run_row import Cancel, Origin, Reason, RunRow, State
-from dispatcher.store.runs import AttemptRow
 
 # This outlasts any publish, yet lets another scheduler take over promptly from a dead one.
 PUBLISH_LEASE = 15 * SECOND
 MOST_LOSSES = 3
+# Workers without the handler may take some of the offers.
+OFFERS_PER_FREE_SLOT = 4
 LONGEST_BACKOFF = 3600 * SECOND
 
 
@@ -25,27 +27,38 @@ def hold(
 ) -> None:
     """Make the run wait until an instant or, if that is None, in its job's limit queue."""
     run.state, run.reason, run.detail, run.next_action_at = State.WAITING, reason, detail, until
+    run.sent_at = None
     if until is None:
         changes.limit_queues_to_wake.add(run.job)
     changes.update(run)
 
 
-def admit(changes: ChangeSet, run: RunRow) -> None:
-    run.state, run.admitted, run.next_action_at = State.PENDING, True, changes.now
+def admit(changes: ChangeSet, run: RunRow, job: JobOptions) -> None:
+    join_backlog(run, job, changes.now)
     run.reason = run.detail = None
     changes.update(run)
+
+
+def return_to_backlog(changes: ChangeSet, run: RunRow) -> None:
+    """Put a run that was admitted before back in its old place, under its job's present queue."""
+    if (job := changes.options(run.job)) is None:
+        run.reason, run.detail = Reason.JOB_REMOVED, None
+        finish(changes, run, State.CANCELLED)
+    else:
+        join_backlog(run, job, None)
+        changes.update(run)
 
 
 def lease_for_publishing(run: RunRow, job: JobOptions, now: int) -> None:
     """Reserve the run for this scheduler. Once this commits, the broker may hold a copy."""
     run.sends += 1
-    run.sent_at, run.next_action_at = now, now + PUBLISH_LEASE
-    run.needs_permit = job.needs_permit
-    run.queue, run.lease = (None, None) if job.publish else (job.queue, job.lease_micros)
+    run.sent_at, run.needs_permit, run.limited = now, job.needs_permit, job.is_limited
+    run.lease = None if job.publish else job.lease_micros
 
 
 def queue(changes: ChangeSet, run: RunRow, answer_by: int | None = None) -> None:
     run.state, run.queued_at, run.next_action_at = State.QUEUED, changes.now, answer_by
+    _note_sent(changes, run)
     _clear_reason(run)
     if answer_by is not None:
         # Someone else's consumer never reports a start, so its runs must not count as stale.
@@ -54,15 +67,22 @@ def queue(changes: ChangeSet, run: RunRow, answer_by: int | None = None) -> None
 
 
 def send_again(
-    changes: ChangeSet, run: RunRow, reason: Reason | None, detail: str | None = None
+    changes: ChangeSet,
+    run: RunRow,
+    reason: Reason | None,
+    detail: str | None = None,
+    at_once: bool = False,
 ) -> None:
-    """Publish the same attempt again, after a pause that grows with each setback."""
+    """Publish the same attempt again: at once, or after a pause that grows with each setback."""
     if run.cancel is not None and (run.sends == 0 or run.queue is None):
         finish(changes, run, State.CANCELLED)
     elif run.cancel is not None:
         queue(changes, run)
+    elif at_once:
+        run.reason, run.detail = reason, detail
+        return_to_backlog(changes, run)
     else:
-        run.state, run.reason, run.detail = State.PENDING, reason, detail
+        run.state, run.reason, run.detail, run.sent_at = State.PENDING, reason, detail, None
         run.next_action_at = changes.now + setback_pause(run)
         changes.update(run)
 
@@ -73,21 +93,30 @@ def setback_pause(run: RunRow) -> int:
 
 
 def start(changes: ChangeSet, run: RunRow, worker: str, delivery: str, started_at: int) -> None:
+    """Make the run running, under its worker's lease."""
     is_first_report = run.state != State.RUNNING
-    run.state, run.worker, run.delivery = State.RUNNING, worker, delivery
-    run.next_action_at = changes.now + (run.lease or 0)
+    run.state, run.worker, run.delivery, run.next_action_at = State.RUNNING, worker, delivery, None
     changes.update(run)
     if is_first_report:
         run.started_at = started_at
+        _note_sent(changes, run)
+        if run.queue is not None:
+            changes.taken[run.queue] += 1
         _clear_reason(run)
         _clear_stale_at(changes, run)
         changes.emit("run.started", run)
-        sat = started_at - (run.sent_at or started_at)
+        sat = started_at - (run.ready_at or started_at)
         if sat > RATE_HEADROOM and (job := changes.options(run.job)) and job.spacing_micros:
             changes.rate_holds[run.job] = started_at + job.most_unstarted * job.spacing_micros
 
 
 def finish(changes: ChangeSet, run: RunRow, state: State, at: int | None = None) -> None:
+    if run.result is not None:
+        # An earlier attempt has succeeded, and the run was only waiting for this one to end.
+        state, run.error, run.reason, run.detail = State.SUCCEEDED, None, None, None
+    if run.setbacks and run.worker:
+        # A worker that has the handler now has a free slot.
+        changes.unhandled_to_wake[run.job] += OFFERS_PER_FREE_SLOT
     job = changes.options(run.job)
     if run.admitted and job is not None and job.is_limited:
         changes.limit_queues_to_wake.add(run.job)
@@ -136,10 +165,14 @@ def fail(
     retry(changes, run, Reason.RETRY, int(pause * random.uniform(1, 1.25)))
 
 
-def lose(changes: ChangeSet, run: RunRow, error: str) -> None:
-    """End an attempt whose worker or process died, so that its outcome is unknown."""
-    job = changes.options(run.job)
-    run.losses += 1
+def lose(changes: ChangeSet, run: RunRow, error: str, with_worker: bool = False) -> None:
+    """End an attempt whose process or whole worker died, so that its outcome is unknown."""
+    job, worker = changes.options(run.job), changes.worker(run.worker or "")
+    # A worker that was told to stop was probably killed for being slow to, through no run's fault.
+    if worker is None or not worker.details.get("draining"):
+        run.losses += 1
+        # Any run on that worker may have killed it. The last attempt shows whether this one does.
+        run.alone = with_worker and run.losses == MOST_LOSSES - 1
     if job is not None and not job.recover:
         error = f"{error}; the outcome is unknown, and with recover = false it is not run again"
     elif run.losses >= MOST_LOSSES:
@@ -154,7 +187,7 @@ def lose(changes: ChangeSet, run: RunRow, error: str) -> None:
 
 def retry(changes: ChangeSet, run: RunRow, reason: Reason, pause: int) -> None:
     """Go on to the next attempt, keeping the run's place."""
-    if run.cancel is not None:
+    if run.cancel is not None or run.result is not None:
         finish(changes, run, State.CANCELLED)
         return
     run.reason = reason
@@ -200,6 +233,12 @@ def record_attempt(
             run.id, run.attempt, outcome, run.worker, run.started_at, ended_at, error, traceback
         )
     )
+
+
+def _note_sent(changes: ChangeSet, run: RunRow) -> None:
+    # A copy that was sent earlier can turn up after the run has gone back to waiting.
+    run.admitted, run.sent_at = True, run.sent_at or run.started_at or changes.now
+    run.ready_at = run.ready_at or run.sent_at
 
 
 def _clear_reason(run: RunRow) -> None:

@@ -9,7 +9,7 @@ from dispatcher.common.keys import parse_name
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.new_runs import set_first_state
-from dispatcher.store import runs
+from dispatcher.store import finished_runs, runs
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
@@ -56,7 +56,7 @@ class Target:
 
 
 def _lock(tx: Transaction, run_id: str) -> RunRow:
-    for run in runs.lock(tx, [run_id]):
+    for run in runs.lock(tx, [run_id]) or finished_runs.read(tx, [run_id]):
         return run
     raise no_such_run(run_id)
 
@@ -101,7 +101,7 @@ def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
     With `strict`, a run that cannot be retried is an error; otherwise it is passed over.
     """
     changes = ChangeSet(tx)
-    found = changes.track(runs.lock(tx, ids))
+    found = changes.track(finished_runs.lock(tx, ids) + runs.read(tx, ids))
     if strict and (missing := set(ids) - {run.id for run in found}):
         raise no_such_run(min(missing))
     taken = runs.unfinished_by_key(tx, [run.key for run in found if run.key])
@@ -118,11 +118,10 @@ def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
             transitions.begin_attempt(run)
             run.failures = run.losses = 0
             run.finished_at = run.error = run.detail = None
-            run.recovering = False
-            changes.update(set_first_state(run, job, tx.now, tx.now))
-            retried.append(run.id)
+            run.recovering = run.limited = run.alone = False
+            retried.append(set_first_state(run, job, tx.now, tx.now))
             continue
         if strict:
             raise InvalidInput(f"cannot retry run {run.id}: {problem}")
-    changes.write()
-    return retried
+    finished_runs.reopen(tx, retried)
+    return [run.id for run in retried]

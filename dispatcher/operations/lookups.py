@@ -26,6 +26,7 @@ from dispatcher.operations.records import (
     instant,
 )
 from dispatcher.schedules import Timeline
+from dispatcher.store import attempts
 from dispatcher.store import triggers as trigger_store
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.queries import definitions
@@ -78,13 +79,7 @@ def runs(tx: Transaction, wanted: RunFilter, after: str | None, limit: int) -> l
 def run(tx: Transaction, run_id: str) -> RunRecord:
     if (found := definitions.whole_run(tx, run_id)) is None:
         raise no_such_run(run_id)
-    attempts = [
-        Attempt(number, outcome, worker or None, instant(began), instant(ended), error, traceback)
-        for _, number, outcome, worker, began, ended, error, traceback in definitions.attempts_of(
-            tx, run_id
-        )
-    ]
-    return RunRecord.of(found, attempts)
+    return RunRecord.of(found, [Attempt.of(row) for row in attempts.of_run(tx, run_id)])
 
 
 def _paging(

@@ -8,6 +8,7 @@ from typing import Any, Self, overload
 from dispatcher.common.times import from_micros, to_micros
 from dispatcher.common.values import unpack
 from dispatcher.schedules import Calendar, Schedule
+from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.nodes import NodeRow
 from dispatcher.store.pauses import PauseRow
 from dispatcher.store.run_row import RunRow, State
@@ -32,6 +33,16 @@ class Attempt:
     finished_at: datetime
     error: str | None
     traceback: str | None
+    # Set if its worker reported success after the attempt had been given up, or the run had ended.
+    succeeded_at: datetime | None
+
+    @classmethod
+    def of(cls, row: AttemptRow) -> Self:
+        times = instant(row.started_at), instant(row.finished_at)
+        text = row.error, row.traceback
+        return cls(
+            row.attempt, row.outcome, row.worker or None, *times, *text, instant(row.succeeded_at)
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +94,7 @@ class RunRecord:
             instant(run.until),
             str(run.state),
             run.attempt,
-            None if run.result is None else unpack(run.result),
+            None if run.result is None or run.finished_at is None else unpack(run.result),
             run.error,
             run.reason,
             run.detail,

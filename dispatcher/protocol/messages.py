@@ -37,6 +37,8 @@ class JobMessage:
     # For a chained run: a map with the earlier run's run_id, job, result and error.
     previous: Annotated[Packed, rules.packed(2 * MAX_VALUE_BYTES)] | None = None
     trace: rules.Trace | None = None
+    # Its worker has died under it before, so it must not share one with any other run.
+    alone: Flag = False
 
 
 @dataclass(slots=True)
@@ -84,6 +86,8 @@ class Report:
     retry_after: Duration | None = None
     state: rules.StoredMap | None = None
     follow_ups: Annotated[list[PackedRequest], rules.entries(rules.MAX_FOLLOW_UPS)] | None = None
+    # With `released`: a scheduler took the message back, so sending it again needs no pause.
+    recalled: Flag = False
 
 
 @dataclass(slots=True)
@@ -133,6 +137,8 @@ class Heartbeat:
     # Asks for the outstanding `stop` commands, followed by `welcome`.
     hello: Flag = False
     leaving: Flag = False
+    # It has been told to stop, and is only finishing what it has begun.
+    draining: Flag = False
 
 
 @dataclass(slots=True)

@@ -1,5 +1,6 @@
 """Ids: version 7 UUIDs, which sort by the time at which they were made."""
 
+import hashlib
 import itertools
 import os
 import secrets
@@ -28,3 +29,17 @@ def new_id(now: int) -> str:
     # A counter from a random start keeps one batch in order, and needs no system call.
     serial = f"{next(_counter):015x}"
     return f"{id_floor(now)}8{serial[:3]}-{serial[3:]}"
+
+
+def instant_id(store_id: str, trigger: str, job: str, instant: int) -> str:
+    """Return the id of a trigger's run. It is the same if a restored store fires it again."""
+    digest = hashlib.blake2b(f"{trigger}\n{job}\n{instant}".encode(), digest_size=8).digest()
+    # The store changes only the low bits, so that simultaneous runs sort alike in every store.
+    bits = int.from_bytes(digest) >> 2 ^ _store_bits(store_id)
+    serial = f"{0b10 << 62 | bits:016x}"
+    return f"{id_floor(instant)}{serial[:4]}-{serial[4:]}"
+
+
+@lru_cache(maxsize=16)
+def _store_bits(store_id: str) -> int:
+    return int.from_bytes(hashlib.blake2b(store_id.encode(), digest_size=5).digest())

@@ -1,15 +1,27 @@
-"""Leases on queued and running runs, and the marker that they are judged against."""
+"""Leases, and the marker that they are judged against.
+
+A running run is under its worker's lease, which one row holds for all of that worker's runs. A
+queued or running run has a lease of its own, in `next_action_at`, only while it is in doubt.
+"""
 
 from collections.abc import Iterator
 from typing import Any
 
 from sqlalchemy import Integer, Text, case, func, select
 
-from dispatcher.store.database.sql import Greatest, constant, param, unindexed
+from dispatcher.store.backlog import IN_QUEUE
+from dispatcher.store.database.sql import (
+    Greatest,
+    any_row,
+    bulk_update,
+    constant,
+    param,
+    unindexed,
+)
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import RunRow, State
-from dispatcher.store.runs import LIMIT, SELECT_RUNS, claiming, in_state, load
-from dispatcher.store.schema import meta, runs
+from dispatcher.store.runs import LIMIT, SELECT_RUNS, SENT, claiming, in_state, load
+from dispatcher.store.schema import deferred_reports, meta, nodes, runs
 
 _MARKER = select(meta.c.marker_at)
 _SET_MARKER = meta.update().values(marker_at=param("at"))
@@ -24,13 +36,58 @@ def set_marker(tx: Transaction, at: int) -> None:
 
 
 _HELD = in_state(State.QUEUED, State.RUNNING)
+_UNDOUBTED = runs.c.next_action_at.is_(None)
+# A run with a deferred report is not lost: its worker has spoken.
+_UNREPORTED = ~any_row(deferred_reports.c.run_id == runs.c.id)
 # Sorting in an index's order keeps a planner with stale statistics on that index.
 _BY_EXPIRY = (runs.c.state, runs.c.next_action_at)
 _EXPIRED = claiming(
-    SELECT_RUNS.where(_HELD, runs.c.next_action_at < param("before"))
+    SELECT_RUNS.where(_HELD, runs.c.next_action_at < param("before"), _UNREPORTED)
     .order_by(*_BY_EXPIRY)
     .limit(LIMIT)
 )
+_UNMARKED = claiming(
+    SELECT_RUNS.where(SENT, in_state(State.PENDING), _UNREPORTED)
+    # A lease that began far in the future was taken while the clock was ahead.
+    .where(func.abs(runs.c.sent_at - param("now")) > param("lease"))
+    .order_by(runs.c.queue, runs.c.sent_at)
+    .limit(LIMIT)
+)
+_SHORTEST = (
+    select(runs.c.worker, func.min(func.coalesce(runs.c.lease, 0)).label("lease"))
+    .where(in_state(State.RUNNING), _UNDOUBTED)
+    .group_by(runs.c.worker)
+    .subquery()
+)
+_BUSY_WORKERS = select(
+    _SHORTEST, select(nodes.c.lease_from).where(nodes.c.id == _SHORTEST.c.worker).scalar_subquery()
+)
+_OF_WORKER = SELECT_RUNS.where(in_state(State.RUNNING), runs.c.worker == param("worker", Text))
+_EXPIRED_WITH_WORKER = claiming(
+    _OF_WORKER.where(
+        _UNDOUBTED, func.coalesce(runs.c.lease, 0) < param("silence"), _UNREPORTED
+    ).limit(LIMIT)
+)
+
+
+def claim_expired(tx: Transaction, before: int, limit: int) -> list[RunRow]:
+    """Lock queued and running runs whose own lease, or whose worker's, ended before this time."""
+    expired = load(tx, _EXPIRED, before=before, limit=limit)
+    for worker, shortest, lease_from in tx.tuples(_BUSY_WORKERS):
+        if (silence := before - (lease_from or 0)) > shortest:
+            expired += load(tx, _EXPIRED_WITH_WORKER, worker=worker, silence=silence, limit=limit)
+    return expired
+
+
+def claim_unmarked(tx: Transaction, lease: int, limit: int) -> list[RunRow]:
+    """Lock runs that a scheduler took to publish longer than `lease` ago, and never marked."""
+    return load(tx, _UNMARKED, now=tx.now, lease=lease, limit=limit)
+
+
+def running_on(tx: Transaction, worker: str) -> list[RunRow]:
+    return load(tx, _OF_WORKER, worker=worker)
+
+
 _LEASED = claiming(
     select(runs.c.id)
     .where(_HELD, runs.c.next_action_at.is_not(None), runs.c.lease.is_not(None))
@@ -41,16 +98,12 @@ _CREDITED = runs.c.next_action_at + param("gap")
 _EXTENDED = case(
     ((runs.c.lease > param("thrice_gap")) & (_CREDITED < _AFRESH), _CREDITED), else_=_AFRESH
 )
-_EXTEND_ALL = (
+_EXTEND_RUNS = (
     runs.update()
     .where(runs.c.id.in_(_LEASED.correlate(None)))
     .values(next_action_at=Greatest(runs.c.next_action_at, _EXTENDED))
 )
-_ALL_HELD = claiming(SELECT_RUNS.where(_HELD).limit(LIMIT))
-
-
-def claim_expired(tx: Transaction, before: int, limit: int) -> list[RunRow]:
-    return load(tx, _EXPIRED, before=before, limit=limit)
+_EXTEND_WORKERS = bulk_update(nodes, "id", "lease_from")
 
 
 def extend_all(tx: Transaction, gap: int) -> None:
@@ -59,49 +112,44 @@ def extend_all(tx: Transaction, gap: int) -> None:
     A gap of a third of a lease or more starts that lease afresh. If every gap did, frequent short
     ones would keep a dead worker's leases alive for ever.
     """
-    tx.change(_EXTEND_ALL, now=tx.now, gap=gap, thrice_gap=3 * gap)
+    tx.change(_EXTEND_RUNS, now=tx.now, gap=gap, thrice_gap=3 * gap)
+    extended = [
+        (worker, min(tx.now, (lease_from or 0) + gap) if shortest > 3 * gap else tx.now)
+        for worker, shortest, lease_from in tx.tuples(_BUSY_WORKERS)
+    ]
+    tx.change_each(_EXTEND_WORKERS, extended)
+
+
+_ALL_HELD = claiming(SELECT_RUNS.where(SENT, _HELD).limit(LIMIT))
 
 
 def claim_held(tx: Transaction, limit: int) -> list[RunRow]:
     return load(tx, _ALL_HELD, limit=limit)
 
 
-UNSUSPECTED = in_state(State.QUEUED) & runs.c.next_action_at.is_(None)
+_QUEUED = SENT & in_state(State.QUEUED)
 _NEXT_QUEUE = (
-    select(runs.c.queue, runs.c.queued_at)
-    .where(UNSUSPECTED, runs.c.queue > param("after", Text))
-    .order_by(runs.c.queue, runs.c.queued_at)
+    select(runs.c.queue, runs.c.sent_at)
+    .where(_QUEUED, runs.c.queue > param("after", Text))
+    .order_by(runs.c.queue, runs.c.sent_at)
     .limit(1)
 )
 
 
 def oldest_by_queue(tx: Transaction) -> Iterator[tuple[str, int]]:
-    """Yield each queue that should hold runs, and when its oldest run was queued."""
+    """Yield each queue that should hold runs, and when its oldest run was sent."""
     queue = ""
     while found := tx.tuples(_NEXT_QUEUE, after=queue):
-        queue, queued_at = found[0]
-        yield queue, queued_at
-
-
-_LATER_IN_QUEUE = (
-    select(runs.c.id, runs.c.job, runs.c.queued_at)
-    .where(UNSUSPECTED, runs.c.queue == param("queue", Text), runs.c.queued_at > param("after"))
-    .order_by(runs.c.queued_at)
-)
-_PAGE_END = select(func.max(_LATER_IN_QUEUE.limit(LIMIT).subquery().c.queued_at))
-_PAGE = _LATER_IN_QUEUE.where(runs.c.queued_at <= _PAGE_END.scalar_subquery())
-
-
-def queued_after(tx: Transaction, queue: str, after: int, limit: int) -> list[Any]:
-    """Id, job and queued_at of a queue's next `limit` runs, and of any that tie with the last."""
-    return tx.rows(_PAGE, queue=queue, after=after, limit=limit)
+        queue, sent_at = found[0]
+        yield queue, sent_at
 
 
 _SUSPECTS = claiming(
     select(runs.c.id)
-    .where(UNSUSPECTED, runs.c.queue == param("queue", Text), runs.c.queued_at < param("before"))
+    .where(_QUEUED, _UNDOUBTED, IN_QUEUE)
+    .where(runs.c.sent_at < param("before"), runs.c.queued_at < param("before"))
     .where(runs.c.priority.between(param("lowest", Integer), param("highest", Integer)))
-    .order_by(runs.c.queued_at)
+    .order_by(runs.c.sent_at)
     .limit(LIMIT)
 )
 _BACKOFF = case((runs.c.sends > 3, 8), (runs.c.sends > 2, 4), (runs.c.sends > 1, 2), else_=1)
@@ -109,17 +157,22 @@ _SUSPECT = (
     runs.update()
     .where(runs.c.id.in_(_SUSPECTS.correlate(None)))
     .where(unindexed(runs.c.state) == constant(State.QUEUED))
-    .values(next_action_at=param("now") + runs.c.lease * _BACKOFF)
+    .values(
+        next_action_at=param("now") + runs.c.lease * _BACKOFF,
+        detail=case((runs.c.cancel.is_(None), param("evidence", Text)), else_=runs.c.detail),
+    )
 )
 
 
-def suspect(tx: Transaction, queue: str, before: int, priorities: range, limit: int) -> int:
+def suspect(
+    tx: Transaction, queue: str, before: int, priorities: range, evidence: str, limit: int
+) -> int:
     """Start a lease on runs that should have left their queue. A report or heartbeat clears it."""
-    bounds = {"lowest": priorities[0], "highest": priorities[-1]}
-    return tx.change(_SUSPECT, queue=queue, before=before, now=tx.now, limit=limit, **bounds)
+    values: dict[str, Any] = {"lowest": priorities[0], "highest": priorities[-1], "now": tx.now}
+    return tx.change(_SUSPECT, queue=queue, before=before, evidence=evidence, limit=limit, **values)
 
 
-_RESET_FUTURE = (
+_RESET_RUNS = (
     runs.update()
     .where(in_state(State.PENDING, State.QUEUED, State.RUNNING))
     .where(runs.c.next_action_at > param("horizon"))
@@ -127,8 +180,12 @@ _RESET_FUTURE = (
     .where(~in_state(State.QUEUED) | (runs.c.queued_at > param("horizon")))
     .values(next_action_at=param("now") + func.coalesce(runs.c.lease, 0))
 )
+_RESET_WORKERS = (
+    nodes.update().where(nodes.c.lease_from > param("horizon")).values(lease_from=param("now"))
+)
 
 
 def reset_future_timers(tx: Transaction, horizon: int) -> None:
     """Shorten leases that were set while the clock was ahead."""
-    tx.change(_RESET_FUTURE, horizon=horizon, now=tx.now)
+    for statement in (_RESET_RUNS, _RESET_WORKERS):
+        tx.change(statement, horizon=horizon, now=tx.now)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import Text, select
 
 from dispatcher.common.times import SECOND
 from dispatcher.common.values import pack, unpack
@@ -22,30 +22,47 @@ class NodeRow(NamedTuple):
     heartbeat_at: int
     stopped: bool
     details: dict[str, Any]
+    lease_from: int | None
+
+    def slots_for(self, queue: str | None, handler: str | None = None) -> int:
+        """How many runs from this queue, and with this handler if one is given, it can run."""
+        get = self.details.get
+        can_run = handler is None or handler in get("handlers", ())
+        is_serving = queue in get("queues", ()) and not get("draining")
+        return int(get("concurrency", 0)) if is_serving and can_run else 0
 
 
 _BEAT = BulkInsert(
     nodes,
     NodeRow._fields,
-    lambda new: {name: new[name] for name in ("heartbeat_at", "stopped", "details")},
+    lambda new: {name: new[name] for name in ("heartbeat_at", "stopped", "details", "lease_from")},
 )
+_BY_ID = select(nodes).where(nodes.c.id == param("id", Text))
 _SINCE = select(nodes).where(nodes.c.heartbeat_at >= param("since"))
 
 
 def beat(tx: Transaction, heard: Sequence[tuple[str, str, bool, dict[str, Any]]]) -> None:
     """Record the id, kind, whether it has stopped, and details of each node heard from."""
     rows = [
-        (node, kind, tx.now, tx.now, stopped, pack(details))
+        (node, kind, tx.now, tx.now, stopped, pack(details), tx.now)
         for node, kind, stopped, details in sorted(heard, key=lambda each: each[0])
     ]
     tx.change_each(_BEAT, rows)
 
 
-def heard_since(tx: Transaction, since: int) -> list[NodeRow]:
+def _load(rows: list[Any]) -> list[NodeRow]:
     return [
-        NodeRow(node, kind, started_at, heartbeat_at, bool(stopped), unpack(details))
-        for node, kind, started_at, heartbeat_at, stopped, details in tx.tuples(_SINCE, since=since)
+        NodeRow(*row)._replace(stopped=bool(row.stopped), details=unpack(row.details))
+        for row in rows
     ]
+
+
+def get(tx: Transaction, node: str) -> NodeRow | None:
+    return next(iter(_load(tx.rows(_BY_ID, id=node))), None)
+
+
+def heard_since(tx: Transaction, since: int) -> list[NodeRow]:
+    return _load(tx.rows(_SINCE, since=since))
 
 
 def live(tx: Transaction) -> list[NodeRow]:

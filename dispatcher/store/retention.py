@@ -6,7 +6,7 @@ from sqlalchemy import ColumnElement, Delete, Table, func, select
 
 from dispatcher.common.times import to_micros
 from dispatcher.definitions.job import LONGEST_LEASE
-from dispatcher.store import runs as run_store
+from dispatcher.store import finished_runs
 from dispatcher.store.database.sql import Greatest, among, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import id_floor
@@ -15,11 +15,10 @@ from dispatcher.store.schema import (
     Key,
     attempts,
     changes,
+    history,
     meta,
     nodes,
     pauses,
-    renewals,
-    runs,
     tallies,
     triggers,
 )
@@ -33,7 +32,10 @@ def _delete_some(table: Table, old: ColumnElement[Any]) -> Delete:
 
 
 _OLD_RUNS = claiming(
-    select(runs.c.id).where(runs.c.finished_at < _BEFORE).order_by(runs.c.finished_at).limit(LIMIT)
+    select(history.c.id)
+    .where(history.c.finished_at < _BEFORE)
+    .order_by(history.c.finished_at)
+    .limit(LIMIT)
 )
 _DELETE_ATTEMPTS = attempts.delete().where(among(attempts.c.run_id, "ids"))
 _NOTE = meta.update().values(pruned_before=Greatest(meta.c.pruned_before, _BEFORE))
@@ -42,7 +44,6 @@ _OLDEST_DUE = select(func.min(triggers.c.wake_at)).where(triggers.c.wake_at.is_n
 _CHANGES = _delete_some(changes, changes.c.id < param("floor", Key))
 _NODES = _delete_some(nodes, nodes.c.heartbeat_at < _BEFORE)
 _PAUSES = _delete_some(pauses, pauses.c.until < _BEFORE)
-_RENEWALS = _delete_some(renewals, renewals.c.heard_at < _BEFORE)
 _TALLIES = tallies.delete().where(tallies.c.minute < _BEFORE)
 
 
@@ -50,7 +51,7 @@ def prune_runs(tx: Transaction, before: int, limit: int) -> int:
     ids = tx.column(_OLD_RUNS, before=before, limit=limit)
     if ids:
         tx.change(_DELETE_ATTEMPTS, ids=ids)
-        run_store.delete(tx, ids)
+        finished_runs.delete(tx, ids)
         tx.change(_NOTE, before=before)
     return len(ids)
 
@@ -62,8 +63,8 @@ def prune_the_rest(tx: Transaction, before: int, limit: int) -> int:
     settled_before = min(before, tx.scalar(_OLDEST_DUE) or before)
     return max(
         tx.change(_CHANGES, floor=id_floor(before), limit=limit),
-        tx.change(_NODES, before=before, limit=limit),
-        tx.change(_RENEWALS, before=min(before, tx.now - to_micros(LONGEST_LEASE)), limit=limit),
+        # A worker's row holds its leases.
+        tx.change(_NODES, before=min(before, tx.now - to_micros(LONGEST_LEASE)), limit=limit),
         tx.change(_PAUSES, before=settled_before, limit=limit),
     )
 

@@ -40,11 +40,12 @@ class Reason(StrEnum):
     BEHIND = "behind"  # the id of the trigger's earlier run, which no worker has started
     RETRY = "retry"
     NO_HANDLER = "no_handler"  # the handler's name
+    TOO_NEW = "too_new"  # the job's options that a scheduler did not know
     # A run is pending again for these. The first three have the broker's or the encoder's message.
     UNROUTABLE = "unroutable"
     REFUSED = "refused"
     UNCONFIRMED = "unconfirmed"
-    MESSAGE_LOST = "message_lost"
+    MESSAGE_LOST = "message_lost"  # the evidence
     # A run ends, or begins another attempt, for these reasons.
     WORKER_LOST = "worker_lost"
     TIMEOUT = "timeout"
@@ -61,7 +62,7 @@ class Cancel(StrEnum):
 
 @dataclass(slots=True, eq=False)
 class RunRow:
-    """The columns of `runs`, in order. Those from `trace` on are loaded only for publishing."""
+    """A row of `runs` or `history`. The fields from `trace` on are loaded only for publishing."""
 
     id: str
     job: str
@@ -99,6 +100,10 @@ class RunRow:
     finished_at: int | None = None
     error: str | None = None
     result: bytes | None = None
+    ready_at: int | None = None
+    turn: int = 0
+    limited: bool = False
+    alone: bool = False
     trace: bytes | None = None
     previous: bytes | None = None
     data: bytes = b""

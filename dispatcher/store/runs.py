@@ -1,39 +1,54 @@
-"""Inserts, locks and saves runs. Every change of state locks its rows, decides, and saves them."""
+"""Inserts, locks and saves unfinished runs. A change of state locks, decides, and then saves."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import fields
 from itertools import starmap
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
-from sqlalchemy import ColumnElement, Integer, Select, Text, select
+from sqlalchemy import ColumnElement, Integer, Select, Table, Text, cast, null, select, text
 
-from dispatcher.common.errors import StoreBusy
 from dispatcher.store.database.sql import (
-    Bulk,
     BulkInsert,
-    Greatest,
     among,
+    any_row,
     bulk_update,
-    columns_of,
     constant,
     param,
 )
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Cancel, Origin, RunRow, State
-from dispatcher.store.schema import attempts, runs
+from dispatcher.store.schema import IN_JOB_INDEX, history, runs
 
+FIELDS = tuple(field.name for field in fields(RunRow))
+PAYLOAD = FIELDS[FIELDS.index("trace") :]
 _NAMES = tuple(runs.c.keys())
 _PROGRESS = ("id", *_NAMES[_NAMES.index("state") : _NAMES.index("trace")])
 
-SELECT_RUNS = select(*(runs.c[name] for name in _NAMES[: _NAMES.index("trace")]))
+
+def select_rows(table: Table, with_payload: bool = False) -> Select[Any]:
+    """Select a `RunRow`'s fields from `runs` or `history`. Each table lacks a few of them."""
+    names = FIELDS if with_payload else FIELDS[: -len(PAYLOAD)]
+    types = {each.name: each.type for each in (*runs.c, *history.c)}
+    return select(*(table.c.get(name, cast(null(), types[name]).label(name)) for name in names))
+
+
+SELECT_RUNS = select_rows(runs)
 LIMIT = param("limit", Integer)
 UNFINISHED = (State.WAITING, State.PENDING, State.QUEUED, State.RUNNING)
 
 
-def in_state(*states: State) -> ColumnElement[bool]:
+# The job index leaves out runs that have been sent, unless their job is limited. Between them,
+# these two conditions find every run, each through an index.
+BY_JOB_INDEX = text(IN_JOB_INDEX)
+SENT = runs.c.sent_at.is_not(None)
+BY_SENT_INDEX = SENT & ~runs.c.limited
+
+
+def in_state(*states: State, table: Table = runs) -> ColumnElement[bool]:
     if len(states) == 1:
-        return runs.c.state == constant(states[0])
-    return runs.c.state.in_([constant(state) for state in states])
+        return table.c.state == constant(states[0])
+    return table.c.state.in_([constant(state) for state in states])
 
 
 def claiming(statement: Select[Any]) -> Select[Any]:
@@ -49,16 +64,32 @@ def load(tx: Transaction, statement: Select[Any], **values: Any) -> list[RunRow]
     return list(starmap(RunRow, tx.tuples(statement, **values)))
 
 
+def _unless_in_history(row: Any) -> Select[Any]:
+    same_instant = [history.c[name] == row[name] for name in ("trigger", "scheduled_for", "job")]
+    return select(*row).where(~any_row(history.c.origin == constant(Origin.TRIGGER), *same_instant))
+
+
 _INSERT = BulkInsert(runs, _NAMES)
+# A cursor goes back when a clock is put right, and an instant that ran must not run again.
+_INSERT_FIRES = BulkInsert(runs, _NAMES, source=_unless_in_history)
 _EXISTING = select(runs.c.id).where(among(runs.c.id, "ids"))
 
 
 def insert(tx: Transaction, rows: Sequence[RunRow]) -> Sequence[RunRow]:
-    """Insert runs and return those that went in. One whose instant or key is taken is left out."""
-    if tx.change_each(_INSERT, list(map(attrgetter(*_NAMES), rows))) == len(rows):
+    """Insert runs and return those that went in. One whose instant or key is taken is left out.
+
+    Either all of them are triggers' fires, or none is.
+    """
+    are_fires = bool(rows) and rows[0].origin == Origin.TRIGGER
+    values = list(map(attrgetter(*_NAMES), rows))
+    if tx.change_each(_INSERT_FIRES if are_fires else _INSERT, values) == len(rows):
         return rows
-    inserted = existing(tx, [row.id for row in rows])
+    inserted = set(tx.column(_MADE_NOW, ids=[row.id for row in rows], now=rows[0].created_at))
     return [row for row in rows if row.id in inserted]
+
+
+# A fire's id is derived, so a row with that id may have been there before.
+_MADE_NOW = _EXISTING.where(runs.c.created_at == param("now"))
 
 
 def existing(tx: Transaction, ids: Iterable[str]) -> set[str]:
@@ -87,7 +118,15 @@ def lock(tx: Transaction, ids: Iterable[str]) -> list[RunRow]:
     return load(tx, _BY_ID, ids=ids) if ids else []
 
 
-_FREE_BY_ID = claiming(SELECT_RUNS.where(among(runs.c.id, "ids")))
+_READ = SELECT_RUNS.where(among(runs.c.id, "ids"))
+
+
+def read(tx: Transaction, ids: Iterable[str]) -> list[RunRow]:
+    ids = list(ids)
+    return load(tx, _READ, ids=ids) if ids else []
+
+
+_FREE_BY_ID = claiming(_READ)
 
 
 def claim(tx: Transaction, ids: Iterable[str]) -> list[RunRow]:
@@ -98,7 +137,6 @@ def claim(tx: Transaction, ids: Iterable[str]) -> list[RunRow]:
 _BY_KEY = select(runs.c.key, runs.c.id).where(
     among(runs.c.key, "keys"),
     runs.c.key.is_not(None),
-    runs.c.finished_at.is_(None),
     runs.c.cancel.is_(None),
 )
 
@@ -108,15 +146,14 @@ def unfinished_by_key(tx: Transaction, keys: Iterable[str]) -> dict[str, str]:
     return dict(tx.tuples(_BY_KEY, keys=list(keys)))
 
 
-_TO_CANCEL = locking(
-    SELECT_RUNS.where(
-        runs.c.job == param("job", Text), in_state(*UNFINISHED), runs.c.cancel.is_(None)
-    ).limit(LIMIT)
-)
+_OF_JOB = SELECT_RUNS.where(runs.c.job == param("job", Text), runs.c.cancel.is_(None)).limit(LIMIT)
+_TO_CANCEL = [locking(_OF_JOB.where(each)) for each in (BY_JOB_INDEX, BY_SENT_INDEX)]
 
 
 def lock_uncancelled(tx: Transaction, job: str, limit: int) -> list[RunRow]:
-    return load(tx, _TO_CANCEL, job=job, limit=limit)
+    found = (run for each in _TO_CANCEL for run in load(tx, each, job=job, limit=limit))
+    # A run that is sent between the two statements is found by both.
+    return list({run.id: run for run in found}.values())
 
 
 _CANCELS = select(runs.c.id, runs.c.attempt).where(runs.c.cancel.is_not(None))
@@ -130,69 +167,3 @@ def cancel_requests(tx: Transaction) -> list[tuple[str, int]]:
 
 def unannounced_cancels(tx: Transaction, limit: int) -> list[tuple[str, int]]:
     return tx.tuples(_UNANNOUNCED, limit=limit)
-
-
-class AttemptRow(NamedTuple):
-    run_id: str
-    attempt: int
-    outcome: str
-    worker: str | None
-    started_at: int | None
-    finished_at: int
-    error: str | None
-    traceback: str | None
-
-
-_INSERT_ATTEMPTS = BulkInsert(attempts, AttemptRow._fields)
-
-
-def insert_attempts(tx: Transaction, rows: Sequence[AttemptRow]) -> None:
-    tx.change_each(_INSERT_ATTEMPTS, rows)
-
-
-def _preceding(row: Any) -> Select[Any]:
-    other = runs.alias("other")
-    nearest = (
-        select(other.c.id)
-        .where(other.c.origin == constant(Origin.TRIGGER), other.c.trigger == row["trigger"])
-        .where(other.c.job == row["job"], other.c.scheduled_for < row["scheduled_for"])
-        .order_by(other.c.scheduled_for.desc())
-        .limit(1)
-        .correlate_except(other)
-    )
-    return select(
-        row["id"].label("successor"), runs.c.id, runs.c.state, runs.c.reason, runs.c.detail
-    ).where(runs.c.id == nearest.scalar_subquery())
-
-
-_PRECEDING = Bulk(columns_of(runs, "id", "trigger", "job", "scheduled_for"), _preceding)
-_EXTEND = Bulk(
-    columns_of(runs, "id", "until", "finished_at"),
-    lambda row: (
-        runs.update()
-        .where(runs.c.id == row["id"])
-        .values(until=Greatest(runs.c.until, row["until"]), finished_at=row["finished_at"])
-    ),
-)
-_DELETE = runs.delete().where(among(runs.c.id, "ids"))
-
-
-def fold_skipped(tx: Transaction, skipped: Sequence[RunRow]) -> None:
-    """Merge each of these saved ranges into the one just before it, if their reasons match."""
-    keys = [(row.id, row.trigger, row.job, row.scheduled_for) for row in skipped]
-    before = {found.successor: found for found in tx.select_each(_PRECEDING, keys)}
-    folded_into: dict[str, str] = {}
-    ends: dict[str, int | None] = {}
-    for row in sorted(skipped, key=attrgetter("scheduled_for")):
-        earlier = before.get(row.id)
-        if earlier and earlier[2:] == (State.SKIPPED, row.reason, row.detail):
-            folded_into[row.id] = folded_into.get(earlier.id, earlier.id)
-            ends[folded_into[row.id]] = row.until
-    if tx.change_each(_EXTEND, [(each, until, tx.now) for each, until in ends.items()]) < len(ends):
-        raise StoreBusy("a skipped range was pruned while another was joining it; try again")
-    delete(tx, list(folded_into))
-
-
-def delete(tx: Transaction, ids: list[str]) -> None:
-    if ids:
-        tx.change(_DELETE, ids=ids)

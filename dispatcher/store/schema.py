@@ -5,6 +5,7 @@ from typing import Any
 from sqlalchemy import (
     BigInteger,
     Boolean,
+    CheckConstraint,
     Column,
     Index,
     Integer,
@@ -15,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 VERSION_TABLE = "dispatcher_version"
 
 # This is true of every run. Only a query that repeats it can use the listings' index, which keeps
@@ -119,8 +120,146 @@ pauses = Table(
     Index("dispatcher_pauses_selector", "selector"),
 )
 
+# A schedule file's settings for a job queue. `ahead` is "all" for a queue that has no window.
+queues = Table(
+    "dispatcher_queues",
+    metadata,
+    Column("key", Key, primary_key=True),
+    Column("ahead", Text),
+    Column("source", Text),
+)
+
+# How many runs each job queue's workers have taken lately, in thousandths. See store/windows.py.
+paces = Table(
+    "dispatcher_paces",
+    metadata,
+    Column("queue", Key, primary_key=True),
+    _required("taken", BigInteger),
+    _required("taken_at", BigInteger),
+)
+
+# A query has to repeat one of these word for word to use the partial index that it defines.
+IN_JOB_INDEX = "(sent_at IS NULL OR limited)"
+NOT_SUCCEEDED = "state <> 'succeeded'"
+
+_IN_BACKLOG = "state = 'pending' AND sent_at IS NULL AND next_action_at IS NULL"
+
+# The runs that have not finished. docs/run-states.md explains each column. Every index but the
+# primary key is partial, so that a run which simply runs makes seven index entries here in all.
 runs = Table(
-    "dispatcher_runs",
+    "dispatcher_live_runs",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _required("job", Key),
+    Column("trigger", Key),
+    _required("origin", Text),
+    _required("scheduled_for", BigInteger),
+    _required("created_at", BigInteger),
+    _required("priority", Integer),
+    Column("key", Key),
+    Column("parent", Key),
+    _required("state", Key),
+    Column("reason", Text),
+    Column("detail", Text),
+    Column("misfire", Text),
+    Column("next_action_at", BigInteger),
+    Column("stale_at", BigInteger),
+    _required("admitted", Boolean),
+    _required("limited", Boolean),
+    _required("attempt", Integer),
+    _required("failures", Integer),
+    _required("losses", Integer),
+    _required("sends", Integer),
+    _required("setbacks", Integer),
+    Column("unhandled_since", BigInteger),
+    Column("cancel", Text),
+    _required("recovering", Boolean),
+    _required("alone", Boolean),
+    Column("queue", Key),
+    Column("lease", BigInteger),
+    _required("needs_permit", Boolean),
+    Column("delivery", Text),
+    Column("worker", Key),
+    Column("ready_at", BigInteger),
+    _required("turn", BigInteger),
+    Column("sent_at", BigInteger),
+    Column("queued_at", BigInteger),
+    Column("started_at", BigInteger),
+    Column("error", Text),
+    Column("result", LargeBinary),
+    # Large values come last, because SQLite reads a row's columns in order.
+    Column("trace", LargeBinary),
+    Column("previous", LargeBinary),
+    _required("data", LargeBinary),
+    CheckConstraint(
+        "CASE state"
+        " WHEN 'waiting' THEN sent_at IS NULL AND started_at IS NULL"
+        " WHEN 'pending' THEN admitted AND ready_at IS NOT NULL AND started_at IS NULL"
+        " AND (sent_at IS NULL OR next_action_at IS NULL)"
+        " WHEN 'queued' THEN admitted AND sent_at IS NOT NULL AND queued_at IS NOT NULL"
+        " AND started_at IS NULL"
+        " WHEN 'running' THEN admitted AND sent_at IS NOT NULL AND started_at IS NOT NULL"
+        " AND worker IS NOT NULL AND delivery IS NOT NULL"
+        " ELSE FALSE END",
+        name="dispatcher_live_state",
+    ),
+    _partial(
+        "dispatcher_live_backlog",
+        "queue",
+        text("priority DESC"),
+        "ready_at",
+        "turn",
+        where=_IN_BACKLOG,
+    ),
+    _partial("dispatcher_live_skippable", "queue", where=f"{_IN_BACKLOG} AND misfire = 'skip'"),
+    _partial("dispatcher_live_sent", "state", "queue", "sent_at", where="sent_at IS NOT NULL"),
+    _partial("dispatcher_live_worker", "worker", where="state = 'running'"),
+    _partial("dispatcher_live_job", "job", "state", "id", where=IN_JOB_INDEX),
+    _partial(
+        "dispatcher_live_instant",
+        "trigger",
+        "scheduled_for",
+        "job",
+        where="origin = 'trigger'",
+        unique=True,
+    ),
+    _partial("dispatcher_live_backfilled", "trigger", "scheduled_for", where="origin = 'backfill'"),
+    _partial("dispatcher_live_key", "key", where="key IS NOT NULL AND cancel IS NULL", unique=True),
+    _partial(
+        "dispatcher_live_timer",
+        "state",
+        "next_action_at",
+        text("priority DESC"),
+        where="next_action_at IS NOT NULL",
+    ),
+    _partial(
+        "dispatcher_live_limit_queue",
+        "job",
+        "state",
+        text("admitted DESC"),
+        text("priority DESC"),
+        "scheduled_for",
+        "id",
+        where="state = 'waiting' AND next_action_at IS NULL",
+    ),
+    _partial(
+        "dispatcher_live_places", "job", "state", "admitted", where="state = 'waiting' AND admitted"
+    ),
+    _partial(
+        "dispatcher_live_held",
+        "state",
+        "reason",
+        "next_action_at",
+        where="state = 'waiting' AND reason IS NOT NULL",
+    ),
+    _partial("dispatcher_live_unstarted", "trigger", "stale_at", where="stale_at IS NOT NULL"),
+    _partial("dispatcher_live_cancel", "cancel", where="cancel IS NOT NULL"),
+)
+
+# Finished runs and skipped ranges. Schema 1 kept unfinished runs here too. Its columns remain, as
+# SQLite could drop them only by copying the whole table.
+history = Table(
+    "dispatcher_history",
     metadata,
     Column("id", Key, primary_key=True),
     _required("job", Key),
@@ -170,48 +309,6 @@ runs = Table(
         where="origin = 'trigger'",
         unique=True,
     ),
-    _partial(
-        "dispatcher_runs_key",
-        "key",
-        where="key IS NOT NULL AND finished_at IS NULL AND cancel IS NULL",
-        unique=True,
-    ),
-    _partial(
-        "dispatcher_runs_timer",
-        "state",
-        "next_action_at",
-        text("priority DESC"),
-        where="next_action_at IS NOT NULL",
-    ),
-    _partial(
-        "dispatcher_runs_line",
-        "job",
-        "state",
-        text("admitted DESC"),
-        text("priority DESC"),
-        "scheduled_for",
-        "id",
-        where="state = 'waiting' AND next_action_at IS NULL",
-    ),
-    _partial(
-        "dispatcher_runs_places", "job", "state", "admitted", where="state = 'waiting' AND admitted"
-    ),
-    _partial(
-        "dispatcher_runs_held",
-        "state",
-        "reason",
-        "next_action_at",
-        where="state = 'waiting' AND reason IS NOT NULL",
-    ),
-    _partial(
-        "dispatcher_runs_queued",
-        "state",
-        "queue",
-        "queued_at",
-        where="state = 'queued' AND next_action_at IS NULL",
-    ),
-    _partial("dispatcher_runs_unstarted", "trigger", "stale_at", where="stale_at IS NOT NULL"),
-    _partial("dispatcher_runs_cancel", "cancel", where="cancel IS NOT NULL"),
     _partial("dispatcher_runs_ranges", "until", "scheduled_for", where="until IS NOT NULL"),
     _partial("dispatcher_runs_finished", "finished_at", where="finished_at IS NOT NULL"),
     _partial("dispatcher_runs_backfilled", "trigger", "scheduled_for", where="origin = 'backfill'"),
@@ -226,7 +323,7 @@ runs = Table(
         where="state = 'failed'",
     ),
     Index("dispatcher_runs_job", "job", "state", "id"),
-    Index("dispatcher_runs_state", "state", "id"),
+    _partial("dispatcher_runs_unsuccessful", "state", "id", where=NOT_SUCCEEDED),
 )
 
 # This holds every attempt that ended without success. A success is recorded on the run itself.
@@ -241,14 +338,22 @@ attempts = Table(
     _required("finished_at", BigInteger),
     Column("error", Text),
     Column("traceback", Text),
+    # Set when the worker reported success after the attempt had been given up.
+    Column("succeeded_at", BigInteger),
 )
 
-# This holds the time of the last heartbeat or report for a run whose own row was locked.
-renewals = Table(
-    "dispatcher_renewals",
+# Reports that cannot be applied yet, as when a caller's transaction has locked their runs.
+deferred_reports = Table(
+    "dispatcher_deferred_reports",
     metadata,
     Column("id", Key, primary_key=True),
-    _required("heard_at", BigInteger),
+    _required("run_id", Key),
+    _required("worker", Text),
+    _required("inbox", Text),
+    _required("tries", Integer),
+    _required("retry_at", BigInteger),
+    _required("report", LargeBinary),
+    Index("dispatcher_deferred_reports_run", "run_id"),
 )
 
 # Finished runs are counted here, so that charts never scan runs. Publish jobs have the queue "".
@@ -272,6 +377,8 @@ nodes = Table(
     _required("heartbeat_at", BigInteger),
     _required("stopped", Boolean),
     _required("details", LargeBinary),
+    # A worker's lease counts from here: its last heartbeat, plus any gap in the markers.
+    Column("lease_from", BigInteger),
     Index("dispatcher_nodes_heartbeat", "heartbeat_at"),
 )
 

@@ -19,7 +19,7 @@ from dispatcher.common.errors import InvalidInput, StoreRefused, short_repr
 from dispatcher.common.events import Event
 from dispatcher.common.times import to_micros
 from dispatcher.store.database.sqlite import SqliteDatabase
-from dispatcher.store.database.transaction import Database, Transaction
+from dispatcher.store.database.transaction import Database, Patience, Transaction
 from dispatcher.store.schema import SCHEMA_VERSION, VERSION_TABLE, meta
 
 _VERSION = select(table(VERSION_TABLE, column("version_num")))
@@ -89,15 +89,15 @@ class Store:
                 tx.is_borrowed = True
                 yield self._timed(tx)
             return
-        with self.work(patient=True) as tx:
+        with self.work("long") as tx:
             yield tx
 
     @contextmanager
-    def work(self, patient: bool = False) -> Iterator[Transaction]:
+    def work(self, patience: Patience = "short") -> Iterator[Transaction]:
         """Begin a transaction for the engine, which raises StoreBusy rather than wait for a row."""
         self.open()
         on_events = self.on_events
-        with self.database.write(patient) as tx:
+        with self.database.write(patience) as tx:
             tx.events = None if on_events is None else []
             yield self._timed(tx)
         if on_events is not None and tx.events:
@@ -113,6 +113,7 @@ class Store:
         self.database.close()
 
     def _timed(self, tx: Transaction) -> Transaction:
+        tx.store_id = self.id
         if self.clock is not None:
             tx.now = to_micros(self.clock.now())
         return tx

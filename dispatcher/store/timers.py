@@ -4,6 +4,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from sqlalchemy import ColumnElement, literal_column, or_, select
 
+from dispatcher.store import backlog
 from dispatcher.store.database.sql import DatabaseClock, constant, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Cancel, Reason, State
@@ -20,7 +21,8 @@ class Timers(NamedTuple, Generic[Value]):
     trigger: Value
     waiting: Value
     limit_queue: Value
-    pending: Value
+    send_again: Value
+    backlog: Value
     cancel: Value
 
 
@@ -39,7 +41,9 @@ class _Timer(NamedTuple):
         return found.limit(literal_column("1")).scalar_subquery()
 
 
-_RECHECKS = [constant(each) for each in (Reason.NO_HANDLER, Reason.BEHIND, Reason.PAUSED)]
+_RECHECKS = [
+    constant(each) for each in (Reason.NO_HANDLER, Reason.BEHIND, Reason.PAUSED, Reason.TOO_NEW)
+]
 _POLLED = Timers(
     trigger=_Timer(triggers.c.wake_at),
     waiting=_Timer(
@@ -48,7 +52,8 @@ _POLLED = Timers(
         without_rechecks=(or_(runs.c.reason.is_(None), runs.c.reason.not_in(_RECHECKS)),),
     ),
     limit_queue=_Timer(jobs.c.admit_at, without_rechecks=(jobs.c.rate_next_at.is_not(None),)),
-    pending=_Timer(runs.c.next_action_at, (in_state(State.PENDING),)),
+    send_again=_Timer(runs.c.next_action_at, (in_state(State.PENDING),)),
+    backlog=_Timer(literal_column("0"), (backlog.IS_READY,), order=runs.c.queue),
     cancel=_Timer(
         literal_column("0"), (runs.c.cancel == constant(Cancel.ASKED),), order=runs.c.cancel
     ),

@@ -10,9 +10,8 @@ from sqlalchemy import select
 from dispatcher.definitions.trigger import TriggerDefinition, stored_options, stored_schedule
 from dispatcher.store.database.sql import BulkInsert, among, bulk_update, param
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.run_row import RunRow
-from dispatcher.store.runs import LIMIT, SELECT_RUNS, claiming, load, locking
-from dispatcher.store.schema import runs, triggers
+from dispatcher.store.runs import LIMIT, claiming, locking
+from dispatcher.store.schema import triggers
 
 
 @dataclass(slots=True)
@@ -91,18 +90,3 @@ def put(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
 
 def delete(tx: Transaction, keys: Iterable[str]) -> None:
     tx.change(_DELETE, keys=list(keys))
-
-
-_RANGES_AHEAD = claiming(
-    SELECT_RUNS.join_from(runs, triggers, runs.c.trigger == triggers.c.key)
-    .where(runs.c.until > param("horizon"))
-    # A range that ends in the future may also be a real outage's, if the clock was set back later.
-    # Mostly instants that ran then lie between it and the cursor, and those must not be reopened.
-    .where(triggers.c.cursor_at - runs.c.until < runs.c.until - param("now"))
-    .limit(LIMIT)
-)
-
-
-def claim_ranges_ahead(tx: Transaction, horizon: int, limit: int) -> list[RunRow]:
-    """Skipped ranges that end in the future, left by a clock that jumped and was put right."""
-    return load(tx, _RANGES_AHEAD, horizon=horizon, now=tx.now, limit=limit)

@@ -1,29 +1,42 @@
 """Queries on waiting runs: those on a timer, those in a limit queue, and those that are stale."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sqlalchemy import Text, exists, func, literal_column, select, union_all
+from sqlalchemy import Text, exists, func, literal_column, select, true, union_all
 
 from dispatcher.store.database.sql import among, constant, leading, param, unindexed
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
-from dispatcher.store.runs import LIMIT, SELECT_RUNS, claiming, in_state, load, locking
+from dispatcher.store.runs import (
+    BY_JOB_INDEX,
+    BY_SENT_INDEX,
+    LIMIT,
+    SELECT_RUNS,
+    claiming,
+    in_state,
+    load,
+    locking,
+)
 from dispatcher.store.schema import attempts, runs
 
 _OF_JOB = runs.c.job == param("job", Text)
 _OF_TRIGGERS = among(runs.c.trigger, "triggers")
 _STATE = unindexed(runs.c.state)
 
-_DUE = claiming(
-    SELECT_RUNS.where(in_state(State.WAITING), runs.c.next_action_at <= param("now"))
-    .order_by(runs.c.next_action_at, runs.c.priority.desc())
-    .limit(LIMIT)
-)
+_DUE = {
+    state: claiming(
+        SELECT_RUNS.where(in_state(state), runs.c.next_action_at <= param("now"))
+        .order_by(runs.c.next_action_at, runs.c.priority.desc())
+        .limit(LIMIT)
+    )
+    for state in (State.WAITING, State.PENDING)
+}
 
 
 def claim_due(tx: Transaction, limit: int) -> list[RunRow]:
-    return load(tx, _DUE, now=tx.now, limit=limit)
+    """Lock runs whose wait has ended, and pending ones whose pause after a setback has."""
+    return [run for each in _DUE.values() for run in load(tx, each, now=tx.now, limit=limit)]
 
 
 _LIMIT_QUEUE = SELECT_RUNS.where(
@@ -44,7 +57,11 @@ def claim_head(tx: Transaction, job: str, limit: int) -> list[RunRow]:
 
 _HOLDER = select(runs.c.id, runs.c.state, runs.c.origin, runs.c.cancel, runs.c.scheduled_for)
 # Sorting by job picks the job index. With stale statistics, a planner would read every active run.
-_ACTIVE = _HOLDER.where(leading(runs.c.job, param("job", Text))).order_by(runs.c.job).limit(LIMIT)
+_ACTIVE = (
+    _HOLDER.where(leading(runs.c.job, param("job", Text)), BY_JOB_INDEX)
+    .order_by(runs.c.job)
+    .limit(LIMIT)
+)
 _HOLDERS = union_all(
     *(
         select(_ACTIVE.where(in_state(state)).subquery())
@@ -116,17 +133,43 @@ def wake_paused(tx: Transaction) -> None:
     tx.change(_WAKE_PAUSED, now=tx.now)
 
 
-_RECALL = (
+_OF_JOBS = among(runs.c.job, "jobs")
+_READMIT = (
     runs.update()
-    .where(among(runs.c.job, "jobs"), in_state(State.PENDING), runs.c.sends == 0)
-    .values(state=constant(State.WAITING), next_action_at=param("now"))
+    .where(_OF_JOBS, BY_JOB_INDEX, in_state(State.PENDING), runs.c.sends == 0)
+    .values(state=constant(State.WAITING), next_action_at=param("now"), sent_at=None)
+)
+_MARK_LIMITED = runs.update().where(_OF_JOBS, BY_SENT_INDEX).values(limited=true())
+
+
+def apply_new_limits(tx: Transaction, jobs: list[str]) -> None:
+    """Make these jobs' unpublished runs wait again, and their published ones count as holders."""
+    if jobs:
+        tx.change(_READMIT, jobs=jobs, now=tx.now)
+        tx.change(_MARK_LIMITED, jobs=jobs)
+
+
+_UNHANDLED = (
+    select(runs.c.id)
+    .where(in_state(State.WAITING), runs.c.reason == constant(Reason.NO_HANDLER))
+    .where(unindexed(runs.c.job) == param("job", Text))
+    .order_by(runs.c.next_action_at)
+    .limit(LIMIT)
+)
+_COUNT_UNHANDLED = select(func.count()).select_from(_UNHANDLED.subquery())
+_WAKE_UNHANDLED = _WAKE.where(
+    runs.c.id.in_(claiming(_UNHANDLED.where(runs.c.next_action_at > param("now"))).correlate(None))
 )
 
 
-def recall_unsent(tx: Transaction, jobs: list[str]) -> None:
-    """Make these jobs' unpublished runs wait again, because their limits have changed."""
-    if jobs:
-        tx.change(_RECALL, jobs=jobs, now=tx.now)
+def count_unhandled(tx: Transaction, job: str, limit: int) -> int:
+    """Count the job's runs that wait because a worker without their handler gave them back."""
+    return int(tx.scalar(_COUNT_UNHANDLED, job=job, limit=limit))
+
+
+def wake_unhandled(tx: Transaction, counts: Mapping[str, int]) -> None:
+    for job, count in counts.items():
+        tx.change(_WAKE_UNHANDLED, job=job, limit=count, now=tx.now)
 
 
 _UNSTARTED = locking(
@@ -146,7 +189,14 @@ _ENDED_AHEAD = exists().where(
     attempts.c.attempt == runs.c.attempt - 1,
     attempts.c.finished_at > param("horizon"),
 )
-_OUR_WAITS = (Reason.RETRY, Reason.WORKER_LOST, Reason.NO_HANDLER, Reason.PAUSED, Reason.BEHIND)
+_OUR_WAITS = (
+    Reason.TOO_NEW,
+    Reason.RETRY,
+    Reason.WORKER_LOST,
+    Reason.NO_HANDLER,
+    Reason.PAUSED,
+    Reason.BEHIND,
+)
 _AHEAD = claiming(
     select(runs.c.id)
     .where(in_state(State.WAITING), runs.c.reason.in_([constant(each) for each in _OUR_WAITS]))

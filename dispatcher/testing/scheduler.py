@@ -12,7 +12,7 @@ from consumers.execution import execute
 from dispatcher.broker import Message
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import Duration, aware_instant, from_micros, parse_duration
-from dispatcher.lifecycle.reports import UNHANDLED_FOR_AT_MOST
+from dispatcher.lifecycle.unhandled_runs import UNHANDLED_FOR_AT_MOST
 from dispatcher.protocol.topology import Namespace
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.store import timers

@@ -5,7 +5,7 @@ from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.values import EMPTY_MAP
 from dispatcher.diagnosis import backlog, store_findings
 from dispatcher.metrics import scheduler_registry
-from dispatcher.store import runs
+from dispatcher.store import finished_runs
 from dispatcher.store.database.sqlite import SqliteTransaction
 from dispatcher.store.ids import new_id
 from dispatcher.store.run_row import RunRow
@@ -22,7 +22,7 @@ def add_history(scheduler, seconds):
         row.finished_at, row.reason = due, "misfire" if state == "skipped" else None
         rows.append(row)
     with scheduler.store.write() as tx:
-        runs.insert(tx, rows)
+        finished_runs.insert_ranges(tx, rows)
 
 
 def test_twenty_times_the_runs_take_no_more_work(manual_scheduler, monkeypatch):

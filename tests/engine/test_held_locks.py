@@ -8,9 +8,8 @@ import pytest
 from dispatcher import Every, Scheduler
 from dispatcher.broker import InProcessBroker
 from dispatcher.common.errors import StoreBusy
-from dispatcher.engine.services import collect_reports
 from dispatcher.engine.services.scheduler_heartbeat import SchedulerHeartbeat
-from dispatcher.store import runs
+from dispatcher.store import finished_runs, runs
 from dispatcher.store.database.postgres import PostgresTransaction
 from dispatcher.testing import ManualScheduler
 from tests.engine.scripted_cluster import Scripted
@@ -42,8 +41,7 @@ def test_many_locked_runs_cost_the_collector_one_wait(postgres_url, monkeypatch)
             raise
 
     cluster, waits = Scripted(postgres_url), []
-    free, *locked = cluster.enqueue_and_start(9)
-    monkeypatch.setattr(collect_reports, "DEFER_SECONDS", 3600)
+    free, *locked = cluster.enqueue_and_start(8)
     with psycopg.connect(postgres_url) as caller:
         for run in locked:
             cluster.api.cancel(run, connection=caller)
@@ -51,10 +49,7 @@ def test_many_locked_runs_cost_the_collector_one_wait(postgres_url, monkeypatch)
         cluster.finish_all()
         assert (len(waits), free.record().state) == (1, "succeeded")
         caller.rollback()
-    monkeypatch.setattr(
-        collect_reports.time, "monotonic", lambda now=collect_reports.time.monotonic: now() + 3601
-    )
-    cluster.engines[0].collect.step()
+    cluster.pass_seconds(2)
     assert {run.record().state for run in locked} == {"succeeded"}
 
 
@@ -80,8 +75,8 @@ def test_a_scheduler_starts_although_another_is_slow_over_its_heartbeat(postgres
 def test_a_range_is_not_folded_into_one_that_is_pruned_meanwhile(postgres_url, monkeypatch):
     def prune_after_looking(tx, statement, rows, select=PostgresTransaction.select_each):
         found = select(tx, statement, rows)
-        if statement is runs._PRECEDING:
-            pruner.execute("DELETE FROM dispatcher_runs")
+        if statement is finished_runs._PRECEDING:
+            pruner.execute("DELETE FROM dispatcher_history")
         return found
 
     with (

@@ -6,7 +6,6 @@ from dispatcher import Every
 from dispatcher.broker import BrokerUnavailable
 from dispatcher.broker.in_process.broker import InProcessLink
 from dispatcher.common.errors import StoreUnavailable
-from dispatcher.engine import abandoned_queues
 from dispatcher.engine.services import publish_runs
 from dispatcher.protocol.codec import decode_job
 from tests.engine.cluster import NAMES, Work
@@ -147,31 +146,3 @@ def test_correcting_a_jobs_queue_brings_its_queued_runs_along(db_url, overlap):
         assert [run.state for run in cluster.api.runs()] == ["succeeded"] * count
         cluster.clock.advance("5m")
         cluster.settle()
-
-
-def test_a_worker_that_cannot_be_heard_is_not_taken_to_have_left_its_queue():
-    cluster = Scripted(queue="old")
-    run = cluster.api.enqueue("j")
-    cluster.settle()
-    cluster.pass_seconds(6, queues=["old"])
-    cluster.api.add_job("j", "any")
-    for _ in range(50):
-        cluster.clock.advance("2s")
-        cluster.engines[0].recover.step()
-    assert run.record().state == "queued"
-
-
-def test_only_runs_that_no_worker_can_reach_are_moved(monkeypatch):
-    monkeypatch.setattr(abandoned_queues, "BATCH", 2)
-    cluster = Scripted(queue="old")
-    cluster.api.add_job("stays", "any", queue="old")
-    for job in ("stays", "stays", "j"):
-        cluster.api.enqueue_many(job, [{}] * 3)
-        cluster.pass_seconds(2)
-    cluster.api.add_job("j", "any")
-    cluster.pass_seconds(80, queues=["old"])
-    assert cluster.ready() == 0
-    cluster.pass_seconds(50)
-    assert cluster.ready() == 0
-    cluster.pass_seconds(20)
-    assert (cluster.ready(), cluster.ready("old")) == (3, 9)

@@ -69,9 +69,10 @@ def test_a_one_off_runs_however_late(scheduler):
 def test_catching_up_on_everything_starves_no_other_trigger(scheduler):
     scheduler.schedule("note", Every("1s"), key="backlog", misfire="fire_all")
     scheduler.schedule("note", Every("10m"), key="other")
+    order = []
+    scheduler.listen(lambda event: order.append(event.job), "run.succeeded")
     scheduler.outage("10m")
     scheduler.run_due()
-    order = [run.job for run in reversed(scheduler.runs(limit=1000))]
     assert len(order) == 601
     assert order.index("other") <= 100
 
@@ -173,7 +174,9 @@ def test_waking_a_held_run_does_not_pass_over_one_that_admit_has_locked(postgres
         scheduler.schedule("note", Every("1m"))
         with scheduler.workers_away():
             scheduler.advance("3m")
-        held = admit.execute("SELECT id FROM dispatcher_runs WHERE reason = 'behind' FOR UPDATE")
+        held = admit.execute(
+            "SELECT id FROM dispatcher_live_runs WHERE reason = 'behind' FOR UPDATE"
+        )
         assert held.rowcount == 1
         with pytest.raises(StoreBusy), scheduler.store.work() as tx:
             waiting_runs.wake_behind(tx, ["note"])

@@ -11,7 +11,7 @@ from dispatcher.testing import ManualScheduler
 from tests.support import sample_handlers as handlers
 from tests.support.run_history import at
 
-GROWING = "runs|triggers|jobs|attempts|mentions"
+GROWING = "live_runs|history|triggers|jobs|attempts|mentions"
 
 
 class Recording:
@@ -43,6 +43,8 @@ def statements(monkeypatch):
 def test_a_batch_takes_hardly_more_statements_than_one_fire(db_url, statements):
     counts = []
     with ManualScheduler(db_url) as scheduler:
+        with scheduler.store.write() as tx:
+            tx.cursor.execute("INSERT INTO dispatcher_queues VALUES ('default', 'all', NULL)")
         for minute, size in ((1, 1), (2, 1), (3, 400)):
             when = at(f"{minute}m")
             keys = [f"{minute}/{n}" for n in range(size)]
@@ -81,7 +83,9 @@ def scans(tx, sql, arguments):
     """The steps of a plan that read a whole table or index, or all of one state's runs."""
     if isinstance(tx, SqliteTransaction):
         steps = [row[3] for row in tx.cursor.execute(f"EXPLAIN QUERY PLAN {sql}", arguments)]
-        wide = rf"SCAN dispatcher_({GROWING})|dispatcher_runs_state|AUTOMATIC"
+        # These two indexes hold only the runs that are wanted.
+        narrow = " USING INDEX dispatcher_live_(worker|backlog)"
+        wide = rf"SCAN dispatcher_({GROWING})(?!{narrow})|dispatcher_runs_unsuccessful|AUTOMATIC"
         return [step for step in steps if re.search(wide, step)]
     [[plan]] = tx.cursor.execute(f"EXPLAIN (FORMAT JSON) {sql}", arguments).fetchone()
     found, todo = [], [plan["Plan"]]
@@ -91,7 +95,7 @@ def scans(tx, sql, arguments):
         index = node.get("Index Name", "")
         partial = not re.search("pkey|_job$|_state$|_group$|_owner$", index) and index
         is_scan = "Scan" in node["Node Type"]
-        is_wide = index == "dispatcher_runs_state" or not ("Index Cond" in node or partial)
+        is_wide = index == "dispatcher_runs_unsuccessful" or not ("Index Cond" in node or partial)
         if is_scan and is_wide and re.search(GROWING, node.get("Relation Name", "")):
             found.append(f"{index}: {node.get('Index Cond')}")
     return found

@@ -18,7 +18,7 @@ SHAPE = {
     "sqlite": """
         SELECT m.name, c.name, c.type, c."notnull", c.pk
         FROM sqlite_master m, pragma_table_info(m.name) c WHERE m.name != 'dispatcher_version'
-        UNION ALL SELECT tbl_name, name, sql, 0, 0 FROM sqlite_master
+        UNION ALL SELECT tbl_name, name, replace(sql, '"', ''), 0, 0 FROM sqlite_master
         WHERE type = 'index' AND sql IS NOT NULL""",
     "postgresql": """
         SELECT table_name, column_name, concat(data_type, collation_name, column_default),
@@ -47,7 +47,7 @@ def test_the_migrations_make_exactly_the_schema(db_url, engine):
         metadata.drop_all(connection)
         metadata.create_all(connection)
         assert migrated == set(connection.execute(text(SHAPE[engine.name])))
-    assert any("dispatcher_runs_timer" in row for row in migrated)
+    assert any("dispatcher_live_timer" in row for row in migrated)
 
 
 def test_a_newer_or_older_store_says_what_to_do(db_url, engine, monkeypatch):

@@ -199,7 +199,7 @@ def test_more_runs_than_the_worker_has_slots_all_run_once_in_order(manual_schedu
     assert seen == list(range(count))
 
 
-def test_a_worker_that_returns_hears_of_cancels_before_it_takes_jobs(manual_scheduler):
+def test_a_run_that_is_cancelled_while_workers_are_away_never_starts(manual_scheduler):
     with manual_scheduler.workers_away():
         cancelled, kept = manual_scheduler.enqueue_many(remind, [{"order": 1}, {"order": 2}])
         manual_scheduler.run_due()
@@ -207,7 +207,7 @@ def test_a_worker_that_returns_hears_of_cancels_before_it_takes_jobs(manual_sche
         manual_scheduler.advance("1h")
     assert kept.result() == 2
     record = cancelled.record()
-    assert (record.state, record.finished_at) == ("cancelled", manual_scheduler.now)
+    assert (record.state, record.started_at) == ("cancelled", None)
 
 
 def test_the_worker_runs_what_is_queued_while_no_scheduler_answers(manual_scheduler):

@@ -58,6 +58,8 @@ def _route(changes: ChangeSet, due: list[RunRow]) -> None:
     ahead = skip_late_runs(changes, due)
     pauses = ActivePauses.over_runs(changes, due)
     for run in due:
+        if run.state == State.PENDING:
+            transitions.return_to_backlog(changes, run)
         if run.state != State.WAITING or pauses.hold_back(run):
             continue
         job = changes.options(run.job)
@@ -71,4 +73,4 @@ def _route(changes: ChangeSet, due: list[RunRow]) -> None:
         elif job.rate_limit is not None:
             transitions.hold(changes, run, Reason.RATE_LIMIT, None, None)
         else:
-            transitions.admit(changes, run)
+            transitions.admit(changes, run, job)

@@ -3,36 +3,37 @@
 import time
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
-from dispatcher.broker import BrokerRefused, BrokerUnavailable, Delivery, Subscription
+from dispatcher.broker import Delivery, Subscription
 from dispatcher.common.errors import StoreBusy
 from dispatcher.common.values import describe_error
 from dispatcher.engine import run_batches
 from dispatcher.engine.broker_links import ReconnectingLink
-from dispatcher.engine.report_decoding import Inbound, addressed, decode
+from dispatcher.engine.report_decoding import Inbound, decode, inboxes
 from dispatcher.engine.service import AT_ONCE, IDLE, Service, bisect_failures, log
+from dispatcher.engine.services.apply_deferred_reports import defer, send_commands
 from dispatcher.engine.services.send_markers import note_markers
 from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.heartbeats import check_holdings, note_workers
 from dispatcher.lifecycle.reports import ReportBatch
-from dispatcher.protocol.messages import Heartbeat, Held, Marker, Report, Reports
-from dispatcher.store import nodes
-from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.pending_runs import BATCH_BYTES
+from dispatcher.protocol.messages import Heartbeat, Marker, Report, Reports
+from dispatcher.store.backlog import BATCH_BYTES
 from dispatcher.store.store import Store
 
 PREFETCH = 256
 REPORTS_PER_BATCH = 1000
-DEFER_SECONDS = 1.0
 STUCK_AFTER_SECONDS = 10.0
-_WORKER_DETAILS = ("host", "pid", "queues", "handlers", "concurrency", "busy")
 
 
 class CollectReports(Service):
     def __init__(
-        self, store: Store, consuming: ReconnectingLink, control: ReconnectingLink
+        self,
+        store: Store,
+        consuming: ReconnectingLink,
+        control: ReconnectingLink,
+        deferred: Service,
     ) -> None:
         super().__init__()
         # `RecoverRuns` reads these to find lost messages. See `ReportBatch.latest_started`.
@@ -40,36 +41,22 @@ class CollectReports(Service):
         self._store = store
         self._consuming = consuming
         self._control = control
+        self._deferred = deferred
         self._subscription: Subscription | None = None
         self._arrived: deque[Delivery] = deque()
         self._batch: list[Inbound] = []
         self._batch_since: float | None = None
-        self._deferred: list[Inbound] = []
-        self._deferred_until = 0.0
         self._resubscribed = True
-        # Only the first try at new messages waits for a locked run. That is enough for the brief
-        # locks of `PublishRuns`.
-        self._may_wait = False
 
     def step(self) -> timedelta:
         subscription = self._subscribe()
         # A batch is kept through a short store outage, as requeueing uses up its delivery limit.
-        self._batch = self._batch or self._retry_deferred()
-        self._may_wait = not self._batch
         self._batch = self._batch or self._decode_some()
         if not self._batch:
             return IDLE
-        began = time.monotonic()
-        self._batch_since = self._batch_since or began
+        self._batch_since = self._batch_since or time.monotonic()
         bisect_failures(self._batch, self._apply, self._isolate_failure, even_if_busy=True)
-        batch = [each for each in self._batch if not each.deferred]
-        if not self._deferred:
-            # The oldest deferred report sets the time, or newer ones could postpone it until its
-            # lease ended. Other reports get at least as much time as this batch has just taken.
-            ended = time.monotonic()
-            self._deferred_until = ended + max(DEFER_SECONDS, ended - began)
-        self._deferred += [each for each in self._batch if each.deferred]
-        self._batch, self._batch_since = [], None
+        batch, self._batch, self._batch_since = self._batch, [], None
         subscription.ack([each.delivery.tag for each in batch if not each.problems])
         try:
             for each in batch:
@@ -101,7 +88,7 @@ class CollectReports(Service):
                 self.wakeup.set()
 
             self._arrived, self._batch, self._resubscribed = arrived, [], True
-            self._batch_since, self._deferred = None, []
+            self._batch_since = None
             try:
                 link = self._consuming.link()
                 queue = self._consuming.reports_queue
@@ -110,23 +97,6 @@ class CollectReports(Service):
                 self._consuming.close()
                 raise
         return self._subscription
-
-    def _retry_deferred(self) -> list[Inbound]:
-        if not self._deferred or time.monotonic() < self._deferred_until:
-            return []
-        # Workers no longer send heartbeats for these runs, so we renew the leases ourselves.
-        held = [
-            Held(r.run_id, r.attempt, r.delivery) for each in self._deferred for r in each.deferred
-        ]
-        with self._store.work() as tx:
-            changes, beat = ChangeSet(tx), Heartbeat("", tx.now, held=held)
-            ReportBatch(changes, [beat]).heartbeat(beat)
-            changes.write()
-        batch, self._deferred = self._deferred, []
-        for each in batch:
-            assert isinstance(each.content, Reports)
-            each.content.reports, each.deferred = each.deferred, []
-        return batch
 
     def _decode_some(self) -> list[Inbound]:
         batch, entries, size = [], 0, 0
@@ -137,35 +107,46 @@ class CollectReports(Service):
         return batch
 
     def _apply(self, batch: Sequence[Inbound]) -> None:
-        contents = [each.content for each in batch]
-        may_wait, self._may_wait = self._may_wait, False
-        deferred: list[tuple[Inbound, Report]] = []
-        with self._store.work() as tx:
-            changes = ChangeSet(tx)
-            said = [each for each in contents if not isinstance(each, Marker)]
-            reports = ReportBatch(changes, said, wait_for_locks=may_wait)
-            for each in batch:
-                if isinstance(each.content, Heartbeat):
-                    reports.heartbeat(each.content)
-                elif isinstance(each.content, Reports):
-                    for report in each.content.reports:
-                        if report.run_id in reports.locked:
-                            deferred.append((each, report))
-                            continue
-                        if each.is_reply and not reports.knows(report.run_id):
-                            each.problems.append(f"it answers {report.run_id!r}, an unknown run")
-                        reports.report(each.content.worker, report)
+        try:
+            # A short wait is enough for the locks that `PublishRuns` takes.
+            self._commit(batch, may_wait=True)
+        except StoreBusy:
+            self._commit(batch, may_wait=False)
+
+    def _commit(self, batch: Sequence[Inbound], may_wait: bool) -> None:
+        """Apply a batch. Unless it `may_wait`, defer each report that could meet a lock."""
+        beats = [each.content for each in batch if isinstance(each.content, Heartbeat)]
+        markers = [each.content.sent_at for each in batch if isinstance(each.content, Marker)]
+        received = [
+            (each, each.content.worker, report)
+            for each in batch
+            if isinstance(each.content, Reports)
+            for report in each.content.reports
+        ]
+        reported = {report.run_id for _, _, report in received}
+        inbox_of = inboxes(batch, self._control.namespace)
+        with self._store.work("least" if may_wait else "short") as tx:
+            note_workers(tx, beats)
+            changes, blocked = ChangeSet(tx), []
+            reports = ReportBatch(changes, reported, may_wait)
+            for each, worker, report in received:
+                # A follow-up's insert waits for any open transaction that has inserted its key.
+                if report.run_id in reports.blocked or (report.follow_ups and not may_wait):
+                    blocked.append((worker, report))
+                elif each.is_reply and not reports.knows(report.run_id):
+                    each.problems.append(f"it answers {report.run_id!r}, an unknown run")
+                else:
+                    reports.report(worker, report)
             changes.write()
-            _note_workers(tx, [each for each in contents if isinstance(each, Heartbeat)])
-            markers = [each.sent_at for each in contents if isinstance(each, Marker)]
+            blocked += check_holdings(changes, beats, reported, reports.commands)
+            defer(tx, blocked, inbox_of)
             marked = note_markers(tx, markers, self._resubscribed)
-        for each, report in deferred:
-            each.deferred.append(report)
         self._resubscribed = self._resubscribed and not marked
+        if blocked:
+            self._deferred.wakeup.set()
         if reports.latest_started:
             self.latest_started.append(reports.latest_started)
-        with suppress(BrokerUnavailable, BrokerRefused):
-            self._control.command(addressed(reports.commands, batch, self._control.namespace))
+        send_commands(self._control, reports.commands, inbox_of)
 
     def _isolate_failure(self, inbound: Inbound, error: Exception) -> None:
         """Find the reports at fault in a message that failed alone, and apply its other reports."""
@@ -175,7 +156,8 @@ class CollectReports(Service):
 
         def at_fault(report: Report, error: Exception) -> None:
             if isinstance(error, StoreBusy):
-                inbound.deferred.append(report)
+                with self._store.work() as tx:
+                    defer(tx, [(worker, report)], inboxes([inbound], self._control.namespace))
                 # We are not stuck: the store answered, and another scheduler would do no better.
                 self._batch_since = time.monotonic()
             else:
@@ -190,12 +172,3 @@ class CollectReports(Service):
             raise error
         else:
             inbound.problems.append(f"it could not be applied: {describe_error(error)}")
-
-
-def _note_workers(tx: Transaction, beats: Sequence[Heartbeat]) -> None:
-    rows = []
-    for beat in {beat.worker: beat for beat in beats}.values():
-        details = {name: getattr(beat, name) for name in _WORKER_DETAILS}
-        details["clock_offset"] = beat.sent_at - tx.now
-        rows.append((beat.worker, "worker", beat.leaving, details))
-    nodes.beat(tx, rows)

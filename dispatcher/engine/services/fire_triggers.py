@@ -7,10 +7,12 @@ from dispatcher.common.times import SECOND
 from dispatcher.common.values import describe_error
 from dispatcher.engine.publish_handoff import Batch, Handoff
 from dispatcher.engine.service import AT_ONCE, OUTAGES, UNTIL_WOKEN, Service, bisect_failures, log
+from dispatcher.engine.windows import Room, Windows
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.firing import Firing
 from dispatcher.store import triggers
+from dispatcher.store.backlog import MESSAGE_OVERHEAD
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import State
 from dispatcher.store.store import Store
@@ -21,18 +23,19 @@ SET_ASIDE_FOR = 60 * SECOND
 
 
 class FireTriggers(Service):
-    def __init__(self, store: Store, handoff: Handoff) -> None:
+    def __init__(self, store: Store, handoff: Handoff, windows: Windows) -> None:
         super().__init__()
         self._store = store
         self._handoff = handoff
+        self._windows = windows
 
     def step(self) -> timedelta:
         due: list[TriggerRow] = []
-        direct = self._handoff.has_room()
+        windows = self._windows if self._handoff.has_room() else None
         try:
             with self._store.work() as tx:
                 due = triggers.claim_due(tx, BATCH)
-                batch = _fire(tx, due, direct)
+                batch = _fire(tx, due, windows)
         except OUTAGES:
             raise
         except Exception:
@@ -49,7 +52,7 @@ class FireTriggers(Service):
 
     def _fire_these(self, keys: Sequence[str]) -> None:
         with self._store.work() as tx:
-            _fire(tx, triggers.claim(tx, keys), direct=False)
+            _fire(tx, triggers.claim(tx, keys), None)
 
     def _set_aside(self, key: str, error: Exception) -> None:
         # The cursor does not move, so the missed instants are accounted for once the fault is
@@ -62,16 +65,18 @@ class FireTriggers(Service):
             triggers.save_progress(tx, rows)
 
 
-def _fire(tx: Transaction, due: list[TriggerRow], direct: bool) -> Batch | None:
-    """Write the runs. With `direct`, lease the pending ones for publishing and return them."""
+def _fire(tx: Transaction, due: list[TriggerRow], windows: Windows | None) -> Batch | None:
+    """Write the runs. Given `windows`, lease for publishing those that fit, and return them."""
     if not due:
         return None
     changes = ChangeSet(tx)
     triggers.save_progress(tx, Firing(changes, due).settle())
     options = {}
-    if direct:
-        for run in changes.new_runs:
-            if run.state == State.PENDING and (job := changes.options(run.job)):
+    rooms: dict[str | None, Room] = {}
+    for run in changes.new_runs:
+        if windows and run.state == State.PENDING and (job := changes.options(run.job)):
+            room = rooms.get(run.queue) or rooms.setdefault(run.queue, windows.room(tx, run.queue))
+            if not room.has_backlog and room.take(len(run.data) + MESSAGE_OVERHEAD):
                 transitions.lease_for_publishing(run, job, tx.now)
                 options[run.job] = job
     leased = [run for run in changes.write() if run.sends]

@@ -4,24 +4,21 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from functools import partial
 
 from dispatcher.broker import Unsent
 from dispatcher.common.errors import StoreBusy
 from dispatcher.definitions.job import JobOptions
+from dispatcher.engine.backlog_claimer import BacklogClaimer
 from dispatcher.engine.publish_handoff import Batch, Handoff
-from dispatcher.engine.run_batches import work_on_runs
 from dispatcher.engine.sender import Sender, Verdict, Vetoed
 from dispatcher.engine.service import AT_ONCE, IDLE, OUTAGES, Service
+from dispatcher.engine.windows import Windows
 from dispatcher.lifecycle import transitions
-from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.late_runs import is_too_late
-from dispatcher.store import pending_runs, runs
+from dispatcher.store import backlog, runs
 from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.store import Store
 
-BATCH = 500
 # During a long burst of fires, enqueued runs get a turn this often.
 CLAIM_EVERY_SECONDS = 0.1
 # An older batch is not published, because its lease could end during the publish.
@@ -31,11 +28,12 @@ _NOT_TRIED = Unsent("refused", "the broker was out of reach or busy")
 
 
 class PublishRuns(Service):
-    def __init__(self, store: Store, sender: Sender) -> None:
+    def __init__(self, store: Store, sender: Sender, windows: Windows) -> None:
         super().__init__()
         self.handoff = Handoff(self.wakeup)
         self._store = store
         self._sender = sender
+        self._claimer = BacklogClaimer(store, windows)
         self._in_flight: deque[tuple[Batch, Callable[[], Sequence[Verdict]]]] = deque()
         self._claimed = 0.0
 
@@ -65,12 +63,9 @@ class PublishRuns(Service):
         self._settle(keep=0)
 
     def _claim(self) -> list[Batch]:
-        with self._store.read() as tx:
-            any_due = pending_runs.any_due(tx)
-        claim = partial(pending_runs.claim_due, limit=BATCH)
-        batches = work_on_runs(self._store, claim, _lease) if any_due else []
+        batches = self._claimer.claim()
         self._claimed = time.monotonic()
-        self.handoff.set_open(sum(len(batch.runs) for batch in batches) < BATCH)
+        self.handoff.set_open(True)
         return batches
 
     def _send(self, batches: list[Batch]) -> None:
@@ -105,7 +100,7 @@ class PublishRuns(Service):
                 queued = [run_id for run_id in queued if run_id in free]
                 others = {run_id: others[run_id] for run_id in others.keys() & free}
             if queued:
-                pending_runs.mark_queued(tx, queued, batch.sent_at)
+                backlog.mark_queued(tx, queued, batch.sent_at)
             if others:
                 changes = ChangeSet(tx)
                 changes.know_options(batch.options)
@@ -117,26 +112,6 @@ class PublishRuns(Service):
 
 def _is_fresh(batch: Batch) -> bool:
     return time.monotonic() - batch.made < FRESH_FOR_SECONDS
-
-
-def _lease(changes: ChangeSet, due: list[RunRow]) -> Batch:
-    leased, options = [], {}
-    pauses = ActivePauses.over_runs(changes, due)
-    for run in due:
-        job = changes.options(run.job)
-        if job is None or run.cancel is not None:
-            run.reason = run.reason if run.cancel else Reason.JOB_REMOVED
-            transitions.finish(changes, run, State.CANCELLED)
-        elif run.sends == 0 and is_too_late(run, changes.now):
-            transitions.skip(changes, run, Reason.MISFIRE, run.reason or Reason.UNCONFIRMED)
-        elif not pauses.hold_back(run):
-            transitions.lease_for_publishing(run, job, changes.now)
-            changes.update(run)
-            leased.append(run)
-            options[run.job] = job
-    pending_runs.load_payloads(changes.tx, leased)
-    leased.sort(key=lambda run: (-run.priority, run.scheduled_for, run.id))
-    return Batch(leased, options, changes.now)
 
 
 def _untried(batch: Batch) -> Callable[[], Sequence[Verdict]]:

@@ -18,7 +18,7 @@ from dispatcher.lifecycle.new_runs import run_for
 from dispatcher.protocol.messages import Packed, PackedRequest
 from dispatcher.protocol.topology import REPORT_DELIVERY_LIMIT
 from dispatcher.store import jobs
-from dispatcher.store.pending_runs import BATCH_BYTES
+from dispatcher.store.backlog import BATCH_BYTES
 from dispatcher.store.run_row import Origin
 from dispatcher.store.store import Store
 

@@ -1,18 +1,15 @@
-"""Recovers runs whose leases have ended, or whose messages are lost or in an abandoned queue."""
+"""Recovers runs whose leases have ended, or whose messages are lost."""
 
 from collections import deque
-from collections.abc import Iterable
 from datetime import timedelta
 
-from dispatcher.broker import BrokerRefused, BrokerUnavailable, QueueStatus
 from dispatcher.common.times import SECOND, format_duration
-from dispatcher.engine.abandoned_queues import AbandonedQueues
 from dispatcher.engine.broker_links import ReconnectingLink
 from dispatcher.engine.run_batches import work_on_runs
-from dispatcher.engine.service import AT_ONCE, IDLE, Service
+from dispatcher.engine.service import AT_ONCE, IDLE, Service, log
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.store import lease_renewals, leases, runs
+from dispatcher.store import leases
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.store import Store
@@ -23,6 +20,10 @@ SUSPECTS_PER_BATCH = 5000
 GRACE = 2 * SECOND
 # RabbitMQ 4.0 to 4.2 have two priority classes, which they interleave. The high one starts here.
 HIGH_PRIORITY = 5
+
+_OVERTAKEN = "a run that was sent after it has started"
+_EMPTY = "its queue was found empty or missing"
+_UNMARKED = "the scheduler that was publishing it went silent"
 
 
 class RecoverRuns(Service):
@@ -36,47 +37,16 @@ class RecoverRuns(Service):
         self._store = store
         self._control = control
         self._latest_started = latest_started
-        self._abandoned = AbandonedQueues(store)
 
     def step(self) -> timedelta:
-        expired = work_on_runs(self._store, _claim_expired, _expire_unless_heard)
+        expired = work_on_runs(self._store, _claim_expired, _expire)
         with self._store.read() as tx:
             before = _heard_until(tx) - GRACE
             overdue = {queue: at for queue, at in leases.oldest_by_queue(tx) if at < before}
-        statuses = self._look_at(overdue)
+        statuses = self._control.job_queue_statuses(overdue)
         empty = [queue for queue, status in statuses.items() if not status.ready]
         suspected = self._suspect_lost_messages(overdue, empty, before)
-        moved = self._move_abandoned(
-            [queue for queue, status in statuses.items() if status.ready and not status.consumers]
-        )
-        return AT_ONCE if expired or moved or suspected == SUSPECTS_PER_BATCH else IDLE
-
-    def _look_at(self, queues: Iterable[str]) -> dict[str, QueueStatus]:
-        """Return each queue's status. Leave out any that gives none, as when its node is down."""
-        statuses = {}
-        for queue in queues:
-            link = self._control.link()
-            try:
-                status = link.queue_status(self._control.namespace.jobs(queue))
-            except (BrokerRefused, BrokerUnavailable):
-                if not link.is_open:
-                    raise
-            else:
-                statuses[queue] = status or QueueStatus(0, 0)
-        return statuses
-
-    def _move_abandoned(self, unconsumed: list[str]) -> bool:
-        """Treat runs in abandoned queues as lost, which sends them to their jobs' new queues."""
-        abandoned = self._abandoned.find(unconsumed)
-
-        def claim(tx: Transaction) -> list[RunRow]:
-            return [
-                run
-                for run in runs.claim(tx, abandoned)
-                if (run.state, run.queue) == (State.QUEUED, abandoned[run.id])
-            ]
-
-        return bool(abandoned and work_on_runs(self._store, claim, expire))
+        return AT_ONCE if expired or suspected == SUSPECTS_PER_BATCH else IDLE
 
     def _suspect_lost_messages(self, overdue: dict[str, int], empty: list[str], before: int) -> int:
         latest_started: dict[tuple[str, int], int] = {}
@@ -85,11 +55,11 @@ class RecoverRuns(Service):
                 latest_started[kind] = max(sent_at, latest_started.get(kind, 0))
         # Runs that were confirmed before a later one was sent should have started before it did.
         evidence = [
-            (queue, min(sent_at, before), range(priority, _class_end(priority)))
+            (queue, min(sent_at, before), range(priority, _class_end(priority)), _OVERTAKEN)
             for (queue, priority), sent_at in latest_started.items()
             if overdue.get(queue, sent_at) < sent_at
         ]
-        evidence += [(queue, before, range(256)) for queue in empty]
+        evidence += [(queue, before, range(256), _EMPTY) for queue in empty]
         if not evidence:
             return 0
         with self._store.work() as tx:
@@ -107,27 +77,18 @@ def _heard_until(tx: Transaction) -> int:
 
 
 def _claim_expired(tx: Transaction) -> list[RunRow]:
-    return leases.claim_expired(tx, _heard_until(tx), BATCH)
+    unmarked = leases.claim_unmarked(tx, transitions.PUBLISH_LEASE, BATCH)
+    return unmarked + leases.claim_expired(tx, _heard_until(tx), BATCH)
 
 
-def _expire_unless_heard(changes: ChangeSet, expired: list[RunRow]) -> None:
-    heard_at = lease_renewals.heard_at(changes.tx, [run.id for run in expired])
-    silent = []
-    for run in expired:
-        # A run that awaits a reply has no lease, and its reply is about to be applied.
-        renewed = heard_at.get(run.id, 0) + (run.lease or GRACE)
-        if (run.next_action_at or 0) < renewed and heard_at.get(run.id, 0) <= changes.now:
-            run.next_action_at = renewed
-            changes.update(run)
-        else:
-            silent.append(run)
-    expire(changes, silent)
-
-
-def expire(changes: ChangeSet, expired: list[RunRow]) -> None:
+def _expire(changes: ChangeSet, expired: list[RunRow]) -> None:
     for run in expired:
         if run.state == State.RUNNING:
-            transitions.lose(changes, run, f"worker {run.worker} went silent while running it")
+            error = f"worker {run.worker} went silent while running it"
+            transitions.lose(changes, run, error, with_worker=True)
+        elif run.state == State.PENDING:
+            _log_sending_again(run, _UNMARKED)
+            transitions.send_again(changes, run, Reason.UNCONFIRMED, _UNMARKED, at_once=True)
         elif run.queue is None:
             waited = timedelta(microseconds=(run.next_action_at or 0) - (run.queued_at or 0))
             error = f"no reply came within the timeout of {format_duration(waited)}"
@@ -135,8 +96,14 @@ def expire(changes: ChangeSet, expired: list[RunRow]) -> None:
         elif run.cancel is not None:
             transitions.finish(changes, run, State.CANCELLED)
         else:
-            transitions.admit(changes, run)
-            run.reason = Reason.MESSAGE_LOST
+            evidence = f"{run.detail or _EMPTY}, and no worker has mentioned it since"
+            _log_sending_again(run, evidence)
+            transitions.send_again(changes, run, Reason.MESSAGE_LOST, evidence, at_once=True)
+
+
+def _log_sending_again(run: RunRow, evidence: str) -> None:
+    about = {"run_id": run.id, "job": run.job, "attempt": run.attempt}
+    log.warning("sending the run again: %s", evidence, extra=about)
 
 
 def reclaim_everything(store: Store) -> None:
@@ -149,4 +116,4 @@ def _reclaim(changes: ChangeSet, held: list[RunRow]) -> None:
     for run in held:
         if run.state == State.QUEUED and run.queue is None:
             run.next_action_at = changes.now
-    expire(changes, held)
+    _expire(changes, held)

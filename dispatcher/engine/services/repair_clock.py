@@ -7,7 +7,7 @@ from dispatcher.common.values import describe_error
 from dispatcher.definitions.job import LONGEST_LEASE
 from dispatcher.engine.service import AT_ONCE, Service, log
 from dispatcher.lifecycle.firing import CLOCK_TOLERANCE, UNSCHEDULED, set_next_fire, timeline_for
-from dispatcher.store import jobs, leases, runs, triggers, waiting_runs
+from dispatcher.store import finished_runs, jobs, leases, triggers, waiting_runs
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import RunRow
 from dispatcher.store.store import Store
@@ -26,7 +26,7 @@ class RepairClock(Service):
             leases.reset_future_timers(tx, horizon)
             waiting_runs.reset_future_timers(tx, horizon)
             jobs.reset_future_timers(tx, horizon)
-            ranges = triggers.claim_ranges_ahead(tx, tx.now + CLOCK_TOLERANCE, BATCH)
+            ranges = finished_runs.claim_ranges_ahead(tx, tx.now + CLOCK_TOLERANCE, BATCH)
             reopened_count = _reopen_ranges(tx, ranges)
         return AT_ONCE if reopened_count else timedelta(seconds=5)
 
@@ -45,9 +45,8 @@ def _reopen_ranges(tx: Transaction, ranges: list[RunRow]) -> int:
             if each.scheduled_for <= tx.now:
                 first, now = from_micros(each.scheduled_for), from_micros(tx.now)
                 each.until = to_micros(timeline.schedule.last_between(first, now) or first)
-                each.finished_at = tx.now
-        runs.save(tx, [each for each in own if each.scheduled_for <= tx.now])
-        runs.delete(tx, [each.id for each in own if each.scheduled_for > tx.now])
+        finished_runs.shorten_ranges(tx, [each for each in own if each.scheduled_for <= tx.now])
+        finished_runs.delete(tx, [each.id for each in own if each.scheduled_for > tx.now])
         if row.cursor_at != UNSCHEDULED:
             reopened = max(tx.now, min(each.scheduled_for for each in own) - 1)
             row.cursor_at = min(row.cursor_at, reopened)

@@ -2,8 +2,9 @@
 
 from datetime import timedelta
 
-from dispatcher.engine.broker_links import EVERY_WORKER, ReconnectingLink
+from dispatcher.engine.broker_links import ReconnectingLink
 from dispatcher.engine.service import AT_ONCE, UNTIL_WOKEN, Service
+from dispatcher.lifecycle.reports import EVERY_WORKER
 from dispatcher.protocol.messages import Command
 from dispatcher.store import runs
 from dispatcher.store.run_row import Cancel

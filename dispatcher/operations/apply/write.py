@@ -59,7 +59,7 @@ def _write_jobs(comparison: Comparison) -> None:
         each.key for each in comparison.changes if (each.kind, each.action) == ("job", "changed")
     ]
     jobs.wake_limit_queues(tx, changed)
-    waiting_runs.recall_unsent(
+    waiting_runs.apply_new_limits(
         tx, [key for key in changed if comparison.jobs[key][0].options.is_limited]
     )
 

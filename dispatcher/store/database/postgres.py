@@ -21,6 +21,7 @@ from dispatcher.store.database.transaction import (
     BATCH,
     Compiled,
     Database,
+    Patience,
     Rows,
     Statement,
     Transaction,
@@ -42,11 +43,14 @@ def _begin(idle_timeout: str, lock_timeout: str) -> str:
     set_config('plan_cache_mode', 'force_generic_plan', true)"""
 
 
-# If a scheduler freezes, the server frees its rows after ten seconds. The engine stops waiting for
-# a lock well before the deadlock timeout, so that a deadlock never aborts a caller's transaction.
-_BEGIN_IMPATIENTLY = _begin(idle_timeout="10s", lock_timeout="300ms")
-# Applying a large file pauses between statements, while it checks the schedules.
-_BEGIN_PATIENTLY = _begin(idle_timeout="5min", lock_timeout="50s")
+_BEGIN = {
+    # Applying a large file pauses between statements, while it checks the schedules.
+    "long": _begin(idle_timeout="5min", lock_timeout="50s"),
+    # If a scheduler freezes, the server frees its rows after ten seconds. The engine stops waiting
+    # well before the deadlock timeout, so that a deadlock never aborts a caller's transaction.
+    "short": _begin(idle_timeout="10s", lock_timeout="300ms"),
+    "least": _begin(idle_timeout="10s", lock_timeout="50ms"),
+}
 
 _TYPE_NAMES = {str: "text", int: "bigint", bytes: "bytea", bool: "boolean"}
 _MISCONFIGURED = ("authentication failed", "does not exist", "pg_hba.conf", "no password supplied")
@@ -104,7 +108,7 @@ class PostgresTransaction(Transaction):
             f"WITH {BATCH} AS (SELECT {outputs} FROM unnest({arrays}) AS given({names})) "
             + compiled.sql,
             [*shared.values(), *map(list, varying.values()), *compiled.arguments({})],
-            prepare=None if isinstance(statement, BulkInsert) and self.keeps_plans else False,
+            prepare=None if self.keeps_plans and not getattr(statement, "joins", True) else False,
         )
 
     def _insert(self, table: Table) -> Any:
@@ -120,8 +124,8 @@ class PostgresDatabase(Database):
         self._pool = self._new_pool()
 
     @contextmanager
-    def write(self, patient: bool) -> Iterator[Transaction]:
-        with self._cursor(_BEGIN_PATIENTLY if patient else _BEGIN_IMPATIENTLY) as cursor:
+    def write(self, patience: Patience) -> Iterator[Transaction]:
+        with self._cursor(_BEGIN[patience]) as cursor:
             tx = PostgresTransaction(cursor)
             tx.keeps_plans = True
             cursor.nextset()

@@ -83,6 +83,23 @@ class Greatest(FunctionElement[Any]):
     type = BigInteger()
 
 
+class TryLock(FunctionElement[Any]):
+    """Takes a named lock until the transaction ends, or is false if another transaction has it."""
+
+    inherit_cache = True
+
+
+@compiles(TryLock, "sqlite")
+def _try_lock_sqlite(element: TryLock, compiler: Any, **options: Any) -> str:
+    # A write transaction already excludes every other.
+    return "1"
+
+
+@compiles(TryLock, "postgresql")
+def _try_lock_postgres(element: TryLock, compiler: Any, **options: Any) -> str:
+    return f"pg_try_advisory_xact_lock(hashtext({compiler.process(element.clauses, **options)}))"
+
+
 def among(column: ColumnElement[Any], name: str) -> ColumnElement[Any]:
     """Test that `column` is in the list of strings `name`, which is sent as one parameter."""
     return _Among(column, param(name, Text))
@@ -138,6 +155,11 @@ class BulkInsert:
     table: Table
     names: tuple[str, ...]
     merge: Callable[[Any], Mapping[str, Any]] | None = None
+    # Given the rows, this returns what to insert instead: a query with a WHERE, whose columns are
+    # named as the table's are.
+    source: Callable[[Any], Any] | None = None
+    # A plan that joins must not be kept. One made for an empty table may read all of it.
+    joins: bool = False
 
     @property
     def columns(self) -> Mapping[str, Any]:

@@ -21,6 +21,7 @@ from dispatcher.store.database.transaction import (
     BATCH,
     Compiled,
     Database,
+    Patience,
     Rows,
     Statement,
     Transaction,
@@ -178,7 +179,7 @@ class SqliteDatabase(Database):
             _connections.update((self._writer, self._reader))
 
     @contextmanager
-    def write(self, patient: bool) -> Iterator[Transaction]:
+    def write(self, patience: Patience) -> Iterator[Transaction]:
         with self._using(self._writer) as writer, _immediate(writer, _execute_when_free):
             yield SqliteTransaction(writer.cursor())
 

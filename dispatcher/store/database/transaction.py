@@ -5,7 +5,7 @@ from collections import namedtuple
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection, SelectBase, Table, column, select, table, true
@@ -18,6 +18,9 @@ from dispatcher.store.database.sql import PARAM_PREFIX, Bulk, BulkInsert
 Statement = ClauseElement | Bulk | BulkInsert
 # The name under which a bulk statement finds its rows.
 BATCH = "batch"
+
+# How long to wait for a lock: as a user would, briefly for the engine, or hardly at all.
+Patience = Literal["long", "short", "least"]
 
 Rows = Sequence[tuple[Any, ...]]
 
@@ -58,6 +61,7 @@ class Transaction(ABC):
 
     def __init__(self, cursor: Any) -> None:
         self.cursor = cursor
+        self.store_id = ""
         # A caller's transaction may stay open for long, so it must lock as little as it can.
         self.is_borrowed = False
         # Events to give to listeners after the commit. It is None if there are no listeners.
@@ -104,9 +108,8 @@ class Transaction(ABC):
         if isinstance(statement, Bulk):
             return statement.build(row)
         # Without a WHERE, SQLite would read ON CONFLICT as the start of a join's condition.
-        insert = self._insert(statement.table).from_select(
-            statement.names, select(*row).where(true())
-        )
+        source = statement.source(row) if statement.source else select(*row).where(true())
+        insert = self._insert(statement.table).from_select(source.selected_columns.keys(), source)
         if statement.merge is None:
             insert = insert.on_conflict_do_nothing()
         else:
@@ -166,8 +169,8 @@ class Database(ABC):
     address: str
 
     @abstractmethod
-    def write(self, patient: bool) -> AbstractContextManager[Transaction]:
-        """Begin a transaction. Unless it is `patient`, a locked row soon raises StoreBusy."""
+    def write(self, patience: Patience) -> AbstractContextManager[Transaction]:
+        """Begin a transaction. A row that stays locked beyond its patience raises StoreBusy."""
 
     @abstractmethod
     def read(self, checked: bool = True) -> AbstractContextManager[Transaction]:

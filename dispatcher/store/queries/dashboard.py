@@ -5,21 +5,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Text, func, literal_column, select
 
-from dispatcher.store.database.sql import constant, param
+from dispatcher.store.database.sql import param
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.run_row import Origin
 from dispatcher.store.runs import LIMIT
-from dispatcher.store.schema import jobs, runs, tallies, triggers
+from dispatcher.store.schema import jobs, tallies, triggers
 from dispatcher.store.triggers import TriggerRow
-
-
-class Due(NamedTuple):
-    """A trigger's run or, if `until` is set, a range that it skipped."""
-
-    scheduled_for: int
-    until: int | None
-    state: str
-    reason: str | None
 
 
 class Tally(NamedTuple):
@@ -31,12 +21,6 @@ class Tally(NamedTuple):
     lateness_max_ms: int
 
 
-_LATEST_DUE = (
-    select(*(runs.c[name] for name in Due._fields))
-    .where(runs.c.trigger == param("trigger", Text), runs.c.origin == constant(Origin.TRIGGER))
-    .order_by(runs.c.scheduled_for.desc())
-    .limit(LIMIT)
-)
 _SOONEST = (
     select(triggers)
     .where(triggers.c.wake_at <= param("until"))
@@ -63,10 +47,6 @@ _TALLIES = (
     .where(tallies.c.minute >= param("since"), tallies.c.minute <= param("now"))
     .group_by(_BUCKET, tallies.c.queue)
 )
-
-
-def latest_due(tx: Transaction, trigger: str, limit: int) -> list[Due]:
-    return list(starmap(Due, tx.tuples(_LATEST_DUE, trigger=trigger, limit=limit)))
 
 
 def soonest_triggers(tx: Transaction, until: int, limit: int) -> list[TriggerRow]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import starmap
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Table, Text, select
+from sqlalchemy import ColumnElement, Select, Table, Text, select, union_all
 
 from dispatcher.common.keys import Selector
 from dispatcher.store.database.sql import among, any_row, constant, opaque, param
@@ -12,30 +12,28 @@ from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.queries.run_pages import few
 from dispatcher.store.run_row import RunRow
-from dispatcher.store.runs import LIMIT, SELECT_RUNS, load
-from dispatcher.store.schema import attempts, calendars, changes, jobs, references, runs, triggers
+from dispatcher.store.runs import LIMIT, load, select_rows
+from dispatcher.store.schema import calendars, changes, history, jobs, references, runs, triggers
 from dispatcher.store.triggers import TriggerRow
 
 _MOST_MERGED = 50
 
 
-_RUN = select(runs).where(runs.c.id == param("id", Text))
-_PROGRESS = SELECT_RUNS.where(among(runs.c.id, "ids"))
-_ATTEMPTS = (
-    select(attempts).where(attempts.c.run_id == param("id", Text)).order_by(attempts.c.attempt)
-)
+def _by_id(with_payload: bool) -> Any:
+    # One statement sees a run exactly once, even while it moves from one table to the other.
+    parts = (select_rows(t, with_payload).where(among(t.c.id, "ids")) for t in (runs, history))
+    return union_all(*parts)
+
+
+_WHOLE, _PROGRESS = _by_id(True), _by_id(False)
 
 
 def whole_run(tx: Transaction, run_id: str) -> RunRow | None:
-    return next(iter(load(tx, _RUN, id=run_id)), None)
+    return next(iter(load(tx, _WHOLE, ids=[run_id])), None)
 
 
 def runs_by_id(tx: Transaction, ids: Sequence[str]) -> list[RunRow]:
     return load(tx, _PROGRESS, ids=list(ids))
-
-
-def attempts_of(tx: Transaction, run_id: str) -> list[Any]:
-    return tx.rows(_ATTEMPTS, id=run_id)
 
 
 def _page(table: Table, selector: Selector | None, after: str | None, limit: int | None) -> Any:

@@ -3,66 +3,52 @@
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import Select, Text, func, select
+from sqlalchemy import ColumnElement, func, select
 
-from dispatcher.store import leases
+from dispatcher.store import backlog, leases
 from dispatcher.store.database.sql import constant, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import id_floor
 from dispatcher.store.run_row import Reason, RunRow, State
-from dispatcher.store.runs import LIMIT, SELECT_RUNS, in_state, load
+from dispatcher.store.runs import LIMIT, SELECT_RUNS, SENT, in_state, load
 from dispatcher.store.schema import Key, changes, jobs, runs, triggers
 
-_QUEUED = select(runs.c.queued_at).where(leases.UNSUSPECTED, runs.c.queue == param("queue", Text))
-_FIRST_QUEUED = _QUEUED.order_by(runs.c.queued_at).limit(LIMIT)
-_IN_QUEUE = select(func.count()).select_from(_FIRST_QUEUED.subquery())
+
+def _summary(since: ColumnElement[int], *conditions: Any) -> Any:
+    first = select(since).where(backlog.IN_QUEUE, *conditions).limit(LIMIT).subquery()
+    return select(func.count(), func.min(*first.c))
 
 
-def queued_by_queue(tx: Transaction, most_queues: int, cap: int) -> dict[str, tuple[int, int]]:
-    """For each queue, how many runs the broker holds, and since when it has held the oldest."""
-    return {
-        queue: (tx.scalar(_IN_QUEUE, queue=queue, limit=cap), since)
-        for queue, since in islice(leases.oldest_by_queue(tx), most_queues)
-    }
-
-
-def _on_a_timer_by(state: State, group: str, since: str) -> Select[Any, int, Any]:
-    first = (
-        select(runs.c[group], runs.c[since])
-        .where(in_state(state), runs.c.next_action_at.is_not(None))
-        .order_by(runs.c.next_action_at)
-        .limit(LIMIT)
-        .subquery()
-    )
-    return select(first.c[group], func.count(), func.min(first.c[since])).group_by(first.c[group])
-
-
-_PENDING_BY_JOB = _on_a_timer_by(State.PENDING, "job", "next_action_at")
-_SUSPECTED_BY_QUEUE = _on_a_timer_by(State.QUEUED, "queue", "queued_at")
-
-
-def pending_by_job(tx: Transaction, cap: int) -> list[tuple[str, int, int]]:
-    """Count the first `cap` pending runs by job, with each job's earliest `next_action_at`."""
-    return tx.tuples(_PENDING_BY_JOB, limit=cap)
-
-
-def suspected_by_queue(tx: Transaction, cap: int) -> list[tuple[str | None, int, int]]:
-    """Count runs that may be lost by queue. Those that await a reply have the queue None."""
-    return tx.tuples(_SUSPECTED_BY_QUEUE, limit=cap)
-
-
-_TIMED = (
-    select(runs.c.id, runs.c.job, runs.c.next_action_at, runs.c.reason, runs.c.detail)
-    .where(runs.c.next_action_at.is_not(None))
-    .order_by(runs.c.next_action_at)
-    .limit(LIMIT)
+_UNSTARTED = (
+    _summary(runs.c.ready_at, SENT, in_state(State.PENDING, State.QUEUED)),
+    _summary(runs.c.ready_at, backlog.IS_READY),
 )
-_PENDING = _TIMED.where(in_state(State.PENDING))
-_RUNNING = (
-    SELECT_RUNS.where(in_state(State.RUNNING), runs.c.next_action_at.is_not(None))
-    .order_by(runs.c.next_action_at)
+_ON_A_TIMER = in_state(State.PENDING) & runs.c.next_action_at.is_not(None)
+_SET_BACK = select(runs.c.queue, runs.c.ready_at).where(_ON_A_TIMER).limit(LIMIT).subquery()
+_SET_BACK_BY_QUEUE = select(
+    _SET_BACK.c.queue, func.count(), func.min(_SET_BACK.c.ready_at)
+).group_by(_SET_BACK.c.queue)
+
+
+def unstarted_by_queue(tx: Transaction, most_queues: int, cap: int) -> list[tuple[str, int, int]]:
+    """Return counts of pending and queued runs, each with its queue and earliest `ready_at`."""
+    queued = (queue for queue, _ in leases.oldest_by_queue(tx))
+    names = {*islice(queued, most_queues), *islice(backlog.queues(tx), most_queues)}
+    found = tx.tuples(_SET_BACK_BY_QUEUE, limit=cap) + [
+        (queue, *tx.tuples(summary, queue=queue, limit=cap)[0])
+        for queue in names
+        for summary in _UNSTARTED
+    ]
+    return [(queue, count, since) for queue, count, since in found if queue and count]
+
+
+_PENDING = [
+    select(runs.c.id, runs.c.job, since.label("next_action_at"), runs.c.reason, runs.c.detail)
+    .where(rows)
     .limit(LIMIT)
-)
+    for since, rows in ((runs.c.next_action_at, _ON_A_TIMER), (runs.c.ready_at, backlog.IS_READY))
+]
+_RUNNING = SELECT_RUNS.where(in_state(State.RUNNING)).order_by(runs.c.worker).limit(LIMIT)
 _UNHANDLED = (
     select(runs.c.id, runs.c.detail, runs.c.queue)
     .where(in_state(State.WAITING), runs.c.reason == constant(Reason.NO_HANDLER))
@@ -71,7 +57,7 @@ _UNHANDLED = (
 
 
 def pending(tx: Transaction, limit: int) -> list[Any]:
-    return tx.rows(_PENDING, limit=limit)
+    return [row for query in _PENDING for row in tx.rows(query, limit=limit)]
 
 
 def running(tx: Transaction, limit: int) -> list[RunRow]:

@@ -1,25 +1,49 @@
 """Queries that `why` uses to explain one instant. Each reads a few entries of one index."""
 
+import operator
+from functools import cache
 from typing import Any
 
-from sqlalchemy import Select, Text, func, select, tuple_
+from sqlalchemy import Select, Text, func, select, tuple_, union_all
 
-from dispatcher.store.database.sql import constant, param
+from dispatcher.store.database.sql import constant, opaque, param, unindexed
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import id_floor
 from dispatcher.store.run_row import Origin, RunRow, State
-from dispatcher.store.runs import LIMIT, SELECT_RUNS, load
-from dispatcher.store.schema import Key, changes, nodes, runs
+from dispatcher.store.runs import (
+    BY_JOB_INDEX,
+    BY_SENT_INDEX,
+    LIMIT,
+    UNFINISHED,
+    in_state,
+    load,
+    select_rows,
+)
+from dispatcher.store.schema import Key, changes, history, nodes, runs
 
 _AT = param("at")
 _FLOOR = param("floor", Key)
-_OF_TRIGGER = SELECT_RUNS.where(runs.c.trigger == param("trigger", Text))
-_FIRED = _OF_TRIGGER.where(runs.c.origin == constant(Origin.TRIGGER)).limit(LIMIT)
-_UP_TO = _FIRED.where(runs.c.scheduled_for <= _AT).order_by(runs.c.scheduled_for.desc())
-_AFTER = _FIRED.where(runs.c.scheduled_for > _AT).order_by(runs.c.scheduled_for)
-_BACKFILLED = _OF_TRIGGER.where(
-    runs.c.origin == constant(Origin.BACKFILL), runs.c.scheduled_for == _AT
-).limit(LIMIT)
+
+
+def _in_both(origin: Origin, compare: Any, newest_first: bool = False) -> Any:
+    """Find a trigger's runs by their instants, in one statement for both tables."""
+
+    def first(query: Any) -> Any:
+        due = query.selected_columns.scheduled_for
+        return query.order_by(due.desc() if newest_first else due).limit(LIMIT)
+
+    parts = (
+        select_rows(t)
+        .where(t.c.trigger == param("trigger", Text), t.c.origin == constant(origin))
+        .where(compare(t.c.scheduled_for, _AT))
+        for t in (runs, history)
+    )
+    return first(select(union_all(*(select(first(part).subquery()) for part in parts)).subquery()))
+
+
+_UP_TO = _in_both(Origin.TRIGGER, operator.le, newest_first=True)
+_AFTER = _in_both(Origin.TRIGGER, operator.gt)
+_BACKFILLED = _in_both(Origin.BACKFILL, operator.eq)
 
 
 def fired_up_to(tx: Transaction, trigger: str, at: int, limit: int) -> list[RunRow]:
@@ -35,30 +59,43 @@ def backfilled(tx: Transaction, trigger: str, at: int) -> list[RunRow]:
     return load(tx, _BACKFILLED, trigger=trigger, at=at, limit=1000)
 
 
-# These scan the job index from one position. Given equalities instead, PostgreSQL may scan all runs
-# by id, expecting to meet this job soon. That is slow just when the job has stopped running.
-_INDEXED = (runs.c.job, runs.c.state, runs.c.id)
-_PLACE = tuple_(param("job", Text), param("state", Text), param("floor", Text))
-_WALK = SELECT_RUNS.limit(LIMIT)
-_MADE_BEFORE = _WALK.where(tuple_(*_INDEXED) < _PLACE).order_by(*(c.desc() for c in _INDEXED))
-_MADE_SINCE = _WALK.where(tuple_(*_INDEXED) >= _PLACE).order_by(*_INDEXED)
+@cache
+def _walks(state: State, backwards: bool) -> list[Select[Any]]:
+    # This scans the job index from one position. Given equalities instead, PostgreSQL may scan all
+    # runs by id, expecting to meet this job soon. That is slow just when the job has stopped.
+    table = runs if state in UNFINISHED else history
+    indexed = (table.c.job, table.c.state, table.c.id)
+    place = tuple_(param("job", Text), constant(state), param("floor", Text))
+    compare = operator.lt if backwards else operator.ge
+    query = select_rows(table).order_by(*(c.desc() if backwards else c for c in indexed))
+    walk = query.where(compare(tuple_(*indexed), place)).limit(LIMIT)
+    if table is history:
+        return [walk]
+    of_job = unindexed(runs.c.job) == param("job", Text)
+    sent = query.where(BY_SENT_INDEX, in_state(state), opaque(of_job & compare(runs.c.id, _FLOOR)))
+    return [walk.where(BY_JOB_INDEX), sent.limit(LIMIT)]
 
 
 def _walk(
-    tx: Transaction, query: Select[Any], job: str, state: State, at: int, limit: int
+    tx: Transaction, backwards: bool, job: str, state: State, at: int, limit: int
 ) -> list[RunRow]:
-    found = load(tx, query, job=job, state=state.value, floor=id_floor(at), limit=limit)
-    return [run for run in found if (run.job, run.state) == (job, state)]
+    found = {
+        run.id: run
+        for query in _walks(state, backwards)
+        for run in load(tx, query, job=job, floor=id_floor(at), limit=limit)
+        if (run.job, run.state) == (job, state)
+    }
+    return [found[run_id] for run_id in sorted(found, reverse=backwards)[:limit]]
 
 
 def made_before(tx: Transaction, job: str, state: State, at: int, limit: int) -> list[RunRow]:
     """A job's runs in one state that were made before an instant, latest first."""
-    return _walk(tx, _MADE_BEFORE, job, state, at, limit)
+    return _walk(tx, True, job, state, at, limit)
 
 
 def made_around(tx: Transaction, job: str, state: State, at: int, limit: int) -> list[RunRow]:
     """Return up to `limit` runs made before an instant, and as many made since."""
-    since = _walk(tx, _MADE_SINCE, job, state, at, limit)
+    since = _walk(tx, False, job, state, at, limit)
     return made_before(tx, job, state, at, limit) + since
 
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import SECOND, from_micros
-from dispatcher.lifecycle.firing import timeline_for
+from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
 from dispatcher.schedules import Schedule, Timeline
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.queries import dashboard
+from dispatcher.store.queries import instants
 from dispatcher.store.run_row import Reason
 from dispatcher.store.triggers import TriggerRow
 from dispatcher.web.pages import wording
@@ -45,7 +45,9 @@ def strip(tx: Transaction, row: TriggerRow, length: int) -> list[Cell]:
 
     if row.next_fire_at is not None and row.next_fire_at <= tx.now - OVERDUE_AFTER:
         add_between(row.next_fire_at, tx.now, "overdue")
-    rows = dashboard.latest_due(tx, row.key, min(length * len(row.job_keys), _MOST_ROWS))
+    rows = instants.fired_up_to(
+        tx, row.key, UNSCHEDULED, min(length * len(row.job_keys), _MOST_ROWS)
+    )
     for due in dict.fromkeys(rows):
         outcome = wording.outcome(due.state, due.reason)
         if due.until is not None and due.until > due.scheduled_for:

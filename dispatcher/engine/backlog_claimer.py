@@ -1,0 +1,85 @@
+"""Takes from the backlog the runs that their queues have room for, and leases them to publish."""
+
+from collections import Counter
+
+from dispatcher.engine.publish_handoff import Batch
+from dispatcher.engine.run_batches import work_on_runs
+from dispatcher.engine.windows import Windows
+from dispatcher.lifecycle import transitions
+from dispatcher.lifecycle.active_pauses import ActivePauses
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.late_runs import is_too_late
+from dispatcher.store import backlog
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.run_row import Reason, RunRow, State
+from dispatcher.store.store import Store
+
+BATCH = 500
+
+
+class BacklogClaimer:
+    def __init__(self, store: Store, windows: Windows) -> None:
+        self._store = store
+        self._windows = windows
+        self._rooms: Counter[str | None] = Counter()
+        self._turn = 0
+        # The last batch held runs that could not be sent, such as paused ones. More may follow,
+        # and a small window must not make them slow to clear.
+        self._is_clearing = False
+
+    def claim(self) -> list[Batch]:
+        """Return the leased runs. There is a batch, perhaps an empty one, if anything changed."""
+        return work_on_runs(self._store, self._lock, self._lease)
+
+    def _lock(self, tx: Transaction) -> list[RunRow]:
+        queues = list(backlog.queues(tx))
+        locked: dict[str, RunRow] = {}
+        bytes_left, full = backlog.BATCH_BYTES, set()
+        # Queues take turns to be first, since one may fill the batch.
+        self._turn = (self._turn + 1) % (len(queues) or 1)
+        for queue in queues[self._turn :] + queues[: self._turn]:
+            if len(locked) >= BATCH:
+                break
+            room = self._windows.room(tx, queue)
+            found: list[RunRow] = []
+            if room.runs:
+                limit = BATCH if self._is_clearing else min(room.runs, BATCH - len(locked))
+                found, size = backlog.claim(tx, queue, limit, min(room.size, bytes_left))
+                bytes_left -= size
+            self._rooms[queue] = min(room.runs, len(found))
+            if queue is not None and (not found or len(found) >= room.runs):
+                full.add(queue)
+                found += backlog.claim_skippable(tx, queue, BATCH)
+            locked |= {run.id: run for run in found}
+        self._windows.full, self._is_clearing = frozenset(full), False
+        return list(locked.values())
+
+    def _lease(self, changes: ChangeSet, locked: list[RunRow]) -> Batch:
+        leased, options, rooms = [], {}, self._rooms.copy()
+        pauses = ActivePauses.over_runs(changes, locked)
+        for run in locked:
+            job = changes.options(run.job)
+            if job is None or run.cancel is not None:
+                run.reason = run.reason if run.cancel else Reason.JOB_REMOVED
+                transitions.finish(changes, run, State.CANCELLED)
+            elif run.sends == 0 and is_too_late(run, changes.now):
+                transitions.skip(changes, run, Reason.MISFIRE, run.reason or Reason.UNCONFIRMED)
+            elif job.job_queue != run.queue:
+                transitions.return_to_backlog(changes, run)
+            elif not pauses.hold_back(run):
+                if rooms[run.queue] > 0:
+                    rooms[run.queue] -= 1
+                    transitions.lease_for_publishing(run, job, changes.now)
+                    changes.update(run)
+                    leased.append(run)
+                    options[run.job] = job
+                elif run.misfire == "skip":
+                    # It was ready in time. Waiting for room is waiting for a worker, which is no
+                    # reason to skip it.
+                    run.misfire = None
+                    changes.update(run)
+                continue
+            self._is_clearing = True
+        backlog.load_payloads(changes.tx, leased)
+        leased.sort(key=lambda run: (-run.priority, run.ready_at, run.turn))
+        return Batch(leased, options, changes.now)

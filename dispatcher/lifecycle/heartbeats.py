@@ -1,0 +1,105 @@
+"""Applies workers' heartbeats. One writes its worker's row, and no run's unless it is in doubt."""
+
+from collections.abc import Sequence, Set
+
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.protocol.messages import Command, Heartbeat, Report
+from dispatcher.store import finished_runs, leases, nodes, runs
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.run_row import RunRow, State
+
+_DETAILS = ("host", "pid", "queues", "handlers", "concurrency", "busy", "draining")
+
+
+def note_workers(tx: Transaction, beats: Sequence[Heartbeat]) -> None:
+    """Record these workers as alive, which renews their leases."""
+    rows = []
+    for beat in _latest(beats):
+        details = {name: getattr(beat, name) for name in _DETAILS}
+        details["clock_offset"] = beat.sent_at - tx.now
+        rows.append((beat.worker, "worker", beat.leaving, details))
+    nodes.beat(tx, rows)
+
+
+def check_holdings(
+    changes: ChangeSet,
+    beats: Sequence[Heartbeat],
+    just_reported: Set[str],
+    commands: dict[str, list[Command]],
+) -> list[tuple[str, Report]]:
+    """Compare what workers hold with the store, and add to the commands for them.
+
+    Returns reports to defer. They stand in for the heartbeats where a run's row was locked.
+    """
+    blocked = []
+    for beat in _latest(beats):
+        stops, doubted = _check_held(changes.tx, beat)
+        held = {each.run_id for each in beat.held} | just_reported
+        dropped = {
+            run.id: run.delivery
+            for run in leases.running_on(changes.tx, beat.worker)
+            if run.id not in held and run.next_action_at is None
+        }
+        for run in runs.claim(changes.tx, doubted.keys() | dropped.keys()):
+            if report := doubted.pop(run.id, None):
+                end_doubt(changes, run, beat.worker, report.delivery)
+            elif run.state == State.RUNNING and run.delivery == dropped[run.id]:
+                # Its report may be lost. If no later heartbeat lists it, the attempt is lost too.
+                _doubt(changes, run)
+        changes.write()
+        blocked += [(beat.worker, report) for report in doubted.values()]
+        commands.setdefault(beat.worker, []).extend(stops)
+    for worker in {beat.worker for beat in beats if beat.hello}:
+        commands[worker] += [Command("stop", *each) for each in runs.cancel_requests(changes.tx)]
+        commands[worker].append(Command("welcome"))
+    return blocked
+
+
+def _latest(beats: Sequence[Heartbeat]) -> list[Heartbeat]:
+    return list({beat.worker: beat for beat in beats}.values())
+
+
+def _check_held(tx: Transaction, beat: Heartbeat) -> tuple[list[Command], dict[str, Report]]:
+    """Return commands to stop what should not go on, and a report for each run that is in doubt."""
+    ids = {each.run_id for each in beat.held}
+    known = {run.id: run for run in runs.read(tx, ids)}
+    known |= {run.id: run for run in finished_runs.read(tx, ids - known.keys())}
+    stops, doubted = [], {}
+    for run_id, attempt, delivery in beat.held:
+        # An unknown run belongs to another store that shares this worker.
+        if (run := known.get(run_id)) is None:
+            continue
+        is_current = run.attempt == attempt and run.finished_at is None
+        if not is_current or run.cancel is not None or run.result is not None:
+            stops.append(Command("stop", run_id, attempt, delivery))
+        if is_current and _would_end_doubt(run, beat.worker, delivery):
+            doubted[run_id] = Report("parked", run_id, attempt, delivery)
+    return stops, doubted
+
+
+def _would_end_doubt(run: RunRow, worker: str, delivery: str) -> bool:
+    if run.state == State.RUNNING:
+        is_holder = run.worker == worker and (run.delivery == delivery or not run.needs_permit)
+    else:
+        is_holder = run.state == State.QUEUED
+    return is_holder and run.next_action_at is not None
+
+
+def end_doubt(changes: ChangeSet, run: RunRow, worker: str, delivery: str) -> None:
+    """A worker says that it holds this run, so the run needs no lease of its own."""
+    if _would_end_doubt(run, worker, delivery):
+        run.next_action_at = None
+        run.detail = run.detail if run.cancel else None
+        changes.update(run)
+
+
+def doubt_unless_heard(changes: ChangeSet, run: RunRow) -> None:
+    """Give a run that has started a lease of its own, unless its worker's is well in force."""
+    worker = changes.worker(run.worker or "")
+    if worker is None or abs(changes.now - (worker.lease_from or 0)) > (run.lease or 0) // 2:
+        _doubt(changes, run)
+
+
+def _doubt(changes: ChangeSet, run: RunRow) -> None:
+    run.next_action_at = changes.now + (run.lease or 0)
+    changes.update(run)

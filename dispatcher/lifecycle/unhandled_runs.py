@@ -1,0 +1,49 @@
+"""Decides when to offer a run again after a worker without its handler gave it back."""
+
+from functools import cached_property
+
+from dispatcher.common.times import SECOND
+from dispatcher.definitions.job import JobOptions
+from dispatcher.lifecycle import transitions
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.store import nodes, waiting_runs
+from dispatcher.store.run_row import Reason, RunRow, State
+
+UNHANDLED_FOR_AT_MOST = 24 * 3600 * SECOND
+# While some workers have the handler, each of their slots is offered one of the job's runs this
+# often. The broker gives an offer to any idle worker, so most come back.
+OFFER_EVERY = SECOND // 20
+MOST_COUNTED = 600
+
+
+class UnhandledRuns:
+    def __init__(self, changes: ChangeSet) -> None:
+        self._changes = changes
+        self._waiting: dict[str, int] = {}
+
+    def wait_for_handler(self, run: RunRow, job: JobOptions) -> None:
+        changes = self._changes
+        pause = transitions.setback_pause(run)
+        if slots := sum(worker.slots_for(run.queue, job.handler) for worker in self._workers):
+            run.unhandled_since = None
+            pause = OFFER_EVERY * max(1, min(self._count_in(run.job) // slots, MOST_COUNTED))
+        else:
+            run.unhandled_since = run.unhandled_since or changes.now
+        if changes.now - (run.unhandled_since or changes.now) < UNHANDLED_FOR_AT_MOST:
+            transitions.hold(changes, run, Reason.NO_HANDLER, job.handler, changes.now + pause)
+            return
+        error = f"for a day, no worker of queue {run.queue!r} had the handler {job.handler!r}"
+        transitions.record_attempt(changes, run, "failed", error)
+        run.reason, run.detail = Reason.NO_HANDLER, job.handler
+        transitions.finish(changes, run, State.FAILED)
+
+    @cached_property
+    def _workers(self) -> list[nodes.NodeRow]:
+        return nodes.live(self._changes.tx)
+
+    def _count_in(self, job: str) -> int:
+        """Add one to the number of this job's runs that wait for their handler, and return it."""
+        if job not in self._waiting:
+            self._waiting[job] = waiting_runs.count_unhandled(self._changes.tx, job, MOST_COUNTED)
+        self._waiting[job] += 1
+        return self._waiting[job]

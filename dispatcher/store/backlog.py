@@ -1,0 +1,128 @@
+"""The backlog: pending runs that wait to be published. The queue None stands for publish jobs."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import Text, func, select, text
+
+from dispatcher.store.database.sql import among, constant, param, unindexed
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.run_row import RunRow, State
+from dispatcher.store.runs import BY_JOB_INDEX, LIMIT, SELECT_RUNS, claiming, in_state, load
+from dispatcher.store.schema import runs
+
+# A batch is cut at this much data, so that large runs cost no more memory than small ones.
+BATCH_BYTES = 8 * 1024 * 1024
+# This allows for the rest of a job message, and its properties.
+MESSAGE_OVERHEAD = 1024
+
+IS_READY = in_state(State.PENDING) & runs.c.sent_at.is_(None) & runs.c.next_action_at.is_(None)
+IN_QUEUE = runs.c.queue == param("queue", Text)
+MESSAGE_BYTES = (
+    func.length(runs.c.data)
+    + func.coalesce(func.length(runs.c.previous), 0)
+    + text(str(MESSAGE_OVERHEAD))
+)
+
+_IN_ORDER = (runs.c.queue, runs.c.priority.desc(), runs.c.ready_at, runs.c.turn)
+_QUEUES = select(runs.c.queue).where(IS_READY).order_by(runs.c.queue).limit(1)
+_ANY_PUBLISH_JOB = _QUEUES.where(runs.c.queue.is_(None))
+_NEXT_QUEUE = _QUEUES.where(runs.c.queue > param("after", Text))
+_READY = SELECT_RUNS.add_columns(MESSAGE_BYTES).where(IS_READY).order_by(*_IN_ORDER).limit(LIMIT)
+_CLAIM = claiming(_READY.where(IN_QUEUE))
+_CLAIM_PUBLISH_JOBS = claiming(_READY.where(runs.c.queue.is_(None)))
+_SKIPPABLE = claiming(
+    SELECT_RUNS.where(IS_READY, runs.c.misfire == constant("skip"), IN_QUEUE).limit(LIMIT)
+)
+
+
+def has_publish_jobs(tx: Transaction) -> bool:
+    return bool(tx.tuples(_ANY_PUBLISH_JOB))
+
+
+def queues(tx: Transaction) -> Iterator[str | None]:
+    """Yield each queue that has a backlog."""
+    if has_publish_jobs(tx):
+        yield None
+    queue = ""
+    while queue := tx.scalar(_NEXT_QUEUE, after=queue):
+        yield queue
+
+
+def claim(tx: Transaction, queue: str | None, limit: int, room: int) -> tuple[list[RunRow], int]:
+    """Lock the front of a queue's backlog, up to `room` bytes. Return the runs and their size."""
+    claimed, total = [], 0
+    statement = _CLAIM_PUBLISH_JOBS if queue is None else _CLAIM
+    for *columns, size in tx.tuples(statement, queue=queue, limit=limit):
+        if total + size > room:
+            break
+        claimed.append(RunRow(*columns))
+        total += size
+    return claimed, total
+
+
+def claim_skippable(tx: Transaction, queue: str, limit: int) -> list[RunRow]:
+    """Lock runs in a queue's backlog whose triggers would still skip them for being late."""
+    return load(tx, _SKIPPABLE, queue=queue, limit=limit)
+
+
+_FRONT = select(runs.c.priority, runs.c.ready_at).where(IS_READY, IN_QUEUE).order_by(*_IN_ORDER)
+_FIRST = _FRONT.limit(1)
+_BY_JOB = (
+    select(runs.c.job, func.count())
+    .where(IS_READY, IN_QUEUE)
+    .group_by(unindexed(runs.c.job), runs.c.job)
+)
+_MOVE = (
+    runs.update()
+    .where(
+        runs.c.id.in_(
+            claiming(
+                select(runs.c.id).where(runs.c.job == param("job", Text), BY_JOB_INDEX, IS_READY)
+            ).correlate(None)
+        )
+    )
+    .values(queue=param("queue", Text))
+)
+
+
+def first(tx: Transaction, queue: str) -> Any:
+    """Return the `priority` and `ready_at` of the run that a queue will be sent next, or None."""
+    return next(iter(tx.rows(_FIRST, queue=queue)), None)
+
+
+def count_by_job(tx: Transaction, queue: str) -> dict[str, int]:
+    """This reads the queue's whole backlog."""
+    return dict(tx.tuples(_BY_JOB, queue=queue))
+
+
+def move(tx: Transaction, job: str, queue: str | None) -> None:
+    """Put all of a job's backlog under another queue."""
+    tx.change(_MOVE, job=job, queue=queue)
+
+
+_PAYLOADS = select(runs.c.id, runs.c.trace, runs.c.previous, runs.c.data).where(
+    among(runs.c.id, "ids")
+)
+
+
+def load_payloads(tx: Transaction, rows: Sequence[RunRow]) -> None:
+    by_id = {run.id: run for run in rows}
+    for run_id, *payload in tx.tuples(_PAYLOADS, ids=list(by_id)) if rows else ():
+        run = by_id[run_id]
+        run.trace, run.previous, run.data = payload
+
+
+# A fast worker can report before the mark, and another scheduler can take over an ended lease. The
+# conditions keep this from overwriting what they wrote. They must not lead a planner to an index.
+_MARK_QUEUED = (
+    runs.update()
+    .where(among(runs.c.id, "ids"), func.coalesce(runs.c.sent_at, 0) == param("sent_at"))
+    .where(unindexed(runs.c.state) == constant(State.PENDING))
+    .values(state=constant(State.QUEUED), queued_at=param("now"), reason=None, detail=None)
+)
+
+
+def mark_queued(tx: Transaction, ids: Sequence[str], sent_at: int) -> None:
+    """Record that the broker has confirmed these runs into their job queues."""
+    tx.change(_MARK_QUEUED, ids=list(ids), sent_at=sent_at, now=tx.now)
