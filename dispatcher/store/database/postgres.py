@@ -170,6 +170,11 @@ class PostgresDatabase(Database):
                 PostgresTransaction(raw.cursor()).lock("migration")
                 yield connection
 
+    def connect(self) -> psycopg.Connection[Any]:
+        """Open a connection outside the pool, in autocommit mode. The caller closes it."""
+        with self._translating_errors():
+            return self._connect()
+
     def may_exist(self) -> bool:
         return True
 
@@ -181,11 +186,12 @@ class PostgresDatabase(Database):
         if self._pid == os.getpid():
             self._pool.dispose()
 
-    def _new_pool(self) -> QueuePool:
-        def connect() -> Any:
-            start_watchdog()
-            return psycopg.connect(**self._settings, autocommit=True, cursor_factory=TimedCursor)
+    def _connect(self) -> psycopg.Connection[Any]:
+        start_watchdog()
+        return psycopg.connect(**self._settings, autocommit=True, cursor_factory=TimedCursor)
 
+    def _new_pool(self) -> QueuePool:
+        connect: Any = self._connect
         return QueuePool(connect, pool_size=6, max_overflow=4, reset_on_return=None, use_lifo=True)
 
     @contextmanager
