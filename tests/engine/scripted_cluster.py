@@ -9,6 +9,8 @@ from tests.engine.cluster import JOBS, NAMES, Cluster
 class Scripted(Cluster):
     def __init__(self, db="memory", **options):
         super().__init__(db)
+        # More fields for the worker's heartbeats.
+        self.worker = {}
         for key in JOBS:
             self.api.remove_trigger(key)
         self.api.add_job("j", "any", **options)
@@ -26,6 +28,19 @@ class Scripted(Cluster):
             self.receive(message, 1)
         self.reports_and_answers_flow()
 
+    def take_some(self, count):
+        for _ in range(count):
+            self.a_worker_takes_a_message(1)
+        self.reports_and_answers_flow()
+
+    def lose_the_worker(self):
+        """Let its lease end, and return what it held."""
+        held, self.held = self.held, []
+        for _ in range(20):
+            self.clock.advance("2s")
+            self.settle()
+        return held
+
     def finish_all(self):
         while self.held:
             self.a_worker_finishes(0, "succeeded")
@@ -37,7 +52,9 @@ class Scripted(Cluster):
     def beat(self, queues=("default",)):
         """Through the exchange, as a real worker's goes."""
         held = [Held(w.message.run_id, w.message.attempt, w.delivery) for w in self.held]
-        body = codec.encode_heartbeat(Heartbeat("w", 0, queues=list(queues), held=held))
+        body = codec.encode_heartbeat(
+            Heartbeat("w", 0, queues=list(queues), held=held, **self.worker)
+        )
         self.link.publish([Message(NAMES.heartbeats, "", body, {})])()
 
     def pass_seconds(self, seconds, queues=("default",)):

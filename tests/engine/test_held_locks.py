@@ -9,9 +9,11 @@ from dispatcher import Every, Scheduler
 from dispatcher.broker import InProcessBroker
 from dispatcher.common.errors import StoreBusy
 from dispatcher.engine.services.scheduler_heartbeat import SchedulerHeartbeat
+from dispatcher.protocol.messages import PackedRequest
 from dispatcher.store import finished_runs, runs
 from dispatcher.store.database.postgres import PostgresTransaction
 from dispatcher.testing import ManualScheduler
+from tests.engine.cluster import NAMES
 from tests.engine.scripted_cluster import Scripted
 from tests.support.run_history import at, skipped
 
@@ -91,3 +93,37 @@ def test_a_range_is_not_folded_into_one_that_is_pruned_meanwhile(postgres_url, m
             scheduler.advance("1h")
         scheduler.run_due()
         assert skipped(scheduler) == [(at("2h"), at("2h"), "paused")]
+
+
+def test_a_callers_open_keys_hold_up_only_the_runs_whose_follow_ups_use_them(postgres_url):
+    cluster = Scripted(postgres_url)
+    blocked, free, plain = cluster.enqueue_and_start(3)
+    with psycopg.connect(postgres_url) as caller:
+        cluster.api.enqueue("j", key="taken", after="1h", connection=caller)
+        for work, key in zip(cluster.held, ["taken", "other", None], strict=True):
+            follow_ups = key and [PackedRequest("j", key=key)]
+            cluster.say(work, "result", outcome="succeeded", follow_ups=follow_ups)
+        cluster.held.clear()
+        cluster.reports_and_answers_flow()
+        assert [run.record().state for run in (free, plain)] == ["succeeded"] * 2
+        # Its worker no longer holds it, but its stored report keeps it from being lost.
+        cluster.pass_seconds(40)
+        assert (blocked.record().state, blocked.record().attempt) == ("running", 1)
+        caller.rollback()
+    cluster.pass_seconds(2)
+    assert cluster.api.get_run(key="taken").parent == blocked.id
+
+
+def test_a_deferred_report_outlasts_its_scheduler(postgres_url):
+    cluster = Scripted(postgres_url)
+    [run] = cluster.enqueue_and_start()
+    with psycopg.connect(postgres_url) as caller:
+        cluster.api.cancel(run, connection=caller)
+        cluster.finish_all()
+        while cluster.engines:
+            cluster.engines.pop().stop()
+        cluster.broker.purge(NAMES.reports(cluster.api.store.id))
+        caller.rollback()
+    cluster.engines.append(cluster.new_engine())
+    cluster.pass_seconds(2)
+    assert run.record().state == "succeeded"
