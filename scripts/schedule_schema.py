@@ -10,6 +10,7 @@ from typing import Any
 
 from dispatcher.common.models import Model
 from dispatcher.definitions.job import JobOptions
+from dispatcher.definitions.queue import QueueOptions
 from dispatcher.definitions.trigger import TriggerOptions
 from dispatcher.formats import Publish
 from dispatcher.formats.delays import DELAY_OPTIONS
@@ -96,6 +97,9 @@ MEANINGS = {
         "invert": "Allow only what the calendar would have left out.",
         "timezone": "An IANA name. Without it, the trigger's zone.",
     },
+    "queue": {
+        "ahead": "How much of the backlog is sent to the broker before workers are ready for it.",
+    },
     "delay": {
         "forward_to": 'The exchange that gets each message when due; `""` is the default one.',
         "description": "Text for people.",
@@ -177,6 +181,7 @@ def build_schema() -> Schema:
                 "calendar", calendar, "holidays dates weekdays month_days annual between cron ics"
             ),
         ),
+        "queues": ("Settings of job queues, by name.", entry("queue", options_of(QueueOptions))),
         "delays": (
             "Exchanges whose messages are held until they are due, by name.",
             entry("delay", delay, required="forward_to"),

@@ -10,6 +10,7 @@ _ACTIONS = {
     "trigger": "fired misfired finished added changed removed paused resumed unscheduled",
     "job": "added changed removed paused resumed",
     "calendar": "added changed removed",
+    "queue": "added changed removed",
     "scheduler": "started standby shutdown error",
 }
 EVENT_KINDS = tuple(

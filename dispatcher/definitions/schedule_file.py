@@ -13,13 +13,14 @@ from dispatcher.common.keys import parse_name
 from dispatcher.common.models import about, refuse_unknown
 from dispatcher.definitions.calendar import CalendarDefinition
 from dispatcher.definitions.job import JobDefinition
+from dispatcher.definitions.queue import QueueDefinition
 from dispatcher.definitions.read_file import MEBIBYTE, read_file
 from dispatcher.definitions.trigger import TriggerDefinition
 from dispatcher.formats import delay_job
 
 MAX_FILE_BYTES = 256 * MEBIBYTE
 
-_SECTIONS = ("calendars", "jobs", "triggers", "delays")
+_SECTIONS = ("calendars", "jobs", "triggers", "delays", "queues")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,7 @@ class Definitions:
     calendars: Sequence[CalendarDefinition] = ()
     jobs: Sequence[JobDefinition] = ()
     triggers: Sequence[TriggerDefinition] = ()
+    queues: Sequence[QueueDefinition] = ()
     source: str | None = None
 
     def __post_init__(self) -> None:
@@ -42,6 +44,7 @@ class Definitions:
             "calendar": [each.key for each in self.calendars],
             "job": [each.key for each in self.jobs],
             "trigger": [each.key for each in self.triggers],
+            "queue": [each.key for each in self.queues],
         }
 
     @classmethod
@@ -78,12 +81,13 @@ class Definitions:
     ) -> Self:
         """Read a file's content, already decoded."""
         refuse_unknown(document, (*_SECTIONS, "source"), "section")
-        calendars, jobs, triggers, delays = (_entries(document, name) for name in _SECTIONS)
+        calendars, jobs, triggers, delays, queues = (_entries(document, name) for name in _SECTIONS)
         return cls(
             [CalendarDefinition.parse(name, fields, folder) for name, fields in calendars],
             [JobDefinition.parse(key, fields) for key, fields in jobs]
             + [JobDefinition.parse(*delay_job(name, fields)) for name, fields in delays],
             list(TriggerDefinition.parse_all(triggers)),
+            [QueueDefinition.parse(name, fields) for name, fields in queues],
             parse_name(document["source"], "source") if "source" in document else source,
         )
 

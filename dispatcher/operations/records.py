@@ -230,7 +230,7 @@ class LoggedChange:
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """What applying does to one job, trigger or calendar: it is added, changed or removed."""
+    """What applying does to a job, trigger, calendar or queue: it is added, changed or removed."""
 
     kind: str
     key: str

@@ -12,9 +12,9 @@ from dispatcher.store.database.sql import BulkInsert, among, bulk_update, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import new_id
 from dispatcher.store.runs import LIMIT
-from dispatcher.store.schema import calendars, changes, jobs, references, triggers
+from dispatcher.store.schema import calendars, changes, jobs, queues, references, triggers
 
-_TABLES = {"calendar": calendars, "job": jobs, "trigger": triggers}
+_TABLES = {"calendar": calendars, "job": jobs, "trigger": triggers, "queue": queues}
 
 
 class Relation(StrEnum):
@@ -131,6 +131,7 @@ def log(tx: Transaction, entries: Sequence[LogEntry]) -> None:
                 job=key if kind == "job" else None,
                 trigger=key if kind == "trigger" else None,
                 calendar=key if kind == "calendar" else None,
+                queue=key if kind == "queue" else None,
                 detail=detail,
             )
             for kind, key, action, detail in entries

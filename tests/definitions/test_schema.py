@@ -72,6 +72,7 @@ def test_it_accepts_the_importers_output():
         TRIGGER + 'every = "1s"\ncron = "@daily"',
         TRIGGER + 'every = "1s"\ntime_zone = "UTC"',
         '[calendars.c]\nholiday = "US"',
+        '[queues.q]\nahead = "everything"',
         '[delays.d]\nforward_to = "e"\ntag = "a"',
     ],
 )

@@ -25,7 +25,7 @@ _PLANNED = {"added": "add", "changed": "change", "removed": "remove", "moved": "
 
 
 def apply(file: File, prune: Prune = False, db: Db = None, as_json: Json = False) -> None:
-    """Store a file's jobs, triggers and calendars.
+    """Store a file's jobs, triggers, calendars and queue settings.
 
     All of it is applied, or none. What hasn't changed keeps its progress, so run this on every
     deploy. It creates the store if there is none.

@@ -1,5 +1,6 @@
 """Finds how wanted definitions differ from the stored ones, and checks that they are valid."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -24,7 +25,7 @@ from dispatcher.operations.apply.references import Removals, check_references
 from dispatcher.operations.chunks import chunks
 from dispatcher.operations.records import Applied, Change
 from dispatcher.schedules import At, Timeline
-from dispatcher.store import definition_index, jobs, triggers
+from dispatcher.store import definition_index, jobs, queues, triggers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.triggers import TriggerRow
@@ -39,9 +40,10 @@ class Comparison:
         self.changes: list[Change] = []
         self.source = wanted.source
         # These definitions are unchanged, but this file becomes their source.
-        self.adopted: dict[str, list[str]] = {"calendar": [], "job": [], "trigger": []}
+        self.adopted: dict[str, list[str]] = defaultdict(list)
         self._unchanged = 0
         self.calendars = self._compare_calendars(wanted)
+        self.queues = self._compare_queues(wanted)
         self.jobs = self._compare_jobs(wanted)
         # These hold the old row, if there is one, and the new row of each trigger to be written.
         self.before: dict[str, TriggerRow] = {}
@@ -92,6 +94,16 @@ class Comparison:
             differ = old and old.definition != packed and (unpack(old.definition), unpack(packed))
             if self._note("calendar", calendar.key, old, differ):
                 written[calendar.key] = (packed, self._owner(old))
+        return written
+
+    def _compare_queues(self, wanted: Definitions) -> list[tuple[str, str, str | None]]:
+        stored = queues.stored(self.tx, [queue.key for queue in wanted.queues])
+        written: list[tuple[str, str, str | None]] = []
+        for queue in wanted.queues:
+            old, ahead = stored.get(queue.key), queue.options.ahead
+            differ = old and old.ahead != ahead and ({"ahead": old.ahead}, {"ahead": ahead})
+            if self._note("queue", queue.key, old, differ):
+                written.append((queue.key, ahead, self._owner(old)))
         return written
 
     def _compare_jobs(self, wanted: Definitions) -> dict[str, tuple[JobDefinition, str | None]]:

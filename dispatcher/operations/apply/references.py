@@ -22,9 +22,15 @@ class Removals:
     calendars: set[str] = field(default_factory=set)
     jobs: set[str] = field(default_factory=set)
     triggers: set[str] = field(default_factory=set)
+    queues: set[str] = field(default_factory=set)
 
     def items(self) -> list[tuple[str, set[str]]]:
-        return [("trigger", self.triggers), ("job", self.jobs), ("calendar", self.calendars)]
+        return [
+            ("trigger", self.triggers),
+            ("job", self.jobs),
+            ("calendar", self.calendars),
+            ("queue", self.queues),
+        ]
 
     @classmethod
     def pruned_by(cls, tx: Transaction, wanted: Definitions) -> Self:

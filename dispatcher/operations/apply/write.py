@@ -8,7 +8,7 @@ from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.chunks import CHUNK, chunks
 from dispatcher.operations.records import Change
-from dispatcher.store import definition_index, jobs, pauses, runs, triggers, waiting_runs
+from dispatcher.store import definition_index, jobs, pauses, queues, runs, triggers, waiting_runs
 from dispatcher.store.definition_index import LogEntry, Relation
 from dispatcher.store.run_row import Reason
 from dispatcher.store.triggers import TriggerRow
@@ -29,6 +29,7 @@ def write_changes(comparison: Comparison, progress: Progress | None = None) -> N
     definition_index.put_calendars(
         tx, [(name, *rest) for name, rest in comparison.calendars.items()]
     )
+    queues.put(tx, comparison.queues)
     _write_jobs(comparison)
     _write_triggers(comparison, progress)
     _remove(comparison)
@@ -118,6 +119,8 @@ def _remove(comparison: Comparison) -> None:
         definition_index.set_references(tx, relation, removals.jobs, [])
     if removals.calendars:
         definition_index.delete_calendars(tx, removals.calendars)
+    if removals.queues:
+        queues.delete(tx, removals.queues)
     for kind, keys in removals.items():
         own = pauses.matching(tx, keys, tx.now) if keys else []
         pauses.end(tx, [pause for pause in own if pause.kind == kind])
