@@ -16,6 +16,14 @@ ERLANG_FLAGS = "+S 1:1 +SDcpu 1:1 +sbwt none +sbwtdcpu none +sbwtdio none -start
 
 
 def rabbit_program(name):
+    """Find a program in the folder DISPATCHER_TEST_RABBITMQ, or else among those installed."""
+    if folder := os.environ.get("DISPATCHER_TEST_RABBITMQ"):
+        if found := shutil.which(name, path=os.path.abspath(folder)):
+            return found
+        raise RuntimeError(
+            f"DISPATCHER_TEST_RABBITMQ is {folder!r}, which has no {name}; name a folder with "
+            "rabbitmq-server, rabbitmqctl, rabbitmq-queues and epmd"
+        )
     # The one on Debian's PATH is a wrapper that refuses ordinary users.
     found = shutil.which(name, path=f"/usr/lib/rabbitmq/bin:{os.environ.get('PATH', '')}")
     if not found:

@@ -44,10 +44,13 @@ def on_loopback(container):
 
 @contextlib.contextmanager
 def any_rabbit():
-    """Yield a broker's URL: DISPATCHER_TEST_BROKER, else a container, else a private node."""
+    """Yield a broker's URL: DISPATCHER_TEST_BROKER, else a container, else a private node.
+
+    DISPATCHER_TEST_RABBITMQ names the programs of a private node, so it rules out a container.
+    """
     if url := os.environ.get("DISPATCHER_TEST_BROKER"):
         yield url
-    elif docker_answers():
+    elif not os.environ.get("DISPATCHER_TEST_RABBITMQ") and docker_answers():
         from testcontainers.community.rabbitmq import RabbitMqContainer
 
         container = RabbitMqContainer(RABBIT_IMAGE, username="tests", password="tests")
