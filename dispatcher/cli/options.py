@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from dispatcher.common.errors import InvalidInput
+from dispatcher.common.zones import parse_optional_zone
 from dispatcher.scheduler import Scheduler
-from dispatcher.schedules import parse_zone
 
 DEFAULT_DB = "dispatcher.db"
 
@@ -46,9 +46,13 @@ Prune = Annotated[
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask first.")]
 Timezone = Annotated[
-    str | None,
+    tzinfo | None,
     typer.Option(
-        "--timezone", metavar="ZONE", help="Read and show times in this zone, as in Europe/Berlin."
+        "--timezone",
+        metavar="ZONE",
+        parser=str,
+        callback=parse_optional_zone,
+        help="Read and show times in this zone, as in Europe/Berlin.",
     ),
 ]
 Data = Annotated[
@@ -90,10 +94,6 @@ def open_scheduler(
     """Return a scheduler for a `with` block. A missing store is an error unless `create` is set."""
     db, broker = (db or "").strip() or DEFAULT_DB, (broker or "").strip() or None
     return Scheduler(db, broker, create=create, **options)
-
-
-def read_zone(name: str | None) -> tzinfo | None:
-    return None if name is None else parse_zone(name)
 
 
 def read_data(text: str | None) -> Any:

@@ -1,11 +1,16 @@
-"""The one reader of times, for Python, the schedule file, the command line, HTTP and the pages."""
+"""The one reader of times, for Python, the schedule file, the command line, HTTP and the pages.
+
+A time is either fixed, such as "2027-01-31 09:00", or relative to the present, such as "2h ago".
+Durations are read by `common.times`.
+"""
 
 import re
-from datetime import UTC, date, datetime, tzinfo
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.common.times import aware_instant, from_micros, to_micros
+from dispatcher.common.times import aware_instant, from_micros, parse_duration, to_micros
 from dispatcher.common.zones import (
     DAY,
     END_OF_TIME,
@@ -13,15 +18,25 @@ from dispatcher.common.zones import (
     LAST_YEAR,
     instant_of,
     offsets_for,
+    parse_optional_zone,
     to_day,
     to_wall,
 )
+
+When = date | str
 
 _ISO = re.compile(
     r"(?P<date>[0-9]{4}-?[0-9]{2}-?[0-9]{2})"
     r"(?:[T ](?P<time>[0-9]{2}:?[0-9]{2}[0-9:.]*) ?(?P<offset>Z|UTC|[+-][0-9:]{2,8})?)?"
 )
 _DAY_OR_MONTH_FIRST = re.compile(r"\s*[0-9]{1,2}[/.-][0-9]{1,2}[/.-][0-9]{2,4}\b")
+_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
+_DAY_AND_CLOCK = re.compile(
+    rf"({'|'.join(_DAYS)})? ?(?:([0-9]{{1,2}})(:[0-9]{{2}}(?::[0-9]{{2}})?))?"
+)
+# The letter in 20270131T0900 is not a unit.
+_DURATION_START = re.compile(r"(?![0-9]{8}t)[0-9]+(\.[0-9]+)? ?[a-z]")
+_DATE_START = re.compile(r"[0-9]+[-/.]|[0-9]{8}")
 
 
 def parse_instant(value: object, field: str, zone: tzinfo | None) -> datetime:
@@ -43,9 +58,10 @@ def parse_instant(value: object, field: str, zone: tzinfo | None) -> datetime:
     return from_micros(instant)
 
 
-def parse_optional_instant(
-    value: object, field: str, zone: tzinfo | None = None
-) -> datetime | None:
+def parse_optional_instant(value: object, field: str, zone: tzinfo | None) -> datetime | None:
+    """Read a method's argument. Unlike `parse_instant`, this takes a datetime of any year."""
+    if isinstance(value, datetime):
+        return aware_instant(value, field)
     return None if value is None else parse_instant(value, field, zone)
 
 
@@ -101,3 +117,48 @@ def parse_end(value: object, field: str, zone: tzinfo | None) -> datetime | None
     if not isinstance(moment, datetime):
         last = instant_of(zone or UTC, (to_day(moment) + 1) * DAY) - 1
     return from_micros(last) if last < END_OF_TIME else None
+
+
+def parse_period(
+    since: object,
+    until: object,
+    zone: object,
+    now: int,
+    names: tuple[str, str] = ("since", "until"),
+) -> tuple[datetime | None, datetime | None]:
+    """Read the two ends of a period, fixed or relative. An open end is returned as None."""
+    zone, (first, last) = parse_optional_zone(zone) or UTC, names
+    start = parse_optional_instant(resolve_relative(since, first, zone, now), first, zone)
+    if until is None or isinstance(until, datetime):
+        return start, parse_optional_instant(until, last, zone)
+    end = parse_end(resolve_relative(until, last, zone, now), last, zone)
+    if start and end and end < start:
+        raise InvalidInput(
+            f"{last} {short_repr(until)} is before {first} {short_repr(since)}; swap the two"
+        )
+    return start, end
+
+
+def resolve_relative(value: object, field: str, zone: tzinfo, now: int) -> object:
+    """Turn a relative spelling into a fixed one. A fixed one is returned as it is."""
+    if not isinstance(value, str):
+        return value
+    text, present = " ".join(value.lower().split()), from_micros(now)
+    if text == "now":
+        return present
+    if text.endswith(" ago") or _DURATION_START.match(text):
+        return present - parse_duration(text.removesuffix("ago").strip(), field)
+    if _DATE_START.match(text):
+        return value
+    if text and (match := _DAY_AND_CLOCK.fullmatch(text)):
+        day, hour, rest = match.groups()
+        local = present.astimezone(zone)
+        with suppress(ValueError):
+            clock = time.fromisoformat(f"{hour:0>2}{rest}") if hour else None
+            # A time of day with no day means its latest occurrence.
+            days = _DAYS[day] if day else -1 if clock and clock > local.time() else 0
+            return f"{local.date() + timedelta(days)} {clock or ''}"
+    raise InvalidInput(
+        f"{field} {short_repr(value)} is not a time; write 03:00, 'yesterday 03:00', '2h ago', "
+        "2027-01-31 or 2027-01-31T03:00"
+    )

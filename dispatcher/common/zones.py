@@ -48,6 +48,10 @@ def parse_zone(name: object) -> tzinfo:
     )
 
 
+def parse_optional_zone(name: object) -> tzinfo | None:
+    return None if name is None else parse_zone(name)
+
+
 @cache
 def _zone_names() -> dict[str, str]:
     # The machine's own list would include "localtime", which differs from host to host.

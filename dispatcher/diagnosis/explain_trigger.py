@@ -7,8 +7,8 @@ from typing import Any
 from dispatcher.common.times import SECOND
 from dispatcher.definitions.trigger import stored_options
 from dispatcher.diagnosis import explain_run, explain_skip
-from dispatcher.diagnosis.asked_time import Moment, read_moment
 from dispatcher.diagnosis.instants import Instants
+from dispatcher.diagnosis.moment import Moment, read_moment
 from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, span

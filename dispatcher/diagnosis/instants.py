@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from dispatcher.definitions.trigger import stored_schedule
-from dispatcher.diagnosis.asked_time import Moment
+from dispatcher.diagnosis.moment import Moment
 from dispatcher.lifecycle.firing import timeline_for
 from dispatcher.schedules import SearchTooLong, Timeline
 from dispatcher.store import triggers

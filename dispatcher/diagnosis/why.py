@@ -7,8 +7,8 @@ from datetime import datetime
 from dispatcher.common.errors import InvalidInput, NotFound, did_you_mean
 from dispatcher.common.keys import parse_key, parse_name
 from dispatcher.diagnosis import explain_run
-from dispatcher.diagnosis.asked_time import Moment, read_moment
 from dispatcher.diagnosis.explain_trigger import TriggerExplainer, expired
+from dispatcher.diagnosis.moment import Moment, read_moment
 from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import command, named, without_repeated_dates

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from dispatcher.common.errors import InvalidInput
+from dispatcher.common.instants import When
 from dispatcher.common.times import Duration, parse_duration
 from dispatcher.common.values import MAX_VALUE_BYTES
 from dispatcher.handlers.registry import JobOrHandler, job_and_handler
@@ -101,7 +102,7 @@ class Context:
         data: Mapping[str, Any] | None = None,
         *,
         after: Duration | None = None,
-        at: datetime | None = None,
+        at: When | None = None,
         key: str | None = None,
         priority: int | None = None,
     ) -> None:

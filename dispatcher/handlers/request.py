@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 from dispatcher.common.data import pack_data
 from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.instants import When, parse_optional_instant
 from dispatcher.common.keys import parse_key, parse_name
-from dispatcher.common.times import Duration, aware_instant, from_micros, parse_duration, to_micros
+from dispatcher.common.times import Duration, from_micros, parse_duration, to_micros
+from dispatcher.common.zones import parse_optional_zone
 from dispatcher.protocol.messages import Packed, PackedRequest
 
 _DUE_TIMES = range(to_micros(datetime(2200, 1, 1, tzinfo=UTC)))
@@ -20,16 +22,18 @@ class RunRequest:
 
     data: Mapping[str, Any] | None = None
     after: Duration | None = None
-    at: datetime | None = None
+    at: When | None = None
     key: str | None = None
     priority: int | None = None
+    timezone: str | tzinfo | None = None
 
 
 def pack_request(
     request: RunRequest, job: str, handler: str | None, trace: Packed | None
 ) -> PackedRequest:
     """Check a user's request for a run of `job`, and convert it for the store or the wire."""
-    data, (after, at) = Packed(pack_data(request.data)), pack_timing(request.after, request.at)
+    data = Packed(pack_data(request.data))
+    after, at = pack_timing(request.after, request.at, request.timezone)
     return check_request(
         PackedRequest(job, data, handler, after, at, request.key, request.priority, trace)
     )
@@ -50,11 +54,12 @@ def check_request(request: PackedRequest) -> PackedRequest:
     return request
 
 
-def pack_timing(after: Duration | None, at: datetime | None) -> tuple[int | None, int | None]:
+def pack_timing(after: object, at: object, timezone: object) -> tuple[int | None, int | None]:
     """Check `after` and `at`, and return them in microseconds. Only one may be given."""
+    due = parse_optional_instant(at, "at", parse_optional_zone(timezone))
     timing = (
         None if after is None else to_micros(parse_duration(after, "after")),
-        None if at is None else to_micros(aware_instant(at, "at")),
+        None if due is None else to_micros(due),
     )
     _check_timing(*timing)
     return timing

@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dispatcher.common.instants import When, parse_optional_instant, parse_period
 from dispatcher.common.keys import Kind, Selector, parse_key, parse_name
 from dispatcher.common.times import Duration, aware_instant, from_micros, parse_duration, to_micros
 from dispatcher.common.values import readable
@@ -105,13 +106,16 @@ class Admin(Client):
         with self._writing() as tx:
             return pause.resume(tx, chosen, kind)
 
-    def backfill_instants(self, trigger: str, start: datetime, end: datetime) -> list[datetime]:
-        """List the trigger's past instants from `start` to `end`, both included."""
+    def backfill_instants(self, trigger: str, start: When, end: When) -> list[datetime]:
+        """List the trigger's past instants from `start` to `end`, both included, in its zone."""
         with self.store.read() as tx:
             timeline, now = lookups.timeline(tx, trigger), tx.now
-        return backfill.instants(timeline, start, end, now)
+        first, last = parse_period(start, end, timeline.schedule.zone, now, ("start", "end"))
+        return backfill.instants(
+            timeline, aware_instant(first, "start"), last or from_micros(now), now
+        )
 
-    def backfill(self, trigger: str, start: datetime, end: datetime) -> list[Run]:
+    def backfill(self, trigger: str, start: When, end: When) -> list[Run]:
         """Make a run of each of the trigger's jobs for each of `backfill_instants`."""
         instants = self.backfill_instants(trigger, start, end)
         with self._writing() as tx:
@@ -151,13 +155,12 @@ class Admin(Client):
         with self.store.read() as tx:
             return lookups.calendars(tx)
 
-    def upcoming(
-        self, trigger: str, count: int = 5, after: datetime | None = None
-    ) -> list[datetime]:
+    def upcoming(self, trigger: str, count: int = 5, after: When | None = None) -> list[datetime]:
         """List a trigger's next fires in its zone, ignoring pauses. `after` may be in the past."""
         with self.store.read() as tx:
             timeline = lookups.timeline(tx, trigger)
-            moment = from_micros(tx.now) if after is None else aware_instant(after, "after")
+            moment = parse_optional_instant(after, "after", timeline.schedule.zone)
+            moment = moment or from_micros(tx.now)
         return plan.next_fires(timeline, moment, lookups.checked_limit(count, "count"))
 
     def pauses(self) -> list[records.Pause]:

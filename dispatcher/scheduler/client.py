@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from datetime import datetime
 from typing import Any
 
 from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.instants import When, parse_period
 from dispatcher.common.times import Duration
 from dispatcher.handlers.registry import JobOrHandler, job_and_handler
 from dispatcher.handlers.request import RunRequest, pack_request, pack_timing
@@ -13,6 +13,7 @@ from dispatcher.handlers.tracing import current_trace
 from dispatcher.operations import cancel_move_retry, enqueue, lookups, records
 from dispatcher.runtime import Runtime
 from dispatcher.scheduler.run_handle import Run
+from dispatcher.schedules.schedule import Zone
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Origin
 from dispatcher.store.store import Store
@@ -21,7 +22,10 @@ RunOrId = Run | records.RunRecord | str
 
 
 class Client:
-    """Enqueues, cancels, moves, retries and lists runs."""
+    """Enqueues, cancels, moves, retries and lists runs.
+
+    A time is an aware datetime, or text. Text with no offset is read in the method's `timezone`.
+    """
 
     def __init__(self, store: Store, runtime: Runtime) -> None:
         # These two serve the command line, the dashboard and the test kit. They are not API.
@@ -34,7 +38,8 @@ class Client:
         data: Mapping[str, Any] | None = None,
         *,
         after: Duration | None = None,
-        at: datetime | None = None,
+        at: When | None = None,
+        timezone: Zone | None = None,
         key: str | None = None,
         priority: int | None = None,
         connection: object = None,
@@ -43,7 +48,7 @@ class Client:
 
         With `connection`, the run commits or rolls back with the caller's transaction.
         """
-        request = RunRequest(data, after, at, key, priority)
+        request = RunRequest(data, after, at, key, priority, timezone)
         return self._enqueue(job, [request], Origin.ENQUEUE, connection)[0]
 
     def enqueue_many(
@@ -83,11 +88,12 @@ class Client:
         *,
         key: str | None = None,
         after: Duration | None = None,
-        at: datetime | None = None,
+        at: When | None = None,
+        timezone: Zone | None = None,
         connection: object = None,
     ) -> Run:
         """Give a new time to an enqueued run that has not been published."""
-        target, timing = cancel_move_retry.Target.parse(run, key), pack_timing(after, at)
+        target, timing = cancel_move_retry.Target.parse(run, key), pack_timing(after, at, timezone)
         with self._writing(connection) as tx:
             return self._handles([cancel_move_retry.move(tx, target, *timing)])[0]
 
@@ -102,10 +108,14 @@ class Client:
         *,
         job: str | None = None,
         trigger: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        timezone: Zone | None = None,
     ) -> list[Run]:
         """Run again every failed run that `runs` would list with these filters."""
+        # The period is read once, so that a relative time means the same for every page.
+        with self.store.read() as tx:
+            since, until = parse_period(since, until, timezone, tx.now)
         retried, after = [], None
         while page := self.runs(
             job=job, trigger=trigger, state="failed", since=since, until=until, after=after
@@ -121,14 +131,17 @@ class Client:
         job: str | None = None,
         trigger: str | None = None,
         state: str | Iterable[str] = (),
-        since: datetime | None = None,
-        until: datetime | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        timezone: Zone | None = None,
         after: str | None = None,
         limit: int = 100,
     ) -> list[records.RunRecord]:
         """List runs and skipped ranges, newest first. `after` takes a listed run's `position`."""
-        wanted = lookups.run_filter(job, trigger, state, since, until)
         with self.store.read() as tx:
+            wanted = lookups.run_filter(
+                job, trigger, state, *parse_period(since, until, timezone, tx.now)
+            )
             return lookups.runs(tx, wanted, after, lookups.checked_limit(limit))
 
     def get_run(self, run: RunOrId | None = None, *, key: str | None = None) -> records.RunRecord:

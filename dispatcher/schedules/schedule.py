@@ -20,7 +20,7 @@ from dispatcher.common.zones import (
     from_wall,
     local_text,
     offset_at,
-    parse_zone,
+    parse_optional_zone,
     to_day,
     to_wall,
 )
@@ -51,7 +51,7 @@ class Schedule(ABC):
     def __init__(
         self, timezone: Zone | None, start: Moment | None, end: Moment | None, count: int | None
     ) -> None:
-        named_zone = None if timezone is None else parse_zone(timezone)
+        named_zone = parse_optional_zone(timezone)
         self.zone = named_zone or UTC
         self.start = None if start is None else parse_instant(start, "start", named_zone)
         self.end = None if end is None else parse_end(end, "end", named_zone)

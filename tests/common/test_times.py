@@ -7,7 +7,9 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import pytest
 
-from dispatcher import Cron, InvalidInput
+from consumers import handler
+from dispatcher import Cron, InvalidInput, RunRequest
+from dispatcher.operations import lookups
 from dispatcher.testing import ManualScheduler
 from dispatcher.web import serve_in_background
 from tests.cli.support import invoke
@@ -136,9 +138,24 @@ def spy(fronts, monkeypatch):
     return watch
 
 
+@pytest.fixture
+def periods(monkeypatch):
+    """Collect the two ends of each period that the store is searched for."""
+    real, seen = lookups.run_filter, []
+
+    def run_filter(job, trigger, state, since, until):
+        seen.append((since, until))
+        return real(job, trigger, state, since, until)
+
+    monkeypatch.setattr(lookups, "run_filter", run_filter)
+    return seen
+
+
 def filter_runs(fronts, **period):
     options = [f"--{name}={text}" for name, text in period.items()]
     return [
+        fronts.python("runs", **period),
+        fronts.python("retry_failed", **period),
         fronts.command("runs", *options),
         fronts.command("retry", *options),
         fronts.get("/api/runs", **period),
@@ -187,10 +204,9 @@ def assert_same_error(errors, words):
 
 
 @pytest.mark.parametrize("text", ASKED)
-def test_a_time_as_the_ends_of_a_period(fronts, spy, text):
-    seen = spy("runs", lambda _, options, __: (options["since"], options["until"]))
+def test_a_time_as_the_ends_of_a_period(fronts, periods, text):
     assert not any(filter_runs(fronts, since=text, until=text))
-    assert seen == [(ASKED[text], end_of(DATES[text]) if text in DATES else ASKED[text])] * 6
+    assert periods == [(ASKED[text], end_of(DATES[text]) if text in DATES else ASKED[text])] * 8
 
 
 @pytest.mark.parametrize("text", ASKED)
@@ -211,10 +227,28 @@ def test_a_period_that_ends_before_it_starts(fronts):
     assert_same_error(filter_runs(fronts, since="1h", until="2h"), "swap the two")
 
 
-def test_a_far_off_end_leaves_the_period_open(fronts, spy):
-    seen = spy("runs", lambda _, options, __: options["until"])
+def test_a_far_off_end_leaves_the_period_open(fronts, periods):
     assert not any(filter_runs(fronts, until="9999-12-31"))
-    assert seen == [None] * 6
+    assert periods == [(None, None)] * 8
+
+
+def test_datetimes_of_any_year_bound_a_period(fronts):
+    first, last = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+    assert fronts.scheduler.runs(since=first, until=last) == fronts.scheduler.runs() != []
+    assert fronts.scheduler.runs(since=last, until=first) == []
+    assert len(fronts.scheduler.backfill_instants("tokyo", march(1), last)) == 4
+    assert "no time zone" in fronts.python("runs", until=datetime(2030, 3, 4))
+
+
+def test_text_with_no_offset_is_read_in_the_given_zone(fronts, periods):
+    scheduler, tokyo = fronts.scheduler, {"timezone": "asia/tokyo"}
+    scheduler.runs(since="2030-03-04 09:00", **tokyo)
+    scheduler.retry_failed(since="yesterday 09:00", **tokyo)
+    assert periods == [(march(4), None)] * 2
+    run = scheduler.enqueue("job", at="2030-03-08 09:00", **tokyo)
+    assert run.record().scheduled_for == march(8)
+    assert scheduler.move(run, at="2030-03-09 09:00", **tokyo).record().scheduled_for == march(9)
+    assert "is unknown" in fronts.python("enqueue", "job", at="2030-03-08", timezone="Mars")
 
 
 @pytest.mark.parametrize(
@@ -223,28 +257,43 @@ def test_a_far_off_end_leaves_the_period_open(fronts, spy):
 )
 def test_a_backfill_is_read_in_its_triggers_zone(fronts, spy, start, end):
     seen = spy("backfill_instants", lambda _, __, instants: instants)
+    assert not fronts.python("backfill", "tokyo", start, end)
     assert not fronts.command("backfill", "tokyo", "--from", start, "--to", end, "--yes")
     assert not fronts.get("/api/backfill", trigger="tokyo", start=start, end=end)
     assert not fronts.post("/api/backfill", trigger="tokyo", start=start, end=end)
     # The command looks at the instants first, and then makes their runs.
-    assert seen == [[march(3, 20)]] * 4
+    assert seen == [[march(3, 20)]] * 5
 
 
 @pytest.mark.parametrize("after", ["2030-03-04", "2030-03-04 04:00"])
 def test_upcoming_fires_are_sought_in_the_triggers_zone(fronts, spy, after):
     seen = spy("upcoming", lambda _, __, fires: fires[0])
+    assert not fronts.python("upcoming", "tokyo", after=after)
     assert not fronts.command("next", "tokyo", "--after", after)
     assert not fronts.get("/api/upcoming", trigger="tokyo", after=after)
-    assert seen == [march(3, 20)] * 2
+    assert seen == [march(3, 20)] * 3
 
 
 @pytest.mark.parametrize("text", FIXED)
 def test_a_fixed_time(fronts, spy, text):
-    one = spy("enqueue", lambda _, options, __: options["at"])
-    many = spy("enqueue_many", lambda arguments, _, __: arguments[1][0].at)
+    one = spy("enqueue", lambda _, __, run: run)
+    many = spy("enqueue_many", lambda _, __, runs: runs[0])
+    assert not fronts.python("enqueue", "job", at=text)
+    assert not fronts.python("enqueue_many", "job", [RunRequest(at=text)])
     assert not any([*enqueue(fronts, at=text), define(fronts, at=text)])
-    defined = fronts.scheduler.upcoming("defined", 1, march(1))
-    assert one + many + defined == [FIXED[text]] * 4
+    due = [run.record().scheduled_for for run in one + many]
+    assert due + fronts.scheduler.upcoming("defined", 1, march(1)) == [FIXED[text]] * 6
+
+
+def test_a_follow_up_takes_a_fixed_time():
+    @handler(name="times.asks")
+    def asks(context):
+        context.enqueue("later", at="2030-03-04 10:00 +01:00")
+
+    with ManualScheduler(start=march(1)) as scheduler:
+        scheduler.add_job("later", "times.absent")
+        scheduler.enqueue(asks).result()
+        scheduler.assert_enqueued("later", at=march(4, 9))
 
 
 @pytest.mark.parametrize(
@@ -252,7 +301,8 @@ def test_a_fixed_time(fronts, spy, text):
     [*BAD_FIXED.items(), ("2030-03-04 09:00", "has no offset"), ("2h", "is not a date")],
 )
 def test_a_fixed_time_that_cannot_be_read(fronts, text, words):
-    assert_same_error([*enqueue(fronts, at=text), define(fronts, at=text)], words)
+    in_python = fronts.python("enqueue", "job", at=text)
+    assert_same_error([in_python, *enqueue(fronts, at=text), define(fronts, at=text)], words)
 
 
 @pytest.mark.parametrize("text", ["90m", "1h 30m", "1h30m", "1.5h", " 90 Minutes ", "5400000ms"])

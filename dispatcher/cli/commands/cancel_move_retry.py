@@ -15,12 +15,9 @@ from dispatcher.cli.options import (
     TriggerFilter,
     Until,
     open_scheduler,
-    read_zone,
 )
 from dispatcher.cli.output import print_json, say, second_text
 from dispatcher.common.errors import InvalidInput, NotFound, short_repr
-from dispatcher.common.instants import parse_optional_instant
-from dispatcher.diagnosis.asked_time import read_period
 from dispatcher.diagnosis.wording import counted
 
 RunId = Annotated[str | None, typer.Argument(metavar="[RUN-ID]", help="From `dispatcher runs`.")]
@@ -60,7 +57,7 @@ def move(
     key: Key = None,
     after: After = None,
     at: At = None,
-    timezone: Timezone = None,
+    zone: Timezone = None,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
@@ -68,10 +65,8 @@ def move(
 
     Example: dispatcher move --key order-7 --after 30m
     """
-    zone = read_zone(timezone)
-    due = parse_optional_instant(at, "at", zone)
     with open_scheduler(db) as scheduler:
-        run = scheduler.move(run_id, key=key, after=after, at=due).record()
+        run = scheduler.move(run_id, key=key, after=after, at=at, timezone=zone).record()
     if as_json:
         print_json(run)
     else:
@@ -86,7 +81,7 @@ def retry(
     trigger: TriggerFilter = None,
     since: Since = None,
     until: Until = None,
-    timezone: Timezone = None,
+    zone: Timezone = None,
     everything: Annotated[bool, typer.Option("--all", help="Every failed run.")] = False,
     db: Db = None,
     as_json: Json = False,
@@ -101,13 +96,13 @@ def retry(
         raise InvalidInput(
             "give either runs' ids, or a filter: --job, --trigger, --since, --until or --all"
         )
-    zone = read_zone(timezone)
     with open_scheduler(db) as scheduler:
         if run_ids:
             retried = scheduler.retry(*run_ids)
         else:
-            start, end = read_period(scheduler.store, since, until, zone)
-            retried = scheduler.retry_failed(job=job, trigger=trigger, since=start, until=end)
+            retried = scheduler.retry_failed(
+                job=job, trigger=trigger, since=since, until=until, timezone=zone
+            )
     if as_json:
         print_json(*({"id": run.id} for run in retried))
     else:

@@ -15,13 +15,10 @@ from dispatcher.cli.options import (
     Yes,
     open_scheduler,
     read_data,
-    read_zone,
 )
 from dispatcher.cli.output import fire_text, note, print_json, say, second_text, value_text
 from dispatcher.common.errors import DispatcherError, InvalidInput, RunFailed
-from dispatcher.common.instants import parse_optional_instant
 from dispatcher.common.times import parse_duration
-from dispatcher.diagnosis.asked_time import read_past_period
 from dispatcher.diagnosis.wording import counted
 from dispatcher.scheduler import Scheduler
 from dispatcher.scheduler.run_handle import Run
@@ -41,7 +38,7 @@ def enqueue(
     data: Data = None,
     after: After = None,
     at: At = None,
-    timezone: Timezone = None,
+    zone: Timezone = None,
     key: Annotated[
         str | None,
         typer.Option(
@@ -62,11 +59,12 @@ def enqueue(
     Example:
       dispatcher enqueue orders/check --data '{"order_id": 7}' --after 2h
     """
-    zone = read_zone(timezone)
-    values, due = read_data(data), parse_optional_instant(at, "at", zone)
+    values = read_data(data)
     _check_timeout(timeout)
     with open_scheduler(db) as scheduler:
-        run = scheduler.enqueue(job, values, after=after, at=due, key=key, priority=priority)
+        run = scheduler.enqueue(
+            job, values, after=after, at=at, timezone=zone, key=key, priority=priority
+        )
         if not as_json and (after or at or key):
             record = run.record()
             note(f"The run of {record.job} is due {second_text(record.scheduled_for, zone)}.")
@@ -115,8 +113,7 @@ def backfill(
     with open_scheduler(db) as scheduler:
         record = scheduler.get_trigger(trigger)
         zone = record.schedule.zone
-        period = read_past_period(scheduler.store, start, end, zone, ("--from", "--to"))
-        instants = scheduler.backfill_instants(trigger, *period)
+        instants = scheduler.backfill_instants(trigger, start, end)
         if not instants:
             note(f"{record.key} had no fires in that time, so there is nothing to run.")
             return

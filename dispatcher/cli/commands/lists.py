@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from dispatcher.cli.options import Db, Json, Timezone, open_scheduler, read_zone
+from dispatcher.cli.options import Db, Json, Timezone, open_scheduler
 from dispatcher.cli.output import note, pause_text, print_json, time_text
 from dispatcher.cli.tables import Table, print_table
 from dispatcher.definitions.job import JobOptions
@@ -43,7 +43,7 @@ def triggers(
     job: Annotated[
         str | None, typer.Option("--job", metavar="KEY", help="Only this job's triggers.")
     ] = None,
-    timezone: Timezone = None,
+    zone: Timezone = None,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
@@ -51,7 +51,7 @@ def triggers(
 
     Example: dispatcher triggers --job ops/dump
     """
-    zone = read_zone(timezone) or UTC
+    zone = zone or UTC
     table = Table(["TRIGGER", "STATE", f"NEXT ({zone})", "SCHEDULE", "JOB"], "SCHEDULE")
     with open_scheduler(db) as scheduler:
         for page in _pages(
@@ -80,14 +80,14 @@ def calendars(db: Db = None, as_json: Json = False) -> None:
         note("No calendars yet.")
 
 
-def workers(timezone: Timezone = None, db: Db = None, as_json: Json = False) -> None:
+def workers(zone: Timezone = None, db: Db = None, as_json: Json = False) -> None:
     """List live schedulers and workers.
 
     Workers report through a scheduler, so none is listed while every scheduler is down.
 
     Example: dispatcher workers
     """
-    zone = read_zone(timezone) or UTC
+    zone = zone or UTC
     with open_scheduler(db) as scheduler:
         nodes = scheduler.workers()
     if as_json:

@@ -8,10 +8,11 @@ from typing import Annotated
 
 import typer
 
-from dispatcher.cli.options import Db, Json, open_scheduler, read_zone
+from dispatcher.cli.options import Db, Json, open_scheduler
 from dispatcher.cli.output import fire_text, pause_text, print_fields, print_json, say, say_wrapped
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import parse_optional_instant
+from dispatcher.common.zones import parse_optional_zone
 from dispatcher.operations.apply.plan import next_fires
 from dispatcher.schedules import Cron, RRule, Schedule, Timeline
 
@@ -107,7 +108,7 @@ def _of_trigger(
 ) -> Preview:
     with open_scheduler(db) as scheduler:
         trigger = scheduler.get_trigger(key)
-        zone = read_zone(timezone) or trigger.schedule.zone
+        zone = parse_optional_zone(timezone) or trigger.schedule.zone
         moment = parse_optional_instant(after, "after", zone)
         fires = [fire.astimezone(zone) for fire in scheduler.upcoming(key, count, moment)]
     preview = _preview(trigger.schedule, fires, moment or datetime.now(UTC))

@@ -14,7 +14,6 @@ from dispatcher.cli.options import (
     TriggerFilter,
     Until,
     open_scheduler,
-    read_zone,
 )
 from dispatcher.cli.output import (
     clipped,
@@ -30,7 +29,6 @@ from dispatcher.cli.tables import Table
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.masking import masked
 from dispatcher.common.times import format_duration
-from dispatcher.diagnosis.asked_time import read_period
 from dispatcher.operations.records import RunRecord
 
 _PAGE = 1000
@@ -68,7 +66,7 @@ def runs(
             help="0 lists every one. Default: 20, or 100 with --json.",
         ),
     ] = None,
-    timezone: Timezone = None,
+    zone: Timezone = None,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
@@ -80,7 +78,6 @@ def runs(
     """
     if limit is None:
         limit = 100 if as_json else 20
-    zone = read_zone(timezone)
     states = [name for each in state or () for name in each.split(",")]
     is_filtered = any((job, trigger, states, since, until))
     with open_scheduler(db) as scheduler:
@@ -93,7 +90,6 @@ def runs(
             else:
                 _print_run(record, zone or UTC)
             return
-        start, end = read_period(scheduler.store, since, until, zone)
         table = Table([f"DUE ({zone or UTC})", "JOB", "STATE", "OUTCOME", "ID"], "OUTCOME")
         listed, after, has_more = 0, None, True
         while has_more and (size := min(_PAGE, limit - listed) if limit else _PAGE):
@@ -101,8 +97,9 @@ def runs(
                 job=job,
                 trigger=trigger,
                 state=states,
-                since=start,
-                until=end,
+                since=since,
+                until=until,
+                timezone=zone,
                 after=after,
                 limit=size + 1,
             )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dispatcher.cli.options import File, Json, Timezone, read_zone
+from dispatcher.cli.options import File, Json, Timezone
 from dispatcher.cli.output import fire_text, print_json, say, second_text
 from dispatcher.cli.tables import print_table
 from dispatcher.common.errors import InvalidInput, short_repr
@@ -31,7 +31,7 @@ def simulate(
             "--to", metavar="TIME", help="A date includes its whole day. Default: 30 days on."
         ),
     ] = None,
-    timezone: Timezone = None,
+    zone: Timezone = None,
     as_json: Json = False,
 ) -> None:
     """Count a file's fires, and find its busiest moments.
@@ -42,7 +42,7 @@ def simulate(
     """
     from dispatcher.testing import simulation
 
-    zone = read_zone(timezone) or UTC
+    zone = zone or UTC
     now = datetime.now(UTC).replace(microsecond=0)
     first = parse_optional_instant(start, "--from", zone) or now
     last = first + DEFAULT_PERIOD if end is None else parse_end(end, "--to", zone)

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query
 
-from dispatcher.common.instants import parse_optional_instant
 from dispatcher.common.keys import parse_name
 from dispatcher.common.masking import refuse_masked
 from dispatcher.operations import records
@@ -105,8 +104,7 @@ def upcoming(
     scheduler: TheScheduler, trigger: str, count: Limit = 5, after: QueryTime = None
 ) -> Json:
     """The next fires by the definition. `after` may be in the past."""
-    zone = scheduler.get_trigger(trigger).schedule.zone
-    found = scheduler.upcoming(trigger, count + 1, parse_optional_instant(after, "after", zone))
+    found = scheduler.upcoming(trigger, count + 1, after)
     return Json(Page.of(found, count, datetime.isoformat))
 
 
@@ -140,10 +138,7 @@ def list_pauses(scheduler: TheScheduler, after: After = None, limit: Limit = 100
 @router.post("/pause", response_model=Page[records.Pause])
 def pause(scheduler: TheScheduler, body: requests.Pause) -> Json:
     """Pause jobs and triggers alike, unless `kind` says."""
-    made = scheduler.pause(
-        body.selector, kind=body.kind, reason=body.reason, duration=body.duration
-    )
-    return Json(Page(made))
+    return Json(Page(scheduler.pause(**dict(body))))
 
 
 @router.post("/resume", response_model=records.Resumed)

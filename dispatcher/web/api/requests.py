@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
-from dispatcher.common.instants import parse_optional_instant
 from dispatcher.common.keys import Kind
 from dispatcher.common.masking import refuse_masked
 from dispatcher.handlers.request import RunRequest
@@ -45,8 +44,7 @@ class Item(Timing):
 
     def request(self) -> RunRequest:
         refuse_masked(self.data)
-        at = parse_optional_instant(self.at, "at")
-        return RunRequest(self.data, self.after, at, self.key, self.priority)
+        return RunRequest(self.data, self.after, self.at, self.key, self.priority)
 
 
 class Enqueue(Item):

@@ -7,12 +7,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from dispatcher.common.instants import parse_optional_instant
 from dispatcher.common.masking import refuse_masked
-from dispatcher.diagnosis.asked_time import read_past_period, read_period
 from dispatcher.operations.cancel_move_retry import Cancelled
 from dispatcher.operations.records import RunRecord
-from dispatcher.scheduler import Scheduler
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.web.api import requests
 from dispatcher.web.api.responses import After, Json, Limit, Page
@@ -52,9 +49,14 @@ def list_runs(
     limit: Limit = 100,
 ) -> Json:
     """Runs and skipped ranges, newest first. `job` is a key, `group/*` or `tag:name`."""
-    start, end = read_period(scheduler.store, since, until)
     found = scheduler.runs(
-        job=job, trigger=trigger, state=state, since=start, until=end, after=after, limit=limit + 1
+        job=job,
+        trigger=trigger,
+        state=state,
+        since=since,
+        until=until,
+        after=after,
+        limit=limit + 1,
     )
     return Json(Page.of(found, limit, lambda run: run.position))
 
@@ -99,8 +101,7 @@ def cancel(scheduler: TheScheduler, body: requests.Target) -> Json:
 @router.post("/move", response_model=RunId)
 def move(scheduler: TheScheduler, body: requests.Move) -> Json:
     """Give a new time to an enqueued run that has not been published."""
-    at = parse_optional_instant(body.at, "at")
-    return Json(RunId(scheduler.move(body.run, key=body.key, after=body.after, at=at).id))
+    return Json(RunId(scheduler.move(**dict(body)).id))
 
 
 @router.post("/retry", response_model=RunIds)
@@ -112,17 +113,7 @@ def retry(scheduler: TheScheduler, body: requests.Retry) -> Json:
 @router.post("/retry-failed", response_model=RunIds)
 def retry_failed(scheduler: TheScheduler, body: requests.RetryFailed) -> Json:
     """Run again every failed run that matches."""
-    since, until = read_period(scheduler.store, body.since, body.until)
-    return _ids(
-        scheduler.retry_failed(job=body.job, trigger=body.trigger, since=since, until=until)
-    )
-
-
-def _backfill_period(
-    scheduler: Scheduler, trigger: str, start: str, end: str
-) -> tuple[datetime, datetime]:
-    zone = scheduler.get_trigger(trigger).schedule.zone
-    return read_past_period(scheduler.store, start, end, zone, ("start", "end"))
+    return _ids(scheduler.retry_failed(**dict(body)))
 
 
 @router.get("/backfill", response_model=Page[datetime])
@@ -130,12 +121,10 @@ def backfill_instants(
     scheduler: TheScheduler, trigger: str, start: RequiredQueryTime, end: RequiredQueryTime
 ) -> Json:
     """The instants that a backfill would run."""
-    period = _backfill_period(scheduler, trigger, start, end)
-    return Json(Page(scheduler.backfill_instants(trigger, *period)))
+    return Json(Page(scheduler.backfill_instants(trigger, start, end)))
 
 
 @router.post("/backfill", response_model=RunIds)
 def backfill(scheduler: TheScheduler, body: requests.Backfill) -> Json:
     """Run a trigger's past instants from `start` to `end`, both included."""
-    period = _backfill_period(scheduler, body.trigger, body.start, body.end)
-    return _ids(scheduler.backfill(body.trigger, *period))
+    return _ids(scheduler.backfill(**dict(body)))

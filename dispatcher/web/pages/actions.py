@@ -10,7 +10,6 @@ from fastapi.responses import RedirectResponse
 from starlette.datastructures import ImmutableMultiDict
 
 from dispatcher.common.errors import InvalidInput
-from dispatcher.diagnosis.asked_time import read_period
 from dispatcher.web.dependencies import TheScheduler
 from dispatcher.web.urls import prefix
 
@@ -86,8 +85,7 @@ def retry_failed(request: Request, scheduler: TheScheduler, form: Form) -> Respo
     job, trigger, since, until = (
         form.get(name, "").strip() or None for name in ("job", "trigger", "since", "until")
     )
-    start, end = read_period(scheduler.store, since, until)
-    retried = scheduler.retry_failed(job=job, trigger=trigger, since=start, until=end)
+    retried = scheduler.retry_failed(job=job, trigger=trigger, since=since, until=until)
     return _redirect(request, form.get("back", ""), {"retried": len(retried)})
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from fastapi import APIRouter, Request, Response
 
 from dispatcher.common.errors import InvalidInput
-from dispatcher.diagnosis.asked_time import store_time
+from dispatcher.common.times import from_micros
 from dispatcher.operations import lookups
 from dispatcher.web.api.responses import Page
 from dispatcher.web.dependencies import TheScheduler
@@ -22,11 +22,12 @@ def trigger(request: Request, scheduler: TheScheduler, key: str) -> Response:
     with scheduler.store.read() as tx:
         row = lookups.trigger_row(tx, key)
         found, cells = lookups.trigger_records(tx, [row])[0], strip(tx, row, 60)
+        now = from_micros(tx.now)
     upcoming, notes = [], []
     # A trigger's schedule may be unsearchable, and its page must still open to explain that.
     with suppress(InvalidInput):
         upcoming = scheduler.upcoming(key, 6) if found.state in ("active", "paused") else []
-        notes = found.schedule.notes(store_time(scheduler.store))
+        notes = found.schedule.notes(now)
     return page(
         request,
         "trigger.html",

@@ -1,7 +1,6 @@
 """The front page, the timeline, the queues page, the API reference and the unlock page."""
 
 from contextlib import suppress
-from datetime import timedelta
 from functools import cache
 from typing import Literal
 
@@ -9,8 +8,8 @@ from fastapi import APIRouter, Request, Response
 
 from dispatcher import diagnosis
 from dispatcher.common.errors import InvalidInput
+from dispatcher.common.times import from_micros
 from dispatcher.common.zones import DAY, MINUTE
-from dispatcher.diagnosis.asked_time import store_time
 from dispatcher.lifecycle.firing import timeline_for
 from dispatcher.operations import lookups
 from dispatcher.store.queries import dashboard
@@ -33,7 +32,7 @@ def front(request: Request, scheduler: TheScheduler, q: str = "", after: str = "
         triggers = lookups.trigger_records(tx, rows.items)
         strips = {row.key: strip(tx, row, 20) for row in rows.items}
         totals = charts.Totals.of(dashboard.tallies_by_bucket(tx, tx.now - DAY, DAY))
-    yesterday = store_time(scheduler.store) - timedelta(days=1)
+        yesterday = from_micros(tx.now - DAY)
     failures = [
         run
         for run in scheduler.runs(state="failed", limit=3)

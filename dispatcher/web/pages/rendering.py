@@ -7,7 +7,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dispatcher.diagnosis.asked_time import store_time
+from dispatcher.common.times import from_micros
 from dispatcher.web.pages import wording
 from dispatcher.web.urls import inner_path, link
 
@@ -27,7 +27,8 @@ _templates.globals["words"] = wording
 def page(request: Request, template: str, **values: object) -> HTMLResponse:
     """Render a page. If `problem` says what is wrong with its form, the status is 422."""
     status = 422 if values.get("problem") else 200
-    now = store_time(request.app.state.scheduler.store)
+    with request.app.state.scheduler.store.read() as tx:
+        now = from_micros(tx.now)
     return _render(request, template, status, now=now, **values)
 
 

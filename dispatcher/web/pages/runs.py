@@ -3,7 +3,6 @@
 from fastapi import APIRouter, Request, Response
 
 from dispatcher.common.errors import InvalidInput
-from dispatcher.diagnosis.asked_time import read_period
 from dispatcher.operations.records import RunRecord
 from dispatcher.store.run_row import State
 from dispatcher.web.api.responses import Page
@@ -28,13 +27,12 @@ def runs(
     found: list[RunRecord] = []
     problem = None
     try:
-        start, end = read_period(scheduler.store, since, until)
         found = scheduler.runs(
             job=job.strip() or None,
             trigger=trigger.strip() or None,
             state=state or (),
-            since=start,
-            until=end,
+            since=since,
+            until=until,
             after=after or None,
             limit=PAGE_SIZE + 1,
         )
