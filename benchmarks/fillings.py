@@ -4,7 +4,7 @@ import time
 
 from benchmarks.trial import cron_times, move_due_times
 from dispatcher import Scheduler
-from dispatcher.engine.services.admit_runs import Admit
+from dispatcher.engine.services.admit_runs import AdmitRuns
 from dispatcher.store.ids import id_floor
 
 LIMITED_QUEUE = "limited"
@@ -76,7 +76,7 @@ def beside_waiting(database, due, count):
     with Scheduler(database.url) as scheduler:
         scheduler.add_job("limited", "noop", overlap="wait", queue=LIMITED_QUEUE)
         scheduler.enqueue_many("limited", [{}] * count)
-        admit = Admit(scheduler.store)
+        admit = AdmitRuns(scheduler.store)
         while not admit.step():  # Until all are in the limit queue, which is not timed.
             pass
     database.analyze("dispatcher_runs")
