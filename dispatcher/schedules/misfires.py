@@ -2,18 +2,14 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Literal, get_args
+from typing import Literal
 
-from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.times import aware_instant, from_micros, to_micros
 from dispatcher.common.zones import MINUTE
-from dispatcher.schedules.parsing import parse_choice
 from dispatcher.schedules.search import SearchTooLong
 from dispatcher.schedules.timeline import Timeline
 
 Misfire = Literal["fire_once", "fire_all", "skip"]
-
-_POLICIES = get_args(Misfire)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,9 +52,6 @@ def settle(
 
     `first` is this timeline's next real fire after `cursor`, if known. Giving it saves a search.
     """
-    policy = misfire if misfire in _POLICIES else parse_choice(misfire, "misfire", _POLICIES)
-    if limit < 1:
-        raise InvalidInput(f"limit is {short_repr(limit)}; give at least 1")
     since = to_micros(aware_instant(cursor, "cursor"))
     until = max(since, to_micros(aware_instant(now, "now")))
     due = None if first is None else to_micros(first)
@@ -71,13 +64,13 @@ def settle(
     if (
         due is not None
         and due < on_time
-        and policy != "fire_all"
+        and misfire != "fire_all"
         and timeline.schedule.kind != "at"
     ):
         latest = timeline.last(until, due)
         assert latest is not None
         last_missed: int | None = latest
-        if policy == "fire_once" or latest >= on_time:
+        if misfire == "fire_once" or latest >= on_time:
             fires.append(latest)
             last_missed = timeline.last(latest - 1, due)
         if last_missed is not None:

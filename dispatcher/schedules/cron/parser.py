@@ -92,10 +92,6 @@ _WEEKDAY = {
 }
 
 
-class _Malformed(Exception):
-    """Why the text is not an expression of one dialect."""
-
-
 def parse_cron(expression: object, dialect: object = None) -> CronFields:
     """Without `dialect`, five fields or a macro are Unix, and six or seven are Quartz."""
     if not isinstance(expression, str) or len(expression) > LONGEST_EXPRESSION:
@@ -108,7 +104,7 @@ def parse_cron(expression: object, dialect: object = None) -> CronFields:
     chosen = named or ("quartz" if text.count(" ") >= 5 else "unix")
     try:
         return _parse(text, chosen)
-    except _Malformed as fault:
+    except InvalidInput as fault:
         fix = _other_readings(text, chosen)
         verdict = f"is not valid in the {chosen} dialect"
         if not named and "?" not in text and _parses(text, "spring"):
@@ -125,7 +121,7 @@ def _parse(text: str, dialect: str) -> CronFields:
     parts = text.split()
     counts, layout = _LAYOUTS[dialect]
     if len(parts) not in counts:
-        raise _Malformed(f"it has {quantity(len(parts), 'field')}; write {layout}")
+        raise InvalidInput(f"it has {quantity(len(parts), 'field')}; write {layout}")
     if dialect in ("unix", "aws"):
         parts.insert(0, "0")
     second, minute, hour, day, month, weekday, year = (*parts, "*")[:7]
@@ -135,9 +131,9 @@ def _parse(text: str, dialect: str) -> CronFields:
     days, special_days = reader.days(day)
     weekdays, nth_weekdays = reader.weekdays(weekday)
     if reader.like_quartz and (day == "?") == (weekday == "?"):
-        raise _Malformed("exactly one of day of month and weekday must be ?")
+        raise InvalidInput("exactly one of day of month and weekday must be ?")
     if (len(special_days) + bool(days)) * (len(nth_weekdays) + bool(weekdays)) > MOST_SPECIAL_DAYS:
-        raise _Malformed(f"it has more than {MOST_SPECIAL_DAYS} combinations of L, W and # terms")
+        raise InvalidInput(f"it has more than {MOST_SPECIAL_DAYS} combinations of L, W and # terms")
     if dialect == "spring":
         _check_spring_days(special_days, months)
     return CronFields(
@@ -161,10 +157,10 @@ def _check_spring_days(days: tuple[MonthDay, ...], months: tuple[int, ...]) -> N
     month_ends = {monthrange(year, month)[1] for year in (2023, 2024) for month in months}
     for day in days:
         if day.from_end and day.number and day.nearest_weekday:
-            raise _Malformed(f"it has no L-{day.number}W; use L-{day.number} or LW")
+            raise InvalidInput(f"it has no L-{day.number}W; use L-{day.number} or LW")
         # Spring's manual gives the Monday after, which is in another month. Quartz gives Friday.
         if not day.from_end and day.number in month_ends:
-            raise _Malformed(
+            raise InvalidInput(
                 f"{day.number}W has no certain day when the month ends on Sunday the "
                 f"{day.number}{'st' if day.number == 31 else 'th'}; use LW, or an earlier day"
             )
@@ -175,9 +171,9 @@ def _parse_macro(macro: str, dialect: str) -> CronFields:
         hint = did_you_mean(macro, _MACROS) if macro != "@reboot" else ""
         if macro.startswith("@every"):
             hint = '; for an interval use every, as in every = "5m"'
-        raise _Malformed(f"the macros are {', '.join(_MACROS)}{hint}")
+        raise InvalidInput(f"the macros are {', '.join(_MACROS)}{hint}")
     if dialect not in ("unix", "spring"):
-        raise _Malformed("it has no macros")
+        raise InvalidInput("it has no macros")
     return replace(_parse(_MACROS[macro], "unix"), text=macro, dialect=dialect)
 
 
@@ -226,9 +222,9 @@ class _Reader:
         terms = ["*"] if text == "?" and self.dialect != "unix" else text.split(",")
         matches = [match for term in terms if (match := special.fullmatch(term))]
         if self.dialect == "unix" and (matches or "?" in terms):
-            raise _Malformed(f"{field.name} {short_repr(text)} uses ?, L, W or #, which it lacks")
+            raise InvalidInput(f"{field.name} {short_repr(text)} uses ?, L, W or #, which it lacks")
         if self.like_quartz and matches and len(terms) > 1:
-            raise _Malformed(
+            raise InvalidInput(
                 f"{field.name} {short_repr(text)} has L, W or # in a list; use it alone"
             )
         plain = [term for term in terms if not special.fullmatch(term)]
@@ -237,7 +233,7 @@ class _Reader:
     def _term(self, term: str, field: _Field) -> list[int]:
         match = _TERM.fullmatch(term)
         if not match or (term[0] == "/" and not self.like_quartz):
-            raise _Malformed(
+            raise InvalidInput(
                 f"{field.name} {short_repr(term)} is malformed; use *, a value from {field.low} to "
                 f"{field.high}, a range a-b or a step a-b/n, with commas between them"
             )
@@ -249,14 +245,14 @@ class _Reader:
         # Crontabs often have */60 or */24, which do what their authors meant.
         longest = field.high if self.like_quartz and field is not _YEAR else size
         if not 1 <= step <= longest:
-            raise _Malformed(
+            raise InvalidInput(
                 f"{field.name} {short_repr(term)} has the step {step}; use 1 to {longest}, "
                 "or every for a longer interval"
             )
         if low <= high:
             return list(range(low, high + 1, step))
         if field is _YEAR or self.dialect == "spring":
-            raise _Malformed(
+            raise InvalidInput(
                 f"{field.name} {short_repr(term)} runs backwards; put the smaller first"
             )
         wrapped = range(low, high + size + 1, step)
@@ -271,7 +267,9 @@ class _Reader:
             return first, field.high
         last = self._number(high, field)
         if self.like_quartz and low.isdigit() != high.isdigit():
-            raise _Malformed(f"{field.name} '{low}-{high}' mixes a name and a number; use one kind")
+            raise InvalidInput(
+                f"{field.name} '{low}-{high}' mixes a name and a number; use one kind"
+            )
         return 0 if spring_weekday and first == 7 and last != 7 else first, last
 
     def _number(self, text: str, field: _Field) -> int:
@@ -284,7 +282,7 @@ class _Reader:
         if field.names:
             short = [name[:3].upper() for name in field.names]
             allowed += f" or {short[0]} to {short[-1]}{did_you_mean(text, short)}"
-        raise _Malformed(f"{field.name} is {short_repr(text)}; use {allowed}")
+        raise InvalidInput(f"{field.name} is {short_repr(text)}; use {allowed}")
 
 
 @lru_cache(maxsize=1024)
@@ -294,7 +292,7 @@ def _shared(values: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _parses(text: str, dialect: str) -> bool:
-    with suppress(_Malformed):
+    with suppress(InvalidInput):
         return bool(_parse(text, dialect))
     return False
 

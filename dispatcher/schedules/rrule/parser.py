@@ -60,19 +60,15 @@ class Rule:
         return ";".join(f"{name}={value}" for name, value in parts.items() if value)
 
 
-class _Malformed(Exception):
-    """Why the text is not a rule."""
-
-
 def parse_rule(text: str) -> tuple[Rule, int | None, str | None]:
     """Return the rule, its COUNT, and its UNTIL as written."""
     try:
         if len(text) > LONGEST_RULE:
-            raise _Malformed(f"it is longer than {LONGEST_RULE:,} characters")
+            raise InvalidInput(f"it is longer than {LONGEST_RULE:,} characters")
         parts = _split("".join(text.upper().split()))
         count = _number(parts["COUNT"], "COUNT", 1, 10**9) if "COUNT" in parts else None
         return _rule(parts), count, parts.get("UNTIL")
-    except _Malformed as fault:
+    except InvalidInput as fault:
         raise InvalidInput(f"rrule {short_repr(text)} is not valid: {fault}") from None
 
 
@@ -81,10 +77,10 @@ def _split(text: str) -> dict[str, str]:
     for part in filter(None, text.split(";")):
         name, _, value = part.partition("=")
         if _word(name, "a part", _PARTS) in parts:
-            raise _Malformed(f"{name} is given twice; list its values with commas")
+            raise InvalidInput(f"{name} is given twice; list its values with commas")
         parts[name] = value
     if "FREQ" not in parts:
-        raise _Malformed('it has no FREQ; write a rule such as "FREQ=WEEKLY;BYDAY=MO"')
+        raise InvalidInput('it has no FREQ; write a rule such as "FREQ=WEEKLY;BYDAY=MO"')
     return parts
 
 
@@ -92,9 +88,9 @@ def _rule(parts: dict[str, str]) -> Rule:
     frequency = _word(parts["FREQ"], "FREQ", FREQUENCIES)
     for name, frequencies in _NOT_WITH.items():
         if name in parts and frequency in frequencies:
-            raise _Malformed(f"{name} can't be used with FREQ={frequency}; change one of them")
+            raise InvalidInput(f"{name} can't be used with FREQ={frequency}; change one of them")
     if [name for name in parts if name.startswith("BY")] == ["BYSETPOS"]:
-        raise _Malformed("BYSETPOS needs another BY part to choose from")
+        raise InvalidInput("BYSETPOS needs another BY part to choose from")
     numbers = {
         name.lower(): tuple(sorted({_number(item, name, *ends) for item in _items(parts, name)}))
         for name, ends in _RANGES.items()
@@ -118,7 +114,7 @@ def _weekday(item: str, parts: dict[str, str]) -> tuple[int, int]:
     if code == item:
         return day, 0
     if parts["FREQ"] not in ("MONTHLY", "YEARLY") or "BYWEEKNO" in parts:
-        raise _Malformed(
+        raise InvalidInput(
             f"BYDAY {short_repr(item)} has a number, "
             "which needs FREQ=MONTHLY or YEARLY and no BYWEEKNO"
         )
@@ -128,7 +124,7 @@ def _weekday(item: str, parts: dict[str, str]) -> tuple[int, int]:
 
 def _word(value: str, name: str, choices: tuple[str, ...]) -> str:
     if value not in choices:
-        raise _Malformed(
+        raise InvalidInput(
             f"{name} is {short_repr(value)}; "
             f"use {listed(choices, 'or')}{did_you_mean(value, choices)}"
         )
@@ -139,5 +135,5 @@ def _number(value: str, name: str, low: int, high: int) -> int:
     number = int(value) if re.fullmatch(r"[+-]?[0-9]{1,10}", value) else None
     if number is None or not low <= number <= high or (low < 0 and number == 0):
         allowed = f"1 to {high}, or -1 to {low} from the end" if low < 0 else f"{low} to {high:,}"
-        raise _Malformed(f"{name} is {short_repr(value)}; use {allowed}")
+        raise InvalidInput(f"{name} is {short_repr(value)}; use {allowed}")
     return number
