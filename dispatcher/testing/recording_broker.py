@@ -41,7 +41,6 @@ class RecordingBroker(InProcessBroker):
             return super().connect(name)
         link = _PublishLink(self._state)
         link.judge = self._judge
-        self._links.append(link)
         return link
 
     def _judge(self, message: Message, verdict: Unsent | None) -> Unsent | None:

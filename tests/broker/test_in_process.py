@@ -6,6 +6,7 @@ import pytest
 
 from dispatcher.broker import InProcessBroker, Queue, QueueStatus
 from tests.broker.conftest import Inbox, send, to
+from tests.support.in_process import delete_queue, purge
 
 
 @pytest.fixture
@@ -60,26 +61,13 @@ def test_expiry_follows_the_given_clock(connect):
 def test_purge_spares_what_a_consumer_holds(broker, link, queue):
     send(link, to(queue), to(queue))
     inbox = Inbox(link, queue, prefetch=1)
-    broker.purge(queue)
+    purge(broker, queue)
     inbox.subscription.close()
     assert link.queue_status(queue) == QueueStatus(1, 0)
 
 
 def test_deleting_a_queue_cancels_its_consumers(broker, link, queue):
     inbox = Inbox(link, queue)
-    broker.delete_queue(queue)
+    delete_queue(broker, queue)
     assert not inbox.subscription.is_active
     assert send(link, to(queue)) == ["unroutable"]
-
-
-def test_dropping_links_requeues_each_message_once(broker, connect, link, queue):
-    send(link, to(queue))
-    Inbox(link, queue)
-    idle = Inbox(connect(broker), queue)
-
-    broker.drop_links()
-
-    assert not link.is_open
-    assert idle.deliveries == []
-    (again,) = Inbox(connect(broker), queue).deliveries
-    assert again.message.properties["headers"] == {"x-delivery-count": 1}

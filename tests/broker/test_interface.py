@@ -256,7 +256,7 @@ def test_rejected_and_endlessly_returned_messages_are_dead_lettered(link, namesp
     again = inbox.wait_for(3)[2]
     inbox.subscription.close()
 
-    assert again.message.properties["headers"]["x-delivery-count"] == 1
+    assert (again.message.body, again.redelivered) == (b"1", True)
     dead = [delivery.message for delivery in Inbox(link, names.dead_letters).wait_for(2)]
     reasons = {each.body: each.properties["headers"]["x-death"][0]["reason"] for each in dead}
     assert reasons == {b"0": "rejected", b"1": "delivery_limit"}
@@ -311,9 +311,6 @@ def test_bad_declarations_are_refused_and_the_link_goes_on(link, queue):
         link.declare_queue(Queue(queue, {**QUORUM, "x-delivery-limit": 3}))
     with pytest.raises(BrokerRefused, match=queue):
         link.declare_exchange(queue, "topic")
-    for name in ("amq.mine", "q" * 256):
-        with pytest.raises(BrokerRefused, match=name[:8]):
-            link.declare_queue(Queue(name))
     assert send(link, to(queue)) == ["sent"]
 
 

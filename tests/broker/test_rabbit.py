@@ -253,3 +253,10 @@ def test_a_connect_that_is_interrupted_closes_its_socket(monkeypatch):
     with accepted[0] as peer, peer.makefile("rb") as stream:
         peer.settimeout(30)
         assert stream.read() in (b"", b"AMQP\0\0\x09\x01")
+
+
+@pytest.mark.parametrize("name", ["amq.mine", "q" * 256])
+def test_a_reserved_or_overlong_name_is_refused_and_the_link_goes_on(link, queue, name):
+    with pytest.raises(BrokerRefused, match=name[:8]):
+        link.declare_queue(Queue(name))
+    assert send(link, to(queue)) == ["sent"]

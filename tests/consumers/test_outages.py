@@ -17,6 +17,7 @@ from dispatcher.broker import (
 from dispatcher.common.values import pack
 from dispatcher.protocol.topology import Namespace
 from tests.consumers.scripted_scheduler import ScriptedScheduler
+from tests.support.in_process import delete_queue
 from tests.support.servers import PrivateRabbit
 from tests.support.waiting import wait_until
 
@@ -105,8 +106,8 @@ def test_a_fresh_copy_of_a_reported_attempt_runs_again(scheduler, start_worker, 
 
 def test_deleted_queues_are_declared_again(scheduler, start_worker):
     start_worker()
-    scheduler.broker.delete_queue(scheduler.namespace.jobs("default"))
-    scheduler.broker.delete_queue(wait_until(lambda: scheduler.inbox))
+    delete_queue(scheduler.broker, scheduler.namespace.jobs("default"))
+    delete_queue(scheduler.broker, wait_until(lambda: scheduler.inbox))
     wait_until(scheduler.status)
     wait_until(lambda: sum(beat.hello for beat in scheduler.heartbeats) == 2)
     scheduler.round_trip()
@@ -118,7 +119,7 @@ def test_a_worker_hears_commands_again_after_their_exchange_and_its_inbox_go(
     start_worker()
     inbox, state = wait_until(lambda: scheduler.inbox), scheduler.broker._state
     del state.exchanges[scheduler.namespace.commands]
-    scheduler.broker.delete_queue(inbox)
+    delete_queue(scheduler.broker, inbox)
     wait_until(lambda: sum(beat.hello for beat in scheduler.heartbeats) == 2)
     assert [name for name in state.queues if ".workers." in name] == [inbox]
 

@@ -10,6 +10,7 @@ from consumers.worker import coordinator, subscriptions
 from dispatcher.common.values import unpack
 from dispatcher.protocol.messages import Command
 from tests.consumers.conftest import in_both_pools, is_running, on_both_brokers
+from tests.support.in_process import delete_queue
 from tests.support.waiting import wait_until
 
 
@@ -38,7 +39,7 @@ def test_a_worker_does_not_wait_for_a_welcome_that_nobody_can_send(
     scheduler, start_worker, monkeypatch
 ):
     monkeypatch.setattr(subscriptions, "WELCOME_SECONDS", 600)
-    scheduler.broker.delete_queue(scheduler.reply_to)
+    delete_queue(scheduler.broker, scheduler.reply_to)
     assert start_worker().is_ready
 
 

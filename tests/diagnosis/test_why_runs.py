@@ -8,6 +8,7 @@ from dispatcher.broker.interface import Unsent
 from dispatcher.engine.sender import Sender
 from tests.diagnosis import handlers
 from tests.diagnosis.support import HOURLY, NINE, at, check, tick
+from tests.support.in_process import purge
 
 TO_BILLING = {"format": "json", "routing_key": "billing"}
 
@@ -172,7 +173,7 @@ def test_a_purged_message_is_sent_again(scheduler):
     with scheduler.workers_away():
         run = scheduler.enqueue("sync")
         scheduler.run_due()
-        scheduler.broker.purge("dispatcher.jobs.default")
+        purge(scheduler.broker, "dispatcher.jobs.default")
         scheduler.standby()
         tick(scheduler, 10)
     scheduler.start()

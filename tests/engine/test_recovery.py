@@ -11,6 +11,7 @@ from dispatcher.engine.services import publish_runs
 from dispatcher.protocol.codec import decode_job
 from tests.engine.cluster import NAMES, Work
 from tests.engine.scripted_cluster import Scripted
+from tests.support.in_process import purge
 
 
 @pytest.mark.parametrize("hiccup", ["restart", "stall"])
@@ -110,7 +111,7 @@ def test_runs_that_were_sent_before_a_limit_was_set_get_their_permits_one_at_a_t
     runs = cluster.api.enqueue_many("j", [{}] * 3)
     cluster.settle()
     cluster.api.add_job("j", "any", persist_state=True)
-    cluster.broker.purge(NAMES.jobs("default"))
+    purge(cluster.broker, NAMES.jobs("default"))
     cluster.pass_seconds(40)
     assert cluster.ready() == 3
     for _ in runs:

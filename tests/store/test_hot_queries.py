@@ -9,6 +9,7 @@ from dispatcher.store.database.postgres import PostgresTransaction
 from dispatcher.store.database.sqlite import SqliteTransaction
 from dispatcher.testing import ManualScheduler
 from tests.support import sample_handlers as handlers
+from tests.support.in_process import purge
 from tests.support.run_history import at
 
 GROWING = "runs|triggers|jobs|attempts|mentions"
@@ -69,7 +70,7 @@ def exercise(scheduler):
         queued = scheduler.enqueue("note", key="k")
         scheduler.advance("3m")
         scheduler.cancel(key="k")
-        scheduler.broker.purge("dispatcher.jobs.default")
+        purge(scheduler.broker, "dispatcher.jobs.default")
         for _ in range(20):
             scheduler.advance("2s")
     scheduler.pause("note", duration="2m")

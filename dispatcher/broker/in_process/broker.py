@@ -31,59 +31,30 @@ class InProcessBroker:
     `clock` gives the seconds by which messages expire.
     """
 
+    address = EMBEDDED
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._state = State(clock)
-        self._links: list[InProcessLink] = []
-
-    @property
-    def address(self) -> str:
-        return EMBEDDED
 
     def connect(self, name: str) -> Link:
-        link = InProcessLink(self._state)
-        with self._state.lock:
-            self._links = [*(each for each in self._links if each.is_open), link]
-        return link
+        return InProcessLink(self._state)
 
     def leave_node(self) -> None:
         """Do nothing, since there is no other node."""
 
-    def purge(self, queue: str) -> None:
-        """Discard the messages that wait in a queue."""
-        with self._state.change():
-            self._state.queues[queue].ready.clear()
-
-    def delete_queue(self, queue: str) -> None:
-        """Delete a queue and its messages, and cancel its consumers."""
-        with self._state.change():
-            self._state.delete_queue(queue)
-
-    def drop_links(self) -> None:
-        """Break every link at once, as a restart would. Unsettled messages are requeued."""
-        with self._state.change():
-            for link in self._links:
-                link.drop()
-
 
 class InProcessLink:
+    server_version = EMBEDDED
+
     def __init__(self, state: State) -> None:
+        self.is_open = True
         self._state = state
-        self._consumers: dict[Consumer, MemoryQueue] = {}
-        self._is_open = True
-
-    @property
-    def is_open(self) -> bool:
-        return self._is_open
-
-    @property
-    def server_version(self) -> str:
-        return EMBEDDED
+        self._consumers: list[Consumer] = []
 
     def declare_queue(self, queue: Queue) -> None:
         state = self._state
         with state.lock:
             existing = self._find(queue.name)
-            _check_declarable(queue.name, "queue")
             if existing is None:
                 owner = self if queue.exclusive else None
                 state.queues[queue.name] = MemoryQueue(queue, owner, state.clock, state.dead_letter)
@@ -93,7 +64,6 @@ class InProcessLink:
     def declare_exchange(self, name: str, kind: Literal["fanout", "direct", "topic"]) -> None:
         with self._state.lock:
             self._check_open()
-            _check_declarable(name, "exchange")
             if self._state.exchanges.setdefault(name, Exchange(kind)).kind != kind:
                 raise BrokerRefused(f"exchange {short_repr(name)} exists, and is not {kind}")
 
@@ -102,9 +72,7 @@ class InProcessLink:
             self._require(queue)
             if exchange not in self._state.exchanges:
                 raise BrokerUnavailable(f"there is no exchange {short_repr(exchange)} to bind to")
-            bindings = self._state.exchanges[exchange].bindings
-            if (queue, routing_key) not in bindings:
-                bindings.append((queue, routing_key))
+            self._state.exchanges[exchange].bindings.add((queue, routing_key))
 
     def queue_status(self, name: str) -> QueueStatus | None:
         with self._state.change():
@@ -119,7 +87,7 @@ class InProcessLink:
         copies = [_checked_copy(message) for message in messages]
         outcomes: list[Unsent | None] = [Unsent("unknown", "the link is closed")] * len(copies)
         with self._state.change():
-            if self._is_open:
+            if self.is_open:
                 route = self._state.route
                 outcomes = [each if isinstance(each, Unsent) else route(each) for each in copies]
         return lambda: outcomes
@@ -127,31 +95,26 @@ class InProcessLink:
     def consume(
         self, queue: str, prefetch: int, on_deliveries: Callable[[list[Delivery]], None]
     ) -> Subscription:
-        consumer = Consumer(on_deliveries)
         with self._state.lock:
-            source = self._require(queue)
-            self._consumers = {each: q for each, q in self._consumers.items() if not each.is_closed}
-            self._consumers[consumer] = source
-        subscription = InProcessSubscription(self._state, source, consumer)
+            consumer = Consumer(self._require(queue), on_deliveries)
+            self._consumers = [*(each for each in self._consumers if not each.is_closed), consumer]
+        subscription = InProcessSubscription(self._state, consumer)
         subscription.resume(prefetch)
         return subscription
 
     def close(self) -> None:
-        with self._state.change():
-            self.drop()
-        for consumer, queue in self._consumers.items():
-            self._state.wait_for_callback(queue, consumer)
-
-    def drop(self) -> None:
-        """Close the link. The caller must be inside `State.change`."""
-        self._is_open = False
-        for consumer, queue in self._consumers.items():
-            self._state.close_consumer(queue, consumer)
-        for name in [name for name, queue in self._state.queues.items() if queue.owner is self]:
-            self._state.delete_queue(name)
+        state = self._state
+        with state.change():
+            self.is_open = False
+            for consumer in self._consumers:
+                state.close_consumer(consumer)
+            for name in [name for name, queue in state.queues.items() if queue.owner is self]:
+                state.delete_queue(name)
+        for consumer in self._consumers:
+            state.wait_for_callback(consumer)
 
     def _check_open(self) -> None:
-        if not self._is_open:
+        if not self.is_open:
             raise BrokerUnavailable("the link to the embedded broker is closed")
 
     def _find(self, name: str) -> MemoryQueue | None:
@@ -168,9 +131,9 @@ class InProcessLink:
 
 
 class InProcessSubscription:
-    def __init__(self, state: State, queue: MemoryQueue, consumer: Consumer) -> None:
+    def __init__(self, state: State, consumer: Consumer) -> None:
         self._state = state
-        self._queue = queue
+        self._queue = consumer.queue
         self._consumer = consumer
 
     @property
@@ -192,8 +155,8 @@ class InProcessSubscription:
 
     def cancel(self) -> None:
         with self._state.change():
-            self._state.stop_consumer(self._queue, self._consumer)
-        self._state.wait_for_callback(self._queue, self._consumer)
+            self._state.stop_consumer(self._consumer)
+        self._state.wait_for_callback(self._consumer)
 
     def resume(self, prefetch: int) -> None:
         check_prefetch(prefetch)
@@ -201,32 +164,21 @@ class InProcessSubscription:
         with self._state.change():
             if self._consumer.is_closed or self._state.queues.get(name) is not self._queue:
                 raise BrokerUnavailable(f"the subscription to queue {short_repr(name)} has ended")
-            self._state.stop_consumer(self._queue, self._consumer)
+            self._state.stop_consumer(self._consumer)
             self._consumer.prefetch = prefetch
             self._consumer.counted.clear()
             self._queue.consumers.append(self._consumer)
 
     def close(self) -> None:
         with self._state.change():
-            self._state.close_consumer(self._queue, self._consumer)
-        self._state.wait_for_callback(self._queue, self._consumer)
+            self._state.close_consumer(self._consumer)
+        self._state.wait_for_callback(self._consumer)
 
     def _take(self, tags: Sequence[int]) -> list[Stored]:
         self._state.touch(self._queue)
         self._consumer.counted.difference_update(tags)
         unsettled = self._consumer.unsettled
         return [unsettled.pop(tag) for tag in sorted(tags) if tag in unsettled]
-
-
-def _check_declarable(name: str, field: str) -> None:
-    try:
-        check_name(name, field)
-    except InvalidInput as error:
-        raise BrokerRefused(str(error)) from None
-    if name.startswith("amq."):
-        raise BrokerRefused(
-            f"{field} {short_repr(name)} has RabbitMQ's own prefix; choose another name"
-        )
 
 
 def _checked_copy(message: Message) -> Message | Unsent:

@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from dispatcher.broker.interface import Delivery, Message, Queue
 
@@ -23,6 +23,7 @@ class Stored:
 
 @dataclass(slots=True, eq=False)
 class Consumer:
+    queue: "MemoryQueue"
     on_deliveries: Callable[[list[Delivery]], None]
     is_closed: bool = False
     last_tag: int = 0
@@ -51,7 +52,6 @@ class MemoryQueue:
         self.delivering_thread: int | None = None
         self.delivering_to: Consumer | None = None
         self._arguments = declared.arguments
-        self._is_quorum = self._arguments.get("x-queue-type") == "quorum"
         self._clock = clock
         self._dead_letter = dead_letter
         self._sequence = itertools.count()
@@ -62,14 +62,9 @@ class MemoryQueue:
         limit = self._arguments.get("x-max-length", math.inf)
         if len(self.ready) >= limit and self._arguments.get("x-overflow") == "reject-publish":
             return False
-        lifetime = min(
-            float(message.properties.get("expiration", math.inf)),
-            self._arguments.get("x-message-ttl", math.inf),
-        )
+        lifetime = float(message.properties.get("expiration", math.inf))
         place = (-self._priority(message), next(self._sequence))
         heapq.heappush(self.ready, (place, Stored(message, place, self._clock() + lifetime / 1000)))
-        if len(self.ready) > limit:
-            self.discard([heapq.heappop(self.ready)[1]], "maxlen")
         return True
 
     def requeue(self, returned: Iterable[Stored]) -> None:
@@ -107,20 +102,13 @@ class MemoryQueue:
             tag = consumer.last_tag = consumer.last_tag + 1
             consumer.unsettled[tag] = stored
             consumer.counted.add(tag)
-            deliveries.append(Delivery(self._as_delivered(stored), tag, stored.returns > 0))
+            deliveries.append(Delivery(stored.message, tag, stored.returns > 0))
             self.expire()
         return consumer, deliveries
 
     def _priority(self, message: Message) -> int:
-        if self._is_quorum:
+        if self._arguments.get("x-queue-type") == "quorum":
             default, highest = QUORUM_DEFAULT_PRIORITY, QUORUM_MAX_PRIORITY
         else:
             default, highest = 0, self._arguments.get("x-max-priority", 0)
         return int(min(message.properties.get("priority", default), highest))
-
-    def _as_delivered(self, stored: Stored) -> Message:
-        properties = dict(stored.message.properties)
-        if self._is_quorum and stored.returns:
-            headers = properties.get("headers", {})
-            properties["headers"] = {**headers, "x-delivery-count": stored.returns}
-        return replace(stored.message, properties=properties)

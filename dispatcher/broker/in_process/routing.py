@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 @dataclass(slots=True)
 class Exchange:
     kind: str
-    bindings: list[tuple[str, str]] = field(default_factory=list)
+    bindings: set[tuple[str, str]] = field(default_factory=set)
     """Pairs of a queue and its binding key."""
 
     def route(self, routing_key: str) -> list[str]:
-        return [queue for queue, key in self.bindings if self._matches(key, routing_key)]
+        return sorted({queue for queue, key in self.bindings if self._matches(key, routing_key)})
 
     def _matches(self, binding_key: str, routing_key: str) -> bool:
         if self.kind == "topic":

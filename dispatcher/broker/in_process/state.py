@@ -41,7 +41,7 @@ class State:
         if message.exchange and exchange is None:
             return Unsent("unroutable", f"no exchange {message.exchange!r}")
         names = exchange.route(message.routing_key) if exchange else [message.routing_key]
-        queues = [self.queues[name] for name in dict.fromkeys(names) if name in self.queues]
+        queues = [self.queues[name] for name in names if name in self.queues]
         if not queues:
             return Unsent.no_route(message.exchange, message.routing_key)
         outcome = None
@@ -52,14 +52,11 @@ class State:
         return outcome
 
     def dead_letter(self, queue: Queue, message: Message, reason: str) -> None:
-        exchange = queue.arguments.get("x-dead-letter-exchange")
-        headers = message.properties.get("headers", {})
-        death = {"queue": queue.name, "reason": reason}
-        earlier = headers["x-death"] if isinstance(headers.get("x-death"), list) else []
-        # Like RabbitMQ, drop a message in a dead-letter cycle, unless a consumer rejected it.
-        if exchange is None or (reason != "rejected" and death in earlier):
+        if (exchange := queue.arguments.get("x-dead-letter-exchange")) is None:
             return
-        properties = {**message.properties, "headers": {**headers, "x-death": [death, *earlier]}}
+        death = {"queue": queue.name, "reason": reason}
+        headers = {**message.properties.get("headers", {}), "x-death": [death]}
+        properties = {**message.properties, "headers": headers}
         properties.pop("expiration", None)
         key = queue.arguments.get("x-dead-letter-routing-key", message.routing_key)
         self.route(Message(exchange, key, message.body, properties))
@@ -69,21 +66,22 @@ class State:
             queue.consumers.clear()
             queue.ready.clear()
             for exchange in self.exchanges.values():
-                exchange.bindings = [pair for pair in exchange.bindings if pair[0] != name]
+                exchange.bindings = {pair for pair in exchange.bindings if pair[0] != name}
 
-    def stop_consumer(self, queue: MemoryQueue, consumer: Consumer) -> None:
-        if consumer in queue.consumers:
-            queue.consumers.remove(consumer)
-        self.touch(queue)
+    def stop_consumer(self, consumer: Consumer) -> None:
+        if consumer in consumer.queue.consumers:
+            consumer.queue.consumers.remove(consumer)
+        self.touch(consumer.queue)
 
-    def close_consumer(self, queue: MemoryQueue, consumer: Consumer) -> None:
-        self.stop_consumer(queue, consumer)
+    def close_consumer(self, consumer: Consumer) -> None:
+        self.stop_consumer(consumer)
         consumer.is_closed = True
         held, consumer.unsettled = consumer.unsettled, {}
-        queue.requeue(held.values())
+        consumer.queue.requeue(held.values())
 
-    def wait_for_callback(self, queue: MemoryQueue, consumer: Consumer) -> None:
+    def wait_for_callback(self, consumer: Consumer) -> None:
         """Wait for a delivery that another thread has begun, so that none arrives afterwards."""
+        queue = consumer.queue
         with self.lock:
             if queue.delivering_thread != threading.get_ident():
                 self.lock.wait_for(lambda: queue.delivering_to is not consumer, CALLBACK_TIMEOUT)
@@ -114,7 +112,7 @@ class State:
                 name = queue.declared.name
                 log.exception("the consumer of queue %r failed; its messages go back", name)
                 with self.lock:
-                    self.close_consumer(queue, consumer)
+                    self.close_consumer(consumer)
             finally:
                 with self.lock:
                     queue.delivering_thread = queue.delivering_to = None

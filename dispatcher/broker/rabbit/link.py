@@ -39,16 +39,13 @@ class RabbitBroker:
 
     def __init__(self, url: str) -> None:
         self._nodes = [(parameters_for(each), each.redacted) for each in parse_addresses(url)]
+        self.address = ",".join(address for _, address in self._nodes)
         self._first = 0
         self._lock = threading.Lock()
         self._connections: list[Connection] = []
         # pika logs several tracebacks for each failure that we report in a line.
         if (pika_log := logging.getLogger("pika")).level == logging.NOTSET:
             pika_log.setLevel(logging.CRITICAL)
-
-    @property
-    def address(self) -> str:
-        return ",".join(address for _, address in self._nodes)
 
     def connect(self, name: str) -> Link:
         failures: list[Exception] = []
@@ -86,16 +83,13 @@ class RabbitBroker:
 
 class RabbitLink:
     def __init__(self, connection: Connection) -> None:
+        self.server_version = connection.server_version
         self._connection = connection
         self._publisher = Publisher(connection)
 
     @property
     def is_open(self) -> bool:
         return self._connection.ended_by is None
-
-    @property
-    def server_version(self) -> str:
-        return self._connection.server_version
 
     def declare_queue(self, queue: Queue) -> None:
         # A virtual host's default type may be one that can't be exclusive.
