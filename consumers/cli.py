@@ -77,7 +77,8 @@ def worker(
     """
     # Imported here, so that the command line's other commands don't pay for them.
     from consumers.worker import Worker
-    from dispatcher.broker import EMBEDDED, open_broker
+    from dispatcher.broker import open_broker
+    from dispatcher.broker.addresses import EMBEDDED
     from dispatcher.process.logs import configure_logging
     from dispatcher.protocol.topology import DEFAULT_QUEUE, Namespace
 

@@ -11,8 +11,8 @@ from typing import Any
 from dispatcher.common.models import Model
 from dispatcher.definitions.job import JobOptions
 from dispatcher.definitions.trigger import TriggerOptions
-from dispatcher.formats import Publish
 from dispatcher.formats.delays import DELAY_OPTIONS
+from dispatcher.formats.publish import Publish
 from dispatcher.schedules import CALENDAR_FIELDS
 from dispatcher.schedules.cron.parser import DIALECTS, LONGEST_EXPRESSION
 from dispatcher.schedules.schedule import MOST_COUNT

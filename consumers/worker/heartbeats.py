@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from consumers.worker.report_connection import ReportConnection
-from dispatcher.broker import Backoff
+from dispatcher.broker.backoff import Backoff
 from dispatcher.broker.interface import Message, Unsent
 from dispatcher.common.times import SECOND
 from dispatcher.protocol.codec import CONTENT_TYPE, encode_heartbeat

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dispatcher.broker import Failover
+from dispatcher.broker.failover import Failover
 from dispatcher.broker.interface import (
     Broker,
     BrokerRefused,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from consumers.worker.report_connection import ReportConnection
 from consumers.worker.task import Task
-from dispatcher.broker import Backoff
+from dispatcher.broker.backoff import Backoff
 from dispatcher.broker.interface import Message, Unsent
 from dispatcher.common.errors import short_repr
 from dispatcher.protocol.codec import CONTENT_TYPE, join_reports

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from consumers.worker.heartbeats import Heartbeats
 from consumers.worker.task import Receipt, by_subscription
-from dispatcher.broker import Backoff
+from dispatcher.broker.backoff import Backoff
 from dispatcher.broker.interface import (
     Broker,
     BrokerRefused,

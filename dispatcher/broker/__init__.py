@@ -1,42 +1,8 @@
 """The broker: RabbitMQ, or one inside this process, behind a single interface."""
 
-from dispatcher.broker.addresses import EMBEDDED, redact
-from dispatcher.broker.backoff import Backoff
-from dispatcher.broker.failover import Failover
-from dispatcher.broker.in_process import InProcessBroker
-from dispatcher.broker.interface import (
-    Broker,
-    BrokerRefused,
-    BrokerUnavailable,
-    Delivery,
-    Link,
-    Message,
-    Queue,
-    QueueStatus,
-    Subscription,
-    Unsent,
-)
-from dispatcher.broker.properties import check_properties
-
-__all__ = [
-    "EMBEDDED",
-    "Backoff",
-    "Broker",
-    "BrokerRefused",
-    "BrokerUnavailable",
-    "Delivery",
-    "Failover",
-    "InProcessBroker",
-    "Link",
-    "Message",
-    "Queue",
-    "QueueStatus",
-    "Subscription",
-    "Unsent",
-    "check_properties",
-    "open_broker",
-    "redact",
-]
+from dispatcher.broker.addresses import EMBEDDED
+from dispatcher.broker.in_process.broker import InProcessBroker
+from dispatcher.broker.interface import Broker
 
 
 def open_broker(url: str) -> Broker:

@@ -24,7 +24,8 @@ from dispatcher.common.models import (
 )
 from dispatcher.common.times import SECOND, format_duration, parse_duration, to_micros
 from dispatcher.common.values import pack, unpack
-from dispatcher.formats import Publish, check_data
+from dispatcher.formats.publish import Publish
+from dispatcher.formats.rendering import check_data
 from dispatcher.protocol.topology import DEFAULT_QUEUE, checked_name
 
 SHORTEST_LEASE = timedelta(seconds=3)

@@ -15,7 +15,7 @@ from dispatcher.definitions.calendar import CalendarDefinition
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.read_file import MEBIBYTE, read_file
 from dispatcher.definitions.trigger import TriggerDefinition
-from dispatcher.formats import delay_job
+from dispatcher.formats.delays import delay_job
 
 MAX_FILE_BYTES = 256 * MEBIBYTE
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
-from dispatcher.broker import EMBEDDED, Broker, BrokerUnavailable
+from dispatcher.broker.addresses import EMBEDDED
+from dispatcher.broker.interface import Broker, BrokerUnavailable
 from dispatcher.common.errors import InvalidInput, StoreRefused, StoreUnavailable
 from dispatcher.diagnosis.checks import problem_from, store_findings
 from dispatcher.diagnosis.results import Finding

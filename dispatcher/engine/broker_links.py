@@ -3,7 +3,14 @@
 import threading
 from collections.abc import Mapping, Sequence
 
-from dispatcher.broker import Broker, BrokerUnavailable, Delivery, Link, Message, Subscription
+from dispatcher.broker.interface import (
+    Broker,
+    BrokerUnavailable,
+    Delivery,
+    Link,
+    Message,
+    Subscription,
+)
 from dispatcher.engine.service import log
 from dispatcher.protocol.codec import CONTENT_TYPE, encode_commands
 from dispatcher.protocol.messages import Command

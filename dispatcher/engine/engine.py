@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
-from dispatcher.broker import Broker, BrokerUnavailable, Failover
+from dispatcher.broker.failover import Failover
+from dispatcher.broker.interface import Broker, BrokerUnavailable
 from dispatcher.engine.broker_links import PUBLISH_LINK, ReconnectingLink
 from dispatcher.engine.sender import Sender, Veto
 from dispatcher.engine.service import AT_ONCE, OUTAGES, Service, log

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from dispatcher.broker import Delivery
+from dispatcher.broker.interface import Delivery
 from dispatcher.common.values import describe_error
-from dispatcher.formats import read_reply
+from dispatcher.formats.replies import read_reply
 from dispatcher.protocol.codec import MalformedMessage, decode_inbound
 from dispatcher.protocol.messages import Command, Heartbeat, Marker, Report, Reports
 from dispatcher.protocol.topology import Namespace

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import cast
 
-from dispatcher.broker import BrokerRefused, BrokerUnavailable, Link, Message, Unsent
+from dispatcher.broker.interface import BrokerRefused, BrokerUnavailable, Link, Message, Unsent
 from dispatcher.common.events import Fire
 from dispatcher.common.times import from_micros
 from dispatcher.common.values import describe_error, readable, unpack
@@ -13,7 +13,7 @@ from dispatcher.definitions.job import JobOptions
 from dispatcher.engine.broker_links import ReconnectingLink
 from dispatcher.engine.publish_handoff import Batch
 from dispatcher.engine.service import log
-from dispatcher.formats import Envelope, render
+from dispatcher.formats.rendering import Envelope, render
 from dispatcher.protocol.codec import CONTENT_TYPE, encode_job
 from dispatcher.protocol.messages import JobMessage, Packed
 from dispatcher.store.run_row import Origin, RunRow

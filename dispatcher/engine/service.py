@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import TypeVar
 
-from dispatcher.broker import Backoff, BrokerRefused, BrokerUnavailable
+from dispatcher.broker.backoff import Backoff
+from dispatcher.broker.interface import BrokerRefused, BrokerUnavailable
 from dispatcher.common.errors import StoreBusy, StoreRefused, StoreUnavailable
 
 log = logging.getLogger("dispatcher")

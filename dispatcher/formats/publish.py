@@ -7,8 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from dispatcher.broker import check_properties
-from dispatcher.broker.properties import MAX_NAME_BYTES
+from dispatcher.broker.properties import MAX_NAME_BYTES, check_properties
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.models import AnyCase, Flag, Model, without_none
 from dispatcher.common.values import pack_checked, unpack

@@ -9,7 +9,9 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
-from dispatcher.broker import EMBEDDED, Broker, open_broker
+from dispatcher.broker import open_broker
+from dispatcher.broker.addresses import EMBEDDED
+from dispatcher.broker.interface import Broker
 from dispatcher.common.errors import EngineFailed, InvalidInput
 from dispatcher.common.events import Event
 from dispatcher.common.values import describe_error

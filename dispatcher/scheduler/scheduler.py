@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Self
 
-from dispatcher.broker import Broker
+from dispatcher.broker.interface import Broker
 from dispatcher.common.clock import Clock
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.events import Event, Fire

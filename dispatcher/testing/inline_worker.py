@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from consumers.pools.interface import Ending, Work
 from consumers.worker import Worker
 from consumers.worker.coordinator import Coordinator
-from dispatcher.broker import Broker
+from dispatcher.broker.interface import Broker
 from dispatcher.common.clock import Clock
 from dispatcher.common.times import to_micros
 from dispatcher.handlers.context import StopReason

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from dispatcher.broker import InProcessBroker, Link, Message, Unsent
-from dispatcher.broker.in_process.broker import InProcessLink
+from dispatcher.broker.in_process.broker import InProcessBroker, InProcessLink
+from dispatcher.broker.interface import Link, Message, Unsent
 from dispatcher.common.clock import Clock
 from dispatcher.engine.broker_links import PUBLISH_LINK
 from dispatcher.protocol.topology import Namespace

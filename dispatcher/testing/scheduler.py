@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from consumers.execution import execute
-from dispatcher.broker import Message
+from dispatcher.broker.interface import Message
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import Duration, aware_instant, from_micros, parse_duration
 from dispatcher.lifecycle.reports import UNHANDLED_FOR_AT_MOST

@@ -1,6 +1,8 @@
 import pytest
 
-from dispatcher.broker import InProcessBroker, Message, Queue, open_broker
+from dispatcher.broker import open_broker
+from dispatcher.broker.in_process.broker import InProcessBroker
+from dispatcher.broker.interface import Message, Queue
 from tests.support.waiting import wait_until
 
 QUORUM = {"x-queue-type": "quorum"}

@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dispatcher.broker import Backoff, InProcessBroker, open_broker, redact
-from dispatcher.broker.addresses import parse_addresses
+from dispatcher.broker import open_broker
+from dispatcher.broker.addresses import parse_addresses, redact
+from dispatcher.broker.backoff import Backoff
+from dispatcher.broker.in_process.broker import InProcessBroker
 from dispatcher.broker.rabbit import RabbitBroker
 from dispatcher.common.errors import InvalidInput
 

@@ -7,7 +7,8 @@ import pytest
 
 from consumers.worker import Worker
 from dispatcher import Scheduler
-from dispatcher.broker import Failover, failover, open_broker
+from dispatcher.broker import failover, open_broker
+from dispatcher.broker.failover import Failover
 from dispatcher.protocol.topology import Namespace
 from tests.consumers import sample_jobs
 from tests.faults.proxy import Proxy

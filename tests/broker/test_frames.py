@@ -6,7 +6,7 @@ import pika
 import pytest
 from pika import frame, spec
 
-from dispatcher.broker import Message
+from dispatcher.broker.interface import Message
 from dispatcher.broker.rabbit.frames import encode, framed
 
 FRAME_MAX = 4096

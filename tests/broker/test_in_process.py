@@ -4,7 +4,8 @@ import threading
 
 import pytest
 
-from dispatcher.broker import InProcessBroker, Queue, QueueStatus
+from dispatcher.broker.in_process.broker import InProcessBroker
+from dispatcher.broker.interface import Queue, QueueStatus
 from tests.broker.conftest import Inbox, send, to
 from tests.support.in_process import delete_queue, purge
 

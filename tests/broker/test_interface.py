@@ -8,7 +8,13 @@ from decimal import Decimal
 
 import pytest
 
-from dispatcher.broker import BrokerRefused, BrokerUnavailable, Message, Queue, QueueStatus
+from dispatcher.broker.interface import (
+    BrokerRefused,
+    BrokerUnavailable,
+    Message,
+    Queue,
+    QueueStatus,
+)
 from dispatcher.protocol.topology import Namespace
 from tests.broker.conftest import QUORUM, Inbox, drain, send, to
 from tests.support.waiting import wait_until

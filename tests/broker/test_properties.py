@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from dispatcher.broker import check_properties
+from dispatcher.broker.properties import check_properties
 from dispatcher.common.errors import InvalidInput
 from tests.broker.conftest import Inbox, send, to
 

@@ -8,7 +8,8 @@ from urllib.parse import quote
 import pika
 import pytest
 
-from dispatcher.broker import BrokerRefused, BrokerUnavailable, Message, Queue, open_broker
+from dispatcher.broker import open_broker
+from dispatcher.broker.interface import BrokerRefused, BrokerUnavailable, Message, Queue
 from tests.broker.conftest import QUORUM, Inbox, drain, send, to
 from tests.support.scratch import Scratch
 from tests.support.servers import PrivateRabbit, make_certificates

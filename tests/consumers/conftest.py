@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from consumers.worker import Worker
-from dispatcher.broker import InProcessBroker, open_broker
+from dispatcher.broker import open_broker
+from dispatcher.broker.in_process.broker import InProcessBroker
 from dispatcher.handlers import hooks, registry
 from dispatcher.protocol.topology import Namespace
 from tests.consumers import sample_jobs

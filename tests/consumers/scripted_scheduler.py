@@ -4,7 +4,7 @@ import threading
 import time
 import uuid
 
-from dispatcher.broker import Message
+from dispatcher.broker.interface import Message
 from dispatcher.common.times import SECOND
 from dispatcher.common.values import pack
 from dispatcher.protocol import codec

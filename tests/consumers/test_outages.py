@@ -6,14 +6,9 @@ import pytest
 
 from consumers.worker import Worker, coordinator, heartbeats, report_sender
 from consumers.worker.report_connection import ReportConnection
-from dispatcher.broker import (
-    BrokerUnavailable,
-    InProcessBroker,
-    Queue,
-    Unsent,
-    failover,
-    open_broker,
-)
+from dispatcher.broker import failover, open_broker
+from dispatcher.broker.in_process.broker import InProcessBroker
+from dispatcher.broker.interface import BrokerUnavailable, Queue, Unsent
 from dispatcher.common.values import pack
 from dispatcher.protocol.topology import Namespace
 from tests.consumers.scripted_scheduler import ScriptedScheduler

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from dispatcher import Every, Scheduler
-from dispatcher.broker import Message
+from dispatcher.broker.interface import Message
 from dispatcher.common.times import to_micros
 from dispatcher.diagnosis import QueueBacklog, backlog, queues, store_findings
 from dispatcher.diagnosis.doctor import broker_finding, store_finding

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from dispatcher import Scheduler
-from dispatcher.broker import Message, open_broker
+from dispatcher.broker import open_broker
+from dispatcher.broker.interface import Message
 from dispatcher.protocol.topology import Namespace
 from tests.diagnosis import handlers
 from tests.diagnosis.support import check

@@ -3,8 +3,7 @@
 import pytest
 
 from dispatcher import Every, NotFound
-from dispatcher.broker import Queue
-from dispatcher.broker.interface import Unsent
+from dispatcher.broker.interface import Queue, Unsent
 from dispatcher.engine.sender import Sender
 from tests.diagnosis import handlers
 from tests.diagnosis.support import HOURLY, NINE, at, check, tick

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from dispatcher import Every, Scheduler
-from dispatcher.broker import InProcessBroker, Message, Queue
+from dispatcher.broker.in_process.broker import InProcessBroker
+from dispatcher.broker.interface import Message, Queue
 from dispatcher.common.values import pack, unpack
 from dispatcher.engine.engine import Engine
 from dispatcher.protocol import codec

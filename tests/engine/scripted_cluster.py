@@ -1,6 +1,6 @@
 """A `Cluster` that is led by a script: one job, `j`, and a worker that does as told."""
 
-from dispatcher.broker import Message
+from dispatcher.broker.interface import Message
 from dispatcher.protocol import codec
 from dispatcher.protocol.messages import Heartbeat, Held
 from tests.engine.cluster import JOBS, NAMES, Cluster

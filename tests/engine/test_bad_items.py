@@ -3,7 +3,7 @@
 import pytest
 
 from dispatcher import Every
-from dispatcher.broker import Message
+from dispatcher.broker.interface import Message
 from dispatcher.common.values import pack
 from dispatcher.lifecycle import transitions
 from dispatcher.store.schema import calendars, jobs

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from dispatcher import Every, Scheduler
-from dispatcher.broker import InProcessBroker
+from dispatcher.broker.in_process.broker import InProcessBroker
 from dispatcher.common.errors import StoreBusy
 from dispatcher.engine.services import collect_reports
 from dispatcher.engine.services.scheduler_heartbeat import SchedulerHeartbeat

@@ -3,8 +3,8 @@
 import pytest
 
 from dispatcher import Every
-from dispatcher.broker import BrokerUnavailable
 from dispatcher.broker.in_process.broker import InProcessLink
+from dispatcher.broker.interface import BrokerUnavailable
 from dispatcher.common.errors import StoreUnavailable
 from dispatcher.engine import abandoned_queues
 from dispatcher.engine.services import publish_runs

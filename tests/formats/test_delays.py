@@ -9,7 +9,10 @@ from pika.data import LongLong, encode_table
 from dispatcher.broker.interface import Message
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import to_micros
-from dispatcher.formats import Envelope, Publish, check_data, delay_job, due_at, hold, render
+from dispatcher.formats.delayed_message import hold
+from dispatcher.formats.delays import delay_job, due_at
+from dispatcher.formats.publish import Publish
+from dispatcher.formats.rendering import Envelope, check_data, render
 
 NOW = to_micros(datetime(2027, 1, 1, tzinfo=UTC))
 FORWARD = Publish.parse({"format": "forward", "exchange": "orders"})

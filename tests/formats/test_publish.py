@@ -4,7 +4,8 @@ import pytest
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.values import pack, unpack
-from dispatcher.formats import Publish, check_data
+from dispatcher.formats.publish import Publish
+from dispatcher.formats.rendering import check_data
 
 QUEUE = {"routing_key": "q"}
 CELERY = {"format": "celery", "task": "t"}

@@ -5,7 +5,8 @@ import pytest
 
 from dispatcher.common.times import to_micros
 from dispatcher.common.values import pack, unpack
-from dispatcher.formats import Envelope, Publish, render
+from dispatcher.formats.publish import Publish
+from dispatcher.formats.rendering import Envelope, render
 
 RUN = "01900000-0000-7000-8000-00000000abcd"
 DUE = datetime(2027, 1, 4, 22, 30, tzinfo=UTC)

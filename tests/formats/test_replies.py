@@ -4,7 +4,7 @@ import pytest
 
 from dispatcher.broker.interface import Message
 from dispatcher.common.values import unpack
-from dispatcher.formats import read_reply
+from dispatcher.formats.replies import read_reply
 from dispatcher.protocol.codec import MalformedMessage
 
 RUN = "01900000-0000-7000-8000-00000000abcd"

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from dispatcher import Cron, Every
-from dispatcher.broker import Queue
+from dispatcher.broker.interface import Queue
 from tests.support.run_history import at, history, ran, skipped
 
 SLOW = {"ready_at": 2}  # takes five minutes

@@ -10,7 +10,7 @@ import yaml
 
 from consumers.worker import Worker
 from dispatcher import Scheduler
-from dispatcher.broker import InProcessBroker
+from dispatcher.broker.in_process.broker import InProcessBroker
 from dispatcher.metrics import collectors, scheduler_registry
 from dispatcher.protocol.topology import Namespace
 from dispatcher.testing import ManualScheduler

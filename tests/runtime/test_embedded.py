@@ -9,7 +9,7 @@ import pytest
 
 from consumers import handler
 from dispatcher import EngineFailed, Every, InvalidInput, Scheduler
-from dispatcher.broker import InProcessBroker
+from dispatcher.broker.in_process.broker import InProcessBroker
 from dispatcher.engine.services.prune_history import PruneHistory
 from tests.support import sample_handlers as handlers
 from tests.support.waiting import wait_until

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dispatcher.broker import EMBEDDED, open_broker
+from dispatcher.broker import open_broker
+from dispatcher.broker.addresses import EMBEDDED
 from dispatcher.cli.commands.apply import read_file, report_applied
 from dispatcher.cli.options import (
     Broker,

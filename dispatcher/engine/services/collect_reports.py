@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
-from dispatcher.broker import BrokerRefused, BrokerUnavailable, Delivery, Subscription
+from dispatcher.broker.interface import BrokerRefused, BrokerUnavailable, Delivery, Subscription
 from dispatcher.common.errors import StoreBusy
 from dispatcher.common.values import describe_error
 from dispatcher.engine import run_batches

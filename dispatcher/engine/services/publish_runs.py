@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
 
-from dispatcher.broker import Unsent
+from dispatcher.broker.interface import Unsent
 from dispatcher.common.errors import StoreBusy
 from dispatcher.definitions.job import JobOptions
 from dispatcher.engine.publish_handoff import Batch, Handoff

@@ -7,12 +7,19 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
 
-from dispatcher.broker import BrokerRefused, BrokerUnavailable, Delivery, Message, Subscription
+from dispatcher.broker.interface import (
+    BrokerRefused,
+    BrokerUnavailable,
+    Delivery,
+    Message,
+    Subscription,
+)
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.values import describe_error
 from dispatcher.engine.broker_links import ReconnectingLink
 from dispatcher.engine.service import AT_ONCE, IDLE, Service, bisect_failures, log
-from dispatcher.formats import DELAYS_GROUP, delay_name, due_at, hold
+from dispatcher.formats.delayed_message import hold
+from dispatcher.formats.delays import DELAYS_GROUP, delay_name, due_at
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.new_runs import run_for
 from dispatcher.protocol.messages import Packed, PackedRequest

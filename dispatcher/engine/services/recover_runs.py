@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from datetime import timedelta
 
-from dispatcher.broker import BrokerRefused, BrokerUnavailable, QueueStatus
+from dispatcher.broker.interface import BrokerRefused, BrokerUnavailable, QueueStatus
 from dispatcher.common.times import SECOND, format_duration
 from dispatcher.engine.abandoned_queues import AbandonedQueues
 from dispatcher.engine.broker_links import ReconnectingLink

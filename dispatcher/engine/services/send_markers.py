@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 from itertools import pairwise
 
-from dispatcher.broker import BrokerRefused, BrokerUnavailable, Failover, Message
+from dispatcher.broker.failover import Failover
+from dispatcher.broker.interface import BrokerRefused, BrokerUnavailable, Message
 from dispatcher.common.times import SECOND
 from dispatcher.engine.broker_links import ReconnectingLink
 from dispatcher.engine.service import IDLE, Service

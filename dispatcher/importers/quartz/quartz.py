@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 
 from dispatcher.common.errors import short_repr
-from dispatcher.formats import Publish
+from dispatcher.formats.publish import Publish
 from dispatcher.importers.differences import placeholder_notes
 from dispatcher.importers.draft import Draft, Entry, Imported, NotCarried, Section
 from dispatcher.importers.quartz.schedules import TIMING_ELEMENTS, Timing, whole_number
