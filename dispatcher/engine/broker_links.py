@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 
-from dispatcher.broker import (
+from dispatcher.broker.interface import (
     Broker,
     BrokerRefused,
     BrokerUnavailable,

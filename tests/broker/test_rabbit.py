@@ -8,7 +8,8 @@ from urllib.parse import quote
 import pika
 import pytest
 
-from dispatcher.broker import BrokerRefused, BrokerUnavailable, Message, Queue, open_broker
+from dispatcher.broker import open_broker
+from dispatcher.broker.interface import BrokerRefused, BrokerUnavailable, Message, Queue
 from tests.broker.conftest import QUORUM, Inbox, drain, send, to
 from tests.support.scratch import Scratch
 from tests.support.servers import PrivateRabbit, make_certificates
@@ -253,3 +254,10 @@ def test_a_connect_that_is_interrupted_closes_its_socket(monkeypatch):
     with accepted[0] as peer, peer.makefile("rb") as stream:
         peer.settimeout(30)
         assert stream.read() in (b"", b"AMQP\0\0\x09\x01")
+
+
+@pytest.mark.parametrize("name", ["amq.mine", "q" * 256])
+def test_a_reserved_or_overlong_name_is_refused_and_the_link_goes_on(link, queue, name):
+    with pytest.raises(BrokerRefused, match=name[:8]):
+        link.declare_queue(Queue(name))
+    assert send(link, to(queue)) == ["sent"]

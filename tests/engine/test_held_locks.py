@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from dispatcher import Every, Scheduler
-from dispatcher.broker import InProcessBroker
+from dispatcher.broker.in_process.broker import InProcessBroker
 from dispatcher.common.errors import StoreBusy
 from dispatcher.engine.services.scheduler_heartbeat import SchedulerHeartbeat
 from dispatcher.protocol.messages import PackedRequest
@@ -15,6 +15,7 @@ from dispatcher.store.database.postgres import PostgresTransaction
 from dispatcher.testing import ManualScheduler
 from tests.engine.cluster import NAMES
 from tests.engine.scripted_cluster import Scripted
+from tests.support.in_process import purge
 from tests.support.run_history import at, skipped
 
 
@@ -122,7 +123,7 @@ def test_a_deferred_report_outlasts_its_scheduler(postgres_url):
         cluster.finish_all()
         while cluster.engines:
             cluster.engines.pop().stop()
-        cluster.broker.purge(NAMES.reports(cluster.api.store.id))
+        purge(cluster.broker, NAMES.reports(cluster.api.store.id))
         caller.rollback()
     cluster.engines.append(cluster.new_engine())
     cluster.pass_seconds(2)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
-from dispatcher.broker import BrokerRefused, BrokerUnavailable
+from dispatcher.broker.interface import BrokerRefused, BrokerUnavailable
 from dispatcher.common.errors import StoreBusy
 from dispatcher.common.times import SECOND
 from dispatcher.engine import run_batches

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from dispatcher.broker import Delivery, Subscription
+from dispatcher.broker.interface import Delivery, Subscription
 from dispatcher.common.errors import StoreBusy
 from dispatcher.common.values import describe_error
 from dispatcher.engine import run_batches

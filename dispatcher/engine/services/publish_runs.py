@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
-from dispatcher.broker import Unsent
+from dispatcher.broker.interface import Unsent
 from dispatcher.common.errors import StoreBusy
 from dispatcher.definitions.job import JobOptions
 from dispatcher.engine.backlog_claimer import BacklogClaimer

@@ -9,7 +9,7 @@ from datetime import timedelta
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
-from dispatcher.broker import Delivery, Link, Message, Subscription
+from dispatcher.broker.interface import Delivery, Link, Message, Subscription
 from dispatcher.common.times import SECOND
 from dispatcher.engine.broker_links import ReconnectingLink
 from dispatcher.engine.service import AT_ONCE, IDLE, Service, log
