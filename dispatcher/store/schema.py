@@ -45,6 +45,8 @@ meta = Table(
     # Leases are judged against this, the time of the last marker that came through the broker.
     _required("marker_at", BigInteger),
     _required("pruned_before", BigInteger),
+    # The database in which the store was last at home. A copy finds another's identity here.
+    Column("database_id", Text),
 )
 
 calendars = Table(

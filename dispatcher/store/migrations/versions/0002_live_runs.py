@@ -67,6 +67,7 @@ def upgrade() -> None:
 
     op.add_column("dispatcher_attempts", sa.Column("succeeded_at", sa.BigInteger()))
     op.add_column("dispatcher_nodes", sa.Column("lease_from", sa.BigInteger()))
+    op.add_column("dispatcher_meta", sa.Column("database_id", sa.Text()))
     op.drop_table("dispatcher_renewals")
     op.create_table(
         "dispatcher_deferred_reports",
