@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 import typer
 
 from dispatcher.common.errors import DispatcherError, InvalidInput
+from dispatcher.process import options
+from dispatcher.process.logs import configure_logging, terminal_safe
+from dispatcher.process.signals import stop_on_signals
 
 if TYPE_CHECKING:
     from consumers.worker import Worker
@@ -37,15 +40,8 @@ def worker(
         Literal["process", "thread"],
         typer.Option(help="Where handlers run. Only a process can be killed on a timeout."),
     ] = "process",
-    broker: Annotated[
-        str | None, typer.Option(envvar="DISPATCHER_BROKER", help="RabbitMQ's URL.")
-    ] = None,
-    namespace: Annotated[
-        str | None,
-        typer.Option(
-            envvar="DISPATCHER_NAMESPACE", help="Prefix of our queues.", show_default="dispatcher"
-        ),
-    ] = None,
+    broker: options.Broker = None,
+    namespace: options.Namespace = None,
     grace: Annotated[
         str, typer.Option(help="Time for a cancelled or timed-out job to end before it is killed.")
     ] = "5s",
@@ -62,12 +58,10 @@ def worker(
             help="A host, with an optional port, for dispatcher.call_url; repeatable.",
         ),
     ] = None,
-    monitor_port: Annotated[
-        int | None, typer.Option(help="Serve /healthz, /readyz and /metrics on this port.")
-    ] = None,
-    monitor_host: Annotated[str, typer.Option(help="The address to serve them on.")] = "127.0.0.1",
-    log_level: Annotated[str, typer.Option(help="debug, info, warning or error.")] = "info",
-    log_json: Annotated[bool, typer.Option("--log-json", help="One JSON object a line.")] = False,
+    monitor_port: options.MonitorPort = None,
+    monitor_host: options.MonitorHost = "127.0.0.1",
+    log_level: options.LogLevel = "info",
+    log_json: options.LogJson = False,
 ) -> None:
     """Run the handlers in MODULE... for jobs that arrive from RabbitMQ.
 
@@ -79,17 +73,11 @@ def worker(
     from consumers.worker import Worker
     from dispatcher.broker import open_broker
     from dispatcher.broker.addresses import EMBEDDED
-    from dispatcher.process.logs import configure_logging
     from dispatcher.protocol.topology import DEFAULT_QUEUE, Namespace
 
     try:
         configure_logging(log_level, log_json)
-        if not (broker or "").strip():
-            raise InvalidInput(
-                "no broker is set; give --broker amqp://... or DISPATCHER_BROKER, "
-                "or use `dispatcher dev` to run without RabbitMQ"
-            )
-        if broker is None or broker.strip() == EMBEDDED:
+        if (broker := options.require_broker(broker)) == EMBEDDED:
             raise InvalidInput(
                 "the embedded broker lives inside a scheduler, so a separate worker cannot reach "
                 "it; use `dispatcher dev`, or give --broker amqp://..."
@@ -106,7 +94,7 @@ def worker(
             allow_hosts=allow_host or (),
         )
         if not (allow_program or allow_host):
-            _require_handlers(modules or [])
+            options.require_handlers(modules or [])
         _serve(service, monitor_port, monitor_host)
     except DispatcherError as error:
         _exit_with(error)
@@ -114,23 +102,8 @@ def worker(
         _exit_with(service.failure)
 
 
-def _require_handlers(modules: list[str]) -> None:
-    from dispatcher.handlers.registry import handler_names
-    from dispatcher.process.module_loader import load_modules
-
-    if not modules:
-        raise InvalidInput("name the modules with your handlers, as in `dispatcher worker jobs`")
-    load_modules(modules)
-    if not handler_names():
-        raise InvalidInput(
-            f"there are no handlers in {', '.join(modules)}; "
-            "mark functions with @handler, from consumers"
-        )
-
-
 def _serve(service: "Worker", port: int | None, host: str) -> None:
     from dispatcher.process.health_server import metrics_registry, serve_monitor
-    from dispatcher.process.signals import stop_on_signals
 
     with ExitStack() as stack:
         if port is not None:
@@ -150,8 +123,6 @@ def _serve(service: "Worker", port: int | None, host: str) -> None:
 
 
 def _exit_with(error: BaseException) -> NoReturn:
-    from dispatcher.process.logs import terminal_safe
-
     text = str(error) if isinstance(error, DispatcherError) else f"the worker failed: {error!r}"
     print(f"error: {terminal_safe(text)}", file=sys.stderr)
     raise typer.Exit(1)

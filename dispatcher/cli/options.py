@@ -26,19 +26,6 @@ Db = Annotated[
         help=f"The store: a postgresql:// URL or a SQLite file. Default: {DEFAULT_DB}.",
     ),
 ]
-Broker = Annotated[
-    str | None,
-    typer.Option("--broker", envvar="DISPATCHER_BROKER", metavar="URL", help="RabbitMQ's URL."),
-]
-Namespace = Annotated[
-    str | None,
-    typer.Option(
-        "--namespace",
-        envvar="DISPATCHER_NAMESPACE",
-        metavar="NAME",
-        help="Prefix of our queues. Default: dispatcher.",
-    ),
-]
 Json = Annotated[bool, typer.Option("--json", help="One JSON object a line, for programs.")]
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A schedule file, in TOML.")]
 Prune = Annotated[
@@ -82,10 +69,6 @@ Since = Annotated[
 Until = Annotated[
     str | None, typer.Option("--until", metavar="TIME", help="Due up to this time or day.")
 ]
-LogLevel = Annotated[
-    str, typer.Option("--log-level", metavar="LEVEL", help="debug, info, warning or error.")
-]
-LogJson = Annotated[bool, typer.Option("--log-json", help="Log one JSON object a line.")]
 
 
 def open_scheduler(

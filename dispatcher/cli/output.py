@@ -2,9 +2,11 @@
 
 import json
 import sys
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, tzinfo
+from typing import Any
 
-from dispatcher.cli.tables import output_width, wrapped
+from dispatcher.cli.tables import Row, Table, output_width, wrapped
 from dispatcher.common.masking import masked
 from dispatcher.operations.as_json import to_plain
 from dispatcher.operations.records import Pause
@@ -36,6 +38,32 @@ def print_json(*records: object) -> None:
     for record in records:
         print(json.dumps(to_plain(record), allow_nan=False))
     sys.stdout.flush()
+
+
+def answer(as_json: bool, records: Iterable[object], *lines: str) -> None:
+    """Print a command's result: the records with --json, and otherwise the lines."""
+    if as_json:
+        print_json(*records)
+    else:
+        for line in lines:
+            say(line)
+
+
+def print_listing(
+    as_json: bool,
+    pages: Iterable[Sequence[Any]],
+    table: Table,
+    row: Callable[[Any], Row],
+    empty: str,
+) -> None:
+    """Print records a page at a time, as JSON or in `table`. With no records, remark `empty`."""
+    for page in pages:
+        if as_json:
+            print_json(*page)
+        else:
+            table.print(map(row, page))
+    if not as_json and not table.count:
+        note(empty)
 
 
 def print_fields(fields: dict[str, object]) -> None:

@@ -9,7 +9,6 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import cache
-from importlib.resources import files
 from zoneinfo import ZoneInfo
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
@@ -54,6 +53,9 @@ def parse_optional_zone(name: object) -> tzinfo | None:
 
 @cache
 def _zone_names() -> dict[str, str]:
+    # This import is slow, and most workers never need it.
+    from importlib.resources import files
+
     # The machine's own list would include "localtime", which differs from host to host.
     listed = files("tzdata").joinpath("zones").read_text(encoding="ascii")
     return {name.casefold(): name for name in listed.split()}

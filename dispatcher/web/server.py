@@ -17,18 +17,6 @@ from dispatcher.web.app import create_app
 DEFAULT_PORT = 8080
 
 
-class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config) -> None:
-        super().__init__(config)
-        self.startup_ended = threading.Event()
-
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        try:
-            await super().startup(sockets)
-        finally:
-            self.startup_ended.set()
-
-
 class WebServer:
     """A running dashboard. `url` carries the token, and `address` is the same without it."""
 
@@ -46,12 +34,14 @@ class WebServer:
         self.url = f"{self.address}/?{urlencode({'token': token})}"
         # A token that the user chose is a lasting secret, and printed lines end up in logs.
         self.printable_url = self.url if is_token_new else self.address
-        self._server = _Server(config)
+        self._server = uvicorn.Server(config)
         self._thread = threading.Thread(
             target=self._server.run, args=([listener],), name="dispatcher-web", daemon=True
         )
         self._thread.start()
-        if not (self._server.startup_ended.wait(60) and self._server.started):
+        while self._thread.is_alive() and not self._server.started:
+            self._thread.join(0.01)
+        if not self._server.started:
             listener.close()
             raise DispatcherError("the dashboard did not start; see the log above")
 

@@ -165,22 +165,19 @@ def _print_change(verb: str, change: Change) -> None:
 
 
 def _print_fires(change: Change) -> None:
-    def listed(label: str, fires: Sequence[datetime]) -> None:
-        for line in [fire_text(fire) for fire in fires] or ["no more fires"]:
-            say(f"    {label:<7} {line}")
-            label = ""
-
     if change.kind != "trigger":
         return
     if change.description:
         say_wrapped("    ", change.description)
+    fires = {"before:": change.fires_before, "after:": change.fires_after}
     if change.action == "removed":
-        listed("before:", change.fires_before)
+        del fires["after:"]
     elif change.action == "added" or change.fires_before == change.fires_after:
-        listed("next:", change.fires_after)
-    else:
-        listed("before:", change.fires_before)
-        listed("after:", change.fires_after)
+        fires = {"next:": change.fires_after}
+    for label, instants in fires.items():
+        for line in [fire_text(each) for each in instants] or ["no more fires"]:
+            say(f"    {label:<7} {line}")
+            label = ""
     _print_notes(change.notes)
 
 

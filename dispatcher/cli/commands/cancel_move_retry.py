@@ -16,7 +16,7 @@ from dispatcher.cli.options import (
     Until,
     open_scheduler,
 )
-from dispatcher.cli.output import print_json, say, second_text
+from dispatcher.cli.output import answer, print_json, say, second_text
 from dispatcher.common.errors import InvalidInput, NotFound, short_repr
 from dispatcher.diagnosis.wording import counted
 
@@ -67,10 +67,9 @@ def move(
     """
     with open_scheduler(db) as scheduler:
         run = scheduler.move(run_id, key=key, after=after, at=at, timezone=zone).record()
-    if as_json:
-        print_json(run)
-    else:
-        say(f"The run of {run.job} is now due {second_text(run.scheduled_for, zone)}.")
+    answer(
+        as_json, [run], f"The run of {run.job} is now due {second_text(run.scheduled_for, zone)}."
+    )
 
 
 def retry(
@@ -103,7 +102,5 @@ def retry(
             retried = scheduler.retry_failed(
                 job=job, trigger=trigger, since=since, until=until, timezone=zone
             )
-    if as_json:
-        print_json(*({"id": run.id} for run in retried))
-    else:
-        say(f"Retrying {counted(len(retried), 'run')}." if retried else "No failed runs match.")
+    line = f"Retrying {counted(len(retried), 'run')}." if retried else "No failed runs match."
+    answer(as_json, ({"id": run.id} for run in retried), line)

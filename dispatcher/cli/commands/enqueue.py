@@ -16,7 +16,7 @@ from dispatcher.cli.options import (
     open_scheduler,
     read_data,
 )
-from dispatcher.cli.output import fire_text, note, print_json, say, second_text, value_text
+from dispatcher.cli.output import answer, fire_text, note, second_text, value_text
 from dispatcher.common.errors import DispatcherError, InvalidInput, RunFailed
 from dispatcher.common.times import parse_duration
 from dispatcher.diagnosis.wording import counted
@@ -126,10 +126,8 @@ def backfill(
             typer.confirm(f"Make {runs}?", abort=True, err=True)
         # The period is narrowed to the instants shown, in case another has come due since.
         made = scheduler.backfill(trigger, instants[0], instants[-1])
-    if as_json:
-        print_json(*({"id": run.id} for run in made))
-    else:
-        say(f"Made {counted(len(made), 'run')} of {', '.join(record.jobs)}.")
+    line = f"Made {counted(len(made), 'run')} of {', '.join(record.jobs)}."
+    answer(as_json, ({"id": run.id} for run in made), line)
 
 
 def _check_timeout(timeout: str | None) -> None:
@@ -139,11 +137,10 @@ def _check_timeout(timeout: str | None) -> None:
 
 
 def _report(scheduler: Scheduler, run: Run, wait: bool, timeout: str | None, as_json: bool) -> None:
+    # This is lazy, so the record is read only for --json, and after any wait.
+    records = map(Run.record, [run])
     if not wait and timeout is None:
-        if as_json:
-            print_json(run.record())
-        else:
-            say(run.id)
+        answer(as_json, records, run.id)
         return
     if not as_json:
         note(f"Waiting for run {run.id}")
@@ -152,10 +149,6 @@ def _report(scheduler: Scheduler, run: Run, wait: bool, timeout: str | None, as_
     try:
         result = run.result(timeout)
     except (RunFailed, TimeoutError) as error:
-        if as_json:
-            print_json(run.record())
+        answer(as_json, records)
         raise DispatcherError(str(error)) from None
-    if as_json:
-        print_json(run.record())
-    else:
-        say(value_text(result))
+    answer(as_json, records, value_text(result))

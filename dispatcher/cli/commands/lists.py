@@ -1,22 +1,21 @@
 """Commands that list what is defined and what is running."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import UTC, tzinfo
-from functools import cache
-from typing import Annotated, TypeVar
+from functools import cache, partial
+from typing import Annotated, Any
 
 import typer
 
 from dispatcher.cli.options import Db, Json, Timezone, open_scheduler
-from dispatcher.cli.output import note, pause_text, print_json, time_text
-from dispatcher.cli.tables import Table, print_table
+from dispatcher.cli.output import pause_text, print_listing, time_text
+from dispatcher.cli.tables import Table
 from dispatcher.definitions.job import JobOptions
 from dispatcher.operations.as_json import to_plain
 from dispatcher.operations.records import JobRecord, NodeRecord, TriggerRecord
 
 _PAGE = 1000
 
-Keyed = TypeVar("Keyed", JobRecord, TriggerRecord)
 Selector = Annotated[
     str | None, typer.Argument(metavar="[KEY]", help="Only this key, 'group/*' or tag:NAME.")
 ]
@@ -28,14 +27,9 @@ def jobs(selector: Selector = None, db: Db = None, as_json: Json = False) -> Non
     Example: dispatcher jobs 'ops/*'
     """
     table = Table(["JOB", "HANDLER", "STATE", "OPTIONS"])
+    empty = "No jobs match." if selector else "No jobs yet; `dispatcher apply FILE` adds some."
     with open_scheduler(db) as scheduler:
-        for page in _pages(lambda after: scheduler.jobs(selector, after=after, limit=_PAGE)):
-            if as_json:
-                print_json(*page)
-            else:
-                table.print(map(_job_row, page))
-    if not as_json and not table.count:
-        note("No jobs match." if selector else "No jobs yet; `dispatcher apply FILE` adds some.")
+        print_listing(as_json, _pages(scheduler.jobs, selector), table, _job_row, empty)
 
 
 def triggers(
@@ -53,16 +47,10 @@ def triggers(
     """
     zone = zone or UTC
     table = Table(["TRIGGER", "STATE", f"NEXT ({zone})", "SCHEDULE", "JOB"], "SCHEDULE")
+    empty = "No triggers match." if selector or job else "No triggers yet."
     with open_scheduler(db) as scheduler:
-        for page in _pages(
-            lambda after: scheduler.triggers(selector, job=job, after=after, limit=_PAGE)
-        ):
-            if as_json:
-                print_json(*page)
-            else:
-                table.print(_trigger_row(trigger, zone) for trigger in page)
-    if not as_json and not table.count:
-        note("No triggers match." if selector or job else "No triggers yet.")
+        pages = _pages(partial(scheduler.triggers, job=job), selector)
+        print_listing(as_json, pages, table, partial(_trigger_row, zone=zone), empty)
 
 
 def calendars(db: Db = None, as_json: Json = False) -> None:
@@ -72,12 +60,8 @@ def calendars(db: Db = None, as_json: Json = False) -> None:
     """
     with open_scheduler(db) as scheduler:
         found = scheduler.calendars()
-    if as_json:
-        print_json(*found)
-    elif found:
-        print_table(["CALENDAR", "MEANING"], [[c.name, c.calendar.describe()] for c in found])
-    else:
-        note("No calendars yet.")
+    table, empty = Table(["CALENDAR", "MEANING"]), "No calendars yet."
+    print_listing(as_json, [found], table, lambda c: [c.name, c.calendar.describe()], empty)
 
 
 def workers(zone: Timezone = None, db: Db = None, as_json: Json = False) -> None:
@@ -88,20 +72,15 @@ def workers(zone: Timezone = None, db: Db = None, as_json: Json = False) -> None
     Example: dispatcher workers
     """
     zone = zone or UTC
+    table = Table(["KIND", "STATE", "BUSY", f"HEARTBEAT ({zone})", "DETAILS", "ID"], "DETAILS")
+    empty = "No scheduler is running, so no worker can be seen; start `dispatcher run`."
     with open_scheduler(db) as scheduler:
-        nodes = scheduler.workers()
-    if as_json:
-        print_json(*nodes)
-    elif nodes:
-        headers = ["KIND", "STATE", "BUSY", f"HEARTBEAT ({zone})", "DETAILS", "ID"]
-        print_table(headers, [_node_row(node, zone) for node in nodes], "DETAILS")
-    else:
-        note("No scheduler is running, so no worker can be seen; start `dispatcher run`.")
+        print_listing(as_json, [scheduler.workers()], table, partial(_node_row, zone=zone), empty)
 
 
-def _pages(fetch: Callable[[str | None], Sequence[Keyed]]) -> Iterator[Sequence[Keyed]]:
+def _pages(fetch: Callable[..., list[Any]], selector: str | None) -> Iterator[list[Any]]:
     after = None
-    while page := fetch(after):
+    while page := fetch(selector, after=after, limit=_PAGE):
         yield page
         after = page[-1].key
 

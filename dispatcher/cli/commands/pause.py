@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from dispatcher.cli.options import Db, Json, open_scheduler
-from dispatcher.cli.output import pause_text, print_json, say
+from dispatcher.cli.output import answer, pause_text
 from dispatcher.operations.records import Pause
 
 Selector = Annotated[str, typer.Argument(metavar="KEY", help="A key, 'group/*' or tag:NAME.")]
@@ -38,11 +38,7 @@ def pause(
     """
     with open_scheduler(db) as scheduler:
         pauses = scheduler.pause(selector, kind=kind, reason=reason, duration=duration)
-    if as_json:
-        print_json(*pauses)
-        return
-    for each in pauses:
-        say(f"{_subject(each)}: {pause_text(each)}")
+    answer(as_json, pauses, *(f"{_subject(each)}: {pause_text(each)}" for each in pauses))
 
 
 def resume(selector: Selector, kind: Kind = None, db: Db = None, as_json: Json = False) -> None:
@@ -54,17 +50,11 @@ def resume(selector: Selector, kind: Kind = None, db: Db = None, as_json: Json =
     """
     with open_scheduler(db) as scheduler:
         resumed = scheduler.resume(selector, kind=kind)
-    if as_json:
-        print_json(resumed)
-        return
-    for each in resumed.lifted:
-        say(f"{_subject(each)}: resumed")
-    for key in resumed.revived:
-        say(f"trigger {key}: scheduled again")
+    lines = [f"{_subject(each)}: resumed" for each in resumed.lifted]
+    lines += [f"trigger {key}: scheduled again" for key in resumed.revived]
     for each in resumed.remaining:
-        say(f"Still held by {_subject(each)}, {pause_text(each)}; resume that to go on.")
-    if not (resumed.lifted or resumed.revived or resumed.remaining):
-        say(f"{selector} was not paused.")
+        lines.append(f"Still held by {_subject(each)}, {pause_text(each)}; resume that to go on.")
+    answer(as_json, [resumed], *lines or [f"{selector} was not paused."])
 
 
 def _subject(pause: Pause) -> str:

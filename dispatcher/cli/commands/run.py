@@ -3,30 +3,31 @@
 import gc
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dispatcher.broker import open_broker
 from dispatcher.broker.addresses import EMBEDDED
 from dispatcher.cli.commands.apply import read_file, report_applied
-from dispatcher.cli.options import (
-    Broker,
-    Db,
-    File,
-    LogJson,
-    LogLevel,
-    Namespace,
-    Prune,
-    open_scheduler,
-)
+from dispatcher.cli.options import Db, File, Prune, open_scheduler
 from dispatcher.cli.output import say
 from dispatcher.common.errors import EngineFailed, InvalidInput, WebMissing, short_repr
 from dispatcher.handlers.registry import handler_names
 from dispatcher.process.logs import configure_logging
 from dispatcher.process.module_loader import load_modules
+from dispatcher.process.options import (
+    Broker,
+    LogJson,
+    LogLevel,
+    MonitorHost,
+    MonitorPort,
+    Namespace,
+    require_broker,
+    require_handlers,
+)
 from dispatcher.process.signals import stop_on_signals
 from dispatcher.protocol.topology import DEFAULT_QUEUE
 from dispatcher.scheduler import Scheduler
@@ -57,13 +58,8 @@ def run(
         ),
     ] = None,
     listeners: Listeners = None,
-    monitor_port: Annotated[
-        int | None,
-        typer.Option(metavar="PORT", help="Serve /healthz, /readyz and /metrics on this port."),
-    ] = None,
-    monitor_host: Annotated[
-        str, typer.Option(metavar="HOST", help="The address to serve them on.")
-    ] = "127.0.0.1",
+    monitor_port: MonitorPort = None,
+    monitor_host: MonitorHost = "127.0.0.1",
     log_level: LogLevel = "info",
     log_json: LogJson = False,
 ) -> None:
@@ -74,18 +70,13 @@ def run(
     Example: dispatcher run --broker amqp://guest:guest@localhost
     """
     _start_logging(log_level, log_json)
-    if not (broker := (broker or "").strip()):
-        raise InvalidInput(
-            "no broker is set; give --broker amqp://... or DISPATCHER_BROKER, "
-            "or use `dispatcher dev` to run without RabbitMQ"
+    broker = require_broker(broker)
+    with ExitStack() as stack:
+        scheduler = _open(
+            stack, db, broker, listeners or (), namespace=namespace, retention=retention
         )
-    open_broker(broker)  # This checks the URL before a store is made.
-    registers = _load_listeners(listeners or [])
-    if broker == EMBEDDED and not handler_names():
-        log.warning("the embedded worker has no handlers; `dispatcher dev` loads yours")
-    scheduler = open_scheduler(db, broker, create=True, namespace=namespace, retention=retention)
-    with scheduler, ExitStack() as stack:
-        _register(registers, scheduler)
+        if broker == EMBEDDED and not handler_names():
+            log.warning("the embedded worker has no handlers; `dispatcher dev` loads yours")
         if monitor_port is not None:
             _monitor(stack, scheduler, monitor_port, monitor_host)
         _serve(scheduler)
@@ -125,20 +116,12 @@ def dev(
     """
     _start_logging(log_level, log_json)
     broker = (broker or "").strip() or EMBEDDED
-    open_broker(broker)
     wanted = read_file(file, prune)
-    load_modules(modules)
-    if not handler_names():
-        raise InvalidInput(
-            f"there are no handlers in {', '.join(modules)}; "
-            "mark functions with @handler, from consumers"
+    require_handlers(modules)
+    with ExitStack() as stack:
+        scheduler = _open(
+            stack, db, broker, listeners or (), namespace=namespace, concurrency=concurrency
         )
-    registers = _load_listeners(listeners or [])
-    scheduler = open_scheduler(
-        db, broker, create=True, namespace=namespace, concurrency=concurrency
-    )
-    with scheduler, ExitStack() as stack:
-        _register(registers, scheduler)
         link = None if no_web else _dashboard(stack, scheduler, port)
         report_applied(scheduler.apply(wanted, prune=prune), wanted)
         if link:
@@ -150,6 +133,30 @@ def _start_logging(level: str, as_json: bool) -> None:
     configure_logging(level, as_json)
     # Alembic logs each step of creating a store, which would be all that a new user saw at first.
     logging.getLogger("alembic").setLevel(logging.WARNING)
+
+
+def _open(
+    stack: ExitStack, db: str | None, broker: str, names: Sequence[str], **options: Any
+) -> Scheduler:
+    """Open a scheduler, and let the listener modules with these names register with it."""
+    # The URL and the modules are checked first, so that a mistake leaves no empty store behind.
+    open_broker(broker)
+    modules = dict(zip(names, load_modules(names), strict=True))
+    for name, module in modules.items():
+        if not callable(getattr(module, "register", None)):
+            raise InvalidInput(
+                f"module {short_repr(name)} has no function register; define register(scheduler), "
+                "and call scheduler.listen(...) in it"
+            )
+    scheduler = stack.enter_context(open_scheduler(db, broker, create=True, **options))
+    for name, module in modules.items():
+        try:
+            module.register(scheduler)
+        except Exception as error:
+            raise InvalidInput(
+                f"register(scheduler) in {short_repr(name)} failed: {type(error).__name__}: {error}"
+            ) from error
+    return scheduler
 
 
 def _serve(scheduler: Scheduler, worker: "Worker | None" = None) -> None:
@@ -186,28 +193,6 @@ def _worker_for(scheduler: Scheduler, concurrency: int | None) -> "Worker":
         concurrency=concurrency,
         pool="thread",
     )
-
-
-def _load_listeners(names: Sequence[str]) -> dict[str, Callable[[Scheduler], object]]:
-    registers = {}
-    for name, module in zip(names, load_modules(names), strict=True):
-        if not callable(register := getattr(module, "register", None)):
-            raise InvalidInput(
-                f"module {short_repr(name)} has no function register; define register(scheduler), "
-                "and call scheduler.listen(...) in it"
-            )
-        registers[name] = register
-    return registers
-
-
-def _register(registers: dict[str, Callable[[Scheduler], object]], scheduler: Scheduler) -> None:
-    for name, register in registers.items():
-        try:
-            register(scheduler)
-        except Exception as error:
-            raise InvalidInput(
-                f"register(scheduler) in {short_repr(name)} failed: {type(error).__name__}: {error}"
-            ) from error
 
 
 def _monitor(stack: ExitStack, scheduler: Scheduler, port: int, host: str) -> None:

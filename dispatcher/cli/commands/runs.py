@@ -1,7 +1,9 @@
 """The `runs` command: a list of runs, or one in full."""
 
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import typer
 
@@ -21,6 +23,7 @@ from dispatcher.cli.output import (
     note,
     print_fields,
     print_json,
+    print_listing,
     say,
     time_text,
     value_text,
@@ -79,7 +82,9 @@ def runs(
     if limit is None:
         limit = 100 if as_json else 20
     states = [name for each in state or () for name in each.split(",")]
-    is_filtered = any((job, trigger, states, since, until))
+    filters: dict[str, Any] = {"job": job, "trigger": trigger, "since": since, "until": until}
+    is_filtered = any((states, *filters.values()))
+    zone = zone or UTC
     with open_scheduler(db) as scheduler:
         if run_id is not None or key is not None:
             if is_filtered:
@@ -88,33 +93,29 @@ def runs(
             if as_json:
                 print_json(record)
             else:
-                _print_run(record, zone or UTC)
+                _print_run(record, zone)
             return
-        table = Table([f"DUE ({zone or UTC})", "JOB", "STATE", "OUTCOME", "ID"], "OUTCOME")
-        listed, after, has_more = 0, None, True
-        while has_more and (size := min(_PAGE, limit - listed) if limit else _PAGE):
-            page = scheduler.runs(
-                job=job,
-                trigger=trigger,
-                state=states,
-                since=since,
-                until=until,
-                timezone=zone,
-                after=after,
-                limit=size + 1,
-            )
-            page, has_more = page[:size], len(page) > size
-            if as_json:
-                print_json(*page)
-            else:
-                table.print(_row(run, zone) for run in page)
-            listed, after = listed + len(page), page[-1].position if page else None
-    if as_json:
-        return
-    if has_more:
+        table = Table([f"DUE ({zone})", "JOB", "STATE", "OUTCOME", "ID"], "OUTCOME")
+        pages = _pages(
+            partial(scheduler.runs, **filters, state=states, timezone=zone), limit, as_json
+        )
+        empty = "No runs match." if is_filtered else "No runs yet."
+        print_listing(as_json, pages, table, partial(_row, zone=zone), empty)
+
+
+def _pages(
+    fetch: Callable[..., list[RunRecord]], limit: int, quiet: bool
+) -> Iterator[list[RunRecord]]:
+    """Yield up to `limit` runs, or all if that is 0. Unless `quiet`, remark if there are more."""
+    listed, after = 0, None
+    while size := min(_PAGE, limit - listed) if limit else _PAGE:
+        page = fetch(after=after, limit=size + 1)
+        yield page[:size]
+        if len(page) <= size:
+            return
+        listed, after = listed + size, page[size - 1].position
+    if not quiet:
         note(f"These are the newest {listed:,}; --limit 0 lists every one.")
-    elif not listed:
-        note("No runs match." if is_filtered else "No runs yet.")
 
 
 def _row(run: RunRecord, zone: tzinfo | None) -> list[str]:

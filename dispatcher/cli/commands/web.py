@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from dispatcher.cli.options import Broker, Db, LogJson, LogLevel, Namespace, open_scheduler
+from dispatcher.cli.options import Db, open_scheduler
 from dispatcher.cli.output import note, say
 from dispatcher.process.logs import configure_logging
+from dispatcher.process.options import Broker, LogJson, LogLevel, Namespace
 from dispatcher.process.signals import stop_on_signals
 
 

@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from dispatcher.cli.options import Broker, Db, Json, Namespace, open_scheduler
-from dispatcher.cli.output import print_json, say
+from dispatcher.cli.options import Db, Json, open_scheduler
+from dispatcher.cli.output import answer, print_json, say
 from dispatcher.common.masking import masked
+from dispatcher.process.options import Broker, Namespace
 
 
 def why(
@@ -31,11 +32,7 @@ def why(
     """
     with open_scheduler(db) as scheduler:
         told = scheduler.why(key, at)
-    if as_json:
-        print_json(told)
-        return
-    for line in (*told.lines, "", told.advice):
-        say(masked(line))
+    answer(as_json, [told], *masked([*told.lines, "", told.advice]))
 
 
 def doctor(
