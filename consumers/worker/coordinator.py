@@ -6,16 +6,17 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from itertools import takewhile
 
 from consumers.execution import unhandled
 from consumers.pools.interface import Ending, Pool
 from consumers.worker.heartbeats import Heartbeats
 from consumers.worker.held_tasks import HeldTasks
+from consumers.worker.intake import Intake
+from consumers.worker.lone_task import LoneTask
 from consumers.worker.permits import Permits
-from consumers.worker.prefetch import Prefetch
 from consumers.worker.report_sender import Entry, ReportSender
 from consumers.worker.reporting import Reporter
+from consumers.worker.slots import Slots
 from consumers.worker.subscriptions import Subscriptions
 from consumers.worker.task import Task
 from dispatcher.broker.interface import Delivery, Subscription
@@ -54,14 +55,12 @@ class Coordinator:
         self._held_tasks = held_tasks
         self._reporter = reporter
         self._sender = sender
-        self._prefetch = Prefetch()
+        self._slots = Slots(pool)
+        self._intake = Intake(self._slots, subscriptions, reporter)
+        self._prefetch = self._intake.prefetch
+        self._lone = LoneTask()
         self._permits = Permits()
         self._events: deque[Callable[[], None]] = deque()
-        self._waiting: deque[Task] = deque()
-        self._pooled: dict[str, Task] = {}
-        # Tasks that keep a slot free while they wait for a confirm or a permit.
-        self._reserving: set[Task] = set()
-        self._applied_epoch = 0
         self._tick_at = 0.0
         self._exit_at = math.inf
 
@@ -69,7 +68,7 @@ class Coordinator:
 
     @property
     def busy(self) -> int:
-        return min(len(self._pooled), self._pool.slots)
+        return min(len(self._slots.pooled), self._pool.slots)
 
     @property
     def can_begin_jobs(self) -> bool:
@@ -108,7 +107,8 @@ class Coordinator:
         """Wait on the pool, step and check the timeouts, until the worker has drained."""
         self.step([])
         while not (self.is_draining and self._has_drained()):
-            has_timers = self._pooled or self._waiting or self._permits or self.is_draining
+            has_tasks = self._slots.taken or self._slots.waiting or self._permits
+            has_timers = has_tasks or self.is_draining
             timeout = max(0, self._tick_at - time.monotonic()) if has_timers else None
             endings = self._pool.poll(timeout)
             if has_timers and (frozen := time.monotonic() - self._tick_at) > SHORTEST_FREEZE:
@@ -125,7 +125,9 @@ class Coordinator:
         for _ in range(len(self._events)):
             self._events.popleft()()
         self._dispatch(time.monotonic())
-        self._adjust_prefetch()
+        if not (self.is_draining or self._lone.task):
+            self._intake.ask_for_enough(self._usable_slots())
+        self._intake.apply_prefetch()
         if self._reporter.unsent:
             self._sender.add(self._reporter.unsent)
             self._reporter.unsent = []
@@ -133,8 +135,8 @@ class Coordinator:
     def _collect(self, endings: list[Ending]) -> None:
         now = time.monotonic()
         for ending in endings:
-            if task := self._pooled.pop(ending.delivery, None):
-                self._prefetch.record(ending.seconds)
+            if task := self._slots.pooled.pop(ending.delivery, None):
+                self._prefetch.record(ending.seconds, len(task.body))
                 self._reporter.finish(task, ending, now)
 
     def _receive_jobs(self, source: Subscription, queue: str, deliveries: list[Delivery]) -> None:
@@ -148,42 +150,59 @@ class Coordinator:
                 self._reporter.cancel_unbegun(task)
             elif find_handler(task.message.handler) is None:
                 self._reporter.finish(task, Ending.of(unhandled(task.message, task.delivery)), now)
+            elif task.message.alone and not (self.is_draining or self._lone.task):
+                self._make_way_for(task, now)
             else:
-                task.waiting_since, task.epoch = now, self._prefetch.epoch
-                self._waiting.append(task)
+                self._intake.take(task, now)
+
+    def _make_way_for(self, task: Task, now: float) -> None:
+        if not self._lone.is_worth_waiting_for(self._slots.pooled):
+            self._reporter.release(task)
+            return
+        self._stop_beginning()
+        self._lone.choose(task)
+        self._intake.take(task, now)
+        if self._slots.pooled:
+            self._reporter.park(task)
 
     def _dispatch(self, now: float) -> None:
         if self.is_draining:
-            self._give_back_waiting()
-        batch = []
-        while self._waiting:
-            task = self._waiting[0]
+            self._intake.give_back()
+        elif lone := self._lone.task:
+            self._intake.give_back(keep=lambda task: task is lone)
+        if not (usable := self._usable_slots()):
+            self._slots.recall()
+            return
+        batch: list[Task] = []
+        while self._slots.waiting:
+            task = self._slots.waiting[0]
             # Quick jobs queue inside the pool, unless one could take a reserved slot.
-            may_queue = self._prefetch.is_wide and task.is_cleared and not self._reserving
-            if not may_queue and self._free_slots() <= 0:
+            may_queue = self._prefetch.is_wide and task.is_cleared and not self._slots.reserving
+            if not may_queue and self._slots.taken + len(batch) >= usable:
                 break
-            self._waiting.popleft()
+            self._slots.waiting.popleft()
             if task.is_cleared:
-                task.stage, self._pooled[task.delivery] = "pooled", task
                 batch.append(task)
             else:
                 self._seek_clearance(task, now)
         if batch:
-            self._pool.submit(batch)
+            self._slots.submit(batch)
 
-    def _free_slots(self) -> int:
-        return self._pool.slots - len(self._pooled) - len(self._reserving)
+    def _usable_slots(self) -> int:
+        if self._reporter.is_full:
+            return 0
+        return min(self._pool.slots, 1) if self._lone.task else self._pool.slots
 
     def _seek_clearance(self, task: Task, now: float) -> None:
         """Report `started` for a task that must have a confirm or a permit before it begins."""
         if not task.message.needs_permit:
             task.stage = "announcing"
-            self._reserving.add(task)
+            self._slots.reserving.add(task)
         elif self._permits.may_ask(task, self._pool.slots):
             task.stage = "asking"
             self._permits.add(task, now)
             if self._permits.deserves_slot(task, now):
-                self._reserving.add(task)
+                self._slots.reserving.add(task)
         elif self._permits.may_park:
             task.stage = "parked"
             self._permits.park(task)
@@ -192,29 +211,23 @@ class Coordinator:
         else:
             self._reporter.release(task)
             return
+        task.waiting_since = now
         self._reporter.announce(task)
 
     def _clear(self, task: Task) -> None:
         task.is_cleared, task.waiting_since = True, time.monotonic()
-        if task in self._reserving:
-            self._reserving.remove(task)
-            task.stage, self._pooled[task.delivery] = "pooled", task
-            self._pool.submit([task])
+        if task in self._slots.reserving:
+            self._slots.reserving.remove(task)
+            self._slots.submit([task])
         else:
-            self._put_first([task])
-
-    def _put_first(self, tasks: list[Task]) -> None:
-        """Put these tasks at the front of the waiting ones, behind only those already cleared."""
-        ahead = takewhile(lambda other: other.has_announced and other.is_cleared, self._waiting)
-        for place, task in enumerate(tasks, len(list(ahead))):
-            task.stage = "waiting"
-            self._waiting.insert(place, task)
+            self._slots.put_first([task])
 
     def _settle(self, entries: list[Entry], is_gone: bool) -> None:
         self._reporter.settle(entries, is_gone)
-        for entry in entries if self._reserving else ():
-            if entry.task.stage == "announcing":
-                self._clear(entry.task)
+        for task, _, _ in entries if self._slots.reserving else ():
+            # If a lone task kills us, the scheduler must know, so only a real confirm will do.
+            if task.stage == "announcing" and not (task.message.alone and task.unconfirmed):
+                self._clear(task)
 
     def _receive_commands(self, source: Subscription, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
@@ -245,7 +258,7 @@ class Coordinator:
                 self._clear(task)
             else:
                 # Its message is still acked when the request is confirmed.
-                self._reserving.discard(task)
+                self._slots.reserving.discard(task)
                 self._held_tasks.remove(task)
 
     def _stop(self, task: Task, reason: StopReason) -> None:
@@ -253,7 +266,7 @@ class Coordinator:
             return
         if task.stage == "pooled":
             # The task may not have begun. If it has, no other task should queue behind it.
-            self._recall()
+            self._slots.recall()
         if task.stage == "pooled":
             task.is_stopping = True
             self._pool.stop(task, reason)
@@ -262,35 +275,36 @@ class Coordinator:
             self._reporter.cancel_unbegun(task)
 
     def _withdraw(self, task: Task) -> None:
-        if task.stage == "waiting":
-            self._waiting.remove(task)
-        self._reserving.discard(task)
+        self._slots.withdraw(task)
         self._permits.remove(task)
 
-    def _recall(self) -> None:
-        for work in reversed(self._pool.recall()):
-            task = self._pooled.pop(work.delivery)
-            task.stage = "waiting"
-            self._waiting.appendleft(task)
+    def _release(self, task: Task) -> None:
+        self._withdraw(task)
+        self._reporter.release(task)
 
     def _forget_source(self, source: Subscription) -> None:
         """Drop the unbegun tasks of a lost subscription, as the broker has requeued them."""
-        self._recall()
-        for task in self._waiting.copy():
+        self._slots.recall()
+        for task in self._slots.waiting.copy():
             task.receipts = [each for each in task.receipts if each.subscription is not source]
             if not task.receipts and not task.has_announced:
-                self._waiting.remove(task)
+                self._slots.waiting.remove(task)
                 self._held_tasks.remove(task)
 
     def _tick(self, now: float) -> None:
         self._check_running(now)
         self._check_permits(now)
-        unbegun = [task for task in self._pooled.values() if task.began_at is None]
-        if any(self._is_overdue(task, now) for task in (*self._waiting, *unbegun)):
-            self._recall()
-            if self._free_slots() <= 0:
+        if lone := self._lone.task:
+            if self._lone.has_waited_too_long(lone, now):
+                self._lone.note_failed_wait(lone, self._slots.pooled)
+                self._release(lone)
+            return
+        unbegun = [task for task in self._slots.pooled.values() if task.began_at is None]
+        if any(self._is_overdue(task, now) for task in (*self._slots.waiting, *unbegun)):
+            self._slots.recall()
+            if self._slots.taken >= self._usable_slots():
                 self._prefetch.pause()
-                self._give_back_waiting(
+                self._intake.give_back(
                     keep=lambda task: task.has_announced and not self._is_overdue(task, now)
                 )
 
@@ -300,7 +314,7 @@ class Coordinator:
 
     def _check_running(self, now: float) -> None:
         long_running = 0
-        for task in list(self._pooled.values()):
+        for task in list(self._slots.pooled.values()):
             if task.began_at is None:
                 continue
             seconds, timeout = now - task.began_at, task.message.timeout
@@ -309,7 +323,7 @@ class Coordinator:
                 if not task.has_announced:
                     self._reporter.announce(task)
             if timeout and seconds * SECOND >= timeout and not task.is_stopping:
-                self._recall()
+                self._slots.recall()
                 if task.stage == "pooled":
                     self._stop(task, "timed_out")
         # Otherwise the ack that follows `started` would bring a message that we have no slot for.
@@ -318,69 +332,47 @@ class Coordinator:
 
     def _check_permits(self, now: float) -> None:
         for task in self._permits.expired(now):
-            self._withdraw(task)
-            self._reporter.release(task)
-        self._put_first(self._permits.unpark(self._pool.slots))
+            self._release(task)
+        self._slots.put_first(self._permits.unpark(self._pool.slots))
         for task in self._permits.to_repeat(now):
             self._reporter.announce(task)
-        for task in self._reserving.copy():
+        for task in self._slots.reserving.copy():
             if task.stage == "asking" and not self._permits.deserves_slot(task, now):
-                self._reserving.remove(task)
+                self._slots.reserving.remove(task)
 
     def _distrust_permits(self, frozen: float) -> None:
         """Release unused permits after this process was frozen: their leases may have ended."""
-        granted = [task for task in self._waiting if task.message.needs_permit and task.is_cleared]
+        granted = [
+            task for task in self._slots.waiting if task.message.needs_permit and task.is_cleared
+        ]
         for task in (*self._permits.tasks(), *granted):
             if frozen * SECOND >= task.message.lease / 2:
-                self._withdraw(task)
-                self._reporter.release(task)
+                self._release(task)
 
-    def _give_back_waiting(self, keep: Callable[[Task], bool] = lambda task: False) -> None:
-        leaving = [task for task in self._waiting if not keep(task)]
-        if leaving:
-            self._waiting = deque(filter(keep, self._waiting))
-            self._apply_prefetch()
-            receipts = [each for task in leaving for each in self._reporter.give_back(task)]
-            self._subscriptions.give_back(receipts, [task.queue for task in leaving])
-
-    def _adjust_prefetch(self) -> None:
-        prefetch, slots = self._prefetch, self._pool.slots
-        if not self.is_draining:
-            prefetch.widen(slots)
-            if not prefetch.is_wide and prefetch.count < slots:
-                occupants = (*self._pooled.values(), *self._reserving)
-                counted = sum(
-                    task.epoch == prefetch.epoch and bool(task.receipts) for task in occupants
-                )
-                prefetch.fit(self._free_slots() - len(self._waiting), counted)
-        self._apply_prefetch()
-
-    def _apply_prefetch(self) -> None:
-        if self._applied_epoch != self._prefetch.epoch:
-            self._applied_epoch = self._prefetch.epoch
-            self._subscriptions.set_prefetch(self._prefetch.epoch, self._prefetch.count)
+    def _stop_beginning(self) -> None:
+        """Ask for no more jobs, and release or recall the tasks that were about to begin."""
+        self._prefetch.pause()
+        self._slots.recall()
+        for task in {*self._permits.tasks(), *self._slots.reserving}:
+            self._release(task)
 
     def _drain(self) -> None:
         if self.is_draining:
             return
         self.is_draining = True
-        self._prefetch.pause()
-        self._recall()
-        for task in {*self._permits.tasks(), *self._reserving}:
-            self._withdraw(task)
-            self._reporter.release(task)
-        if self._pooled:
-            log.info("waiting for running jobs: %d", len(self._pooled))
+        self._stop_beginning()
+        if self._slots.pooled:
+            log.info("waiting for running jobs: %d", len(self._slots.pooled))
 
     def _abandon(self) -> None:
         self._drain()
         self._collect(self._pool.abandon())
-        self._recall()
-        self._pooled.clear()
+        self._slots.recall()
+        self._slots.pooled.clear()
         self._exit_at = min(self._exit_at, time.monotonic() + HURRIED_FLUSH_SECONDS)
 
     def _has_drained(self) -> bool:
-        if self._pooled:
+        if self._slots.pooled:
             return False
         now = time.monotonic()
         self._exit_at = min(self._exit_at, now + FLUSH_SECONDS)

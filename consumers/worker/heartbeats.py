@@ -55,6 +55,11 @@ class Heartbeats:
             self._connection.inbox = inbox
             self.welcomed.clear()
             self._hellos_wanted += 1
+            self.send_soon()
+
+    def send_soon(self) -> None:
+        """Make the next heartbeat due now, because it has news."""
+        with self._changed:
             self._sent_at -= LONGEST_INTERVAL
             self._changed.notify()
 

@@ -7,6 +7,7 @@ A request may be granted after its worker has died, which costs the run an attem
 from collections import Counter
 from dataclasses import dataclass
 
+from consumers.worker.prefetch import AHEAD_BYTES
 from consumers.worker.task import Task
 
 # A request keeps a slot free for this long. Waiting messages are given back only after longer.
@@ -41,7 +42,8 @@ class Permits:
 
     @property
     def may_park(self) -> bool:
-        return len(self._parked) < MAX_PARKED
+        size = sum(len(task.body) for task in self._parked)
+        return len(self._parked) < MAX_PARKED and size < AHEAD_BYTES
 
     def add(self, task: Task, now: float) -> None:
         self._requests[task] = _Request(now, now + FIRST_REPEAT_SECONDS)

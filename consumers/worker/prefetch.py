@@ -4,6 +4,8 @@ QUICK_SECONDS = 0.1
 QUICK_STREAK = 64
 # A round trip to the broker takes milliseconds, in which hundreds of the smallest jobs could run.
 WIDEST = 256
+# The most that messages with no slot yet may add up to.
+AHEAD_BYTES = 16 * 1024 * 1024
 
 
 class Prefetch:
@@ -13,34 +15,41 @@ class Prefetch:
         self.count = 0
         self.epoch = 0
         self.is_wide = False
-        self._streak = 0
+        self._streak = self._streak_bytes = 0
         self._streak_seconds = 0.0
-        self._mean_seconds: float | None = None
+        # The mean seconds and bytes of a job in a streak that `widen` has yet to act on.
+        self._means: tuple[float, float] | None = None
 
-    def record(self, seconds: float) -> None:
-        """Note how long a job took."""
+    def record(self, seconds: float, size: int) -> None:
+        """Note how long a job took, and the size of its message."""
         if seconds >= QUICK_SECONDS:
-            self._streak, self._streak_seconds = 0, 0.0
+            self._end_streak()
             return
         self._streak += 1
         self._streak_seconds += seconds
+        self._streak_bytes += size
         if self._streak == QUICK_STREAK:
-            self._mean_seconds = self._streak_seconds / QUICK_STREAK
-            self._streak, self._streak_seconds = 0, 0.0
+            self._means = self._streak_seconds / QUICK_STREAK, self._streak_bytes / QUICK_STREAK
+            self._end_streak()
+
+    def _end_streak(self) -> None:
+        self._streak, self._streak_seconds, self._streak_bytes = 0, 0.0, 0
 
     def pause(self) -> None:
-        self.is_wide = False
-        self._streak, self._streak_seconds, self._mean_seconds = 0, 0.0, None
+        self.is_wide, self._means = False, None
+        self._end_streak()
         if self.count:
             self._change(0)
 
     def widen(self, slots: int) -> None:
         """After a streak of quick jobs, hold about a tenth of a second of work for each slot."""
-        if self._mean_seconds is None or not self.count:
+        if self._means is None or not (self.count and slots):
             return
-        for_each_slot = 1 + QUICK_SECONDS / max(self._mean_seconds, 1e-6)
-        wanted = max(2 * slots, min(WIDEST, int(slots * for_each_slot)), 1)
-        self._mean_seconds = None
+        (seconds, size), self._means = self._means, None
+        for_each_slot = 1 + QUICK_SECONDS / max(seconds, 1e-6)
+        wanted = max(2 * slots, min(WIDEST, int(slots * for_each_slot)))
+        # Aim at half the limit, because the count may be up to twice what we want.
+        wanted = min(wanted, slots + int(AHEAD_BYTES / 2 / size))
         if not (self.is_wide and wanted / 2 < self.count < wanted * 2):
             self.is_wide = True
             self._change(wanted)

@@ -4,6 +4,7 @@ It is apart from the consuming link, because a broker that is short of memory or
 reading from links that publish.
 """
 
+import re
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,6 +20,9 @@ from dispatcher.broker.interface import (
 )
 from dispatcher.protocol.topology import Namespace
 
+# How a link's failures describe a memory or disk alarm, before and after the link gives up.
+_ALARM = re.compile("blocking publishers|blocked publishing")
+
 
 class ReportConnection:
     """Connects when needed, from any thread."""
@@ -26,6 +30,8 @@ class ReportConnection:
     def __init__(self, broker: Broker, namespace: Namespace, name: str) -> None:
         # The queue to which schedulers should send their answers.
         self.inbox: str | None = None
+        # Why the latest message failed, if a broker's alarm was the cause.
+        self.alarm: Unsent | None = None
         self.failover = Failover(broker)
         self._broker = broker
         self._namespace = namespace
@@ -43,6 +49,7 @@ class ReportConnection:
         try:
             link = self._open_link()
         except (BrokerUnavailable, BrokerRefused) as error:
+            self.alarm = None
             return [Unsent("unknown", str(error))] * len(messages)
         if self.inbox is not None:
             address = {"reply_to": self.inbox}
@@ -50,6 +57,7 @@ class ReportConnection:
                 replace(each, properties={**each.properties, **address}) for each in messages
             ]
         outcomes = link.publish(messages, timeout)()
+        self.alarm = next((each for each in outcomes if each and _ALARM.search(each.detail)), None)
         if None in outcomes:
             self.failover.worked()
         return outcomes

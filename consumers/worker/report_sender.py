@@ -21,9 +21,10 @@ BATCH_BYTES = 1024 * 1024
 BATCH_REPORTS = 1_000
 CONFIRM_SECONDS = 10.0
 
-# A store whose queue takes no reports for this long is stranded. Its unacked messages would fill
-# the prefetch and stall the worker, so they are acked, and the reports are kept within these
-# bounds. If one is dropped, the scheduler finds that nobody holds the run and sends it again.
+# A store is stranded when its queue, or the broker's alarm, has turned reports away for this long.
+# Its unacked messages would fill the prefetch and stall the worker, and may be the alarm's cause.
+# So they are acked, and the reports are kept within these bounds. If one is dropped, the scheduler
+# finds that nobody holds the run and sends it again.
 STRANDED_AFTER_SECONDS = 2.0
 KEPT_SECONDS = 3600.0
 KEPT_REPORTS = 10_000
@@ -133,6 +134,12 @@ class ReportSender:
     def _send(self, names: list[str]) -> None:
         if not names:
             return
+        began = time.monotonic()
+        if alarm := self._connection.alarm:
+            # Waiting for a confirm would hold up the acks. Heartbeats find out when the alarm ends.
+            for name in names:
+                self._on_unsent(name, alarm, began)
+            return
         counts, messages = [], []
         for name in names:
             encoded = [entry.encoded for entry in self._routes[name].next_batch()]
@@ -143,7 +150,7 @@ class ReportSender:
             if unsent is None:
                 self._on_confirmed(name, count)
             else:
-                self._on_unsent(name, unsent)
+                self._on_unsent(name, unsent, began)
 
     def _on_confirmed(self, name: str, count: int) -> None:
         route = self._routes[name]
@@ -155,13 +162,13 @@ class ReportSender:
         if not route.entries:
             del self._routes[name]
 
-    def _on_unsent(self, name: str, unsent: Unsent) -> None:
+    def _on_unsent(self, name: str, unsent: Unsent, began: float) -> None:
         route, now = self._routes[name], time.monotonic()
         if not route.is_failing:
             log.warning("keeping reports for %s to send later: %s", short_repr(name), unsent.detail)
         route.is_failing, route.retry_at = True, now + route.backoff.next()
-        is_turned_away = unsent.kind != "unknown"
-        route.turned_away_at = min(route.turned_away_at, now) if is_turned_away else math.inf
+        is_turned_away = unsent.kind != "unknown" or self._connection.alarm is not None
+        route.turned_away_at = min(route.turned_away_at, began) if is_turned_away else math.inf
 
     def _strand(self, now: float) -> None:
         stranded = {

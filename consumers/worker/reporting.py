@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from consumers.pools.interface import Ending
+from consumers.worker import report_sender
 from consumers.worker.held_tasks import HeldTasks
 from consumers.worker.report_sender import Entry
 from consumers.worker.stats import Stats
@@ -26,11 +27,17 @@ class Reporter:
         self.unsent: list[Entry] = []
         # Reports that a stopping worker should still wait for.
         self.unsettled: set[Entry] = set()
+        self._unsettled_bytes = 0
         self._held_tasks = held_tasks
         self._stats = stats
         self._now = now
         prefix = secrets.token_hex(6)
         self._delivery_ids = (f"{prefix}-{number:x}" for number in itertools.count())
+
+    @property
+    def is_full(self) -> bool:
+        """Whether so many results wait for the broker that no job should begin."""
+        return self._unsettled_bytes > report_sender.KEPT_BYTES
 
     def accept(self, source: Subscription, queue: str, delivery: Delivery) -> Task | None:
         """Return a new task, unless the message is malformed or repeats one that we have."""
@@ -63,7 +70,7 @@ class Reporter:
             receipts=[receipt],
             # A redelivered job may have killed its last worker. Reporting `started` before it
             # begins lets the scheduler count another crash as an attempt.
-            is_cleared=not (message.needs_permit or delivery.redelivered),
+            is_cleared=not (message.needs_permit or message.alone or delivery.redelivered),
         )
         self._held_tasks.add(task)
         return task
@@ -119,15 +126,21 @@ class Reporter:
         entry = Entry(task, encoded, is_last)
         self.unsent.append(entry)
         self.unsettled.add(entry)
+        self._unsettled_bytes += len(encoded)
+        task.unconfirmed += 1
 
     def settle(self, entries: list[Entry], is_gone: bool) -> None:
         """Ack the messages that these reports are about."""
         receipts: list[Receipt] = []
         held_tasks = self._held_tasks
-        for task, _, is_last in entries:
+        for task, encoded, is_last in entries:
             task.is_covered = True
             receipts += task.take_receipts()
-            if is_last and is_gone:
+            if not is_gone:
+                continue
+            self._unsettled_bytes -= len(encoded)
+            task.unconfirmed -= 1
+            if is_last:
                 if held_tasks.by_attempt.get(attempt := task.attempt) is task:
                     held_tasks.reported.add(attempt)
                 held_tasks.remove(task)

@@ -24,7 +24,7 @@ class Task(Work):
     """A task is `waiting` for a slot, and then `pooled` until it has `ended`.
 
     In between, it may be `announcing` until its `started` report is confirmed, or `asking` for a
-    permit, or `parked` until it may ask.
+    permit, or `parked` until it may ask. One that must run alone waits for every slot.
     """
 
     queue: str = ""
@@ -40,6 +40,8 @@ class Task(Work):
     has_announced: bool = False
     # The broker has confirmed a report on it, so its messages can be acked.
     is_covered: bool = False
+    # How many of its reports the sender still has.
+    unconfirmed: int = 0
     is_stopping: bool = False
 
     @property

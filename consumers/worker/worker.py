@@ -97,6 +97,7 @@ class Worker:
         self._coordinator: Coordinator | None = None
         self._lifecycle = threading.Lock()
         self._threads: list[threading.Thread] = []
+        self._is_told_to_stop = False
         self._is_hurried = False
         self._stopped = threading.Event()
 
@@ -127,6 +128,8 @@ class Worker:
         """Serve one more queue. Any thread may call this."""
         if name not in self.queues:
             self._subscriptions.add_queue(checked_name(name, "queue"))
+            # Schedulers send a queue only a few runs until they hear of its workers.
+            self._heartbeats.send_soon()
 
     def start(self) -> None:
         """Load the modules, then connect and work in the background."""
@@ -142,6 +145,8 @@ class Worker:
     def stop(self, wait: bool = True) -> None:
         """Stop, and return once stopped. Running jobs finish, unless `wait` is false."""
         with self._lifecycle:
+            self._is_told_to_stop = True
+            self._heartbeats.send_soon()
             if self._coordinator is None:
                 self._stopped.set()
             elif wait:
@@ -242,6 +247,8 @@ class Worker:
             concurrency=self.concurrency,
             busy=self._coordinator.busy if self._coordinator else 0,
             held=held,
+            # A worker that fails also drains, but one of its jobs may be to blame for that.
+            draining=self._is_told_to_stop and self.failure is None,
         )
         return heartbeat, shortest_lease
 

@@ -65,7 +65,7 @@ class Report:
     - `released`: it was acked but never began, so the scheduler must publish it again.
     - `unhandled`: the same, because this worker lacks the handler.
     - `returned`: it was given back to its queue, so it is not lost although others overtook it.
-    - `parked`: the worker keeps it, and has yet to ask for its permit.
+    - `parked`: the worker keeps it, and has yet to ask for its permit or to be free to run it.
     """
 
     type: ReportType

@@ -3,16 +3,16 @@
 import time
 
 from consumers import handler
-from consumers.worker.prefetch import QUICK_STREAK, WIDEST, Prefetch
+from consumers.worker.prefetch import AHEAD_BYTES, QUICK_STREAK, WIDEST, Prefetch
 from tests.consumers.conftest import in_both_pools, on_both_brokers
 from tests.support.waiting import wait_until
 
 
-def prefetch_after(seconds, count=QUICK_STREAK, slots=2):
+def prefetch_after(seconds, count=QUICK_STREAK, slots=2, size=200):
     prefetch = Prefetch()
     prefetch.fit(slots, 0)
     for _ in range(count):
-        prefetch.record(seconds)
+        prefetch.record(seconds, size)
     prefetch.widen(slots)
     return prefetch
 
@@ -28,6 +28,26 @@ def test_a_wide_prefetch_holds_less_work_than_would_be_given_back():
         prefetch = prefetch_after(seconds).count
         assert prefetch > 2
         assert prefetch / 2 * seconds < 0.25
+
+
+def test_large_messages_widen_it_less_but_never_leave_a_slot_empty():
+    assert 2 < prefetch_after(0.0001, size=1_000_000).count < AHEAD_BYTES / 1_000_000
+    assert prefetch_after(0.0001, slots=50, size=AHEAD_BYTES).count == 50
+
+
+@on_both_brokers
+def test_two_runs_for_each_slot_are_enough_to_widen_it_and_to_fill_every_slot(
+    scheduler, start_worker, folder
+):
+    worker = start_worker(concurrency=4)
+    for _ in range(QUICK_STREAK):
+        scheduler.results(scheduler.publish(*(scheduler.job("echo") for _ in range(8))))
+        if worker._coordinator._prefetch.is_wide:
+            break
+    assert worker._coordinator._prefetch.count >= 8
+    slow = [scheduler.send("hold", folder.data) for _ in range(8)]
+    wait_until(lambda: sum(len(folder.starts(job)) for job in slow) == 4)
+    wait_until(lambda: scheduler.status().ready == 4)
 
 
 def test_a_pause_narrows_it_again():

@@ -1,6 +1,6 @@
 import contextlib
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgpack
 import pytest
@@ -23,14 +23,17 @@ from dispatcher.protocol.messages import (
 NOW = 1_800_000_000_000_000
 JOB = JobMessage(
     "r1", 2, "ops/dump", "jobs.dump", NOW, pack({"to": "/backup"}), 30_000_000, "ops/nightly",
-    5_000_000, True, True, pack({"run_id": "r0"}), pack({"traceparent": "00"}),
+    5_000_000, True, True, pack({"run_id": "r0"}), pack({"traceparent": "00"}), True,
 )  # fmt: skip
 FULL_REPORT = Report(
     "result", "r1", 2, "d1", NOW, NOW + 1, True, "failed", pack([1]), "error", "trace", True, "job",
     0, pack({"n": 1}), [PackedRequest("next", pack({"a": 1}), None, 0, None, "k", 0, pack({}))],
+    True,
 )  # fmt: skip
 REPORTS = Reports("w", [FULL_REPORT, Report("started", "r2", 1, "d2")])
-HEARTBEAT = Heartbeat("w", NOW, "host", 7, ["q"], ["h"], 4, 1, [Held("r", 1, "d")], True, True)
+HEARTBEAT = Heartbeat(
+    "w", NOW, "host", 7, ["q"], ["h"], 4, 1, [Held("r", 1, "d")], True, True, True
+)
 COMMANDS = [Command("grant", "r", 1, "d", pack({})), Command("stop", "r", 1), Command("welcome")]
 MESSAGES = [
     (JOB, codec.encode_job, codec.decode_job),
@@ -80,6 +83,25 @@ def test_a_field_nested_past_what_python_can_print_is_only_malformed(decode):
     for depth in range(900, 1100):
         with pytest.raises(MalformedMessage):
             decode(b"\x81\xa1v" + b"\x91" * depth + b"\x01")
+
+
+@pytest.mark.parametrize(
+    ("message", "encode", "decode", "flag"),
+    [
+        (JOB, codec.encode_job, codec.decode_job, "alone"),
+        (HEARTBEAT, codec.encode_heartbeat, codec.decode_inbound, "draining"),
+        (
+            FULL_REPORT,
+            codec.encode_report,
+            lambda body: decode_reports(body).reports[0],
+            "recalled",
+        ),
+    ],
+)
+def test_a_flag_that_older_programs_never_send_reads_as_false(message, encode, decode, flag):
+    fields = msgpack.unpackb(encode(message))
+    assert fields.pop(flag) is True
+    assert decode(pack(fields)) == replace(message, **{flag: False})
 
 
 def test_values_stand_inline_and_are_not_encoded_again():
