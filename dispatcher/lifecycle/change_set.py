@@ -117,6 +117,8 @@ class ChangeSet:
                 tx, [run for run in self.new_runs if run.until is not None]
             ),
         ]
+        tx.makes_work |= bool(changed or inserted or self.limit_queues_to_wake)
+        tx.finished += [run.id for run in changed if run.finished_at is not None]
         attempts.insert(tx, self.attempts)
         if ranges := [run for run in (*changed, *inserted) if run.until is not None]:
             finished_runs.fold_skipped(tx, ranges)

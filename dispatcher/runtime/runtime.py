@@ -185,6 +185,7 @@ class Runtime:
                 f"the scheduler stopped, as {name!r} died: {describe_error(error)}"
             )
         self._failure = self._failure or failure
+        self._store.wakeups.wake_all_waiters()
         self._emit("scheduler.error", str(failure))
         threading.Thread(None, self._shut_down_after_failure, daemon=True).start()
 

@@ -1,5 +1,7 @@
 """`Run`, which lets a caller look at a run or wait for its result."""
 
+import math
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +15,8 @@ from dispatcher.store.run_row import State
 from dispatcher.store.store import Store
 
 _LONGEST_POLL_SECONDS = 0.2
+# This bounds the delay when a notification is lost.
+_FALLBACK_POLL_SECONDS = 2.0
 
 
 class Run:
@@ -46,22 +50,32 @@ class Run:
         it has not ended in time, which does not stop it.
         """
         patience = None if timeout is None else parse_duration(timeout, "timeout")
-        began = time.monotonic()
-        while True:
-            self._before_poll()
-            with self._store.read() as tx:
-                found = definitions.runs_by_id(tx, [self.id])
-            if not found:
-                raise cancel_move_retry.no_such_run(self.id)
-            if found[0].finished_at is not None:
-                return _outcome(self.record())
-            waited = time.monotonic() - began
-            if patience is not None and waited >= patience.total_seconds():
-                raise TimeoutError(
-                    f"run {self.id} is still {found[0].state} after {format_duration(patience)}; "
-                    f"`dispatcher why {self.id}` says what it waits for"
-                )
-            time.sleep(min(0.002 + waited / 10, _LONGEST_POLL_SECONDS))
+        longest = math.inf if patience is None else patience.total_seconds()
+        began, woken, wakeups = time.monotonic(), threading.Event(), self._store.wakeups
+        with wakeups.watching(self.id, woken.set):
+            while True:
+                woken.clear()
+                self._before_poll()
+                is_covered = wakeups.covers_results
+                with self._store.read() as tx:
+                    found = definitions.runs_by_id(tx, [self.id])
+                if not found:
+                    raise cancel_move_retry.no_such_run(self.id)
+                if found[0].finished_at is not None:
+                    return _outcome(self.record())
+                waited = time.monotonic() - began
+                if patience is not None and waited >= longest:
+                    raise TimeoutError(
+                        f"run {self.id} is still {found[0].state} after "
+                        f"{format_duration(patience)}; `dispatcher why {self.id}` says what it "
+                        "waits for"
+                    )
+                if is_covered:
+                    pause = _FALLBACK_POLL_SECONDS
+                else:
+                    wakeups.ask_to_cover_results(self._store.id)
+                    pause = min(0.002 + waited / 10, _LONGEST_POLL_SECONDS)
+                woken.wait(min(pause, longest - waited))
 
 
 def _outcome(run: RunRecord) -> Any:

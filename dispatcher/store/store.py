@@ -21,6 +21,7 @@ from dispatcher.common.times import to_micros
 from dispatcher.store.database.sqlite import SqliteDatabase
 from dispatcher.store.database.transaction import Database, Patience, Transaction
 from dispatcher.store.schema import SCHEMA_VERSION, VERSION_TABLE, meta
+from dispatcher.store.wakeups import Wakeups
 
 _VERSION = select(table(VERSION_TABLE, column("version_num")))
 _STORE_ID = select(meta.c.store_id)
@@ -35,6 +36,7 @@ class Store:
             raise InvalidInput(f"db is a {type(url).__name__}; {_URL_FORMS}")
         self.database = _open_database(os.fspath(url))
         self.clock = clock
+        self.wakeups = Wakeups(self.database)
         # This is called after each commit, with the transaction's events.
         self.on_events: Callable[[list[Event]], None] | None = None
         self._create = create
@@ -86,10 +88,11 @@ class Store:
                         f"connection does not reach the store {self.database.address}; "
                         "keep the store in the same database as the caller's tables"
                     )
-                tx.is_borrowed = True
+                tx.is_borrowed = tx.makes_work = True
                 yield self._timed(tx)
             return
         with self.work("long") as tx:
+            tx.makes_work = True
             yield tx
 
     @contextmanager
@@ -100,6 +103,8 @@ class Store:
         with self.database.write(patience) as tx:
             tx.events = None if on_events is None else []
             yield self._timed(tx)
+            tx.makes_work &= not self.wakeups.is_served_here
+        self.wakeups.runs_finished(tx.finished)
         if on_events is not None and tx.events:
             on_events(tx.events)
 
@@ -110,6 +115,7 @@ class Store:
             yield self._timed(tx)
 
     def close(self) -> None:
+        self.wakeups.close()
         self.database.close()
 
     def _timed(self, tx: Transaction) -> Transaction:

@@ -15,6 +15,7 @@ from sqlalchemy.dialects.postgresql import psycopg as psycopg_dialect
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from dispatcher.common.errors import InvalidInput, StoreBusy, StoreRefused, StoreUnavailable
+from dispatcher.store.database.notifications import announcement
 from dispatcher.store.database.postgres_watchdog import TimedCursor, start_watchdog
 from dispatcher.store.database.sql import POSTGRES_CLOCK, Bulk, BulkInsert
 from dispatcher.store.database.transaction import (
@@ -89,6 +90,9 @@ class PostgresTransaction(Transaction):
     def has_table(self, name: str) -> bool:
         return self.cursor.execute("SELECT to_regclass(%s)", [name]).fetchone()[0] is not None
 
+    def data_version(self) -> object:
+        return self.cursor.execute("SELECT txid_current_snapshot()::text", prepare=False).fetchone()
+
     def _read_clock(self) -> int:
         return int(self.cursor.execute(_CLOCK).fetchone()[0])
 
@@ -116,6 +120,8 @@ class PostgresTransaction(Transaction):
 
 
 class PostgresDatabase(Database):
+    can_notify = True
+
     def __init__(self, url: URL) -> None:
         self.address = url.set(drivername="postgresql", query={}).render_as_string()
         _, given = PostgresTransaction.dialect.create_connect_args(url)  # type: ignore[no-untyped-call]
@@ -136,7 +142,7 @@ class PostgresDatabase(Database):
                 with suppress(psycopg.Error):
                     cursor.execute("ROLLBACK", prepare=False)
                 raise
-            cursor.execute("COMMIT", prepare=False)
+            cursor.execute(f"{announcement(tx)}COMMIT", prepare=False)
 
     @contextmanager
     def read(self, checked: bool = True) -> Iterator[Transaction]:
@@ -159,7 +165,9 @@ class PostgresDatabase(Database):
             connection.transaction() if connection.autocommit and idle else nullcontext(),
             psycopg.Cursor(connection, row_factory=tuple_row) as cursor,
         ):
-            yield PostgresTransaction(cursor)
+            yield (tx := PostgresTransaction(cursor))
+            if sql := announcement(tx):
+                cursor.execute(sql, prepare=False)
 
     @contextmanager
     def for_migration(self) -> Iterator[Connection]:

@@ -66,6 +66,9 @@ class SqliteTransaction(Transaction):
     def has_table(self, name: str) -> bool:
         return bool(self.cursor.execute("SELECT 1 FROM pragma_table_info(?)", [name]).fetchall())
 
+    def data_version(self) -> object:
+        return self.cursor.execute("PRAGMA data_version").fetchone()
+
     def _read_clock(self) -> int:
         return time.time_ns() // 1000
 

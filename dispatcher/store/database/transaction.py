@@ -66,6 +66,9 @@ class Transaction(ABC):
         self.is_borrowed = False
         # Events to give to listeners after the commit. It is None if there are no listeners.
         self.events: list[Event] | None = None
+        # These say whom the commit should wake: schedulers, and those who wait for these runs.
+        self.makes_work = False
+        self.finished: list[str] = []
 
     @cached_property
     def now(self) -> int:
@@ -135,6 +138,10 @@ class Transaction(ABC):
     def has_table(self, name: str) -> bool: ...
 
     @abstractmethod
+    def data_version(self) -> object:
+        """Return a value that changes with every commit that writes, and perhaps more often."""
+
+    @abstractmethod
     def _read_clock(self) -> int: ...
 
     @abstractmethod
@@ -167,6 +174,7 @@ class Database(ABC):
     """Connections to one database. Driver errors leave as StoreUnavailable or StoreRefused."""
 
     address: str
+    can_notify = False
 
     @abstractmethod
     def write(self, patience: Patience) -> AbstractContextManager[Transaction]:
