@@ -79,10 +79,12 @@ class Engine:
                 backlog=self.publish,
                 cancel=self.cancels,
             ),
+            lambda: self.is_firing,
         )
         making_work = (self.fire, self.admit, self.collect, self.deferred, self.delayed)
-        for service in (*making_work, self.recover, self.measure, self.recall):
+        for service in (*making_work, self.recover, self.publish, self.recall):
             service.after_work = self.poke
+        self.measure.after_work = self.publish.wakeup.set
         self.cancels.after_work = self.recall.wakeup.set
         self._firing = ServiceGroup([self.fire, self.admit, self.publish, self.measure], on_failure)
         self._upkeep = ServiceGroup(
@@ -130,11 +132,13 @@ class Engine:
     def start(self) -> None:
         self._upkeep.start()
         self._firing.start()
+        self.poke()
         self.heartbeat.wakeup.set()
 
     def standby(self) -> None:
         """Stop firing and publishing. Reports are still collected."""
         self._firing.stop()
+        self.poke()
         self.heartbeat.wakeup.set()
 
     def stop(self) -> None:

@@ -1,6 +1,7 @@
-"""Wakes each service when its work is due. It polls the store, as any process may write there."""
+"""Wakes each service when its work is due. It polls the store, unless commits will notify it."""
 
 import time
+from collections.abc import Callable
 from datetime import timedelta
 
 from dispatcher.common.times import SECOND
@@ -8,19 +9,28 @@ from dispatcher.engine.service import Service
 from dispatcher.store import timers
 from dispatcher.store.store import Store
 
-POLL_MICROS = 25_000
+POLL = 25_000
+# More work often follows the last, so polls begin this close together after a notification.
+SHORTEST_POLL = 2_000
+# A scheduler that cannot publish has little to do in a hurry.
+STANDBY_POLL = 250_000
+# This bounds the delay when a notification is lost, or when a row is changed by hand.
+FALLBACK_POLL = SECOND
 AFTER_WAKING = timedelta(milliseconds=10)
 
 
 class WatchTimers(Service):
-    name = "timers"
-
-    def __init__(self, store: Store, services: timers.Timers[Service]) -> None:
+    def __init__(
+        self, store: Store, services: timers.Timers[Service], is_firing: Callable[[], bool]
+    ) -> None:
         super().__init__()
         self._store = store
         self._services = services
+        self._is_firing = is_firing
         # The service whose work is due before the next poll, and the monotonic time for it.
         self._coming: tuple[float, Service] | None = None
+        # The store's data version when the backlog's service was last woken.
+        self._offered_at: object = None
 
     def step(self) -> timedelta:
         coming, self._coming = self._coming, None
@@ -28,15 +38,42 @@ class WatchTimers(Service):
             # Polling first would only delay the service. It wakes us when it has done its work.
             coming[1].wakeup.set()
             return AFTER_WAKING
+        wakeups = self._store.wakeups
+        can_publish = self._is_firing() and self._services.backlog.problem is None
+        wakeups.serve_work(self.wakeup.set if can_publish else None)
+        is_covered = wakeups.covers_work and self._store.clock is None
         with self._store.read(checked=False) as tx:
             earliest, now = timers.earliest(tx), tx.now
-        pause = POLL_MICROS
-        for due_at, service in zip(earliest, self._services, strict=True):
-            if due_at is None:
-                continue
-            if due_at <= now:
-                service.wakeup.set()
-            elif due_at - now < pause:
-                pause = due_at - now
+            version = None if earliest.backlog is None else tx.data_version()
+        # A backlog may wait for room for hours, and it takes a commit to make any.
+        if version != self._offered_at and version is not None:
+            self._services.backlog.wakeup.set()
+        self._offered_at = version
+        others = zip(earliest._replace(backlog=None), self._services, strict=True)
+        timed = [(due_at - now, service) for due_at, service in others if due_at is not None]
+        due = [service for left, service in timed if left <= 0]
+        for service in due:
+            service.wakeup.set()
+        if not can_publish:
+            pause = STANDBY_POLL
+        elif is_covered:
+            # Work that stays due is locked, and nobody announces the end of a lock.
+            pause = POLL if due else FALLBACK_POLL
+        else:
+            pause = self._pause_until_covered(is_busy=bool(due) or earliest.backlog is not None)
+        for left, service in timed:
+            if 0 < left < pause:
+                pause = left
                 self._coming = (time.monotonic() + pause / SECOND, service)
         return timedelta(microseconds=pause)
+
+    def close(self) -> None:
+        self._store.wakeups.serve_work(None)
+
+    def _pause_until_covered(self, is_busy: bool) -> int:
+        wakeups = self._store.wakeups
+        quiet_for = int((time.monotonic() - wakeups.work_heard_at) * SECOND)
+        # While work streams in, asking again at once would make most enqueues notify.
+        if not is_busy or quiet_for >= POLL:
+            wakeups.ask_to_cover_work(self._store.id)
+        return POLL if is_busy else min(max(quiet_for, SHORTEST_POLL), POLL)
