@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, lru_cache
@@ -15,7 +16,6 @@ from dispatcher.common.keys import parse_key, parse_name
 from dispatcher.common.models import (
     AnyCase,
     Flag,
-    Model,
     OneOrMore,
     Priority,
     Span,
@@ -23,7 +23,8 @@ from dispatcher.common.models import (
     without_none,
 )
 from dispatcher.common.times import SECOND, format_duration, parse_duration, to_micros
-from dispatcher.common.values import pack, unpack
+from dispatcher.common.values import unpack
+from dispatcher.definitions.stored import StoredOptions
 from dispatcher.formats.publish import Publish
 from dispatcher.formats.rendering import check_data
 from dispatcher.protocol.topology import DEFAULT_QUEUE, checked_name
@@ -51,7 +52,7 @@ Keys = Annotated[tuple[str, ...], Field(max_length=1000), OneOrMore, AfterValida
 Names = Annotated[tuple[str, ...], Field(max_length=100), OneOrMore, AfterValidator(_names)]
 
 
-class JobOptions(Model):
+class JobOptions(StoredOptions):
     """Everything about a job except its key and data. Jobs with equal options share one."""
 
     other_options: ClassVar[frozenset[str]] = frozenset({"data", "replies"})
@@ -73,10 +74,6 @@ class JobOptions(Model):
     persist_state: Flag = False
     on_success: Keys = ()
     on_failure: Keys = ()
-
-    @cached_property
-    def packed(self) -> bytes:
-        return pack(self.to_fields())
 
     @cached_property
     def needs_permit(self) -> bool:
@@ -163,6 +160,27 @@ class JobOptions(Model):
             self._check_publishing(self.publish)
         return self
 
+    def _stated(self) -> dict[str, Any]:
+        fields = super()._stated()
+        if self.publish is not None:
+            # Some formats imply a routing key, which an empty one overrides.
+            fields["publish"]["routing_key"] = self.publish.routing_key
+        return fields
+
+    @classmethod
+    def _understood(cls, fields: Mapping[str, Any], **kept: Any) -> tuple[Self, list[str]]:
+        # The other options are tried on a job with a handler, which can have all of them.
+        options, unknown = super()._understood(fields, handler="unknown")
+        publish = None
+        if "publish" in fields:
+            publish = Publish.model_construct()
+            with suppress(InvalidInput):
+                publish = Publish.parse(fields["publish"])
+                unknown = [name for name in unknown if name != "publish"] or unknown
+        handler = options.handler if options.handler == fields.get("handler") else None
+        options = options.model_copy(update={"handler": handler, "publish": publish})
+        return options, unknown or ["handler"]
+
     def _check_publishing(self, publish: Publish) -> None:
         changed = self.model_dump(exclude_defaults=True)
         for option in _NEED_A_WORKER:
@@ -198,7 +216,8 @@ def _parse_rate(text: str) -> tuple[int, timedelta]:
 
 @lru_cache(maxsize=4096)
 def stored_options(packed: bytes) -> JobOptions:
-    return JobOptions.parse(unpack(packed))
+    """Read what this release understands. No run may start while any option is `unknown`."""
+    return JobOptions.from_stored(packed)
 
 
 @dataclass(frozen=True, slots=True)
@@ -228,5 +247,5 @@ class JobDefinition:
 
     def check_run_data(self, data: bytes) -> None:
         """Refuse data that this job's message format cannot carry."""
-        if self.options.publish is not None:
+        if self.options.publish is not None and "publish" not in self.options.unknown:
             check_data(self.options.publish, unpack(data))

@@ -12,9 +12,16 @@ from dispatcher.common.data import pack_data
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.keys import parse_key
 from dispatcher.common.models import AnyCase, Model, Priority, Span, about, without_none
-from dispatcher.common.times import to_micros
+from dispatcher.common.times import from_micros, to_micros
 from dispatcher.common.values import EMPTY_MAP, pack, unpack
 from dispatcher.definitions.job import Keys, Names
+from dispatcher.definitions.stored import (
+    StoredOptions,
+    TooNew,
+    UnknownSchedule,
+    reading_stored,
+    unknown_calendar,
+)
 from dispatcher.schedules import (
     SCHEDULE_FIELDS,
     Calendar,
@@ -31,7 +38,7 @@ class _Jobs(Model):
     job: Keys
 
 
-class TriggerOptions(Model):
+class TriggerOptions(StoredOptions):
     """Everything about a trigger except its key, jobs, schedule and data."""
 
     other_options: ClassVar[frozenset[str]] = SCHEDULE_FIELDS | {"job", "data"}
@@ -43,10 +50,6 @@ class TriggerOptions(Model):
     misfire_threshold: Span = timedelta(seconds=60)
     jitter: Span | None = None
     priority: Priority | None = None
-
-    @cached_property
-    def packed(self) -> bytes:
-        return pack(self.to_fields())
 
     @cached_property
     def threshold_micros(self) -> int:
@@ -127,23 +130,47 @@ def pack_schedule(schedule: Schedule) -> bytes:
 
 @lru_cache(maxsize=4096)
 def stored_schedule(packed: bytes) -> Schedule:
-    return schedule_from_fields(unpack(packed))
+    with reading_stored("the schedule"):
+        return schedule_from_fields(unpack(packed))
+
+
+def listed_schedule(packed: bytes) -> Schedule:
+    try:
+        return stored_schedule(packed)
+    except TooNew:
+        return UnknownSchedule(packed)
+
+
+@lru_cache(maxsize=4096)
+def anchor(schedule: bytes, at: int) -> bytes:
+    """Give a stored schedule the origin that it has if it is defined at this time."""
+    return pack_schedule(stored_schedule(schedule).anchored(from_micros(at)))
 
 
 @lru_cache(maxsize=4096)
 def stored_options(packed: bytes) -> TriggerOptions:
-    return TriggerOptions.parse(unpack(packed))
+    return TriggerOptions.from_stored(packed)
 
 
 @lru_cache(maxsize=256)
 def stored_calendar(packed: bytes) -> Calendar:
-    return calendar_from_fields(unpack(packed))
+    with reading_stored("a calendar"):
+        return calendar_from_fields(unpack(packed))
+
+
+def listed_calendar(packed: bytes) -> Calendar:
+    try:
+        return stored_calendar(packed)
+    except TooNew:
+        return unknown_calendar(packed)
 
 
 def timeline_of(
     anchored: bytes, options: TriggerOptions, calendars: Mapping[str, bytes]
 ) -> Timeline:
     """The fires of a stored schedule, under the stored calendars that its trigger names."""
+    if options.unknown:
+        raise TooNew(f"this one cannot read the trigger's {', '.join(options.unknown)}")
     used = tuple((name, calendars[name]) for name in options.calendars)
     return _timeline(anchored, used, options.on_excluded)
 

@@ -9,6 +9,7 @@ from dispatcher.common.data import merge_data
 from dispatcher.common.times import SECOND, from_micros, to_micros
 from dispatcher.common.values import EMPTY_MAP
 from dispatcher.definitions.job import JobDefinition
+from dispatcher.definitions.stored import TooNew
 from dispatcher.definitions.trigger import TriggerOptions, stored_options, timeline_of
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
@@ -25,6 +26,7 @@ from dispatcher.store.triggers import TriggerRow
 
 FIRES_PER_TURN = 100
 RUNS_PER_BATCH = 2000
+SET_ASIDE_FOR = 60 * SECOND
 # A smaller step back of the clock is simply waited out.
 CLOCK_TOLERANCE = 30 * SECOND
 
@@ -84,7 +86,11 @@ class Firing:
     def _settle(self, row: TriggerRow) -> None:
         changes, alike = self._changes, (row.anchored, row.options, row.cursor_at)
         if (settled := self._searched.get(alike)) is None:
-            settled = self._searched[alike] = self._search(row)
+            try:
+                settled = self._searched[alike] = self._search(row)
+            except TooNew as error:
+                set_aside(row, str(error), changes.now)
+                return
         for key in row.job_keys:
             if (job := changes.definition(key)) is None:
                 raise not_found(changes.tx, "job", key)
@@ -205,14 +211,25 @@ def _split(missed: _Range, pauses: Sequence[PauseRow], timeline: Timeline) -> It
         first = min([missed.last + 1, *filter(None, following)])
 
 
+def set_aside(row: TriggerRow, reason: str, now: int) -> None:
+    """Put a trigger off. Its cursor stays, so its instants are accounted for once it can fire."""
+    row.error = reason
+    if row.wake_at is not None and row.wake_at <= now:
+        row.wake_at = now + SET_ASIDE_FOR
+
+
 def settle_overdue(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
     """Account for every instant up to now, before a definition changes under these triggers."""
-    overdue = [row for row in rows if row.wake_at is not None and row.error is None]
+
+    def is_active(row: TriggerRow) -> bool:
+        return row.wake_at is not None and row.error is None
+
+    overdue = list(filter(is_active, rows))
     while overdue:
         changes = ChangeSet(tx)
         settled = Firing(changes, overdue[:500]).settle()
         changes.write()
-        unfinished = [row for row in settled if row.wake_at is not None and row.cursor_at < tx.now]
+        unfinished = [row for row in settled if is_active(row) and row.cursor_at < tx.now]
         overdue[: len(settled)] = unfinished
 
 

@@ -9,7 +9,7 @@ from dispatcher.common.keys import Selector, parse_key
 from dispatcher.common.times import aware_instant, to_micros
 from dispatcher.common.values import unpack
 from dispatcher.definitions.job import stored_options as job_options
-from dispatcher.definitions.trigger import stored_calendar, stored_schedule
+from dispatcher.definitions.trigger import listed_calendar, listed_schedule, stored_options
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
@@ -109,7 +109,7 @@ def jobs(
         JobRecord(
             row.key,
             job_options(row.options).handler,
-            unpack(row.options),
+            unpack(job_options(row.options).packed_in_full),
             unpack(row.data),
             None if row.state is None else unpack(row.state),
             next(map(Pause.of, pauses.of(None, row.key)), None),
@@ -160,8 +160,8 @@ def _trigger(row: TriggerRow, pauses: ActivePauses) -> TriggerRecord:
     return TriggerRecord(
         row.key,
         row.job_keys,
-        stored_schedule(row.anchored),
-        unpack(row.options),
+        listed_schedule(row.anchored),
+        unpack(stored_options(row.options).packed_in_full),
         unpack(row.data),
         state,
         instant(row.next_fire_at),
@@ -173,7 +173,7 @@ def _trigger(row: TriggerRow, pauses: ActivePauses) -> TriggerRecord:
 
 def calendars(tx: Transaction) -> list[CalendarRecord]:
     return [
-        CalendarRecord(row.key, stored_calendar(row.definition), row.source)
+        CalendarRecord(row.key, listed_calendar(row.definition), row.source)
         for row in definitions.all_calendars(tx)
     ]
 

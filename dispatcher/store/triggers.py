@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from itertools import starmap
 from operator import attrgetter
 
-from sqlalchemy import select
+from sqlalchemy import Text, func, select
 
-from dispatcher.definitions.trigger import TriggerDefinition, stored_options, stored_schedule
+from dispatcher.definitions.stored import TooNew
+from dispatcher.definitions.trigger import TriggerDefinition, listed_schedule, stored_options
 from dispatcher.store.database.sql import BulkInsert, among, bulk_update, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.runs import LIMIT, claiming, locking
@@ -40,7 +41,7 @@ class TriggerRow:
         return self.jobs.split("\n")
 
     def definition(self) -> TriggerDefinition:
-        schedule, options = stored_schedule(self.schedule), stored_options(self.options)
+        schedule, options = listed_schedule(self.schedule), stored_options(self.options)
         return TriggerDefinition(self.key, tuple(self.job_keys), schedule, options, self.data)
 
 
@@ -73,6 +74,34 @@ def claim(tx: Transaction, keys: Iterable[str]) -> list[TriggerRow]:
 
 def claim_due(tx: Transaction, limit: int) -> list[TriggerRow]:
     return list(starmap(TriggerRow, tx.tuples(_DUE, now=tx.now, limit=limit)))
+
+
+_ONE_FOR_EACH_ERROR = (
+    select(func.min(triggers.c.key))
+    .where(triggers.c.error.is_not(None), triggers.c.error.like(param("pattern", Text)))
+    .group_by(triggers.c.error)
+)
+_WITH_ERROR = claiming(
+    select(triggers.c.key).where(
+        triggers.c.error == param("reason", Text), triggers.c.wake_at.is_not(None)
+    )
+)
+_WAKE = (
+    triggers.update()
+    .where(triggers.c.key.in_(_WITH_ERROR.correlate(None)))
+    .values(wake_at=param("now"))
+)
+
+
+def sample_too_new(tx: Transaction) -> list[TriggerRow]:
+    """Return one trigger for each reason that a scheduler gave for finding triggers too new."""
+    keys = tx.column(_ONE_FOR_EACH_ERROR, pattern=f"{TooNew.PREFIX}%")
+    return get(tx, keys) if keys else []
+
+
+def wake_alike(tx: Transaction, row: TriggerRow) -> None:
+    """Make the triggers due that were set aside for the same reason as this one."""
+    tx.change(_WAKE, reason=row.error, now=tx.now)
 
 
 _SAVE_PROGRESS = bulk_update(triggers, *_PROGRESS)

@@ -1,16 +1,18 @@
 """Claims due triggers, advances their cursors and writes their runs, in one transaction."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 
 from dispatcher.common.times import SECOND
 from dispatcher.common.values import describe_error
+from dispatcher.definitions.stored import TooNew
 from dispatcher.engine.publish_handoff import Batch, Handoff
-from dispatcher.engine.service import AT_ONCE, OUTAGES, UNTIL_WOKEN, Service, bisect_failures, log
+from dispatcher.engine.service import AT_ONCE, OUTAGES, Service, bisect_failures, log
 from dispatcher.engine.windows import Room, Windows
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.firing import Firing
+from dispatcher.lifecycle.firing import Firing, set_aside, timeline_for
 from dispatcher.store import triggers
 from dispatcher.store.backlog import MESSAGE_OVERHEAD
 from dispatcher.store.database.transaction import Transaction
@@ -19,7 +21,8 @@ from dispatcher.store.store import Store
 from dispatcher.store.triggers import TriggerRow
 
 BATCH = 500
-SET_ASIDE_FOR = 60 * SECOND
+# No timer says that an older scheduler has set a trigger aside, so we look this often.
+LOOK_AGAIN = timedelta(seconds=1.5)
 
 
 class FireTriggers(Service):
@@ -28,12 +31,15 @@ class FireTriggers(Service):
         self._store = store
         self._handoff = handoff
         self._windows = windows
+        self._looked_at = 0
+        self._logged: set[str] = set()
 
     def step(self) -> timedelta:
         due: list[TriggerRow] = []
         windows = self._windows if self._handoff.has_room() else None
         try:
             with self._store.work() as tx:
+                self._take_over_from_older_schedulers(tx)
                 due = triggers.claim_due(tx, BATCH)
                 batch = _fire(tx, due, windows)
         except OUTAGES:
@@ -45,23 +51,38 @@ class FireTriggers(Service):
         else:
             if batch is not None:
                 self._handoff.put(batch)
+            self._log_too_new(due)
         if 0 < len(due) < BATCH:
             # This was probably the last batch. Looking again now would only slow its publishing.
             self.after_work()
-        return AT_ONCE if len(due) == BATCH else UNTIL_WOKEN
+        return AT_ONCE if len(due) == BATCH else LOOK_AGAIN
+
+    def _take_over_from_older_schedulers(self, tx: Transaction) -> None:
+        """Wake the triggers that were too new for another scheduler, if we can read them."""
+        if abs(tx.now - self._looked_at) < SECOND:
+            return
+        self._looked_at = tx.now
+        for row in triggers.sample_too_new(tx):
+            with suppress(ValueError, KeyError):
+                timeline_for(tx, row)
+                triggers.wake_alike(tx, row)
+
+    def _log_too_new(self, rows: Sequence[TriggerRow]) -> None:
+        for row in rows:
+            if row.error and row.error.startswith(TooNew.PREFIX) and row.error not in self._logged:
+                self._logged.add(row.error)
+                log.warning("trigger %r and any like it are set aside: %s", row.key, row.error)
 
     def _fire_these(self, keys: Sequence[str]) -> None:
         with self._store.work() as tx:
             _fire(tx, triggers.claim(tx, keys), None)
 
     def _set_aside(self, key: str, error: Exception) -> None:
-        # The cursor does not move, so the missed instants are accounted for once the fault is
-        # fixed.
         log.error("trigger %r is set aside for a minute: %s", key, describe_error(error))
         with self._store.work() as tx:
             rows = triggers.claim(tx, [key])
             for row in rows:
-                row.error, row.wake_at = describe_error(error), tx.now + SET_ASIDE_FOR
+                set_aside(row, describe_error(error), tx.now)
             triggers.save_progress(tx, rows)
 
 
@@ -75,6 +96,8 @@ def _fire(tx: Transaction, due: list[TriggerRow], windows: Windows | None) -> Ba
     rooms: dict[str | None, Room] = {}
     for run in changes.new_runs:
         if windows and run.state == State.PENDING and (job := changes.options(run.job)):
+            if job.unknown:
+                continue
             room = rooms.get(run.queue) or rooms.setdefault(run.queue, windows.room(tx, run.queue))
             if not room.has_backlog and room.take(len(run.data) + MESSAGE_OVERHEAD):
                 transitions.lease_for_publishing(run, job, tx.now)

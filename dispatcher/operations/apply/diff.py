@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 from dispatcher.common.data import merge_data
@@ -12,9 +12,12 @@ from dispatcher.common.models import about
 from dispatcher.common.times import from_micros, to_micros
 from dispatcher.common.values import EMPTY_MAP, unpack
 from dispatcher.definitions.job import JobDefinition
+from dispatcher.definitions.job import stored_options as job_options
 from dispatcher.definitions.schedule_file import Definitions
+from dispatcher.definitions.stored import StoredOptions, TooNew
 from dispatcher.definitions.trigger import (
     TriggerDefinition,
+    anchor,
     pack_schedule,
     stored_options,
     stored_schedule,
@@ -41,6 +44,8 @@ class Comparison:
         self.source = wanted.source
         # These definitions are unchanged, but this file becomes their source.
         self.adopted: dict[str, list[str]] = defaultdict(list)
+        # These are the kind, key and unknown options of each newer definition that is replaced.
+        self.downgraded: list[tuple[str, str, tuple[str, ...]]] = []
         self._unchanged = 0
         self.calendars = self._compare_calendars(wanted)
         self.queues = self._compare_queues(wanted)
@@ -83,6 +88,13 @@ class Comparison:
                 self.adopted[kind].append(key)
         return stored is None or bool(differ)
 
+    def _options_differ(self, kind: str, key: str, old: StoredOptions, new: StoredOptions) -> bool:
+        """Compare by meaning, because release 0.1.0 stored every default."""
+        differ = old.packed_in_full != new.packed_in_full
+        if differ and old.unknown:
+            self.downgraded.append((kind, key, old.unknown))
+        return differ
+
     def _owner(self, stored: Any) -> str | None:
         return self.source or (stored.source if stored else None)
 
@@ -113,8 +125,12 @@ class Comparison:
             for job in chunk:
                 old, differ = stored.get(job.key), None
                 if old and (old.options, old.data) != (job.packed_options, job.data):
-                    was = unpack(old.options) | {"data": unpack(old.data)}
-                    differ = (was, unpack(job.packed_options) | {"data": unpack(job.data)})
+                    was = job_options(old.options)
+                    if (
+                        self._options_differ("job", job.key, was, job.options)
+                        or old.data != job.data
+                    ):
+                        differ = (_with_data(was, old.data), _with_data(job.options, job.data))
                 if self._note("job", job.key, old, differ):
                     written[job.key] = (job, self._owner(old))
         return written
@@ -141,13 +157,18 @@ class Comparison:
         else:
             anchored_at = old.anchored_at if old and _same_grid(old.schedule, schedule) else now
             with about(f"trigger {trigger.key!r}"):
-                anchored = _anchor(schedule, anchored_at)
+                anchored = anchor(schedule, anchored_at)
+        options = trigger.packed_options
+        if old is not None and old.options != options:
+            was = stored_options(old.options)
+            if not self._options_differ("trigger", trigger.key, was, trigger.options):
+                options = old.options
         return TriggerRow(
             trigger.key,
             group_of(trigger.key),
             "\n".join(trigger.jobs),
             schedule,
-            trigger.packed_options,
+            options,
             trigger.data,
             0,
             self._owner(old),
@@ -192,11 +213,12 @@ class Comparison:
             with about(f"trigger {row.key!r}"):
                 for job in fired:
                     job.check_run_data(merge_data(job.data, row.data))
-                if (row.anchored, row.options) not in checked and self._is_retimed(row):
-                    self.timeline(row).check(from_micros(tx.now))
+                if (row.anchored, row.options) not in checked and self.is_retimed(row):
+                    with suppress(TooNew):
+                        self.timeline(row).check(from_micros(tx.now))
                     checked.add((row.anchored, row.options))
 
-    def _is_retimed(self, row: TriggerRow) -> bool:
+    def is_retimed(self, row: TriggerRow) -> bool:
         old, calendars = self.before.get(row.key), stored_options(row.options).calendars
         same = old is not None and (old.anchored, old.options) == (row.anchored, row.options)
         return not same or not self.calendars.keys().isdisjoint(calendars)
@@ -219,17 +241,12 @@ def _defined(row: TriggerRow) -> tuple[object, ...]:
 
 
 def _fields(row: TriggerRow) -> dict[str, Any]:
-    return {
-        "job": row.job_keys,
-        **unpack(row.schedule),
-        **unpack(row.options),
-        "data": unpack(row.data),
-    }
+    rest = _with_data(stored_options(row.options), row.data)
+    return {"job": row.job_keys, **unpack(row.schedule), **rest}
 
 
-@lru_cache(maxsize=4096)
-def _anchor(schedule: bytes, at: int) -> bytes:
-    return pack_schedule(stored_schedule(schedule).anchored(from_micros(at)))
+def _with_data(options: StoredOptions, data: bytes) -> dict[str, Any]:
+    return {**unpack(options.packed_in_full), "data": unpack(data)}
 
 
 def _same_grid(old: bytes, new: bytes) -> bool:

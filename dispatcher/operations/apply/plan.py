@@ -1,10 +1,12 @@
 """Shows what applying a file would change, with each trigger's next fires before and after."""
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
 from dispatcher.common.times import from_micros
 from dispatcher.definitions.schedule_file import Definitions
+from dispatcher.definitions.stored import TooNew
 from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.apply.references import Removals
@@ -43,11 +45,15 @@ def _with_fires(comparison: Comparison, change: Change) -> Change:
     now = from_micros(comparison.tx.now)
     old, new = comparison.before.get(change.key), comparison.after.get(change.key)
     if old is not None and old.cursor_at != UNSCHEDULED:
-        timeline = timeline_for(comparison.tx, old)
-        change = replace(change, fires_before=next_fires(timeline, now, FIRES_SHOWN))
+        with suppress(TooNew):
+            timeline = timeline_for(comparison.tx, old)
+            change = replace(change, fires_before=next_fires(timeline, now, FIRES_SHOWN))
     if new is None:
         return change
-    timeline = comparison.timeline(new)
+    try:
+        timeline = comparison.timeline(new)
+    except TooNew as error:
+        return replace(change, notes=[f"Its fires cannot be shown, as {error}."])
     schedule, cursor = timeline.schedule, comparison.cursor_for(new)
     notes = schedule.notes(now)
     fires = [] if cursor == UNSCHEDULED else next_fires(timeline, from_micros(cursor), FIRES_SHOWN)

@@ -1,7 +1,9 @@
 """Writes what a comparison found. Triggers keep their progress."""
 
+import logging
 from collections.abc import Callable
 
+from dispatcher.definitions.stored import TooNew
 from dispatcher.definitions.trigger import stored_options
 from dispatcher.lifecycle import firing, transitions
 from dispatcher.lifecycle.change_set import ChangeSet
@@ -12,6 +14,8 @@ from dispatcher.store import definition_index, jobs, pauses, queues, runs, trigg
 from dispatcher.store.definition_index import LogEntry, Relation
 from dispatcher.store.run_row import Reason
 from dispatcher.store.triggers import TriggerRow
+
+log = logging.getLogger("dispatcher")
 
 Progress = Callable[[int, int], object]
 
@@ -37,6 +41,8 @@ def write_changes(comparison: Comparison, progress: Progress | None = None) -> N
         definition_index.set_source(tx, kind, keys, comparison.source)
     for chunk in chunks(comparison.changes):
         definition_index.log(tx, [_log_entry(change) for change in chunk])
+    for kind, key, names in comparison.downgraded:
+        log.warning("%s %r loses what a newer release set: %s", kind, key, ", ".join(names))
 
 
 def _loses_schedule(comparison: Comparison, row: TriggerRow) -> bool:
@@ -72,19 +78,37 @@ def _write_triggers(comparison: Comparison, progress: Progress | None) -> None:
         rows = [comparison.after[key] for key in chunk]
         for row in rows:
             row.cursor_at = comparison.cursor_for(row)
-            alike = first_of_kind.setdefault((row.anchored, row.options, row.cursor_at), row)
-            if alike is row:
-                firing.set_next_fire(row, comparison.timeline(row))
-            row.next_fire_at, row.wake_at, row.error = alike.next_fire_at, alike.wake_at, None
+            kind = (row.anchored, row.options, row.cursor_at)
+            try:
+                if kind not in first_of_kind:
+                    firing.set_next_fire(row, comparison.timeline(row))
+                alike = first_of_kind.setdefault(kind, row)
+                row.next_fire_at, row.wake_at, row.error = alike.next_fire_at, alike.wake_at, None
+            except TooNew:
+                _leave_to_a_newer_scheduler(comparison, row)
         triggers.put(tx, rows)
         fires = [(row.key, job) for row in rows for job in row.job_keys]
         observes = [(r.key, name) for r in rows for name in stored_options(r.options).calendars]
         stored = [key for key in chunk if key in comparison.before]
         definition_index.set_references(tx, Relation.FIRES, stored, fires)
-        definition_index.set_references(tx, Relation.OBSERVES, stored, observes)
+        readable = [
+            k
+            for k in stored
+            if "calendars" not in stored_options(comparison.after[k].options).unknown
+        ]
+        definition_index.set_references(tx, Relation.OBSERVES, readable, observes)
         done += len(rows)
         if progress is not None:
             progress(done, len(comparison.after))
+
+
+def _leave_to_a_newer_scheduler(comparison: Comparison, row: TriggerRow) -> None:
+    if not comparison.is_retimed(row):
+        old = comparison.before[row.key]
+        row.next_fire_at, row.wake_at, row.error = old.next_fire_at, old.wake_at, old.error
+    elif row.cursor_at != firing.UNSCHEDULED:
+        # The scheduler that takes it will search for its next fire.
+        row.next_fire_at, row.wake_at, row.error = None, comparison.tx.now, None
 
 
 def _cancel_what_pauses_hold(comparison: Comparison) -> None:
