@@ -34,6 +34,7 @@ class Scheduler(Admin):
         namespace: str | None = None,
         retention: Duration | None = None,
         concurrency: int | None = None,
+        schema: str | None = None,
         create: bool = True,
         clock: Clock | None = None,
     ) -> None:
@@ -46,7 +47,7 @@ class Scheduler(Admin):
             retention = os.environ.get("DISPATCHER_RETENTION") or "30d"
         if (keep := parse_duration(retention, "retention")) < timedelta(seconds=1):
             raise InvalidInput("retention is under a second; give a longer one, such as 30d")
-        store = Store(db, create=create, clock=clock)
+        store = Store(db, schema=schema, create=create, clock=clock)
         broker = broker or os.environ.get("DISPATCHER_BROKER") or None
         runtime = Runtime(store, broker, Namespace.configured(namespace), keep, concurrency)
         super().__init__(store, runtime)

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, column, make_url, select, table
+from sqlalchemy import Column, Connection, MetaData, Table, make_url, select
 from sqlalchemy.exc import ArgumentError
 
 from dispatcher.common.clock import Clock
@@ -23,18 +23,23 @@ from dispatcher.store.database.transaction import Database, Patience, Transactio
 from dispatcher.store.schema import SCHEMA_VERSION, VERSION_TABLE, meta
 from dispatcher.store.wakeups import Wakeups
 
-_VERSION = select(table(VERSION_TABLE, column("version_num")))
+_VERSION = select(Table(VERSION_TABLE, MetaData(), Column("version_num")))
 _STORE_ID = select(meta.c.store_id)
 _URL_FORMS = 'use "postgresql://user:password@host/name", "sqlite:///file.db", a path or "memory"'
 
 
 class Store:
     def __init__(
-        self, url: str | os.PathLike[str], *, create: bool = True, clock: Clock | None = None
+        self,
+        url: str | os.PathLike[str],
+        *,
+        schema: str | None = None,
+        create: bool = True,
+        clock: Clock | None = None,
     ) -> None:
         if not isinstance(url, str | os.PathLike):
             raise InvalidInput(f"db is a {type(url).__name__}; {_URL_FORMS}")
-        self.database = _open_database(os.fspath(url))
+        self.database = _open_database(os.fspath(url), schema)
         self.clock = clock
         self.wakeups = Wakeups(self.database)
         # This is called after each commit, with the transaction's events.
@@ -125,10 +130,10 @@ class Store:
         return tx
 
     def _schema_version(self) -> int | None:
-        if not self.database.may_exist():
+        if not self.database.find_store():
             return None
         with self.database.read() as tx:
-            return int(tx.scalar(_VERSION)) if tx.has_table(VERSION_TABLE) else None
+            return int(tx.scalar(_VERSION))
 
     def _refuse_newer(self, found: int) -> None:
         if found > SCHEMA_VERSION:
@@ -145,37 +150,47 @@ class Store:
             return upgrade(connection, only_if_empty)
 
 
-def _open_database(text: str) -> Database:
+def _open_database(text: str, schema: str | None) -> Database:
     text = text.strip()
-    if text == "memory":
-        return _temporary_database()
-    if not re.search(r"://|@|\b(password|host|dbname)\s*=|^(postgres|sqlite)\w*:|^:memory:", text):
-        return SqliteDatabase(Path(os.path.expanduser(text)))
     # None of these messages shows the text: a mistyped URL may hold a password anywhere.
     try:
-        url = make_url(text)
+        if re.match(r"postgres(ql)?(\+\w+)?://", text, re.IGNORECASE):
+            return _postgres_database(text, schema)
+        database = _sqlite_database(text)
+    except InvalidInput:
+        raise
     except (ArgumentError, ValueError):
         raise InvalidInput(f"db is not a valid URL; {_URL_FORMS}") from None
-    scheme = url.get_backend_name().lower()
-    if scheme == "sqlite":
-        if url.host or url.database in (None, "", ":memory:"):
-            raise InvalidInput(f"db names no SQLite file; {_URL_FORMS}")
-        return SqliteDatabase(Path(os.path.expanduser(str(url.database))))
-    if scheme not in ("postgresql", "postgres"):
-        raise InvalidInput(f"db has the unsupported scheme {short_repr(scheme)}; {_URL_FORMS}")
+    if schema is not None:
+        raise InvalidInput(f"schema is {short_repr(schema)}, but SQLite has none; leave it out")
+    return database
+
+
+def _postgres_database(text: str, schema: str | None) -> Database:
     # The rest of such a password is read as the host, which messages show.
     if text.count("@") > 1:
         raise InvalidInput("db has more than one '@'; write each but the last as %40")
     try:
         from dispatcher.store.database.postgres import PostgresDatabase
+        from dispatcher.store.database.postgres_url import read_url
     except ImportError:
         raise StoreRefused(
             "PostgreSQL needs psycopg; install Dispatcher with its `postgres` extra"
         ) from None
-    try:
-        return PostgresDatabase(url)
-    except ArgumentError:
-        raise InvalidInput("db has a host or port option that cannot be read; mend it") from None
+    return PostgresDatabase(read_url(text, schema))
+
+
+def _sqlite_database(text: str) -> Database:
+    if text == "memory":
+        return _temporary_database()
+    if not re.search(r"://|@|\b(password|host|dbname)\s*=|^(postgres|sqlite)\w*:|^:memory:", text):
+        return SqliteDatabase(Path(os.path.expanduser(text)))
+    url = make_url(text)
+    if (scheme := url.get_backend_name().lower()) != "sqlite":
+        raise InvalidInput(f"db has the unsupported scheme {short_repr(scheme)}; {_URL_FORMS}")
+    if url.host or url.database in (None, "", ":memory:"):
+        raise InvalidInput(f"db names no SQLite file; {_URL_FORMS}")
+    return SqliteDatabase(Path(os.path.expanduser(str(url.database))))
 
 
 def _temporary_database() -> Database:

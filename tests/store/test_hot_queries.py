@@ -34,8 +34,8 @@ def statements(monkeypatch):
     seen = []
     for kind in (SqliteTransaction, PostgresTransaction):
 
-        def recording(self, cursor, original=kind.__init__):
-            original(self, Recording(cursor, seen))
+        def recording(self, cursor, schema=None, original=kind.__init__):
+            original(self, Recording(cursor, seen), schema)
 
         monkeypatch.setattr(kind, "__init__", recording)
     return seen

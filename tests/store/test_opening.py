@@ -24,9 +24,9 @@ SHAPE = {
         SELECT table_name, column_name, concat(data_type, collation_name, column_default),
                is_nullable
         FROM information_schema.columns
-        WHERE table_schema = 'public' AND table_name != 'dispatcher_version'
+        WHERE table_schema = 'dispatcher' AND table_name != 'dispatcher_version'
         UNION ALL SELECT tablename, indexname, indexdef, '' FROM pg_indexes
-        WHERE schemaname = 'public' AND tablename != 'dispatcher_version'""",
+        WHERE schemaname = 'dispatcher' AND tablename != 'dispatcher_version'""",
 }
 
 
@@ -44,6 +44,8 @@ def test_the_migrations_make_exactly_the_schema(db_url, engine):
     store.close()
     with engine.begin() as connection:
         migrated = set(connection.execute(text(SHAPE[engine.name])))
+        if engine.name == "postgresql":
+            connection.execute(text("SET LOCAL search_path = dispatcher"))
         metadata.drop_all(connection)
         metadata.create_all(connection)
         assert migrated == set(connection.execute(text(SHAPE[engine.name])))
@@ -106,6 +108,8 @@ def test_another_kind_of_file_is_named_and_left_alone(tmp_path):
         "postgresql://me:p@s3cret@127.0.0.1/db",
         "postgresql://me:p@s3cret?z@127.0.0.1/db",
         "postgresql://me:s3cret@127.0.0.1/db?port=x",
+        "postgresql://me:s3cret@127.0.0.1:1,127.0.0.1:port/db",
+        "postgresql://me:s3cret@127.0.0.1,/db",
         "host=127.0.0.1 password=s3cret",
         "host=127.0.0.1 dbname=shop",
         ":memory:",

@@ -24,6 +24,24 @@ def postgres_program(name):
     return str(found)
 
 
+def unprivileged(folder):
+    """Return options with which to spawn a server that refuses to run as root, in `folder`."""
+    options = {"env": {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}}
+    if os.geteuid() == 0:
+        nobody = pwd.getpwnam("nobody")
+        os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+        options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+    return options
+
+
+def accepts_login(url):
+    try:
+        psycopg.connect(url, connect_timeout=5).close()
+    except psycopg.OperationalError:
+        return False
+    return True
+
+
 class PrivatePostgres(PrivateServer):
     """One server. `url` names its `postgres` database; `config` adds to postgresql.conf."""
 
@@ -42,11 +60,7 @@ class PrivatePostgres(PrivateServer):
             "dynamic_shared_memory_type": "mmap",
             **(config or {}),
         }
-        self._options = {"env": {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}}
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
-            nobody = pwd.getpwnam("nobody")
-            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
-            self._options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        self._options = unprivileged(self.folder)
 
     def start(self):
         """Start, or start again, and return once a login works."""
@@ -57,7 +71,7 @@ class PrivatePostgres(PrivateServer):
         settings = [f"--{key}={value}" for key, value in self.config.items()]
         command = [self._server, "-D", self._data, *settings]
         self._process = self._scratch.spawn(command, **self._options)
-        self._scratch.wait_for(self._process, self._accepts_login, "PostgreSQL")
+        self._scratch.wait_for(self._process, lambda: accepts_login(self.url), "PostgreSQL")
 
     def stop(self):
         """Shut down cleanly, ending open sessions."""
@@ -77,6 +91,16 @@ class PrivatePostgres(PrivateServer):
         self.kill()
         super().close()
 
+    def standby(self):
+        """Return a server, not yet started, that follows this one."""
+        standby = PrivatePostgres()
+        standby.url = self.url.replace(f":{self.port}/", f":{standby.port}/")
+        command = [postgres_program("pg_basebackup"), "-d", self.url, "-D", standby._data]
+        command += ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        if standby._scratch.spawn(command, **self._options).wait(120):
+            raise RuntimeError(f"pg_basebackup failed:\n{standby._scratch.output()}")
+        return standby
+
     def _initialise(self):
         password_file = self.folder / "password"
         password_file.write_text(self._password)
@@ -89,20 +113,17 @@ class PrivatePostgres(PrivateServer):
         if self._scratch.spawn(command, **self._options).wait(120):
             raise RuntimeError(f"initdb failed:\n{self._scratch.output()}")
 
-    def _accepts_login(self):
-        try:
-            psycopg.connect(self.url, connect_timeout=5).close()
-        except psycopg.OperationalError:
-            return False
-        return True
-
 
 @contextlib.contextmanager
-def fresh_database(server_url):
-    """Yield the URL of a new, empty database, and drop it afterwards."""
+def fresh_database(server_url, options="", search_path="public, dispatcher"):
+    """Yield the URL of a new, empty database, and drop it afterwards.
+
+    The default search path lets a test's own SQL name the store's tables without their schema.
+    """
     name = f"test_{secrets.token_hex(8)}"
     with psycopg.connect(server_url, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
+        connection.execute(f"CREATE DATABASE {name} {options}")
+        connection.execute(f"ALTER DATABASE {name} SET search_path = {search_path}")
     try:
         yield urlsplit(server_url)._replace(path=f"/{name}").geturl()
     finally:

@@ -1,6 +1,7 @@
 """The store on PostgreSQL, through psycopg 3. The store's time is the database's clock."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any, ClassVar
@@ -9,14 +10,16 @@ from weakref import WeakKeyDictionary
 import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
-from sqlalchemy import URL, Connection, NullPool, QueuePool, Table, create_engine
+from psycopg.sql import Identifier
+from sqlalchemy import Connection, NullPool, QueuePool, Table, create_engine
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql import psycopg as psycopg_dialect
-from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from dispatcher.common.errors import InvalidInput, StoreBusy, StoreRefused, StoreUnavailable
+from dispatcher.common.errors import InvalidInput, StoreBusy
 from dispatcher.store.database.notifications import announcement
-from dispatcher.store.database.postgres_watchdog import TimedCursor, start_watchdog
+from dispatcher.store.database.postgres_connections import open_connection, translating_errors
+from dispatcher.store.database.postgres_schema import DEFAULT_SCHEMA, find_schema, make_schema
+from dispatcher.store.database.postgres_url import PostgresUrl
 from dispatcher.store.database.sql import POSTGRES_CLOCK, Bulk, BulkInsert
 from dispatcher.store.database.transaction import (
     BATCH,
@@ -24,7 +27,6 @@ from dispatcher.store.database.transaction import (
     Database,
     Patience,
     Rows,
-    Statement,
     Transaction,
     split_batch,
 )
@@ -54,20 +56,23 @@ _BEGIN = {
 }
 
 _TYPE_NAMES = {str: "text", int: "bigint", bytes: "bytea", bool: "boolean"}
-_MISCONFIGURED = ("authentication failed", "does not exist", "pg_hba.conf", "no password supplied")
-_OUT_OF_SERVICE = (
-    psycopg.OperationalError,
-    psycopg.InterfaceError,
-    psycopg.errors.IdleInTransactionSessionTimeout,
-    psycopg.errors.ReadOnlySqlTransaction,
-    psycopg.errors.InsufficientPrivilege,
-    PoolTimeout,
-)
+
+# All who want a table queue behind a migration that waits for it, so the wait is short. It has to
+# outlast the deadlock timeout, which is when an autovacuum gives way.
+MIGRATION_LOCK_TIMEOUT = "1500ms"
+_BEGIN_MIGRATION = """SELECT set_config('search_path', %s, true),
+set_config('lock_timeout', %s, true), set_config('statement_timeout', '0', true)"""
+_OLDEST_HOLDER = """SELECT pid, usename, application_name,
+    extract(epoch FROM now() - xact_start)::int
+FROM pg_locks JOIN pg_stat_activity USING (pid) JOIN pg_class ON pg_class.oid = relation
+WHERE granted AND datname = current_database() AND starts_with(relname, 'dispatcher_')
+    AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = %s)
+ORDER BY xact_start LIMIT 1"""
 
 
 class PostgresTransaction(Transaction):
     dialect = psycopg_dialect.dialect(paramstyle="format")  # type: ignore[no-untyped-call]
-    _compiled: ClassVar["WeakKeyDictionary[Statement, Compiled]"] = WeakKeyDictionary()
+    _compiled_by_schema: ClassVar[dict[str | None, Any]] = defaultdict(WeakKeyDictionary)
     # Whether statements may be prepared, so that the server reuses their plans. That is safe only
     # if the planner is held to indexes, or the statement has just one sensible plan.
     keeps_plans = False
@@ -85,16 +90,21 @@ class PostgresTransaction(Transaction):
         return list(map(self.compile(statement).named, self.cursor.fetchall()))
 
     def lock(self, name: str) -> None:
-        self.cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"dispatcher {name}"])
+        self._value("SELECT pg_advisory_xact_lock(hashtext(%s))", f"dispatcher {name}")
 
     def has_table(self, name: str) -> bool:
-        return self.cursor.execute("SELECT to_regclass(%s)", [name]).fetchone()[0] is not None
+        qualified = Identifier(self.schema or DEFAULT_SCHEMA, name).as_string()
+        return self._value("SELECT to_regclass(%s)", qualified) is not None
 
     def data_version(self) -> object:
         return self.cursor.execute("SELECT txid_current_snapshot()::text", prepare=False).fetchone()
 
     def _read_clock(self) -> int:
-        return int(self.cursor.execute(_CLOCK).fetchone()[0])
+        return int(self._value(_CLOCK))
+
+    def _value(self, sql: str, *arguments: str) -> Any:
+        # A caller's connection may go through a pooler that loses prepared statements.
+        return self.cursor.execute(sql, arguments, prepare=False).fetchone()[0]
 
     def _execute(self, compiled: Compiled, values: Mapping[str, Any]) -> None:
         # Writes are planned afresh: a plan made for an empty table may join by reading all of it.
@@ -122,17 +132,17 @@ class PostgresTransaction(Transaction):
 class PostgresDatabase(Database):
     can_notify = True
 
-    def __init__(self, url: URL) -> None:
-        self.address = url.set(drivername="postgresql", query={}).render_as_string()
-        _, given = PostgresTransaction.dialect.create_connect_args(url)  # type: ignore[no-untyped-call]
-        self._settings = {"connect_timeout": 5, "application_name": "dispatcher", **given}
+    def __init__(self, url: PostgresUrl) -> None:
+        self.address, self._settings, self._named_schema = url
+        # The schema that holds the store, once `find_store` has found it.
+        self.schema = url.schema or DEFAULT_SCHEMA
         self._pid = os.getpid()
         self._pool = self._new_pool()
 
     @contextmanager
     def write(self, patience: Patience) -> Iterator[Transaction]:
         with self._cursor(_BEGIN[patience]) as cursor:
-            tx = PostgresTransaction(cursor)
+            tx = PostgresTransaction(cursor, self.schema)
             tx.keeps_plans = True
             cursor.nextset()
             tx.now = cursor.fetchone()[0]
@@ -147,7 +157,7 @@ class PostgresDatabase(Database):
     @contextmanager
     def read(self, checked: bool = True) -> Iterator[Transaction]:
         with self._cursor(_CLOCK if checked else None) as cursor:
-            tx = PostgresTransaction(cursor)
+            tx = PostgresTransaction(cursor, self.schema)
             tx.keeps_plans = not checked
             if checked:
                 tx.now = cursor.fetchone()[0]
@@ -165,26 +175,36 @@ class PostgresDatabase(Database):
             connection.transaction() if connection.autocommit and idle else nullcontext(),
             psycopg.Cursor(connection, row_factory=tuple_row) as cursor,
         ):
-            yield (tx := PostgresTransaction(cursor))
+            yield (tx := PostgresTransaction(cursor, self.schema))
             if sql := announcement(tx):
                 cursor.execute(sql, prepare=False)
 
     @contextmanager
     def for_migration(self) -> Iterator[Connection]:
-        with self._translating_errors(), closing(psycopg.connect(**self._settings)) as raw:
-            engine = create_engine("postgresql+psycopg://", creator=lambda: raw, poolclass=NullPool)
-            with engine.begin() as connection:
-                connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-                PostgresTransaction(raw.cursor()).lock("migration")
-                yield connection
+        try:
+            with (
+                translating_errors(self.address),
+                closing(psycopg.connect(**self._settings, prepare_threshold=None)) as raw,
+            ):
+                engine = create_engine(
+                    "postgresql+psycopg://", creator=lambda: raw, poolclass=NullPool
+                )
+                with engine.begin() as connection:
+                    self._begin_migration(raw.cursor())
+                    yield connection
+        except StoreBusy as busy:
+            raise self._naming_holder(busy) from None
 
     def connect(self) -> psycopg.Connection[Any]:
         """Open a connection outside the pool, in autocommit mode. The caller closes it."""
-        with self._translating_errors():
-            return self._connect()
+        with translating_errors(self.address):
+            return open_connection(self._settings)
 
-    def may_exist(self) -> bool:
-        return True
+    def find_store(self) -> bool:
+        with self._cursor(_CLOCK) as cursor:
+            found = find_schema(cursor, self._named_schema, self.address)
+        self.schema = found or self.schema
+        return found is not None
 
     def version(self) -> str:
         with self._cursor("SHOW server_version") as cursor:
@@ -194,12 +214,31 @@ class PostgresDatabase(Database):
         if self._pid == os.getpid():
             self._pool.dispose()
 
-    def _connect(self) -> psycopg.Connection[Any]:
-        start_watchdog()
-        return psycopg.connect(**self._settings, autocommit=True, cursor_factory=TimedCursor)
+    def _begin_migration(self, cursor: Any) -> None:
+        cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        PostgresTransaction(cursor).lock("migration")
+        where = (cursor, self._named_schema, self.address)
+        self.schema = find_schema(*where) or make_schema(*where)
+        path = Identifier(self.schema).as_string()
+        cursor.execute(_BEGIN_MIGRATION, [path, MIGRATION_LOCK_TIMEOUT])
+
+    def _naming_holder(self, busy: StoreBusy) -> StoreBusy:
+        with self._cursor(_CLOCK) as cursor:
+            holder = cursor.execute(_OLDEST_HOLDER, [self.schema], prepare=False).fetchone()
+        if holder is None:
+            return busy
+        pid, role, application, seconds = holder
+        # Only a privileged role sees when another role's transaction began.
+        age = "" if seconds is None else f" for {seconds} s"
+        return StoreBusy(
+            f"PostgreSQL process {pid} (role {role!r}, application {application!r}) has had a "
+            f"transaction open on the store's tables{age}"
+        )
 
     def _new_pool(self) -> QueuePool:
-        connect: Any = self._connect
+        def connect() -> Any:
+            return open_connection(self._settings)
+
         return QueuePool(connect, pool_size=6, max_overflow=4, reset_on_return=None, use_lifo=True)
 
     @contextmanager
@@ -208,7 +247,7 @@ class PostgresDatabase(Database):
         if self._pid != os.getpid():
             # This is a forked child, which must neither use nor close its parent's sockets.
             self._pid, self._pool = os.getpid(), self._new_pool()
-        with self._translating_errors():
+        with translating_errors(self.address):
             try:
                 pooled, cursor = self._checked_out(first)
             except _Stale:
@@ -239,32 +278,6 @@ class PostgresDatabase(Database):
             if isinstance(error, psycopg.OperationalError):
                 raise _Stale(str(error)) from error
             raise
-
-    @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
-        """Turn the driver's errors into ours, with a message that says what to do."""
-        try:
-            yield
-        except Exception as wrapped:
-            error = getattr(wrapped, "orig", wrapped)
-            cause = " ".join(str(error).partition("\n")[0].rpartition("failed: ")[2].split())
-            if "invalid connection option" in cause:
-                raise StoreRefused(f"{self.address}: {cause}; remove it from the URL") from None
-            if isinstance(error, psycopg.errors.LockNotAvailable | psycopg.errors.DeadlockDetected):
-                raise StoreBusy(
-                    f"another transaction on {self.address} is in the way ({cause}); try again"
-                ) from error
-            too_large = isinstance(error, psycopg.errors.ProgramLimitExceeded)
-            if too_large or not isinstance(error, _OUT_OF_SERVICE):
-                raise
-            if any(sign in cause for sign in _MISCONFIGURED):
-                raise StoreRefused(
-                    f"{self.address} refused us ({cause}); check the user, password and database"
-                ) from None
-            raise StoreUnavailable(
-                f"cannot use the store {self.address} ({cause}); "
-                "check the address, and that PostgreSQL is up and accepts our writes"
-            ) from error
 
 
 class _Stale(psycopg.OperationalError):

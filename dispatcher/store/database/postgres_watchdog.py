@@ -8,7 +8,8 @@ each process shuts the socket of any statement that has waited too long, which m
 import os
 import socket
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic, sleep
 from typing import Any, Self
 
@@ -37,6 +38,16 @@ class TimedCursor(psycopg.Cursor[Any]):
             raise psycopg.OperationalError(f"no answer in {ANSWER_TIMEOUT_SECONDS} s") from None
         finally:
             _deadlines.pop(connection, None)
+
+
+@contextmanager
+def watching(connection: psycopg.Connection[Any]) -> Iterator[None]:
+    """Put the same limit on a call that goes through no cursor."""
+    _deadlines[connection] = monotonic() + ANSWER_TIMEOUT_SECONDS
+    try:
+        yield
+    finally:
+        _deadlines.pop(connection, None)
 
 
 def start_watchdog() -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 import threading
 import time
@@ -14,6 +15,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from sqlalchemy import Connection, StaticPool, Table, create_engine
 from sqlalchemy.dialects import sqlite
+from sqlalchemy.exc import DBAPIError
 
 from dispatcher.common.errors import InvalidInput, StoreRefused, StoreUnavailable
 from dispatcher.store.database.sql import Bulk, BulkInsert
@@ -23,20 +25,21 @@ from dispatcher.store.database.transaction import (
     Database,
     Patience,
     Rows,
-    Statement,
     Transaction,
+    schema_changed,
     split_batch,
 )
-from dispatcher.store.schema import meta
+from dispatcher.store.schema import VERSION_TABLE, meta
 
 BUSY_TIMEOUT_SECONDS = 30
 POLL_SECONDS = 0.002
 OLDEST_LIBRARY = (3, 35)
+_MISSING = re.compile("no such (table|column)|has no column named")
 
 
 class SqliteTransaction(Transaction):
     dialect = sqlite.dialect(paramstyle="qmark")
-    _compiled: ClassVar["WeakKeyDictionary[Statement, Compiled]"] = WeakKeyDictionary()
+    _compiled_by_schema: ClassVar[dict[str | None, Any]] = {None: WeakKeyDictionary()}
 
     def change_each(self, statement: Bulk | BulkInsert, rows: Rows) -> int:
         # The driver's own count overlooks a statement that starts with WITH.
@@ -218,8 +221,12 @@ class SqliteDatabase(Database):
                 _execute_when_free(raw, "BEGIN IMMEDIATE")
                 yield connection
 
-    def may_exist(self) -> bool:
-        return self._path.exists()
+    def find_store(self) -> bool:
+        # Connecting would create the file.
+        if not self._path.exists():
+            return False
+        with self.read() as tx:
+            return tx.has_table(VERSION_TABLE)
 
     def version(self) -> str:
         return f"SQLite {sqlite3.sqlite_version}"
@@ -234,12 +241,15 @@ class SqliteDatabase(Database):
         with shared.lock:
             try:
                 yield shared.connection()
-            except sqlite3.DatabaseError as error:
+            except (sqlite3.DatabaseError, DBAPIError) as wrapped:
+                error = getattr(wrapped, "orig", wrapped)
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
                 if code == sqlite3.SQLITE_NOTADB:
                     raise StoreRefused(
                         f"{self.address} is not a SQLite database; check --db or DISPATCHER_DB"
                     ) from None
+                if _MISSING.search(str(error)):
+                    raise schema_changed(self.address, str(error)) from error
                 if not isinstance(error, sqlite3.OperationalError) or code == sqlite3.SQLITE_ERROR:
                     raise
                 shared.close()

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, SelectBase, Table, column, select, table, tru
 from sqlalchemy.engine import Dialect
 from sqlalchemy.sql import ClauseElement
 
+from dispatcher.common.errors import StoreRefused
 from dispatcher.common.events import Event
 from dispatcher.store.database.sql import PARAM_PREFIX, Bulk, BulkInsert
 
@@ -28,9 +29,12 @@ Rows = Sequence[tuple[Any, ...]]
 class Compiled:
     """A statement's text, and where each of its parameters comes from."""
 
-    def __init__(self, statement: ClauseElement, dialect: Dialect) -> None:
+    def __init__(self, statement: ClauseElement, dialect: Dialect, schema: str | None) -> None:
         compiled: Any = statement.compile(
-            dialect=dialect, compile_kwargs={"render_postcompile": True}
+            dialect=dialect,
+            schema_translate_map={None: schema} if schema else None,
+            render_schema_translate=bool(schema),
+            compile_kwargs={"render_postcompile": True},
         )
         fixed = compiled.params
         self.sql: str = compiled.string
@@ -57,10 +61,13 @@ class Transaction(ABC):
     """Runs statements on one cursor. `now` is the store's time, read once."""
 
     dialect: ClassVar[Dialect]
-    _compiled: ClassVar["WeakKeyDictionary[Statement, Compiled]"]
+    _compiled_by_schema: ClassVar[dict[str | None, "WeakKeyDictionary[Statement, Compiled]"]]
 
-    def __init__(self, cursor: Any) -> None:
+    def __init__(self, cursor: Any, schema: str | None = None) -> None:
         self.cursor = cursor
+        # Statements name each table with this schema, so that no search path affects them.
+        self.schema = schema
+        self._compiled = self._compiled_by_schema[schema]
         self.store_id = ""
         # A caller's transaction may stay open for long, so it must lock as little as it can.
         self.is_borrowed = False
@@ -101,7 +108,8 @@ class Transaction(ABC):
 
     def compile(self, statement: Statement) -> Compiled:
         if (compiled := self._compiled.get(statement)) is None:
-            compiled = self._compiled[statement] = Compiled(self._clause(statement), self.dialect)
+            compiled = Compiled(self._clause(statement), self.dialect, self.schema)
+            self._compiled[statement] = compiled
         return compiled
 
     def _clause(self, statement: Statement) -> ClauseElement:
@@ -170,6 +178,14 @@ def split_batch(
     return shared, varying
 
 
+def schema_changed(address: str, cause: str) -> StoreRefused:
+    """The error for a table or column that has gone since this process opened the store."""
+    return StoreRefused(
+        f"the store {address} no longer has the schema that this program needs ({cause}); "
+        "if it was migrated, upgrade dispatcher-mq on this machine"
+    )
+
+
 class Database(ABC):
     """Connections to one database. Driver errors leave as StoreUnavailable or StoreRefused."""
 
@@ -194,11 +210,14 @@ class Database(ABC):
 
     @abstractmethod
     def for_migration(self) -> AbstractContextManager[Connection]:
-        """A SQLAlchemy connection, in a transaction that no other migration can overlap."""
+        """A SQLAlchemy connection, in a transaction that no other migration can overlap.
+
+        Plain table names lead to the store. A table that stays locked raises StoreBusy.
+        """
 
     @abstractmethod
-    def may_exist(self) -> bool:
-        """Return False if the database is known to be absent, and connecting would create it."""
+    def find_store(self) -> bool:
+        """Look for the store's tables, creating nothing. Transactions need this done first."""
 
     @abstractmethod
     def version(self) -> str: ...
