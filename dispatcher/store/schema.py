@@ -143,6 +143,7 @@ paces = Table(
 # A query has to repeat one of these word for word to use the partial index that it defines.
 IN_JOB_INDEX = "(sent_at IS NULL OR limited)"
 NOT_SUCCEEDED = "state <> 'succeeded'"
+LISTED_WAITING = f"state = 'waiting' AND {FOR_LISTINGS}"
 
 _IN_BACKLOG = "state = 'pending' AND sent_at IS NULL AND next_action_at IS NULL"
 
@@ -256,6 +257,8 @@ runs = Table(
     ),
     _partial("dispatcher_live_unstarted", "trigger", "stale_at", where="stale_at IS NOT NULL"),
     _partial("dispatcher_live_cancel", "cancel", where="cancel IS NOT NULL"),
+    _partial("dispatcher_live_waiting", "id", where=LISTED_WAITING),
+    _partial("dispatcher_live_waiting_due", "scheduled_for", "id", where=LISTED_WAITING),
 )
 
 # Finished runs and skipped ranges. Schema 1 kept unfinished runs here too. Its columns remain, as

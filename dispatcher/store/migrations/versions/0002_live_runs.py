@@ -174,3 +174,5 @@ def _index_live_runs() -> None:
     index("held", "state", "reason", "next_action_at", where=f"{waiting} AND reason IS NOT NULL")
     index("unstarted", "trigger", "stale_at", where="stale_at IS NOT NULL")
     index("cancel", "cancel", where="cancel IS NOT NULL")
+    index("waiting", "id", where=f"{waiting} AND created_at >= 0")
+    index("waiting_due", "scheduled_for", "id", where=f"{waiting} AND created_at >= 0")
