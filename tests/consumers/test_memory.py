@@ -7,7 +7,8 @@ from consumers import handler
 from consumers.worker import Worker, intake, permits, report_sender
 from consumers.worker.prefetch import AHEAD_BYTES, QUICK_STREAK, WIDEST
 from consumers.worker.report_connection import ReportConnection
-from dispatcher.broker import Unsent, open_broker
+from dispatcher.broker import open_broker
+from dispatcher.broker.interface import Unsent
 from dispatcher.protocol.topology import Namespace
 from tests.consumers.conftest import on_both_brokers
 from tests.consumers.scripted_scheduler import ScriptedScheduler
