@@ -1,4 +1,4 @@
-"""Repairs the timers and skipped ranges written while the clock was ahead, once it is right."""
+"""Repairs the timers, ranges and triggers written while the clock was ahead, once it is right."""
 
 from datetime import timedelta
 
@@ -6,6 +6,7 @@ from dispatcher.common.times import from_micros, to_micros
 from dispatcher.common.values import describe_error
 from dispatcher.definitions.job import LONGEST_LEASE
 from dispatcher.engine.service import AT_ONCE, Service, log
+from dispatcher.lifecycle.defined_ahead import bring_back, find_jump
 from dispatcher.lifecycle.firing import CLOCK_TOLERANCE, UNSCHEDULED, set_next_fire, timeline_for
 from dispatcher.store import finished_runs, jobs, leases, triggers, waiting_runs
 from dispatcher.store.database.transaction import Transaction
@@ -19,6 +20,8 @@ class RepairClock(Service):
     def __init__(self, store: Store) -> None:
         super().__init__()
         self._store = store
+        # The log keeps its entries from ahead, so this saves going over their triggers again.
+        self._mended_up_to: str | None = None
 
     def step(self) -> timedelta:
         with self._store.work() as tx:
@@ -28,6 +31,13 @@ class RepairClock(Service):
             jobs.reset_future_timers(tx, horizon)
             ranges = finished_runs.claim_ranges_ahead(tx, tx.now + CLOCK_TOLERANCE, BATCH)
             reopened_count = _reopen_ranges(tx, ranges)
+            jump = None if reopened_count else find_jump(tx)
+            if jump and jump.last_change != self._mended_up_to:
+                reopened_count = bring_back(tx, jump)
+        if jump:
+            self._mended_up_to = jump.last_change
+        if reopened_count:
+            log.warning("the clock was ahead; %d triggers go on from the present", reopened_count)
         return AT_ONCE if reopened_count else timedelta(seconds=5)
 
 
@@ -53,6 +63,4 @@ def _reopen_ranges(tx: Transaction, ranges: list[RunRow]) -> int:
             set_next_fire(row, timeline)
             triggers.save_progress(tx, [row])
         reopened_count += 1
-    if reopened_count:
-        log.warning("the clock was ahead; %d triggers go on from the present", reopened_count)
     return reopened_count

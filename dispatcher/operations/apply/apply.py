@@ -8,6 +8,7 @@ from dispatcher.common.models import refuse_unknown
 from dispatcher.definitions.job import JobDefinition, JobOptions
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition, TriggerOptions
+from dispatcher.lifecycle.defined_ahead import bring_back, find_jump
 from dispatcher.lifecycle.new_runs import not_found
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.apply.references import Removals, removal_of_jobs, selected_keys
@@ -36,6 +37,8 @@ def apply(
     tx: Transaction, wanted: Definitions, prune: bool = False, progress: Progress | None = None
 ) -> Applied:
     tx.lock("definitions")
+    if wanted.triggers and (jump := find_jump(tx, is_vouched_for=True)):
+        bring_back(tx, jump, {trigger.key for trigger in wanted.triggers})
     comparison = Comparison(tx, wanted, Removals.pruned_by(tx, wanted) if prune else Removals())
     write_changes(comparison, progress)
     return comparison.outcome
