@@ -32,7 +32,8 @@ HOUR = timedelta(hours=1)
 @pytest.fixture(autouse=True)
 def no_regular_rounds(monkeypatch):
     monkeypatch.setattr(watch_timers, "FALLBACK_POLL", 3600 * SECOND)
-    for module in (admit_runs, fire_triggers, send_cancels):
+    monkeypatch.setattr(fire_triggers, "LOOK_AGAIN", HOUR)
+    for module in (admit_runs, send_cancels):
         monkeypatch.setattr(module, "UNTIL_WOKEN", HOUR)
     for module in (publish_runs, send_markers):
         monkeypatch.setattr(module, "IDLE", HOUR)
