@@ -9,6 +9,7 @@ from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.late_runs import is_too_late
+from dispatcher.lifecycle.too_new import hold_if_too_new
 from dispatcher.store import backlog
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Reason, RunRow, State
@@ -66,7 +67,7 @@ class BacklogClaimer:
                 transitions.skip(changes, run, Reason.MISFIRE, run.reason or Reason.UNCONFIRMED)
             elif job.job_queue != run.queue:
                 transitions.return_to_backlog(changes, run)
-            elif not pauses.hold_back(run):
+            elif not (pauses.hold_back(run) or hold_if_too_new(changes, run, job)):
                 if rooms[run.queue] > 0:
                     rooms[run.queue] -= 1
                     transitions.lease_for_publishing(run, job, changes.now)

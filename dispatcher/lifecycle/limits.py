@@ -8,6 +8,7 @@ from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.late_runs import skip_late_runs
+from dispatcher.lifecycle.too_new import hold_if_too_new
 from dispatcher.store import runs, waiting_runs
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
@@ -31,7 +32,11 @@ class LimitQueue:
         changes, tx = self._changes, self._changes.tx
         job = changes.options(self._key)
         assert job is not None, "the caller holds the job's row"
-        self._serve(job)
+        if job.unknown:
+            for run in changes.track(waiting_runs.claim_head(tx, self._key, BATCH)):
+                hold_if_too_new(changes, run, job)
+        else:
+            self._serve(job)
         progressed = changes.has_changes
         changes.write()
         if not waiting_runs.has_limit_queue(tx, self._key):

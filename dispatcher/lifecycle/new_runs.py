@@ -28,7 +28,7 @@ def set_first_state(
 ) -> RunRow:
     """Make the run pending, or waiting if it is delayed, held back or limited."""
     run.reason = Reason.DELAYED if due_at > now else None
-    if due_at > now or held or job.is_limited:
+    if due_at > now or held or job.is_limited or job.unknown:
         run.state, run.admitted, run.next_action_at = State.WAITING, False, max(due_at, now)
     else:
         join_backlog(run, job, now)

@@ -43,6 +43,10 @@ class ReportBatch:
         # Reports on these runs must wait. A caller's transaction may keep one locked for long.
         self.blocked = runs.existing(tx, missing)
         self._runs |= {run.id: run for run in finished_runs.read(tx, missing - self.blocked)}
+        # What a report leads to may depend on options that only a newer scheduler knows.
+        self.blocked |= {
+            run.id for run in rows if (job := changes.options(run.job)) and job.unknown
+        }
 
     def knows(self, run_id: str) -> bool:
         return run_id in self._runs

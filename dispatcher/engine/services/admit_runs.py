@@ -12,7 +12,9 @@ from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.late_runs import skip_late_runs
 from dispatcher.lifecycle.limits import RECHECK, LimitQueue
+from dispatcher.lifecycle.too_new import claim_understood, hold_if_too_new
 from dispatcher.store import jobs, waiting_runs
+from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.store import Store
 
@@ -29,7 +31,7 @@ class AdmitRuns(Service):
         self._served = 0
 
     def step(self) -> timedelta:
-        timed = work_on_runs(self._store, lambda tx: waiting_runs.claim_due(tx, BATCH), _route)
+        timed = work_on_runs(self._store, _claim, _route)
         with self._store.read() as tx:
             due = jobs.due_limit_queues(tx, LIMIT_QUEUES_PER_STEP)
         self._served = 0
@@ -53,6 +55,10 @@ class AdmitRuns(Service):
                 jobs.save_limit_queues(tx, [(key, tx.now + RECHECK, rate_next_at)])
 
 
+def _claim(tx: Transaction) -> list[RunRow]:
+    return waiting_runs.claim_due(tx, BATCH) or claim_understood(tx, BATCH)
+
+
 def _route(changes: ChangeSet, due: list[RunRow]) -> None:
     """Admit each run whose timer has ended, or put it in its limit queue, or make it wait again."""
     ahead = skip_late_runs(changes, due)
@@ -66,6 +72,8 @@ def _route(changes: ChangeSet, due: list[RunRow]) -> None:
         earlier = None if run.admitted or not run.stale_at else ahead.get((run.trigger, run.job))
         if job is None:
             transitions.cancel(changes, run, Reason.JOB_REMOVED)
+        elif hold_if_too_new(changes, run, job):
+            continue
         elif earlier is not None and job.overlap == "allow":
             transitions.hold(changes, run, Reason.BEHIND, earlier, changes.now + BEHIND_RECHECK)
         elif job.overlap != "allow":
