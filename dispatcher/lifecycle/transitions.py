@@ -195,6 +195,9 @@ def retry(changes: ChangeSet, run: RunRow, reason: Reason, pause: int) -> None:
     _clear_stale_at(changes, run)
     begin_attempt(run)
     run.recovering = reason == Reason.WORKER_LOST
+    if run.alone and not run.recovering:
+        # It had a worker to itself and did not kill it, so the earlier losses were not its doing.
+        run.alone, run.losses = False, 0
     hold(changes, run, reason, None, changes.now + pause)
 
 
