@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from benchmarks import fillings, ours
+from benchmarks import backlogs, fillings, ours, store_costs
 from benchmarks.peers import apscheduler_peer, celery_peer, dramatiq_peer, pika_peer, quartz_peer
 from benchmarks.report import Row
 
@@ -11,7 +11,11 @@ BURST = 10_000
 MILLION = 1_000_000
 STEADY_FIRES = 350
 STEADY_GAP = 0.02
+STREAM_RATE = 300
 MEGABYTES = 120
+POSTGRES = "PostgreSQL"
+# With no worker to make room, a queue's window would hold back all but a few runs.
+NO_WINDOW = '`ahead = "all"`'
 
 
 def burst(lab, expressions=1):
@@ -19,14 +23,17 @@ def burst(lab, expressions=1):
     count = lab.scaled(BURST)
     for store in lab.stores:
         peers = {"APScheduler": (apscheduler_peer.burst, store, count, expressions)}
-        if store == "PostgreSQL":
+        if store == POSTGRES:
             peers["Quartz"] = (quartz_peer.burst, count, expressions)
         got = lab.take_turns({US: (ours.burst, store, count, expressions)}, peers, once=peers)
         variety = f", {expressions:,} expressions" if expressions > 1 else ""
-        work = f"{count:,} triggers due at once{variety}, {store}"
+        work = f"{count:,} triggers due at once{variety}, {NO_WINDOW}, {store}"
         for peer in peers:
+            target = 19 if peer == "APScheduler" and not variety else 8
             headline = None if variety else f"Firing a burst, {store}"
-            yield Row(work, "/s", got[US]["rate"], peer, got[peer]["rate"], 8, headline=headline)
+            yield Row(
+                work, "/s", got[US]["rate"], peer, got[peer]["rate"], target, headline=headline
+            )
         yield Row(f"{work}: commits per fire", "", got[US]["commits"])
         yield Row(f"{work}: peak memory", " MB", got[US]["memory"], at_most=MEGABYTES)
 
@@ -44,7 +51,7 @@ def bare(lab):
         {"pika": (pika_peer.burst, count)},
     )
     for store in lab.stores:
-        work = f"{count:,} triggers due at once, {store}"
+        work = f"{count:,} triggers due at once, {NO_WINDOW}, {store}"
         yield Row(work, "/s", got[store]["rate"], "bare pika", got["pika"]["rate"], 0.5)
 
 
@@ -63,7 +70,8 @@ def _drain(lab, size, pool, slots, peer, module, target):
     got = lab.take_turns(
         {US: (ours.drain, lab.stores[0], count, pool, slots)}, {peer: (module.drain, count)}
     )
-    work, headline = f"{count:,} no-op jobs, {pool} pool of {slots}", f"No-op jobs, {pool} pool"
+    work = f"{count:,} no-op jobs, {pool} pool of {slots}, {NO_WINDOW}"
+    headline = f"No-op jobs, {pool} pool"
     yield Row(work, "/s", got[US]["rate"], peer, got[peer]["rate"], target, headline=headline)
 
 
@@ -85,13 +93,13 @@ def lateness(lab):
     count, stored = _steady_fires(lab), lab.scaled(MILLION)
     for store in lab.stores:
         peers = {"APScheduler": (apscheduler_peer.lateness, store, count, STEADY_GAP)}
-        if store == "PostgreSQL":
+        if store == POSTGRES:
             peers["Quartz"] = (quartz_peer.lateness, count, STEADY_GAP)
         entry = {US: (ours.lateness, store, count, STEADY_GAP, stored)}
         got = lab.take_turns(entry, peers, once=[US, *peers])
         for figure, name in (("median", "median"), ("p99", "99th percentile")):
             _, best = min((median(got[peer][figure] or [0]), peer) for peer in peers)
-            work = f"Lateness with {stored:,} triggers stored, {store}: {name}"
+            work = f"Lateness with {stored:,} triggers stored, {NO_WINDOW}, {store}: {name}"
             yield Row(work, " ms", got[US][figure], best, got[best][figure], at_most=2)
 
 
@@ -101,8 +109,9 @@ def startup(lab):
         sizes = {f"{size:,} triggers": size for size in map(lab.scaled, (100_000, MILLION))}
         entries = {name: (ours.startup, store, _steady_fires(lab), n) for name, n in sizes.items()}
         for name, got in lab.take_turns(entries, once=entries).items():
-            yield Row(f"Start-up with {name}, {store}", " s", got["seconds"], at_most=2)
-            yield Row(f"Peak memory with {name}, {store}", " MB", got["memory"], at_most=MEGABYTES)
+            setting = f"with {name}, {NO_WINDOW}, {store}"
+            yield Row(f"Start-up {setting}", " s", got["seconds"], at_most=2)
+            yield Row(f"Peak memory {setting}", " MB", got["memory"], at_most=MEGABYTES)
 
 
 def _steady_fires(lab):
@@ -149,7 +158,8 @@ def growth(lab):
         got = lab.take_turns({"plain": (ours.burst, store, count, 1)} | entries, once=entries)
         for name, (most, *_) in variants.items():
             seconds, plain = got[name]["seconds"], got["plain"]["seconds"]
-            yield Row(f"Burst {name}, {store}", " s", seconds, "plain burst", plain, at_most=most)
+            work = f"Burst {name}, {NO_WINDOW}, {store}"
+            yield Row(work, " s", seconds, "plain burst", plain, at_most=most)
 
 
 def workers(lab):
@@ -162,10 +172,55 @@ def workers(lab):
         yield Row(work, "/s", got["rate"], "one worker", alone["rate"], 0.9)
 
 
+def writes(lab):
+    """What PostgreSQL writes for a no-op run; and for a long job beside a short one."""
+    if POSTGRES not in lab.stores:
+        return
+    entries = {
+        "`enqueue_many`": (store_costs.written, lab.scaled(BURST, least=500), None),
+        f"`enqueue` at {STREAM_RATE}/s": (
+            store_costs.written,
+            lab.scaled(3000, least=500),
+            STREAM_RATE,
+        ),
+    }
+    for name, got in lab.take_turns(entries, once=entries).items():
+        work = f"One no-op run, from {name} to its result, {POSTGRES}"
+        yield Row(f"{work}: index entries", "", got["entries"], at_most=12)
+        yield Row(f"{work}: WAL", " kB", got["kilobytes"], at_most=2.5)
+    entries = {f"{seconds} s": (store_costs.row_writes, seconds) for seconds in (2, 30)}
+    short, long = (got["writes"] for got in lab.take_turns(entries, once=entries).values())
+    yield Row(f"Writes of a 30 s job's row, {POSTGRES}", "", long, "a 2 s job", short, at_most=1)
+
+
+def backlog(lab):
+    """With 100,000 runs behind busy workers: until an urgent run starts, and a pause bites."""
+    count = lab.scaled(100_000, least=2000)
+    entries = {store: (backlogs.urgent_run_and_pause, store, count) for store in lab.stores}
+    for store, got in lab.take_turns(entries).items():
+        work = f"With {count:,} runs waiting, {store}"
+        yield Row(f"{work}: until an urgent run starts", " s", got["urgent"], at_most=3)
+        yield Row(f"{work}: until a pause bites", " s", got["pause"], at_most=3)
+
+
+def snapshot(lab):
+    """What PostgreSQL reads for each run, once another connection has long held a snapshot."""
+    if POSTGRES not in lab.stores:
+        return
+    seconds = lab.scaled(120, least=20)
+    entries = {US: (store_costs.read_under_snapshot, STREAM_RATE, seconds)}
+    got = lab.take_turns(entries, once=entries)[US]
+    work = f"{STREAM_RATE} runs a second, {seconds} s into a held snapshot, {POSTGRES}"
+    for figure in ("entries", "pages"):
+        name, free = f"{work}: index {figure} read for each", got[f"free {figure}"]
+        yield Row(name, "", got[f"held {figure}"], "no snapshot", free, at_most=5)
+
+
 CASES = {
     case.__name__: case
     for case in (
         *(burst, varied, bare, processes, threads, results),
         *(enqueue, workers, apply, lateness, startup, growth),
+        *(writes, backlog, snapshot),
     )
 }

@@ -103,4 +103,7 @@ class Postgres(Database):
             connection.execute(sql)
 
     def _connect(self):
-        return psycopg.connect(self.url, autocommit=True)
+        # Our tables have a schema of their own, and the peers' do not.
+        return psycopg.connect(
+            self.url, autocommit=True, options="-c search_path=public,dispatcher"
+        )

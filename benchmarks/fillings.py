@@ -2,10 +2,12 @@
 
 import time
 
+from benchmarks import handlers
 from benchmarks.trial import cron_times, move_due_times
 from dispatcher import Scheduler
 from dispatcher.engine.services.admit_runs import AdmitRuns
 from dispatcher.store.ids import id_floor
+from dispatcher.testing import ManualScheduler
 
 LIMITED_QUEUE = "limited"
 DAY_MICROS = 86_400_000_000
@@ -52,22 +54,23 @@ def beside_finished(database, due, count):
     """The triggers' own history, from yesterday."""
     at = f"{time.time_ns() // 1000 - DAY_MICROS} + i * 1000"
     times = ("scheduled_for", "created_at", "queued_at", "started_at", "finished_at")
-    _beside_runs(
-        database,
-        due,
-        count,
-        trigger=f"'due/' || (i % {due})",
-        origin="'trigger'",
-        state="'succeeded'",
-        next_action_at="NULL",
-        **dict.fromkeys(times, at),
-    )
+    with ManualScheduler(database.url) as scheduler:
+        model = scheduler.enqueue(handlers.noop).id
+        scheduler.run_due()
+    # That scheduler's clock was not ours.
+    database.execute("DELETE FROM dispatcher_nodes")
+    database.execute("UPDATE dispatcher_meta SET marker_at = 0")
+    triggers(database, due, 1)
+    fires = {"trigger": f"'due/' || (i % {due})", "origin": "'trigger'"}
+    _multiply_run(database, "history", model, count, **fires, **dict.fromkeys(times, at))
 
 
 def beside_delayed(database, due, count):
-    _beside_runs(
-        database, due, count, scheduled_for="scheduled_for + i", next_action_at="next_action_at + i"
-    )
+    triggers(database, due, 1)
+    with Scheduler(database.url) as scheduler:
+        model = scheduler.enqueue("noop", after="1d").id
+    later = {name: f"{name} + i" for name in ("scheduled_for", "next_action_at")}
+    _multiply_run(database, "live_runs", model, count, **later)
 
 
 def beside_waiting(database, due, count):
@@ -79,14 +82,11 @@ def beside_waiting(database, due, count):
         admit = AdmitRuns(scheduler.store)
         while not admit.step():  # Until all are in the limit queue, which is not timed.
             pass
-    database.analyze("dispatcher_runs")
+    database.analyze("dispatcher_live_runs")
 
 
-def _beside_runs(database, due, count, **changes):
-    triggers(database, due, 1)
-    with Scheduler(database.url) as scheduler:
-        model = f"id = '{scheduler.enqueue('noop', after='1d').id}'"
+def _multiply_run(database, table, model, count, **changes):
     yesterday = id_floor(time.time_ns() // 1000 - DAY_MICROS)
     ids = f"'{yesterday}8000-' || (100000000000 + i)"
-    database.multiply("dispatcher_runs", count, model, id=ids, **changes)
-    database.execute(f"DELETE FROM dispatcher_runs WHERE {model}")
+    database.multiply(f"dispatcher_{table}", count, f"id = '{model}'", id=ids, **changes)
+    database.execute(f"DELETE FROM dispatcher_{table} WHERE id = '{model}'")

@@ -13,8 +13,8 @@ def noop():
 
 
 @handler(name="nap")
-def nap():
-    time.sleep(NAP_SECONDS)
+def nap(seconds: float = NAP_SECONDS):
+    time.sleep(seconds)
 
 
 @handler(name="clock")

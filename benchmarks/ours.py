@@ -23,7 +23,7 @@ JOBS = NAMESPACE.jobs(DEFAULT_QUEUE)
 class Deployment:
     """A filled store, and our processes around it."""
 
-    def __init__(self, trial, store, *filling):
+    def __init__(self, trial, store, *filling, ahead="window"):
         self._trial = trial
         self.database = trial.database(store, *filling)
         self._settings = {"DISPATCHER_DB": self.database.url, "DISPATCHER_BROKER": trial.broker_url}
@@ -31,6 +31,8 @@ class Deployment:
         trial.delete_later(NAMESPACE.jobs(fillings.LIMITED_QUEUE))
         store_id = self.database.value("SELECT store_id FROM dispatcher_meta")
         trial.delete_later(NAMESPACE.reports(store_id))
+        with Scheduler(self.database.url) as scheduler:
+            scheduler.apply({"queues": {DEFAULT_QUEUE: {"ahead": ahead}}})
 
     def launch(self, *arguments):
         return self._trial.python("dispatcher", *arguments, **self._settings)
@@ -47,33 +49,40 @@ class Deployment:
         )
 
     def start_workers(self, count, concurrency):
-        for _ in range(count):
-            self.launch_worker("process", concurrency)
+        workers = [self.launch_worker("process", concurrency) for _ in range(count)]
         self._trial.wait_for_consumers(JOBS, count)
+        return workers
 
     def enqueue(self, job, count):
         with Scheduler(self.database.url) as scheduler:
             scheduler.enqueue_many(job, [{}] * count)
 
     def runs(self, state, job="noop"):
+        table = "history" if state == "succeeded" else "live_runs"
+        # The last condition lets an index find the queued runs.
         return self.database.value(
-            f"SELECT count(*) FROM dispatcher_runs WHERE job = '{job}' AND state = '{state}'"
+            f"SELECT count(*) FROM dispatcher_{table} WHERE job = '{job}' AND state = '{state}'"
+            + (" AND sent_at IS NOT NULL" if state == "queued" else "")
+        )
+
+    def succeeded(self):
+        # The tallies commit with the results, and are far cheaper to watch.
+        return int(
+            self.database.value("SELECT coalesce(sum(succeeded), 0) FROM dispatcher_tallies")
         )
 
     def wait_until_queued(self, count):
         self._trial.wait(lambda: self.runs("queued") == count, f"{count} queued runs")
 
     def wait_for_results(self, job, count, since=None):
-        # The tallies commit with the results, and are far cheaper to watch.
-        tally = "SELECT coalesce(sum(succeeded), 0) FROM dispatcher_tallies"
-        done = self._trial.wait(lambda: self.database.value(tally) >= count, "results", since)
+        done = self._trial.wait(lambda: self.succeeded() >= count, "results", since)
         self._trial.expect(self.runs("succeeded", job), count, "succeeded runs")
         return done
 
 
 def burst(trial, store, count, detail, filling=fillings.triggers):
     """`detail` is the filling's second argument: by default, the number of expressions."""
-    ours = Deployment(trial, store, filling, count, detail)
+    ours = Deployment(trial, store, filling, count, detail, ahead="all")
     scheduler = ours.start_scheduler()
     due = fillings.make_due(ours.database, count)
     commits = ours.database.commits()
@@ -89,7 +98,7 @@ def burst(trial, store, count, detail, filling=fillings.triggers):
 
 def drain(trial, store, count, pool, concurrency):
     """The scheduler is stopped meanwhile: results wait in the broker, as Celery's do."""
-    ours = Deployment(trial, store, fillings.jobs)
+    ours = Deployment(trial, store, fillings.jobs, ahead="all")
     ours.enqueue("noop", count)
     scheduler = ours.start_scheduler()
     ours.wait_until_queued(count)
@@ -110,14 +119,14 @@ def results(trial, store, count):
 
 
 def lateness(trial, store, count, gap, stored):
-    ours = Deployment(trial, store, fillings.triggers, count, 1000, stored)
+    ours = Deployment(trial, store, fillings.triggers, count, 1000, stored, ahead="all")
     ours.start_scheduler()
     return trial.lateness(JOBS, count, fillings.make_due(ours.database, count, gap), gap)
 
 
 def startup(trial, store, count, stored):
     """From the command until the first overdue fire is in the broker."""
-    ours = Deployment(trial, store, fillings.triggers, count, 1000, stored)
+    ours = Deployment(trial, store, fillings.triggers, count, 1000, stored, ahead="all")
     time.sleep(max(0, fillings.make_due(ours.database, count) - time.time()))
     began = time.time()
     scheduler = ours.launch("run")
@@ -171,7 +180,7 @@ def apply(trial, store, count):
 def enqueue_many(trial, store, count):
     database = trial.database(store, fillings.jobs)
     seconds = apart(_time_enqueue_many, database.url, count)
-    trial.expect(database.value("SELECT count(*) FROM dispatcher_runs"), count, "runs")
+    trial.expect(database.value("SELECT count(*) FROM dispatcher_live_runs"), count, "runs")
     return {"rate": count / seconds}
 
 

@@ -134,10 +134,10 @@ def fill(scheduler, database, size):
 
     first_ids = []
 
-    def runs(count, model, **changes):
+    def runs(table, count, model, **changes):
         start = f"{id_floor(now - 30 * DAY + len(first_ids))}8000-"
         first_ids.append(f"{start}100000000000")
-        multiply("runs", count, f"id = '{model}'", id=f"'{start}' || (100000000000 + i)", **changes)
+        multiply(table, count, f"id = '{model}'", id=f"'{start}' || (100000000000 + i)", **changes)
         return first_ids[-1]
 
     def history(count, **changes):
@@ -145,16 +145,25 @@ def fill(scheduler, database, size):
         times = ("scheduled_for", "created_at", "queued_at", "started_at", "finished_at")
         if "reason" in changes:
             changes["until"] = f"{at} + {SECOND}"
-        return runs(count, done, **dict.fromkeys(times, at), **changes)
+        return runs("history", count, done, **dict.fromkeys(times, at), **changes)
+
+    def earlier(*times):
+        return {name: f"{name} - i" for name in times}
 
     history(size, job="'busy'", trigger="'busy'")
     history(size, job=own, trigger="NULL", origin="'enqueue'")
     middle = history(size * 44 // 10, trigger=trigger)
     history(size * 4 // 10, trigger=trigger, state="'skipped'", reason="'misfire'")
     failed = history(size * 2 // 10, trigger=trigger, state="'failed'", error="'it broke'")
-    runs(size * 3 // 2, queued, queued_at="queued_at - i")
-    runs(size // 2, pending, next_action_at="next_action_at - i")
-    runs(size, delayed, scheduled_for="scheduled_for + i", next_action_at="next_action_at + i")
+    runs("live_runs", size // 2, queued, **earlier("ready_at", "sent_at", "queued_at"))
+    runs("live_runs", size * 3 // 2, pending, **earlier("ready_at"))
+    runs(
+        "live_runs",
+        size,
+        delayed,
+        scheduled_for="scheduled_for + i",
+        next_action_at="next_action_at + i",
+    )
     database.disconnect()
     return {
         "failed": failed,
