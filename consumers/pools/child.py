@@ -44,7 +44,8 @@ def _values(source: socket.socket) -> Iterator[Any]:
 def _detach(sockets: list[socket.socket]) -> None:
     """Leave stopping to the parent, and keep a handler's own subprocesses ordinary."""
     earlier = {
-        # A service manager signals every process. Subprocesses would inherit SIG_IGN.
+        # A service manager signals every process, so we ignore these. A handler that does nothing
+        # is used for that, because the job's subprocesses would inherit SIG_IGN.
         number: signal.signal(number, lambda *_: None)
         for number in (signal.SIGINT, signal.SIGTERM)
     }

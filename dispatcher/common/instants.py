@@ -58,11 +58,14 @@ def parse_instant(value: object, field: str, zone: tzinfo | None) -> datetime:
     return from_micros(instant)
 
 
-def parse_optional_instant(value: object, field: str, zone: tzinfo | None) -> datetime | None:
+def parse_argument(value: object, field: str, zone: tzinfo | None = None) -> datetime:
     """Read a method's argument. Unlike `parse_instant`, this takes a datetime of any year."""
-    if isinstance(value, datetime):
-        return aware_instant(value, field)
-    return None if value is None else parse_instant(value, field, zone)
+    is_datetime = isinstance(value, datetime)
+    return aware_instant(value, field) if is_datetime else parse_instant(value, field, zone)
+
+
+def parse_optional_instant(value: object, field: str, zone: tzinfo | None) -> datetime | None:
+    return None if value is None else parse_argument(value, field, zone)
 
 
 def _instant(moment: date, field: str, zone: tzinfo | None) -> int:

@@ -105,9 +105,10 @@ class Context:
         at: When | None = None,
         key: str | None = None,
         priority: int | None = None,
+        timezone: str | None = None,
     ) -> None:
         """Ask for a run of a job's key or a handler. It is made if and when this run succeeds."""
-        request = RunRequest(data, after, at, key, priority)
+        request = RunRequest(data, after, at, key, priority, timezone)
         follow_up = pack_request(request, *job_and_handler(job), current_trace())
         size = self._follow_up_bytes + len(follow_up.data) + len(follow_up.trace or b"")
         if len(self._follow_ups) >= MAX_FOLLOW_UPS or size > MAX_FOLLOW_UP_BYTES:

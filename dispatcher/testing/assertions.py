@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Any
 
 from dispatcher.common.errors import short_repr
-from dispatcher.common.times import Duration, aware_instant, parse_duration
+from dispatcher.common.instants import When, parse_argument
+from dispatcher.common.times import Duration, parse_duration
 from dispatcher.common.values import pack, unpack
 from dispatcher.diagnosis.wording import counted
 from dispatcher.handlers.registry import JobOrHandler, handler_name
@@ -46,7 +47,7 @@ class AssertingScheduler(Scheduler):
         job: JobOrHandler,
         data: Data | None = None,
         *,
-        at: datetime | None = None,
+        at: When | None = None,
         times: int | None = None,
     ) -> list[RunRecord]:
         """Assert a success, or exactly `times` of them, due at `at`. Return the matching runs."""
@@ -55,7 +56,7 @@ class AssertingScheduler(Scheduler):
         return found
 
     def assert_not_ran(
-        self, job: JobOrHandler, data: Data | None = None, *, at: datetime | None = None
+        self, job: JobOrHandler, data: Data | None = None, *, at: When | None = None
     ) -> None:
         """Assert that no attempt began. A run that failed counts as having run."""
         began = [
@@ -70,7 +71,7 @@ class AssertingScheduler(Scheduler):
         job: JobOrHandler,
         data: Data | None = None,
         *,
-        at: datetime | None = None,
+        at: When | None = None,
         after: Duration | None = None,
         key: str | None = None,
         times: int | None = None,
@@ -138,10 +139,10 @@ class AssertingScheduler(Scheduler):
         raise AssertionError("\n".join(lines))
 
 
-def _matching(runs: list[RunRecord], data: Data | None, at: datetime | None) -> list[RunRecord]:
+def _matching(runs: list[RunRecord], data: Data | None, at: When | None) -> list[RunRecord]:
     # Compare the data as it is stored. For example, a tuple comes back as a list.
     wanted = unpack(pack(dict(data or {})))
-    due = None if at is None else aware_instant(at, "at")
+    due = None if at is None else parse_argument(at, "at")
     return [
         run
         for run in runs

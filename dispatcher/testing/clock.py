@@ -2,14 +2,15 @@
 
 from datetime import datetime
 
-from dispatcher.common.times import Duration, aware_instant, parse_duration
+from dispatcher.common.instants import When, parse_argument
+from dispatcher.common.times import Duration, parse_duration
 
 
 class ManualClock:
     """The clock of a `ManualScheduler`. It starts at `start`, which must be an aware datetime."""
 
-    def __init__(self, start: datetime) -> None:
-        self._now = aware_instant(start, "start")
+    def __init__(self, start: When) -> None:
+        self._now = parse_argument(start, "start")
         self._elapsed = 0.0
 
     def now(self) -> datetime:
@@ -26,6 +27,6 @@ class ManualClock:
         self._now += passed
         self._elapsed += passed.total_seconds()
 
-    def set(self, instant: datetime) -> None:
+    def set(self, instant: When) -> None:
         """Make the wall clock jump, forward or back, while no time really passes."""
-        self._now = aware_instant(instant, "instant")
+        self._now = parse_argument(instant, "instant")

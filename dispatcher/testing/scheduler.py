@@ -11,7 +11,8 @@ from typing import Any
 from consumers.execution import execute
 from dispatcher.broker.interface import Message
 from dispatcher.common.errors import InvalidInput
-from dispatcher.common.times import Duration, aware_instant, from_micros, parse_duration
+from dispatcher.common.instants import When, parse_argument
+from dispatcher.common.times import Duration, from_micros, parse_duration
 from dispatcher.lifecycle.unhandled_runs import UNHANDLED_FOR_AT_MOST
 from dispatcher.protocol.topology import Namespace
 from dispatcher.scheduler.run_handle import Run
@@ -40,7 +41,7 @@ class ManualScheduler(AssertingScheduler):
         self,
         db: str | os.PathLike[str] = "memory",
         *,
-        start: datetime = DEFAULT_START,
+        start: When = DEFAULT_START,
         retention: Duration = "36500d",
         execute: Execute = execute,
         strict_routing: bool = False,
@@ -117,9 +118,9 @@ class ManualScheduler(AssertingScheduler):
         """Let time pass, stopping at each instant at which something is due."""
         self.advance_to(self.now + parse_duration(duration))
 
-    def advance_to(self, instant: datetime, *, until: Callable[[], object] = bool) -> None:
+    def advance_to(self, instant: When, *, until: Callable[[], object] = bool) -> None:
         """Let time pass up to `instant`, or to the first stop at which `until()` is true."""
-        if (end := aware_instant(instant, "instant")) < self.now:
+        if (end := parse_argument(instant, "instant")) < self.now:
             raise InvalidInput(f"{end.isoformat()} is before now; use clock.set() to go back")
         self.run_due()
         while self.now < end and not until():

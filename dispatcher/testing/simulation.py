@@ -7,8 +7,9 @@ from datetime import datetime
 from heapq import nsmallest
 
 from dispatcher.common.errors import InvalidInput, did_you_mean
+from dispatcher.common.instants import When
 from dispatcher.common.models import about
-from dispatcher.common.times import SECOND, aware_instant, from_micros, to_micros
+from dispatcher.common.times import SECOND, from_micros, to_micros
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition, stored_calendar
 from dispatcher.scheduler.admin import ScheduleFile
@@ -89,10 +90,10 @@ class _Alike:
         return [base + step for base, steps in clipped(self.blocks, start, stop) for step in steps]
 
 
-def simulate(file: ScheduleFile, start: datetime, end: datetime) -> Simulation:
+def simulate(file: ScheduleFile, start: When, end: When) -> Simulation:
     """The fires from `start` to `end`, both included, of a file that is applied at `start`."""
-    start = parse_instant(aware_instant(start, "start"), "start", None)
-    end = parse_instant(aware_instant(end, "end"), "end", None)
+    start = parse_instant(start, "start", None)
+    end = parse_instant(end, "end", None)
     if end < start:
         raise InvalidInput(f"the end {end.isoformat()} is before the start; swap the two")
     begin, stop = to_micros(start), to_micros(end) + 1

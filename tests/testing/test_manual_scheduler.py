@@ -234,3 +234,14 @@ def test_real_time_does_not_make_the_worker_give_runs_back(manual_scheduler, mon
     manual_scheduler.run_due()
     manual_scheduler.assert_ran("slow", times=3)
     assert seen == [1, 1, 1]
+
+
+@pytest.mark.manual_scheduler(start="2030-06-01T00:00Z")
+def test_times_can_be_given_as_text(manual_scheduler):
+    @handler(name="kit.texts")
+    def texts(context):
+        context.enqueue(remind, {"order": 1}, at="2030-06-02 09:00", timezone="Asia/Tokyo")
+
+    manual_scheduler.enqueue(texts)
+    manual_scheduler.advance_to("2030-06-03T00:00Z")
+    manual_scheduler.assert_ran(remind, at="2030-06-02T00:00Z")

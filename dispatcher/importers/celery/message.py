@@ -72,7 +72,7 @@ def _lost_options(route: dict[str, Any], of_entry: dict[str, Any]) -> list[str]:
             continue
         if name == "expires" and isinstance(value, int | float):
             continue
-        # A worker applies the limits on its own copy of the task.
+        # A Celery worker already applies the limits that its task declares.
         if name in ("time_limit", "soft_time_limit") and name not in of_entry:
             continue
         if (name, value) in (("serializer", "json"), ("delivery_mode", 2)):
