@@ -157,9 +157,11 @@ class Engine:
 
     def run_once(self) -> bool:
         """Step every service once in the caller's thread, and say whether any had work."""
-        self._timers.wakeup.clear()
+        wakeups = (self._timers.wakeup, self.publish.wakeup)
+        for wakeup in wakeups:
+            wakeup.clear()
         pauses = [each.step() for each in self._services if each is not self._timers]
-        return AT_ONCE in pauses or self._timers.wakeup.is_set()
+        return AT_ONCE in pauses or any(wakeup.is_set() for wakeup in wakeups)
 
     @property
     def _services(self) -> Sequence[Service]:
