@@ -27,6 +27,8 @@ MOST_EXAMINED = 5000
 # A worker may take the rest of the messages first.
 ARRIVAL_SECONDS = 0.25
 URGENT_AFTER = SECOND
+# Leaving an urgent run in its queue counts towards the queue's delivery limit.
+MOST_RETURNS = 10
 # A queue has a surplus if it holds this many windows, and its oldest run has waited this long.
 SURPLUS_FACTOR = 3
 STALLED_AFTER = 4 * SECOND
@@ -35,8 +37,15 @@ LONGEST_REST = 30 * SECOND
 REST_PER_RUN = 50
 
 
+class _Reason(NamedTuple):
+    text: str
+    # Runs of this priority or above stay in the queue, and so come to its front. Sent again, they
+    # would be behind the runs that were taken back before them.
+    urgent_from: int = 256
+
+
 class _Rest(NamedTuple):
-    reason: str
+    reason: _Reason
     length: int
     until: int
 
@@ -79,11 +88,11 @@ class RecallRuns(Service):
         # A job may have been removed a moment ago, and no scheduler may follow this one.
         self.step()
 
-    def _reason(self, tx: Transaction, queue: str, age: int, cancel: str | None) -> str | None:
+    def _reason(self, tx: Transaction, queue: str, age: int, cancel: str | None) -> _Reason | None:
         """Say why the queue's messages should be taken back, if they should."""
         # Live workers are told of cancels, and drop those messages themselves.
         if cancel and not any(worker.slots_for(queue) for worker in nodes.live(tx)):
-            return f"run {cancel} is cancelled"
+            return _Reason(f"run {cancel} is cancelled")
         kinds = windows.contents(tx, queue, MOST_EXAMINED)
         changes = ChangeSet(tx)
         options = jobs.readable_options(tx, {kind.job for kind in kinds})
@@ -93,24 +102,24 @@ class RecallRuns(Service):
         pauses = ActivePauses(changes, pairs, tx.now)
         for trigger, job in pairs:
             if options[job].job_queue != queue:
-                return f"job {job!r} has left the queue"
+                return _Reason(f"job {job!r} has left the queue")
             if pause := pauses.in_force(trigger, job):
-                return f"{pause.selector!r} is paused"
+                return _Reason(f"{pause.selector!r} is paused")
         window = windows.read(tx, queue)
         if window.is_unlimited:
             return None
-        if _is_overtaking_due(kinds, backlog.first(tx, queue), tx.now):
-            return "a more urgent run waits behind them"
+        if priority := _priority_held_up(kinds, backlog.first(tx, queue), tx.now):
+            return _Reason("a more urgent run waits behind them", priority)
         most = SURPLUS_FACTOR * self._windows.capacity(tx, queue, window)
         if age >= STALLED_AFTER and window.runs - self._windows.unreported.get(queue, 0) > most:
-            return "its workers have slowed down or gone"
+            return _Reason("its workers have slowed down or gone")
         return None
 
-    def _recall(self, queue: str, reason: str) -> bool:
+    def _recall(self, queue: str, reason: _Reason) -> bool:
         status = self._link.job_queue_statuses([queue]).get(queue)
         if status is None or not status.ready:
             return False
-        log.info("taking %d runs back from queue %s, as %s", status.ready, queue, reason)
+        log.info("taking %d runs back from queue %s, as %s", status.ready, queue, reason.text)
         link, left = self._link.link(), status.ready
         arrived: SimpleQueue[list[Delivery]] = SimpleQueue()
         name = self._link.namespace.jobs(queue)
@@ -126,7 +135,7 @@ class RecallRuns(Service):
                 left -= len(deliveries)
                 if left <= 0:
                     taking.cancel()
-                _release(link, taking, deliveries)
+                _release(link, taking, deliveries, reason.urgent_from)
         return left < status.ready
 
     def _sweep_backlog(self, queue: str) -> bool:
@@ -142,18 +151,29 @@ class RecallRuns(Service):
         return bool(moved)
 
 
-def _is_overtaking_due(kinds: list[Any], next_up: Any, now: int) -> bool:
-    """Whether a run has waited long behind one of lower priority that is in the queue."""
+def _priority_held_up(kinds: list[Any], next_up: Any, now: int) -> int:
+    """Return the priority of a run that has waited long behind a lower one in the queue, or 0."""
     waiting = [(kind.priority, kind.ready_at, kind.sent_at) for kind in kinds]
     if next_up is not None:
         waiting.append((next_up.priority, next_up.ready_at, now))
     overdue = [(priority, sent) for priority, ready, sent in waiting if now - ready >= URGENT_AFTER]
     priority, sent_at = max(overdue, default=(0, 0))
-    return any(kind.priority < priority and kind.sent_at < sent_at for kind in kinds)
+    is_behind = any(kind.priority < priority and kind.sent_at < sent_at for kind in kinds)
+    return priority if is_behind else 0
 
 
-def _release(link: Link, taking: Subscription, deliveries: list[Delivery]) -> None:
-    """Report each run as released to the store that sent it, and then ack its message."""
+def _may_stay(message: Message, urgent_from: int) -> bool:
+    returns = (message.properties.get("headers") or {}).get("x-delivery-count", 0)
+    return bool(message.properties.get("priority", 0) >= urgent_from and returns < MOST_RETURNS)
+
+
+def _release(
+    link: Link, taking: Subscription, deliveries: list[Delivery], urgent_from: int
+) -> None:
+    """Report each run as released to the store that sent it, and then ack its message.
+
+    An urgent one is reported as returned, and left for the broker to requeue.
+    """
     by_store: dict[str, dict[int, Report]] = {}
     for delivery in deliveries:
         try:
@@ -163,6 +183,8 @@ def _release(link: Link, taking: Subscription, deliveries: list[Delivery]) -> No
             taking.reject([delivery.tag])
             continue
         report = Report("released", job.run_id, job.attempt, secrets.token_hex(8), recalled=True)
+        if _may_stay(delivery.message, urgent_from):
+            report = Report("returned", job.run_id, job.attempt, report.delivery)
         by_store.setdefault(reply_to, {})[delivery.tag] = report
     properties = {"content_type": CONTENT_TYPE, "delivery_mode": 2}
     messages = [
@@ -171,4 +193,4 @@ def _release(link: Link, taking: Subscription, deliveries: list[Delivery]) -> No
     ]
     for reports, unsent in zip(by_store.values(), link.publish(messages)(), strict=True):
         if unsent is None:
-            taking.ack(list(reports))
+            taking.ack([tag for tag, report in reports.items() if report.recalled])
