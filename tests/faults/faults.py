@@ -2,20 +2,23 @@
 
 import os
 import random
+import re
 import resource
 import signal
 import sqlite3
 import time
 from contextlib import ExitStack, closing, contextmanager
-from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
 import pika
 import psycopg
+from sqlalchemy import select
 
+from dispatcher.common.times import SECOND
 from dispatcher.protocol.codec import decode_inbound
 from dispatcher.protocol.messages import Reports
-from tests.faults.load import LONG, TRIGGERED
+from dispatcher.store.schema import runs
+from tests.faults.load import LONG
 from tests.support import janitor
 
 MOST_REPLAYED = 5000
@@ -49,13 +52,10 @@ def scheduler_killed_while_publishing(load):
 
 
 def _leased(load, older_than):
-    now = datetime.now(UTC)
-    return [
-        run
-        for run in load.runs(*TRIGGERED, state="pending")
-        if now - run.created_at > timedelta(seconds=older_than)
-        and run.next_try_at - now > timedelta(seconds=5)
-    ]
+    """The runs that a scheduler took to publish this many seconds ago, and has not marked."""
+    with load.rig.client.store.read() as tx:
+        before = tx.now - int(older_than * SECOND)
+        return tx.rows(select(runs.c.id).where(runs.c.state == "pending", runs.c.sent_at < before))
 
 
 @contextmanager
@@ -236,6 +236,11 @@ def queue_purged(load):
     with load.rig.channel() as channel:
         assert channel.queue_purge(load.rig.namespace.jobs("default")).method.message_count
     load.make_room()
+    logged = re.compile("sending the run again: .*(empty|sent after it)")
+    load.wait_for(
+        lambda: any(logged.search(node.output()) for node in load.rig.schedulers),
+        "a scheduler to say why it sends a run again",
+    )
     yield
 
 

@@ -37,3 +37,10 @@ def read_calls(folder):
             call.ended |= event == "end"
             call.was_stopped |= event == "stopped"
     return sorted(calls.values(), key=lambda call: call.began)
+
+
+def busy_share(calls, slots, start, end):
+    """The share of the time from `start` to `end` that this many slots spent in these calls."""
+    spans = [(call.began, call.last_seen if call.ended else end) for call in calls]
+    worked = sum(max(0, min(ended, end) - max(began, start)) for began, ended in spans)
+    return worked / slots / (end - start)

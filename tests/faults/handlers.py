@@ -1,6 +1,7 @@
 """What the workers run. Each process writes what it does to a file of its own, a line an event."""
 
 import contextlib
+import ctypes
 import json
 import os
 import signal
@@ -37,17 +38,23 @@ def logged_call(context, folder, **facts):
 
 
 @handler(name="work")
-def work(context, folder, seconds=0.0):
+def work(context, folder, seconds=0.0, ballast=None):
     with logged_call(context, folder):
-        time.sleep(seconds)
+        time.sleep(0 if Path(folder, "hurry").exists() else seconds)
+
+
+@handler(name="follow")
+def follow(context, folder, job, key):
+    with logged_call(context, folder):
+        context.enqueue(job, key=key)
 
 
 @handler(name="count")
-def count(context, folder):
+def count(context, folder, ballast=0):
     found = context.state.get("count", 0)
     with logged_call(context, folder, found=found):
         time.sleep(0.03)
-        context.state["count"] = found + 1
+        context.state.update(count=found + 1, ballast=bytes(ballast))
 
 
 @handler(name="last")
@@ -66,6 +73,22 @@ def last(context, folder, until):
 def crash(context, folder):
     with logged_call(context, folder):
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+@handler(name="kill_worker")
+def kill_worker(context, folder, after):
+    with logged_call(context, folder):
+        time.sleep(after)
+        os.kill(int(Path(folder, "worker.pid").read_text()), signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+@handler(name="hold_gil")
+def hold_gil(context, folder, seconds):
+    with logged_call(context, folder):
+        # The worker reports a start after a second.
+        time.sleep(1.5)
+        ctypes.PyDLL(None).sleep(seconds)
 
 
 @handler(name="tick")

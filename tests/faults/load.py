@@ -1,19 +1,15 @@
 """The work that goes on while a fault is injected, and what the faults did to it."""
 
 import contextlib
-import secrets
 import threading
 import time
 from datetime import UTC, datetime
 
 from dispatcher.common.errors import StoreUnavailable
-from tests.faults.handler_logs import read_calls
+from tests.faults.jobs import Jobs
 from tests.faults.rig import SLOTS
-from tests.support.waiting import wait_until
 
-PATIENCE = 90
 MOST_ENQUEUED = 3000
-UNFINISHED = ("waiting", "pending", "queued", "running")
 
 # Each is a job and its trigger: the interval in milliseconds, then the options of each.
 TRIGGERED = {
@@ -37,15 +33,9 @@ ON_DEMAND = {
 }
 
 
-class Load:
-    """Jobs in a group of their own, so that one rig can serve one load after another."""
-
+class Load(Jobs):
     def __init__(self, rig, lease):
-        self.rig, self.lease = rig, lease
-        self.group = f"load-{secrets.token_hex(3)}"
-        self.folder = rig.folder / self.group
-        self.folder.mkdir()
-        self.enqueued = []
+        super().__init__(rig, lease)
         # What the faults declare. Each widens what the invariants allow, as the guarantees do.
         self.harmed_workers = set()
         self.cut_off_workers = set()
@@ -55,7 +45,7 @@ class Load:
 
     def __enter__(self):
         self.origin = int(time.time() * 1000) + 200
-        self.rig.client.apply(self._definitions())
+        self._define_all()
         self.defined_at = time.time()
         self._enqueuer.start()
         return self
@@ -68,39 +58,10 @@ class Load:
         with contextlib.suppress(StoreUnavailable):
             self.rig.client.remove_job(self.key("*"))
 
-    def key(self, name):
-        return f"{self.group}/{name}"
-
-    def enqueue(self, name):
-        run = self.rig.client.enqueue(self.key(name))
-        self.enqueued.append(run.id)
-        return run
-
-    def calls(self, *jobs):
-        return [call for call in read_calls(self.folder) if not jobs or call.job in jobs]
-
-    def runs(self, *jobs, **filters):
-        found = []
-        for name in jobs or (*TRIGGERED, *ON_DEMAND):
-            after = None
-            while page := self.rig.client.runs(job=self.key(name), after=after, **filters):
-                found += page
-                after = page[-1].position
-        return found
-
     def long_calls(self):
         """The latest call of each long job, unless it has ended."""
         latest = {call.job: call for call in self.calls(*LONG)}
         return [call for call in latest.values() if not call.ended]
-
-    def wait_for(self, condition, what):
-        def look():
-            dead = [node.name for node in self.rig.nodes if not node.is_running]
-            assert not dead, f"{dead} exited unasked"
-            # Looking is costly, and takes the processor from what we are waiting for.
-            return condition() or time.sleep(0.1)
-
-        return wait_until(look, PATIENCE, what)
 
     def warm_up(self):
         for name in LONG:
@@ -126,15 +87,12 @@ class Load:
         (self.folder / "make-room").unlink(missing_ok=True)
         for _ in range(SLOTS * len(self.rig.workers)):
             self.enqueue("filler")
-        queue = self.rig.namespace.jobs("default")
-        with self.rig.channel() as channel:
-            self.wait_for(
-                lambda: (
-                    channel.queue_declare(queue, passive=True).method.consumer_count == 0
-                    and self.runs("counter", state="queued")
-                ),
-                "messages to pile up",
-            )
+        self.wait_for(
+            lambda: (
+                not self.rig.job_queue().consumer_count and self.runs("counter", state="queued")
+            ),
+            "messages to pile up",
+        )
 
     def make_room(self):
         (self.folder / "make-room").touch()
@@ -156,10 +114,7 @@ class Load:
         client.remove_trigger(self.key("*"))
         self.removed_at = time.time()
         (self.folder / "finish").touch()
-        try:
-            self.wait_for(lambda: not self.runs(state=UNFINISHED), "every run to end")
-        except TimeoutError:
-            raise AssertionError(f"runs are stuck: {self.runs(state=UNFINISHED)[:3]}") from None
+        self.wait_until_final()
 
     def _keep_enqueueing(self):
         while not self._stop.wait(0.1) and len(self.enqueued) < MOST_ENQUEUED:
@@ -167,25 +122,11 @@ class Load:
             with contextlib.suppress(StoreUnavailable):
                 self.enqueue("enqueued")
 
-    def _definitions(self):
+    def _define_all(self):
         start = datetime.fromtimestamp(self.origin / 1000, UTC)
-        jobs = {name: job for name, (_, job, _) in TRIGGERED.items()} | ON_DEMAND
-        return {
-            "jobs": {
-                self.key(name): {
-                    **job,
-                    "lease": f"{self.lease}s",
-                    "data": {"folder": str(self.folder), **job.get("data", {})},
-                }
-                for name, job in jobs.items()
-            },
-            "triggers": {
-                self.key(name): {
-                    "job": self.key(name),
-                    "every": f"{every}ms",
-                    "start": start,
-                    **more,
-                }
-                for name, (every, _, more) in TRIGGERED.items()
-            },
+        triggers = {
+            self.key(name): {"job": self.key(name), "every": f"{every}ms", "start": start, **more}
+            for name, (every, _, more) in TRIGGERED.items()
         }
+        jobs = {name: job for name, (_, job, _) in TRIGGERED.items()} | ON_DEMAND
+        self.define(jobs, triggers=triggers)

@@ -13,9 +13,15 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from tests.faults import faults
+from tests.faults import backlog_trials, broker_trials, faults, store_trials, worker_trials
 from tests.faults.rig import Rig
-from tests.faults.trial import all_say_not_ready, long_jobs_move, others_take_over, run_trial
+from tests.faults.trial import (
+    all_say_not_ready,
+    long_jobs_move,
+    others_take_over,
+    run_steps,
+    run_trial,
+)
 from tests.support.servers import PrivatePostgres, PrivateRabbit, PrivateRabbitCluster
 
 POSTGRES, SQLITE = ("PostgreSQL",), ("SQLite",)
@@ -24,6 +30,7 @@ LEASE = 6
 OUTAGE = LEASE + 2
 SCHEDULER_TAKEOVER = 20
 WORKER_TAKEOVER = LEASE + 10
+A_FEW_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -42,8 +49,23 @@ class Scenario:
     # A broker of its own, where the shared one won't do.
     rabbit: Callable | None = None
 
+    def run(self, rig):
+        options = {name: getattr(self, name) for name in ("lasting", "until", "may_repeat")}
+        return run_trial(rig, self.fault, lease=self.lease, nodes=self.nodes, **options)
+
+
+class Steps(Scenario):
+    """Its `fault` is a whole trial, which takes no load but its own."""
+
+    def run(self, rig):
+        return run_steps(rig, self.fault, lease=self.lease)
+
 
 def scenarios(seed):
+    return [*_faults_under_load(seed), *_trials_with_steps()]
+
+
+def _faults_under_load(seed):
     scheduler = partial(Scenario, lasting=0, until=others_take_over, within=SCHEDULER_TAKEOVER)
     worker = partial(Scenario, lasting=0, until=long_jobs_move, within=WORKER_TAKEOVER)
     harmless = partial(Scenario, may_repeat=False)
@@ -121,6 +143,54 @@ def scenarios(seed):
     ]
 
 
+def _trials_with_steps():
+    backlog, broker, store, worker = backlog_trials, broker_trials, store_trials, worker_trials
+    postgres, sqlite = partial(Steps, stores=POSTGRES), partial(Steps, stores=SQLITE)
+    prompt = partial(postgres, within=A_FEW_SECONDS)
+    return [
+        postgres("backlog; 3 schedulers", backlog.window_holds_with_three_schedulers),
+        sqlite("backlog; minimal worker", backlog.minimal_worker_is_kept_busy),
+        prompt("backlog; job paused", backlog.pause_stops_a_backlog),
+        prompt("backlog; urgent run", backlog.urgent_run_overtakes_a_backlog, stores=SQLITE),
+        prompt("no worker; run cancelled", backlog.cancel_with_no_worker_is_final),
+        sqlite("no worker; job removed", backlog.removed_job_never_runs),
+        sqlite("no worker; job's queue changed", backlog.moved_job_leaves_no_copies),
+        sqlite("one worker lacks the handler", worker.worker_without_the_handler_slows_nothing),
+        sqlite("three deploys in one job", worker.deploys_cost_a_long_job_nothing, lease=3),
+        sqlite("job kills its worker", worker.only_the_job_that_kills_workers_fails, lease=3),
+        sqlite(
+            "job holds the GIL for four leases",
+            worker.first_success_ends_a_run_that_stalls_its_workers,
+            lease=3,
+            url_options="?heartbeat=3",
+        ),
+        Steps("scheduler started on a copy", store.copy_of_a_live_store_is_refused),
+        sqlite("store restored; fire repeated", store.fire_repeated_after_a_restore_keeps_its_id),
+        prompt("caller's transaction holds keys", store.held_keys_delay_only_their_runs),
+        prompt("caller's transaction holds cancels", store.held_cancels_delay_only_their_runs),
+        sqlite(
+            "3 brokers; queue's leader frozen",
+            broker.paused_leader_repeats_nothing,
+            rabbit=PrivateRabbitCluster,
+        ),
+        sqlite(
+            "large runs; broker short of memory",
+            broker.large_backlog_fits_a_small_broker,
+            lease=30,
+            rabbit=partial(PrivateRabbit, {"vm_memory_high_watermark.absolute": "280MB"}),
+        ),
+        sqlite("large runs; all sent ahead", broker.worker_takes_few_large_runs_at_once, lease=30),
+        postgres(
+            "large states granted together",
+            broker.large_states_are_granted_together,
+            lease=30,
+            # This is the default from RabbitMQ 4 on.
+            rabbit=partial(PrivateRabbit, {"max_message_size": 16 * 1024 * 1024}),
+        ),
+        sqlite("max-length policy", broker.length_policy_loses_no_report, lease=3),
+    ]
+
+
 # Each process keeps its servers from one trial to the next. Their janitors end them with it.
 _servers = {}
 
@@ -143,15 +213,7 @@ def attempt(seed, number, store):
             rabbit = own or _shared(PrivateRabbit)
             url = rabbit.url + scenario.url_options
             rig = Rig(rabbit, postgres, broker_url=url, proxied=scenario.proxied)
-            outcome = run_trial(
-                stack.enter_context(rig),
-                scenario.fault,
-                lasting=scenario.lasting,
-                until=scenario.until,
-                lease=scenario.lease,
-                may_repeat=scenario.may_repeat,
-                nodes=scenario.nodes,
-            )
+            outcome = scenario.run(stack.enter_context(rig))
         if scenario.within and outcome.takeover > scenario.within:
             problem = f"the takeover took {outcome.takeover:.1f} s; {scenario.within} s is promised"
     except Exception:

@@ -4,18 +4,21 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import secrets
-import signal
+import sqlite3
 import subprocess
 import sys
 import urllib.request
 from pathlib import Path
+from signal import SIGKILL
 
 import pika
 
 from dispatcher import Scheduler
 from dispatcher.protocol.topology import Namespace
 from tests.faults.proxy import Proxy
+from tests.support.postgres import postgres_program
 from tests.support.scratch import PrivateServer, Scratch
 from tests.support.servers import fresh_database
 
@@ -29,7 +32,8 @@ class Node(PrivateServer):
     def __init__(self, name, arguments, settings, proxies):
         self.name = name
         self.proxies = proxies
-        self.is_meant_to_run = True
+        self.may_exit = False
+        self._was_ended = False
         self._scratch = Scratch(name)
         self._port = self._scratch.reserve_port()
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("DISPATCHER_")}
@@ -37,6 +41,20 @@ class Node(PrivateServer):
             [sys.executable, "-m", *arguments, "--monitor-port", str(self._port)],
             env={**inherited, **settings, "PYTHONPATH": str(ROOT), "FAULTS_NODE": name},
         )
+
+    @property
+    def is_meant_to_run(self):
+        return not self._was_ended and (self.is_running or not self.may_exit)
+
+    @property
+    def exit_code(self):
+        return self._process.poll()
+
+    @property
+    def peak_memory(self):
+        """The most bytes that this process has held, its children aside."""
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
 
     def is_ready(self):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -52,10 +70,13 @@ class Node(PrivateServer):
     def wait_until_ready(self):
         self._scratch.wait_for(self._process, self.is_ready, self.name)
 
-    def end(self, number=signal.SIGKILL):
-        """Signal this process alone, not its children, and wait for it."""
-        self.is_meant_to_run = False
+    def signal(self, number):
+        """Signal this process alone, not its children."""
         self._process.send_signal(number)
+
+    def end(self, number=SIGKILL):
+        self._was_ended = True
+        self.signal(number)
         self._process.wait(60)
 
     def output(self):
@@ -84,11 +105,7 @@ class Rig:
         scratch = Scratch("faults")
         self._stack.callback(scratch.close)
         self.folder = scratch.folder
-        self.db = str(self.folder / "store.db")
-        if self.postgres:
-            self.db = self._stack.enter_context(fresh_database(self.postgres.url))
-        self.client = self._stack.enter_context(Scheduler(self.db))
-        self.client.store.open()
+        self.use_store(self._new_store())
         return self
 
     def __exit__(self, *_):
@@ -110,6 +127,23 @@ class Rig:
     def workers(self):
         return [node for node in self.nodes if node.name.startswith("worker")]
 
+    def use_store(self, db):
+        """Give this store to the client, and to the schedulers that start from now on."""
+        self.db = db
+        self.client = self._stack.enter_context(Scheduler(db))
+        self.client.store.open()
+
+    def copy_store(self):
+        """Back the store up and restore it elsewhere, with its database's own tools."""
+        copy = self._new_store()
+        if self.postgres:
+            dump = subprocess.check_output([postgres_program("pg_dump"), "-Fc", self.db])
+            subprocess.run([postgres_program("pg_restore"), "-d", copy], input=dump, check=True)
+        else:
+            with contextlib.closing(sqlite3.connect(self.db)) as original:
+                original.execute("VACUUM INTO ?", [copy])
+        return copy
+
     def staff(self, schedulers=2, workers=2):
         """Start nodes until there are this many, and wait for all to be ready."""
         while len(self.workers) < workers:
@@ -121,16 +155,20 @@ class Rig:
         for node in self.nodes:
             node.wait_until_ready()
 
-    def add_scheduler(self, clock_offset=0):
+    def add_scheduler(self, clock_offset=0, db=None):
         program = (
             ["tests.faults.wrong_clock", str(clock_offset)] if clock_offset else ["dispatcher"]
         )
-        return self._add("scheduler", [*program, "run"], db=self.db, broker=self._broker_url)
+        return self._add("scheduler", [*program, "run"], db=db or self.db, broker=self._broker_url)
 
-    def add_worker(self, slots=SLOTS):
-        arguments = ["consumers", "tests.faults.handlers", "--concurrency", str(slots)]
+    def add_worker(self, *options, slots=SLOTS, module="tests.faults.handlers"):
+        arguments = ["consumers", module, "--concurrency", str(slots), *options]
         arguments += ["--log-level", "warning"]
         return self._add("worker", arguments, broker=self._broker_url)
+
+    def add_minimal_worker(self, slots):
+        arguments = ["tests.faults.minimal_worker", self.namespace.jobs("default"), str(slots)]
+        return self._add("minimal", arguments, broker=self._broker_url)
 
     def listed(self):
         """What `dispatcher workers` prints, by process id."""
@@ -141,14 +179,24 @@ class Rig:
     @contextlib.contextmanager
     def channel(self):
         """A channel of our own, as an operator would have."""
-        with pika.Connection(pika.URLParameters(self.rabbit.url)) as connection:
+        with pika.Connection(pika.URLParameters(self.rabbit.url.split(",")[0])) as connection:
             yield connection.channel()
+
+    def job_queue(self):
+        """The broker's `message_count` and `consumer_count` for the default queue."""
+        with self.channel() as channel:
+            return channel.queue_declare(self.namespace.jobs("default"), passive=True).method
 
     def logs(self, lines=12):
         return "\n".join(
             f"--- {node.name}\n" + "\n".join(node.output().splitlines()[-lines:])
             for node in self._nodes[-8:]
         )
+
+    def _new_store(self):
+        if self.postgres:
+            return self._stack.enter_context(fresh_database(self.postgres.url))
+        return str(self.folder / f"store-{secrets.token_hex(3)}.db")
 
     def _add(self, kind, arguments, **urls):
         proxies = {name: Proxy(url) for name, url in urls.items() if self._proxied and "://" in url}

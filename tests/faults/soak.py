@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
-from tests.faults.load import UNFINISHED
+from tests.faults.jobs import UNFINISHED
 from tests.faults.rig import Rig
 from tests.support import janitor
 from tests.support.servers import PrivatePostgres, PrivateRabbit

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.faults import faults
-from tests.faults.load import PATIENCE
+from tests.faults.jobs import PATIENCE
 from tests.faults.rig import SLOTS, Rig
 from tests.faults.trial import long_jobs_move, run_trial
 from tests.support.servers import PrivatePostgres, PrivateRabbit

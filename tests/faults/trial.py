@@ -1,11 +1,12 @@
-"""One fault under load, from the warm-up to the verdict."""
+"""One trial, from the start to the verdict: a fault under load, or steps of its own."""
 
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from tests.faults.invariants import Evidence
-from tests.faults.load import LONG, TRIGGERED, UNFINISHED, Load
+from tests.faults.jobs import UNFINISHED, Jobs
+from tests.faults.load import LONG, TRIGGERED, Load
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,19 @@ def run_trial(rig, fault, *, lasting=0.0, until=None, lease=6, may_repeat=True, 
     )
     print(f"{fault.__name__} on {rig.store_name}: {outcome}")
     return outcome
+
+
+def run_steps(rig, steps, *, lease=6):
+    """Run a trial that makes its own jobs and checks. It may return how long the remedy took."""
+    jobs = Jobs(rig, lease)
+    try:
+        took = steps(jobs)
+    except Exception as error:
+        error.add_note(rig.logs())
+        raise
+    ran = [call.run_id for call in jobs.calls()]
+    given_up = len(jobs.runs(state="failed"))
+    return Outcome(len(set(ran)) - given_up, 0, given_up, len(ran) - len(set(ran)), took)
 
 
 def others_take_over(load, began):
