@@ -117,7 +117,11 @@ class Link(Protocol):
     def bind(self, queue: str, exchange: str, routing_key: str = "") -> None: ...
 
     def queue_status(self, name: str) -> QueueStatus | None:
-        """Look without declaring. None means that the queue is missing."""
+        """Look without declaring. None means that the queue is missing.
+
+        A queue that gives no count raises `BrokerUnavailable`, and never passes for empty. While
+        its leader is slow, its consumers may go uncounted.
+        """
 
     def publish(
         self, messages: Sequence[Message], timeout: float = 10.0

@@ -261,6 +261,11 @@ def test_rejected_and_endlessly_returned_messages_are_dead_lettered(link, namesp
     inbox.subscription.give_back([returned])
     again = inbox.wait_for(3)[2]
     inbox.subscription.close()
+    # RabbitMQ 4.3 counts a closed channel against the limit, but not a message given back.
+    if link.server_version[0].isdigit() and link.server_version >= "4.3":
+        last = Inbox(link, namespace)
+        last.wait_for(1)
+        last.subscription.close()
 
     assert (again.message.body, again.redelivered) == (b"1", True)
     dead = [delivery.message for delivery in Inbox(link, names.dead_letters).wait_for(2)]

@@ -9,7 +9,13 @@ import pika
 import pytest
 
 from dispatcher.broker import open_broker
-from dispatcher.broker.interface import BrokerRefused, BrokerUnavailable, Message, Queue
+from dispatcher.broker.interface import (
+    BrokerRefused,
+    BrokerUnavailable,
+    Message,
+    Queue,
+    QueueStatus,
+)
 from tests.broker.conftest import QUORUM, Inbox, drain, send, to
 from tests.support.scratch import Scratch
 from tests.support.servers import PrivateRabbit, make_certificates
@@ -148,6 +154,14 @@ def test_a_queue_that_confirms_nothing_does_not_stall_the_others(node, link, que
 
     node.ctl("eval", f"{{ok, Q}} = {find}, sys:resume(amqqueue:get_pid(Q)).")
     assert wait() == [None]
+
+
+def test_an_empty_queue_is_counted_where_nothing_may_be_fetched(node, connect, link, queue):
+    node.ctl("add_user", "onlooker", "onlooker")
+    node.ctl("set_permissions", "onlooker", ".*", "^$", "^$")
+    onlooker = connect(node.url.replace("guest:guest", "onlooker:onlooker"))
+    link.declare_queue(Queue(f"{queue}.single", {**QUORUM, "x-single-active-consumer": True}))
+    assert onlooker.queue_status(queue) == link.queue_status(f"{queue}.single") == QueueStatus(0, 0)
 
 
 def test_a_deleted_queue_ends_its_subscription(link, queue, admin):

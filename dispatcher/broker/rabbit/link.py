@@ -3,9 +3,8 @@
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
-
-from pika.channel import Channel
+from functools import partial
+from typing import Literal
 
 from dispatcher.broker.addresses import parse_addresses
 from dispatcher.broker.interface import (
@@ -20,18 +19,18 @@ from dispatcher.broker.interface import (
     Unsent,
 )
 from dispatcher.broker.properties import check_name
-from dispatcher.broker.rabbit.connection import Answer, Connection
-from dispatcher.broker.rabbit.failures import NOT_FOUND, describe, reply_code, request_failure
+from dispatcher.broker.rabbit.connection import Connection
+from dispatcher.broker.rabbit.failures import request_failure
 from dispatcher.broker.rabbit.parameters import parameters_for
 from dispatcher.broker.rabbit.publisher import Publisher
+from dispatcher.broker.rabbit.queue_counter import QueueCounter
+from dispatcher.broker.rabbit.requests import Request, ask
 from dispatcher.broker.rabbit.subscription import RabbitSubscription
 from dispatcher.common.errors import short_repr
 
 log = logging.getLogger("dispatcher.broker")
 
 FLUSH_TIMEOUT = 1.0
-
-Request = Callable[[Channel, Callable[[Any], None]], None]
 
 
 class RabbitBroker:
@@ -52,15 +51,18 @@ class RabbitBroker:
         first = self._first
         for step in range(len(self._nodes)):
             index = (first + step) % len(self._nodes)
+            connect = partial(Connection, *self._nodes[index])
             try:
-                connection = Connection(*self._nodes[index], name)
+                connection = connect(name)
             except (BrokerRefused, BrokerUnavailable) as failure:
                 failures.append(failure)
             else:
                 with self._lock:
                     self._first = index
                     self._connections = [*self._open_connections(), connection]
-                return RabbitLink(connection)
+                return RabbitLink(
+                    connection, QueueCounter(connection, partial(connect, f"{name} count"))
+                )
         # A refusal is final only if every node refused. One that is down may accept us later.
         is_final = all(isinstance(failure, BrokerRefused) for failure in failures)
         raise (BrokerRefused if is_final else BrokerUnavailable)("; ".join(map(str, failures)))
@@ -82,9 +84,10 @@ class RabbitBroker:
 
 
 class RabbitLink:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, counter: QueueCounter) -> None:
         self.server_version = connection.server_version
         self._connection = connection
+        self._counter = counter
         self._publisher = Publisher(connection)
 
     @property
@@ -118,16 +121,7 @@ class RabbitLink:
         )
 
     def queue_status(self, name: str) -> QueueStatus | None:
-        answer = self._request(
-            lambda channel, done: channel.queue_declare(name, passive=True, callback=done)
-        )
-        if answer.error is None:
-            method = answer.value.method
-            return QueueStatus(method.message_count, method.consumer_count)
-        # The same code also stands for a queue whose node is down, and that one isn't missing.
-        if reply_code(answer.error) == NOT_FOUND and "- no queue " in describe(answer.error):
-            return None
-        raise request_failure(answer.error, f"look at queue {short_repr(name)}")
+        return self._counter.status(name)
 
     def publish(
         self, messages: Sequence[Message], timeout: float = 10.0
@@ -146,28 +140,8 @@ class RabbitLink:
         if self.is_open and not self._connection.is_own_thread:
             self._publisher.flush(FLUSH_TIMEOUT)
         self._connection.close()
+        self._counter.close()
 
     def _require(self, action: str, request: Request) -> None:
-        if error := self._request(request).error:
+        if error := ask(self._connection, request).error:
             raise request_failure(error, action)
-
-    def _request(self, request: Request) -> Answer:
-        """Send a request on a new channel, because the broker refuses by closing the channel."""
-
-        def start(answer: Answer) -> None:
-            def finish(channel: Channel, frame: object) -> None:
-                answer.give(frame)
-                if channel.is_open:
-                    channel.close()
-
-            def send(channel: Channel) -> None:
-                try:
-                    request(channel, lambda frame: finish(channel, frame))
-                except Exception as error:
-                    answer.fail(BrokerRefused(f"AMQP can't encode it ({type(error).__name__})"))
-                    channel.close()
-
-            opening = self._connection.amqp.channel(on_open_callback=send)
-            opening.add_on_close_callback(lambda _, error: answer.fail(error))
-
-        return self._connection.ask(start)
