@@ -178,19 +178,17 @@ class PrivateRabbitCluster:
         self.nodes = [PrivateRabbit(config, network=network, **options) for _ in range(size)]
         self.url = ",".join(node.url for node in self.nodes)
         self._is_formed = False
-        for node in self.nodes[1:]:
-            node.config["cluster_formation.peer_discovery_backend"] = "classic_config"
-            node.config["cluster_formation.classic_config.nodes.1"] = self.nodes[0].node
-            node.config["cluster_formation.classic_config.nodes.2"] = node.node
 
     def start(self):
-        # New nodes join the first one. Old ones wait for each other, so they must start together.
+        # Nodes that have been in a cluster wait for each other, so they must start together.
         for node in self.nodes:
             node.launch()
-            if not self._is_formed:
-                node.wait_until_ready()
         for node in self.nodes:
             node.wait_until_ready()
+        for node in [] if self._is_formed else self.nodes[1:]:
+            node.ctl("stop_app")
+            node.ctl("join_cluster", self.nodes[0].node)
+            node.ctl("start_app")
         self._is_formed = True
 
     def stop(self):
@@ -207,7 +205,8 @@ class PrivateRabbitCluster:
     def leader_of(self, queue):
         """Return the node that leads this quorum queue."""
         listing = self.ctl("list_queues", "--no-table-headers", "name", "leader")
-        leaders = dict(line.split("\t") for line in listing.splitlines())
+        # Erlang prints its warnings among the rows.
+        leaders = dict(line.split("\t") for line in listing.splitlines() if "\t" in line)
         return next(node for node in self.nodes if node.node == leaders[queue])
 
     def close(self):
