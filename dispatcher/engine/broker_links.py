@@ -1,7 +1,9 @@
 """The engine's connections to the broker."""
 
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from dispatcher.broker.interface import (
     Broker,
@@ -12,6 +14,7 @@ from dispatcher.broker.interface import (
     Message,
     QueueStatus,
     Subscription,
+    Unsent,
 )
 from dispatcher.engine.service import log
 from dispatcher.lifecycle.reports import EVERY_WORKER
@@ -21,29 +24,47 @@ from dispatcher.protocol.topology import Namespace
 from dispatcher.store.store import Store
 
 PUBLISH_LINK = "dispatcher publish"
-_COMMANDS_PER_MESSAGE = 5000
+CONFIRM_SECONDS = 10.0
+# A message is cut before it passes this size, unless it holds just one command.
+_COMMAND_BYTES = 1024 * 1024
+# A command takes about this much, apart from its state.
+_COMMAND_OVERHEAD = 200
 
 
 class ReconnectingLink:
     """A link that is opened again when it has broken, with our shared queues declared."""
 
-    def __init__(self, broker: Broker, namespace: Namespace, store: Store, name: str) -> None:
+    def __init__(
+        self,
+        broker: Broker,
+        namespace: Namespace,
+        store: Store,
+        name: str,
+        require_admission: Callable[[], None],
+    ) -> None:
         self.namespace = namespace
         self._broker = broker
         self._store = store
         self._name = name
+        self._require_admission = require_admission
         self._link: Link | None = None
         self._lock = threading.Lock()
+        self._commands_sent: deque[tuple[float, Callable[[], list[Unsent | None]]]] = deque()
 
     @property
     def reports_queue(self) -> str:
         return self.namespace.reports(self._store.id)
 
     @property
+    def results_queue(self) -> str:
+        return self.namespace.results(self._store.id)
+
+    @property
     def is_open(self) -> bool:
         return self._link is not None and self._link.is_open
 
     def link(self) -> Link:
+        self._require_admission()
         with self._lock:
             if self._link is None or not self._link.is_open:
                 self._drop()
@@ -51,6 +72,7 @@ class ReconnectingLink:
                 try:
                     self.namespace.declare_shared(link)
                     self.namespace.declare_reports(link, self._store.id)
+                    self.namespace.declare_results(link, self._store.id)
                 except BaseException:
                     link.close()
                     raise
@@ -72,14 +94,25 @@ class ReconnectingLink:
             Message(
                 self.namespace.commands if inbox == EVERY_WORKER else "",
                 inbox,
-                encode_commands(commands[start : start + _COMMANDS_PER_MESSAGE]),
+                encode_commands(some),
                 {"content_type": CONTENT_TYPE},
             )
             for inbox, commands in by_inbox.items()
-            for start in range(0, len(commands), _COMMANDS_PER_MESSAGE)
+            for some in _split(commands)
         ]
         if messages:
-            self.link().publish(messages)
+            outcomes = self.link().publish(messages, CONFIRM_SECONDS)
+            self._commands_sent.append((time.monotonic() + CONFIRM_SECONDS, outcomes))
+
+    def log_refused_commands(self) -> None:
+        """Look at commands whose time for a confirm is over, so that nobody waits for one."""
+        refusals: set[str] = set()
+        while self._commands_sent and self._commands_sent[0][0] <= time.monotonic():
+            outcomes = self._commands_sent.popleft()[1]()
+            # The others are ordinary: a worker has left, or a link has broken.
+            refusals |= {each.detail for each in outcomes if each and each.kind == "refused"}
+        for detail in refusals:
+            log.error("the broker refused commands for a worker, whose runs may wait: %s", detail)
 
     def job_queue_statuses(self, queues: Iterable[str]) -> dict[str, QueueStatus]:
         """Return each queue's status. Leave out any that gives none, as when its node is down."""
@@ -128,3 +161,15 @@ class ReconnectingLink:
                 self.close()
                 raise BrokerUnavailable(f"cannot set a message aside: {unsent.detail}")
         subscription.reject([delivery.tag])
+
+
+def _split(commands: Sequence[Command]) -> Iterator[Sequence[Command]]:
+    start = size = 0
+    for index, command in enumerate(commands):
+        added = _COMMAND_OVERHEAD + len(command.state or b"")
+        if index > start and size + added > _COMMAND_BYTES:
+            yield commands[start:index]
+            start, size = index, 0
+        size += added
+    if commands:
+        yield commands[start:]

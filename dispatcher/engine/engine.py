@@ -14,6 +14,7 @@ from dispatcher.engine.services.admit_runs import AdmitRuns
 from dispatcher.engine.services.apply_deferred_reports import ApplyDeferredReports
 from dispatcher.engine.services.collect_reports import CollectReports
 from dispatcher.engine.services.collector_watchdog import CollectorWatchdog
+from dispatcher.engine.services.copy_guard import CopyGuard
 from dispatcher.engine.services.fire_triggers import FireTriggers
 from dispatcher.engine.services.measure_queues import MeasureQueues
 from dispatcher.engine.services.prune_history import PruneHistory
@@ -21,6 +22,7 @@ from dispatcher.engine.services.publish_runs import PublishRuns
 from dispatcher.engine.services.recall_runs import RecallRuns
 from dispatcher.engine.services.receive_delayed import ReceiveDelayed
 from dispatcher.engine.services.recover_runs import RecoverRuns, reclaim_everything
+from dispatcher.engine.services.relay_reports import RelayReports
 from dispatcher.engine.services.repair_clock import RepairClock
 from dispatcher.engine.services.scheduler_heartbeat import SchedulerHeartbeat
 from dispatcher.engine.services.send_cancels import SendCancels
@@ -51,10 +53,15 @@ class Engine:
     ) -> None:
         self._store = store
         self._embedded = embedded
+        self.heartbeat = SchedulerHeartbeat(store, embedded, self._status)
+        self.guard = CopyGuard(store, broker, namespace, self.heartbeat)
         # These are separate, as a broker that is short of memory stops reading links that publish.
         others = (f"dispatcher {name}" for name in ("collect", "delayed", "queues", "control"))
         names = (PUBLISH_LINK, *others)
-        self._links = [ReconnectingLink(broker, namespace, store, name) for name in names]
+        self._links = [
+            ReconnectingLink(broker, namespace, store, name, self.guard.require_admission)
+            for name in names
+        ]
         publishing, consuming, receiving, tending, self._control = self._links
         windows = Windows()
         self.publish = PublishRuns(store, Sender(publishing, vetoes, on_queue), windows)
@@ -68,7 +75,7 @@ class Engine:
         self.cancels = SendCancels(store, self._control)
         self.recover = RecoverRuns(store, self._control, self.collect.latest_started)
         self.markers = SendMarkers(store, self._control, Failover(broker))
-        self.heartbeat = SchedulerHeartbeat(store, embedded, self._status)
+        self.relay = RelayReports(tending, lambda: self.markers.problem is None)
         self._timers = WatchTimers(
             store,
             Timers[Service](
@@ -90,7 +97,9 @@ class Engine:
         self._upkeep = ServiceGroup(
             [
                 self._timers,
+                self.guard,
                 self.markers,
+                self.relay,
                 self.collect,
                 CollectorWatchdog(self.collect),
                 self.deferred,
@@ -122,6 +131,7 @@ class Engine:
         """Register in the store. A broker that refuses us is an error, but an absent one is not."""
         self._store.open()
         try:
+            self.guard.seek_admission()
             self._control.link()
         except BrokerUnavailable as error:
             log.warning("%s; runs wait in the store until it answers", error)
@@ -146,7 +156,7 @@ class Engine:
         self._upkeep.stop()
         if self._embedded:
             with suppress(*OUTAGES):
-                while self.collect.step() == AT_ONCE:
+                while AT_ONCE in (self.relay.step(), self.collect.step()):
                     pass
         for link in self._links:
             link.close()

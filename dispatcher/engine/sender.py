@@ -54,7 +54,7 @@ class Sender:
     def send(self, batch: Batch) -> Callable[[], Sequence[Verdict]]:
         """Start publishing. The function returned waits for each run's verdict, and caches them."""
         assert self._link is not None
-        reply_to = self._connection.reports_queue
+        reply_to = self._connection.results_queue
         undeclared = self._declare(self._link, {run.queue for run in batch.runs if run.queue})
         verdicts: list[Verdict] = []
         messages, indexes = [], []

@@ -54,11 +54,21 @@ class Namespace:
         """The fanout exchange from schedulers to every worker's inbox."""
         return f"{self.name}.commands"
 
+    @property
+    def schedulers(self) -> str:
+        """The direct exchange on which schedulers find the others that have their store's id."""
+        return f"{self.name}.schedulers"
+
     def jobs(self, queue: str) -> str:
         return f"{self.name}.jobs.{queue}"
 
     def reports(self, store_id: str) -> str:
+        """The queue for heartbeats and markers. Job messages of release 0.1 name it too."""
         return f"{self.name}.reports.{store_id}"
+
+    def results(self, store_id: str) -> str:
+        """The queue that job messages name in `reply_to`."""
+        return f"{self.name}.results.{store_id}"
 
     def inbox(self, worker_id: str) -> str:
         return f"{self.name}.workers.{worker_id}"
@@ -83,6 +93,16 @@ class Namespace:
         link.declare_queue(Queue(name, arguments))
         link.declare_exchange(self.heartbeats, "fanout")
         link.bind(name, self.heartbeats)
+
+    def declare_results(self, link: Link, store_id: str) -> None:
+        queue = self.durable_queue(self.results(store_id), REPORT_DELIVERY_LIMIT)
+        arguments = {
+            **queue.arguments,
+            "x-single-active-consumer": True,
+            # A policy can lower the delivery limit. From the reports queue a report comes back.
+            "x-dead-letter-routing-key": self.reports(store_id),
+        }
+        link.declare_queue(Queue(queue.name, arguments))
 
     def durable_queue(self, name: str, delivery_limit: int) -> Queue:
         arguments: dict[str, object] = {

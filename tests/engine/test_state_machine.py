@@ -49,6 +49,7 @@ def test_a_collector_that_is_behind_still_ends_a_dead_workers_lease():
     for _ in range(10):
         cluster.clock.advance("1s")
         cluster.send(codec.encode_marker(Marker(to_micros(cluster.clock.now()) - 4_000_000)))
+        engine.relay.step()
         engine.collect.step()
         engine.recover.step()
     assert (run.record().attempt, run.record().reason) == (2, "worker_lost")

@@ -1,4 +1,4 @@
-"""Reads the reports queue, applies what it holds, and acks only after the commit."""
+"""Reads the results queue, applies what it holds, and acks only after the commit."""
 
 import time
 from collections import deque
@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from dispatcher.broker.interface import Delivery, Subscription
+from dispatcher.broker.interface import Subscription
 from dispatcher.common.errors import StoreBusy
 from dispatcher.common.values import describe_error
 from dispatcher.engine import run_batches
 from dispatcher.engine.broker_links import ReconnectingLink
+from dispatcher.engine.queue_reader import QueueReader
 from dispatcher.engine.report_decoding import Inbound, decode, inboxes
 from dispatcher.engine.service import AT_ONCE, IDLE, Service, bisect_failures, log
 from dispatcher.engine.services.apply_deferred_reports import defer, send_commands
@@ -22,7 +23,6 @@ from dispatcher.protocol.messages import Heartbeat, Marker, Report, Reports
 from dispatcher.store.backlog import BATCH_BYTES
 from dispatcher.store.store import Store
 
-PREFETCH = 256
 REPORTS_PER_BATCH = 1000
 STUCK_AFTER_SECONDS = 10.0
 
@@ -42,8 +42,8 @@ class CollectReports(Service):
         self._consuming = consuming
         self._control = control
         self._deferred = deferred
+        self._reader = QueueReader(consuming, self.wakeup.set)
         self._subscription: Subscription | None = None
-        self._arrived: deque[Delivery] = deque()
         self._batch: list[Inbound] = []
         self._batch_since: float | None = None
         self._resubscribed = True
@@ -77,31 +77,14 @@ class CollectReports(Service):
 
     def _subscribe(self) -> Subscription:
         if self._subscription is None or not self._subscription.is_active:
-            if self._subscription is not None:
-                # The broker redelivers what was unacked, and a new link declares the queue again.
-                self._subscription = None
-                self._consuming.close()
-            arrived: deque[Delivery] = deque()
-
-            def on_deliveries(deliveries: list[Delivery]) -> None:
-                arrived.extend(deliveries)
-                self.wakeup.set()
-
-            self._arrived, self._batch, self._resubscribed = arrived, [], True
-            self._batch_since = None
-            try:
-                link = self._consuming.link()
-                queue = self._consuming.reports_queue
-                self._subscription = link.consume(queue, PREFETCH, on_deliveries)
-            except BaseException:
-                self._consuming.close()
-                raise
+            self._batch, self._batch_since, self._resubscribed = [], None, True
+            self._subscription = self._reader.subscribe(self._consuming.results_queue)
         return self._subscription
 
     def _decode_some(self) -> list[Inbound]:
         batch, entries, size = [], 0, 0
-        while self._arrived and entries < REPORTS_PER_BATCH and size < BATCH_BYTES:
-            batch.append(inbound := decode(self._arrived.popleft()))
+        while self._reader.arrived and entries < REPORTS_PER_BATCH and size < BATCH_BYTES:
+            batch.append(inbound := decode(self._reader.arrived.popleft()))
             entries += len(inbound.content.reports) if isinstance(inbound.content, Reports) else 1
             size += len(inbound.delivery.message.body)
         return batch

@@ -1,5 +1,6 @@
 """Records that this scheduler is alive, and stops an embedded scheduler from sharing a store."""
 
+import itertools
 import os
 import secrets
 import socket
@@ -29,6 +30,7 @@ class SchedulerHeartbeat(Service):
         self._store = store
         self._embedded = embedded
         self._status = status
+        self._numbers = itertools.count(1)
 
     def join(self) -> None:
         """Record the first heartbeat, trying again while another scheduler holds the lock."""
@@ -42,22 +44,25 @@ class SchedulerHeartbeat(Service):
                     raise
 
     def step(self) -> timedelta:
-        self._beat(stopped=False)
+        self.beat()
         _here.add(self.id)
         return timedelta(seconds=3)
 
     def close(self) -> None:
         if self.id in _here:
             _here.discard(self.id)
-            self._beat(stopped=True)
+            self.beat(stopped=True)
 
-    def _beat(self, stopped: bool) -> None:
+    def beat(self, stopped: bool = False) -> int:
+        """Record a heartbeat and return its number, which only grows. Any thread may call it."""
         with self._store.work() as tx:
             # Schedulers of other releases take this lock too, so its name must not change.
             tx.lock("presence")
             for other in [] if stopped else nodes.live(tx):
                 self._refuse_to_share_with(other)
+            number = next(self._numbers)
             details = {
+                "beat": number,
                 "host": socket.gethostname(),
                 "pid": os.getpid(),
                 "pid_space": _pid_space(),
@@ -66,6 +71,7 @@ class SchedulerHeartbeat(Service):
                 **self._status(),
             }
             nodes.beat(tx, [(self.id, "scheduler", stopped, details)])
+        return number
 
     def _refuse_to_share_with(self, other: NodeRow) -> None:
         if other.kind != "scheduler" or other.id == self.id:

@@ -33,6 +33,7 @@ class SendMarkers(Service):
         self._last_sent = self._last_bound = 0
 
     def step(self) -> timedelta:
+        self._control.log_refused_commands()
         with self._store.read() as tx:
             now, rebinds = tx.now, self._is_time_to_rebind(tx)
         began = time.monotonic()
