@@ -14,7 +14,7 @@ from dispatcher.lifecycle.new_runs import run_for
 from dispatcher.lifecycle.permits import Permits, denial
 from dispatcher.lifecycle.unhandled_runs import UnhandledRuns
 from dispatcher.protocol.messages import Command, Report
-from dispatcher.store import definition_index, finished_runs, runs
+from dispatcher.store import attempts, definition_index, finished_runs, runs
 from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
@@ -147,6 +147,9 @@ class ReportBatch:
         changes = self._changes
         if (run.state, run.attempt) == (State.SUCCEEDED, attempt):
             return
+        if not worker and self._was_answered(run, attempt):
+            # A reply names no delivery, so a consumer's first answer to an attempt stands.
+            return
         began, at = (
             min(max(each or changes.now, run.created_at), changes.now)
             for each in (report.started_at, report.finished_at)
@@ -172,6 +175,10 @@ class ReportBatch:
             return
         transitions.start(changes, run, worker, report.delivery, began)
         self._succeeded(run, report, at)
+
+    def _was_answered(self, run: RunRow, attempt: int) -> bool:
+        ended = self._changes.attempts + attempts.of_run(self._changes.tx, run.id)
+        return any(each[:3] == (run.id, attempt, "failed") for each in ended)
 
     def _released(self, run: RunRow, report: Report) -> None:
         changes = self._changes

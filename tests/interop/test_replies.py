@@ -42,6 +42,17 @@ def test_a_failure_is_retried_and_the_old_attempt_cannot_answer_for_the_new(
     assert [(each.attempt, each.error) for each in run.record().attempts] == [(1, "locked")]
 
 
+def test_a_success_that_comes_after_the_timeout_ends_the_run(scheduler, outside, asking, clock):
+    received = asking(timeout="1h", retries=1, backoff="1d")
+    run = scheduler.enqueue("ask")
+    first = nth(received, 1)
+    in_state(scheduler, run, "queued")
+    clock.skip(hours=1)
+    in_state(scheduler, run, "waiting")
+    outside.reply(first, status="succeeded", result="late")
+    assert run.result("60s") == "late"
+
+
 def test_a_final_failure_is_not_retried(scheduler, outside, asking):
     received = asking(retries=3, backoff="0s")
     run = scheduler.enqueue("ask")
