@@ -24,6 +24,7 @@ from dispatcher.store import timers
 from dispatcher.store.run_row import Cancel
 from dispatcher.store.runs import read
 from tests.support import sample_handlers as handlers
+from tests.support.pgbouncer import PrivatePgBouncer
 from tests.support.waiting import wait_until
 
 HOUR = timedelta(hours=1)
@@ -127,21 +128,23 @@ def test_room_that_a_standby_scheduler_makes_is_filled(client, start):
 
 
 @pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
-def test_a_stuck_backlog_is_not_claimed_at_every_poll(client, start, monkeypatch):
+def test_a_stuck_backlog_is_not_read_at_every_poll(client, start, monkeypatch):
     calls = []
 
     def counting(owner, name):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda given: calls.append(name) or real(given))
 
+    counting(watch_timers.WatchTimers, "step")
     counting(timers, "earliest")
     counting(backlog_claimer.BacklogClaimer, "claim")
     runs = client.enqueue_many("work", [{}] * 2 * windows.FEW)
     start()
     reaches(runs[0], "queued")
     calls.clear()
-    wait_until(lambda: calls.count("earliest") >= 40)
+    wait_until(lambda: calls.count("step") >= 40)
     assert calls.count("claim") < 20
+    assert calls.count("earliest") < 20
 
 
 def test_a_result_from_this_process_needs_no_poll_and_no_notification(client, db_url, monkeypatch):
@@ -155,3 +158,20 @@ def test_a_result_from_this_process_needs_no_poll_and_no_notification(client, db
         scheduler.add_job("note", handlers.note)
         scheduler.start()
         assert scheduler.enqueue("note", {"n": 1}, after="200ms").result() == {"n": 1}
+
+
+@pytest.mark.parametrize("db_url", ["postgres"], indirect=True)
+def test_behind_a_pooler_it_polls_and_leaves_nothing_on_the_server(client, db_url, caplog):
+    caplog.set_level("INFO", "dispatcher")
+    left = """SELECT (SELECT count(*) FROM pg_listening_channels()), count(*) FROM pg_locks
+        WHERE locktype = 'advisory' AND pid = pg_backend_pid()"""
+    with PrivatePgBouncer(db_url) as pooler:
+        with Scheduler(pooler.url, InProcessBroker()) as scheduler:
+            scheduler.start()
+            wait_until(lambda: "a pooler stands between" in caplog.text)
+            reaches(client.enqueue("work"), "queued")
+        # Open transactions take up more server connections than the scheduler can have used.
+        with ExitStack() as stack:
+            for _ in range(15):
+                connection = stack.enter_context(psycopg.connect(pooler.url))
+                assert connection.execute(left).fetchone() == (0, 0)

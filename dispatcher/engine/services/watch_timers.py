@@ -7,6 +7,7 @@ from datetime import timedelta
 from dispatcher.common.times import SECOND
 from dispatcher.engine.service import Service
 from dispatcher.store import timers
+from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.store import Store
 
 POLL = 25_000
@@ -31,6 +32,9 @@ class WatchTimers(Service):
         self._coming: tuple[float, Service] | None = None
         # The store's data version when the backlog's service was last woken.
         self._offered_at: object = None
+        self._last_poll: tuple[timers.Timers[int | None], object] | None = None
+        self._polled_at = 0
+        self._heard_at = 0.0
 
     def step(self) -> timedelta:
         coming, self._coming = self._coming, None
@@ -39,16 +43,20 @@ class WatchTimers(Service):
             coming[1].wakeup.set()
             return AFTER_WAKING
         wakeups = self._store.wakeups
+        if self._heard_at != (heard_at := wakeups.work_heard_at):
+            # Most notifications are of enqueues, so we let publishing go ahead of the poll.
+            self._heard_at = heard_at
+            self._services.backlog.wakeup.set()
+            return timedelta(microseconds=SHORTEST_POLL)
         can_publish = self._is_firing() and self._services.backlog.problem is None
         wakeups.serve_work(self.wakeup.set if can_publish else None)
         is_covered = wakeups.covers_work and self._store.clock is None
         with self._store.read(checked=False) as tx:
-            earliest, now = timers.earliest(tx), tx.now
-            version = None if earliest.backlog is None else tx.data_version()
+            (earliest, version), now = self._poll(tx), tx.now
         # A backlog may wait for room for hours, and it takes a commit to make any.
-        if version != self._offered_at and version is not None:
+        if earliest.backlog is not None and version != self._offered_at:
+            self._offered_at = version
             self._services.backlog.wakeup.set()
-        self._offered_at = version
         others = zip(earliest._replace(backlog=None), self._services, strict=True)
         timed = [(due_at - now, service) for due_at, service in others if due_at is not None]
         due = [service for left, service in timed if left <= 0]
@@ -70,9 +78,22 @@ class WatchTimers(Service):
     def close(self) -> None:
         self._store.wakeups.serve_work(None)
 
+    def _poll(self, tx: Transaction) -> tuple[timers.Timers[int | None], object]:
+        """Return when each timer is first due and, if there is a backlog, the data version."""
+        if self._store.database.can_notify:
+            earliest = timers.earliest(tx)
+            return earliest, None if earliest.backlog is None else tx.data_version()
+        # On SQLite the version costs less than the timers. It starts afresh with each connection,
+        # so it is trusted only for a while.
+        version, last = tx.data_version(), self._last_poll
+        if last is None or version != last[1] or abs(tx.now - self._polled_at) >= FALLBACK_POLL:
+            last = self._last_poll = timers.earliest(tx), version
+            self._polled_at = tx.now
+        return last
+
     def _pause_until_covered(self, is_busy: bool) -> int:
         wakeups = self._store.wakeups
-        quiet_for = int((time.monotonic() - wakeups.work_heard_at) * SECOND)
+        quiet_for = int((time.monotonic() - self._heard_at) * SECOND)
         # While work streams in, asking again at once would make most enqueues notify.
         if not is_busy or quiet_for >= POLL:
             wakeups.ask_to_cover_work(self._store.id)
