@@ -45,6 +45,9 @@ meta = Table(
     # Leases are judged against this, the time of the last marker that came through the broker.
     _required("marker_at", BigInteger),
     _required("pruned_before", BigInteger),
+    # A program may use the store if its SCHEMA_VERSION is at least this. NULL shuts out them all,
+    # while a migration moves rows.
+    Column("oldest_schema", Integer),
     # The database in which the store was last at home. A copy finds another's identity here.
     Column("database_id", Text),
 )

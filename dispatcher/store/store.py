@@ -25,6 +25,7 @@ from dispatcher.store.wakeups import Wakeups
 
 _VERSION = select(Table(VERSION_TABLE, MetaData(), Column("version_num")))
 _STORE_ID = select(meta.c.store_id)
+_OLDEST_SCHEMA = select(meta.c.oldest_schema)
 _URL_FORMS = 'use "postgresql://user:password@host/name", "sqlite:///file.db", a path or "memory"'
 
 
@@ -53,34 +54,60 @@ class Store:
     @cached_property
     def id(self) -> str:
         """The store's random id. Asking for it opens the store, or creates it if allowed."""
-        found = self._schema_version()
-        if found is None:
+        if not self.exists():
             if not self._create:
                 raise StoreRefused(
                     f"there is no store at {self.database.address}; check --db or DISPATCHER_DB, "
                     "or create one with `dispatcher apply` or `dispatcher migrate`"
                 )
-            found = self._upgrade(only_if_empty=True)
-        self._refuse_newer(found)
-        if found < SCHEMA_VERSION:
+            # Alembic is slow to import, and seldom needed.
+            from dispatcher.store import migrations
+
+            migrations.create(self.database)
+        if (found := self.schema_version()) < SCHEMA_VERSION:
             raise StoreRefused(
                 f"the store {self.database.address} has schema version {found}, and this release "
                 f"needs {SCHEMA_VERSION}; back it up and run `dispatcher migrate`"
             )
         with self.database.read() as tx:
+            if tx.scalar(_OLDEST_SCHEMA) is None:
+                raise StoreRefused(
+                    f"the store {self.database.address} is partly migrated; "
+                    "let `dispatcher migrate` finish, or run it again"
+                )
             return str(tx.scalar(_STORE_ID))
 
     def open(self) -> str:
         return self.id
 
     def exists(self) -> bool:
-        return self._schema_version() is not None
+        return self.database.find_store()
 
-    def migrate(self) -> tuple[int | None, int]:
-        """Create or upgrade the schema, and return its versions before and after."""
-        before = self._schema_version()
-        self._refuse_newer(before or 0)
-        return before, self._upgrade(only_if_empty=False)
+    def schema_version(self) -> int:
+        """The version of a store that exists. A later one is refused unless it has only added."""
+        with self.database.read() as tx:
+            found = int(tx.scalar(_VERSION))
+            if found > SCHEMA_VERSION and (tx.scalar(_OLDEST_SCHEMA) or found) > SCHEMA_VERSION:
+                raise StoreRefused(
+                    f"the store {self.database.address} has schema version {found}, which is too "
+                    f"new for this release (version {SCHEMA_VERSION}); "
+                    "upgrade dispatcher-mq on this machine"
+                )
+        return found
+
+    def migrate(self, say: Callable[[str], None] = lambda _: None) -> tuple[int | None, int]:
+        """Create or upgrade the schema, and return its versions before and after.
+
+        `say` is called with each line of progress.
+        """
+        from dispatcher.store import migrations
+
+        before = self.schema_version() if self.exists() else None
+        if before is None:
+            migrations.create(self.database)
+        else:
+            migrations.upgrade(self.database, say)
+        return before, self.schema_version()
 
     @contextmanager
     def write(self, connection: object = None) -> Iterator[Transaction]:
@@ -128,26 +155,6 @@ class Store:
         if self.clock is not None:
             tx.now = to_micros(self.clock.now())
         return tx
-
-    def _schema_version(self) -> int | None:
-        if not self.database.find_store():
-            return None
-        with self.database.read() as tx:
-            return int(tx.scalar(_VERSION))
-
-    def _refuse_newer(self, found: int) -> None:
-        if found > SCHEMA_VERSION:
-            raise StoreRefused(
-                f"the store {self.database.address} has schema version {found}, and this release "
-                f"knows only {SCHEMA_VERSION}; upgrade dispatcher-mq on this machine"
-            )
-
-    def _upgrade(self, only_if_empty: bool) -> int:
-        # Alembic is slow to import, and seldom needed.
-        from dispatcher.store.migrations import upgrade
-
-        with self.database.for_migration() as connection:
-            return upgrade(connection, only_if_empty)
 
 
 def _open_database(text: str, schema: str | None) -> Database:

@@ -123,6 +123,21 @@ class Installation:
         self._stack.callback(process.kill)
         return process
 
+    def refusal(self, *arguments):
+        """Run `dispatcher ARGUMENTS`, which must fail with one line, and return that line."""
+        process = self.start(*arguments, stderr=subprocess.PIPE, text=True)
+        [line] = process.communicate(timeout=120)[1].splitlines()
+        assert process.returncode != 0
+        return line
+
+    def converse(self, name):
+        """Start a file in `programs/`, with pipes to its standard input and output."""
+        command = [self._bin / "python", "-u", Path(__file__).with_name("programs") / name]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        process = self._stack.enter_context(subprocess.Popen(command, **self._options() | pipes))
+        self._stack.callback(process.kill)
+        return process
+
     def _options(self):
         # Neither the folder nor PYTHONPATH may lead to the working copy's packages.
         variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}

@@ -60,6 +60,7 @@ def test_a_newer_or_older_store_says_what_to_do(db_url, engine, monkeypatch):
             Scheduler(db_url).jobs()
     with engine.begin() as connection:
         connection.execute(text("UPDATE dispatcher_version SET version_num = '9999'"))
+        connection.execute(text("UPDATE dispatcher_meta SET oldest_schema = 9998"))
     for attempt in (lambda: Scheduler(db_url).jobs(), Store(db_url, create=False).migrate):
         with pytest.raises(InvalidInput, match=r"version 9999.*upgrade dispatcher-mq"):
             attempt()

@@ -110,10 +110,12 @@ def remove(
 def migrate(db: Db = None, as_json: Json = False) -> None:
     """Create the store, or upgrade its schema.
 
+    It is safe to interrupt, and to run again. Progress goes to standard error.
+
     Example: dispatcher migrate --db postgresql://app@db/app
     """
     with open_scheduler(db) as scheduler:
-        before, after = scheduler.store.migrate()
+        before, after = scheduler.store.migrate(note)
         address = scheduler.store.database.address
     if as_json:
         print_json({"store": address, "before": before, "after": after})

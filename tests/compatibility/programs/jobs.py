@@ -34,3 +34,9 @@ def follow_up(context: Context):
 @handler
 def hold(context: Context):
     return context.wait("2m")
+
+
+@handler
+def leave_mark(context: Context):
+    with open("marks", "a") as marks:
+        print(context.run_id, file=marks)

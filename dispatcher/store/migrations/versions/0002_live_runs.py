@@ -1,45 +1,55 @@
-"""Unfinished runs get a table of their own, and the old table becomes the history."""
+"""Unfinished runs get a table of their own, and the old table becomes the history.
 
+`upgrade` changes the tables, which shuts out the first release, and touches no run. `finish` moves
+the unfinished runs in batches. Its last step sets `oldest_schema`, which lets programs in again.
+"""
+
+import time
 from typing import Any
 
 import sqlalchemy as sa
-from alembic import op
+from alembic import context, op
+
+from dispatcher.common.errors import StoreRefused
+from dispatcher.store.database.sql import POSTGRES_CLOCK
+from dispatcher.store.migrations import Begin, Say
 
 revision = "0002"
 down_revision = "0001"
 
 Key = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
+BATCH = 5000
+# A scheduler counts as alive until it has missed three heartbeats.
+_LIVE_FOR = 15_000_000
+
 _BACKLOG = "state = 'pending' AND sent_at IS NULL AND next_action_at IS NULL"
 _COPIED = (
     'id, job, "trigger", origin, scheduled_for, created_at, priority, "key", parent, state, reason,'
     " detail, misfire, next_action_at, stale_at, attempt, failures, losses, sends, setbacks,"
     " unhandled_since, cancel, recovering, queue, lease, needs_permit, delivery, worker, error,"
-    " trace, previous, data"
+    " queued_at, trace, previous, data"
 )
 # A pending run keeps its timer. When that ends, a scheduler puts the run in its queue's backlog.
+# A running run keeps its own lease, until a heartbeat puts it under its worker's.
 _DERIVED = {
     "admitted": "admitted OR state <> 'waiting'",
+    # This keeps a sent run in the job index, which is right whether or not its job has a limit.
     "limited": "TRUE",
     "alone": "FALSE",
     "turn": "0",
     "ready_at": "coalesce(sent_at, next_action_at, created_at)",
     "sent_at": "CASE WHEN state IN ('queued', 'running') THEN coalesce(sent_at, created_at) END",
-    "queued_at": "queued_at",
     "started_at": "CASE WHEN state = 'running' THEN started_at END",
 }
-_UNFINISHED = "state IN ('waiting', 'pending', 'queued', 'running')"
+_UNFINISHED = ("running", "queued", "pending", "waiting")
+_TOO_OLD = "this store has been migrated, so upgrade dispatcher-mq and restart this program"
 
-
-def _index(name: str, table: str, *columns: Any, where: str, unique: bool = False) -> None:
-    op.create_index(
-        f"dispatcher_{name}",
-        f"dispatcher_{table}",
-        list(columns),
-        unique=unique,
-        sqlite_where=sa.text(where),
-        postgresql_where=sa.text(where),
-    )
+# A role that could use the old table can use a new one in the same ways.
+_GRANTS = """
+SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+WHERE oid = 'dispatcher_history'::regclass"""
 
 
 def _required(name: str, type_: Any) -> sa.Column[Any]:
@@ -47,27 +57,124 @@ def _required(name: str, type_: Any) -> sa.Column[Any]:
 
 
 def upgrade() -> None:
+    if context.config.attributes["is_new"]:
+        _change_tables()
+    elif op.get_bind().dialect.name == "sqlite":
+        _refuse_if_scheduler_is_alive(str(time.time_ns() // 1000))
+        _change_tables()
+        _turn_away_on_sqlite()
+    else:
+        _refuse_if_scheduler_is_alive(POSTGRES_CLOCK)
+        # A caller's transaction takes the first two in this order, so it can't deadlock with us.
+        op.execute("LOCK dispatcher_meta, dispatcher_runs, dispatcher_attempts, dispatcher_nodes")
+        # One may have started while we waited for the locks.
+        _refuse_if_scheduler_is_alive(POSTGRES_CLOCK)
+        before = set(sa.inspect(op.get_bind()).get_table_names())
+        _change_tables()
+        added = set(sa.inspect(op.get_bind()).get_table_names()) - before - {"dispatcher_history"}
+        _turn_away_on_postgres()
+        names = ", ".join(["dispatcher_runs", *(n for n in added if n.startswith("dispatcher_"))])
+        for privilege, role in op.get_bind().exec_driver_sql(_GRANTS).all():
+            op.execute(f"GRANT {privilege} ON {names} TO {role}")
+
+
+def finish(begin: Begin, say: Say) -> None:
+    unset = "SELECT count(*) FROM dispatcher_meta WHERE oldest_schema IS NULL"
+    with begin() as connection:
+        if not connection.exec_driver_sql(unset).scalar():
+            return
+        count = f"SELECT count(*) FROM dispatcher_history WHERE state IN {_UNFINISHED}"
+        total, moved = connection.exec_driver_sql(count).scalar(), 0
+    for state in _UNFINISHED:
+        after = ""
+        while True:
+            with begin() as connection:
+                ids = _move_batch(connection, state, after)
+            if not ids:
+                break
+            after, moved = ids[-1], moved + len(ids)
+            say(f"Moved {moved:,} of {total:,} unfinished runs.")
+    say("Indexing the history.")
+    with begin() as connection:
+        for statement in (
+            "CREATE INDEX IF NOT EXISTS dispatcher_runs_unsuccessful "
+            "ON dispatcher_history (state, id) WHERE state <> 'succeeded'",
+            "DROP INDEX IF EXISTS dispatcher_runs_state",
+            "UPDATE dispatcher_meta SET oldest_schema = 2 WHERE oldest_schema IS NULL",
+        ):
+            connection.exec_driver_sql(statement)
+
+
+def _move_batch(connection: sa.Connection, state: str, after: str) -> list[str]:
+    """Move the runs in this state whose ids come next, and return their ids in order."""
+    rest = f"FROM dispatcher_history WHERE state = '{state}' AND id > :after"
+    first = sa.text(f"SELECT id {rest} ORDER BY id LIMIT {BATCH}")
+    if ids := list(connection.scalars(first, {"after": after})):
+        copy = (
+            f"INSERT INTO dispatcher_live_runs ({_COPIED}, {', '.join(_DERIVED)}) "
+            f"SELECT {_COPIED}, {', '.join(_DERIVED.values())}"
+        )
+        for verb in (copy, "DELETE"):
+            statement = sa.text(f"{verb} {rest} AND id <= :last")
+            connection.execute(statement, {"after": after, "last": ids[-1]})
+    return ids
+
+
+def _refuse_if_scheduler_is_alive(now: str) -> None:
+    alive = op.get_bind().exec_driver_sql(
+        "SELECT id FROM dispatcher_nodes WHERE kind = 'scheduler' AND NOT stopped "
+        f"AND abs(heartbeat_at - {now}) < {_LIVE_FOR}"
+    )
+    if names := ", ".join(alive.scalars()):
+        raise StoreRefused(
+            f"a scheduler is still running on {context.config.attributes['address']} ({names}); "
+            "stop it, and run `dispatcher migrate` again (if it just died, wait 15 s)"
+        )
+
+
+def _turn_away_on_postgres() -> None:
+    """Make the first release's use of runs, and its schedulers' heartbeats, say what to do."""
+    # With this code its schedulers wait, as in an outage, and blame no run or trigger.
+    op.execute(
+        "CREATE FUNCTION dispatcher_too_old() RETURNS boolean STABLE LANGUAGE plpgsql AS "
+        f"$$BEGIN RAISE object_not_in_prerequisite_state USING MESSAGE = '{_TOO_OLD}'; END$$"
+    )
+    # The view has an empty table to itself, so that it waits for no lock.
+    op.execute("CREATE TABLE dispatcher_no_runs (LIKE dispatcher_history)")
+    op.execute(
+        "CREATE VIEW dispatcher_runs AS SELECT * FROM dispatcher_no_runs "
+        "WHERE dispatcher_too_old() WITH CHECK OPTION"
+    )
+    op.execute(
+        "ALTER TABLE dispatcher_nodes ADD CONSTRAINT dispatcher_nodes_too_old "
+        "CHECK (CASE WHEN lease_from IS NULL THEN dispatcher_too_old() END)"
+    )
+
+
+def _turn_away_on_sqlite() -> None:
+    """Keep the first release's schedulers from starting. SQLite's views can't raise an error."""
+    op.execute(
+        "CREATE TRIGGER dispatcher_nodes_too_old BEFORE INSERT ON dispatcher_nodes "
+        f"WHEN new.lease_from IS NULL BEGIN SELECT RAISE(ABORT, '{_TOO_OLD}'); END"
+    )
+
+
+def _change_tables() -> None:
     # With no table of the old name, a program of the first release fails instead of writing a run
     # where no scheduler would look.
     op.rename_table("dispatcher_runs", "dispatcher_history")
     if op.get_bind().dialect.name == "postgresql":
         op.execute("ALTER INDEX dispatcher_runs_pkey RENAME TO dispatcher_history_pkey")
-    _create_live_runs()
-    op.execute(
-        f"INSERT INTO dispatcher_live_runs ({_COPIED}, {', '.join(_DERIVED)}) "
-        f"SELECT {_COPIED}, {', '.join(_DERIVED.values())} FROM dispatcher_history "
-        f"WHERE {_UNFINISHED}"
-    )
     for name in ("key", "timer", "line", "places", "held", "queued", "unstarted", "cancel"):
         op.drop_index(f"dispatcher_runs_{name}")
-    op.execute(f"DELETE FROM dispatcher_history WHERE {_UNFINISHED}")
-    op.drop_index("dispatcher_runs_state")
-    _index("runs_unsuccessful", "history", "state", "id", where="state <> 'succeeded'")
+    _create_live_runs()
     _index_live_runs()
 
+    op.add_column("dispatcher_meta", sa.Column("database_id", sa.Text()))
+    op.add_column("dispatcher_meta", sa.Column("oldest_schema", sa.Integer()))
     op.add_column("dispatcher_attempts", sa.Column("succeeded_at", sa.BigInteger()))
     op.add_column("dispatcher_nodes", sa.Column("lease_from", sa.BigInteger()))
-    op.add_column("dispatcher_meta", sa.Column("database_id", sa.Text()))
+    op.execute("UPDATE dispatcher_nodes SET lease_from = heartbeat_at")
     op.drop_table("dispatcher_renewals")
     op.create_table(
         "dispatcher_deferred_reports",
@@ -156,7 +263,14 @@ def _create_live_runs() -> None:
 
 def _index_live_runs() -> None:
     def index(name: str, *columns: Any, where: str, unique: bool = False) -> None:
-        _index(f"live_{name}", "live_runs", *columns, where=where, unique=unique)
+        op.create_index(
+            f"dispatcher_live_{name}",
+            "dispatcher_live_runs",
+            list(columns),
+            unique=unique,
+            sqlite_where=sa.text(where),
+            postgresql_where=sa.text(where),
+        )
 
     by_priority, waiting = sa.text("priority DESC"), "state = 'waiting'"
     index("backlog", "queue", by_priority, "ready_at", "turn", where=_BACKLOG)
