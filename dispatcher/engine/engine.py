@@ -27,6 +27,7 @@ from dispatcher.engine.services.repair_clock import RepairClock
 from dispatcher.engine.services.scheduler_heartbeat import SchedulerHeartbeat
 from dispatcher.engine.services.send_cancels import SendCancels
 from dispatcher.engine.services.send_markers import SendMarkers
+from dispatcher.engine.services.track_fronts import TrackFronts
 from dispatcher.engine.services.watch_timers import WatchTimers
 from dispatcher.engine.windows import Windows
 from dispatcher.protocol.topology import Namespace
@@ -92,6 +93,10 @@ class Engine:
         for service in (*making_work, self.recover, self.publish, self.recall):
             service.after_work = self.poke
         self.measure.after_work = self.publish.wakeup.set
+        fronts = TrackFronts(store)
+        fronts.after_work = self.poke
+        for busy in (self._timers, self.fire, self.admit, self.publish, self.collect):
+            busy.least_gap = fronts.gap_between_steps
         self.cancels.after_work = self.recall.wakeup.set
         self._firing = ServiceGroup([self.fire, self.admit, self.publish, self.measure], on_failure)
         self._upkeep = ServiceGroup(
@@ -110,6 +115,8 @@ class Engine:
                 RepairClock(store),
                 PruneHistory(store, retention),
                 self.heartbeat,
+                # Under a manual clock, what a step finds must not depend on other connections.
+                *([fronts] if store.database.keeps_dead_rows and store.clock is None else []),
             ],
             on_failure,
         )

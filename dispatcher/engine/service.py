@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -33,6 +34,8 @@ class Service(ABC):
         self.problem: str | None = None
         # The loop calls this after a step did work, which may have made work for another service.
         self.after_work: Callable[[], None] = lambda: None
+        # This gives the least number of seconds from the start of one step to the next.
+        self.least_gap: Callable[[], float] = lambda: 0
 
     @abstractmethod
     def step(self) -> timedelta:
@@ -47,6 +50,7 @@ def run_until_stopped(service: Service, stop: threading.Event) -> None:
     backoff = Backoff()
     while not stop.is_set():
         service.wakeup.clear()
+        began = time.monotonic()
         try:
             pause = service.step()
         except StoreBusy:
@@ -66,6 +70,8 @@ def run_until_stopped(service: Service, stop: threading.Event) -> None:
             service.after_work()
         elif not stop.is_set():
             service.wakeup.wait(pause.total_seconds())
+        if gap := service.least_gap():
+            stop.wait(began + gap - time.monotonic())
 
 
 def bisect_failures(

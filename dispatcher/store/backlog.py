@@ -1,14 +1,15 @@
 """The backlog: pending runs that wait to be published. The queue None stands for publish jobs."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Text, func, select, text
+from sqlalchemy import Integer, Text, func, select, text
 
 from dispatcher.store.database.sql import among, constant, param, unindexed
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.fronts import Front
 from dispatcher.store.run_row import RunRow, State
-from dispatcher.store.runs import BY_JOB_INDEX, LIMIT, SELECT_RUNS, claiming, in_state, load
+from dispatcher.store.runs import BY_JOB_INDEX, LIMIT, SELECT_RUNS, SENT, claiming, in_state, load
 from dispatcher.store.schema import runs
 
 # A batch is cut at this much data, so that large runs cost no more memory than small ones.
@@ -25,23 +26,44 @@ MESSAGE_BYTES = (
 )
 
 _IN_ORDER = (runs.c.queue, runs.c.priority.desc(), runs.c.ready_at, runs.c.turn)
+READY_FRONT = Front(runs.c.ready_at, IS_READY, by=_IN_ORDER[:2])
+# This is the front of the runs that have left the backlog, and have not started.
+SENT_FRONT = Front(
+    runs.c.sent_at,
+    *(SENT & in_state(state) for state in (State.PENDING, State.QUEUED)),
+    by=[runs.c.queue],
+)
+
 _QUEUES = select(runs.c.queue).where(IS_READY).order_by(runs.c.queue).limit(1)
 _ANY_PUBLISH_JOB = _QUEUES.where(runs.c.queue.is_(None))
 _NEXT_QUEUE = _QUEUES.where(runs.c.queue > param("after", Text))
 _READY = SELECT_RUNS.add_columns(MESSAGE_BYTES).where(IS_READY).order_by(*_IN_ORDER).limit(LIMIT)
 _CLAIM = claiming(_READY.where(IN_QUEUE))
 _CLAIM_PUBLISH_JOBS = claiming(_READY.where(runs.c.queue.is_(None)))
+_ONE_PRIORITY = (runs.c.priority == param("priority", Integer), READY_FRONT.above_floor)
+_CLAIM_ONE_PRIORITY = {each: each.where(*_ONE_PRIORITY) for each in (_CLAIM, _CLAIM_PUBLISH_JOBS)}
 _SKIPPABLE = claiming(
     SELECT_RUNS.where(IS_READY, runs.c.misfire == constant("skip"), IN_QUEUE).limit(LIMIT)
 )
 
 
+def priorities(tx: Transaction, queue: str | None) -> list[tuple[int, int]]:
+    """Given floors, return each priority in a backlog with its first `ready_at`, highest first."""
+    firsts = READY_FRONT.firsts(tx).items()
+    return sorted(((part[1], at) for part, at in firsts if part[0] == queue), reverse=True)
+
+
 def has_publish_jobs(tx: Transaction) -> bool:
+    if tx.floors:
+        return bool(priorities(tx, None))
     return bool(tx.tuples(_ANY_PUBLISH_JOB))
 
 
 def queues(tx: Transaction) -> Iterator[str | None]:
     """Yield each queue that has a backlog."""
+    if tx.floors:
+        yield from dict.fromkeys(part[0] for part in READY_FRONT.firsts(tx))
+        return
     if has_publish_jobs(tx):
         yield None
     queue = ""
@@ -52,13 +74,24 @@ def queues(tx: Transaction) -> Iterator[str | None]:
 def claim(tx: Transaction, queue: str | None, limit: int, room: int) -> tuple[list[RunRow], int]:
     """Lock the front of a queue's backlog, up to `room` bytes. Return the runs and their size."""
     claimed, total = [], 0
-    statement = _CLAIM_PUBLISH_JOBS if queue is None else _CLAIM
-    for *columns, size in tx.tuples(statement, queue=queue, limit=limit):
+    for *columns, size in _lock_front(tx, queue, limit):
         if total + size > room:
             break
         claimed.append(RunRow(*columns))
         total += size
     return claimed, total
+
+
+def _lock_front(tx: Transaction, queue: str | None, limit: int) -> list[tuple[Any, ...]]:
+    statement = _CLAIM_PUBLISH_JOBS if queue is None else _CLAIM
+    if not tx.floors:
+        return tx.tuples(statement, queue=queue, limit=limit)
+    statement = _CLAIM_ONE_PRIORITY[statement]
+    found: list[tuple[Any, ...]] = []
+    for priority, floor in priorities(tx, queue):
+        if left := limit - len(found):
+            found += tx.tuples(statement, queue=queue, priority=priority, floor=floor, limit=left)
+    return found
 
 
 def claim_skippable(tx: Transaction, queue: str, limit: int) -> list[RunRow]:
@@ -86,9 +119,15 @@ _MOVE = (
 )
 
 
-def first(tx: Transaction, queue: str) -> Any:
-    """Return the `priority` and `ready_at` of the run that a queue will be sent next, or None."""
-    return next(iter(tx.rows(_FIRST, queue=queue)), None)
+class NextUp(NamedTuple):
+    priority: int
+    ready_at: int
+
+
+def first(tx: Transaction, queue: str) -> NextUp | None:
+    """Describe the run that a queue will be sent next."""
+    found = priorities(tx, queue) if tx.floors else tx.tuples(_FIRST, queue=queue)
+    return NextUp(*found[0]) if found else None
 
 
 def count_by_job(tx: Transaction, queue: str) -> dict[str, int]:

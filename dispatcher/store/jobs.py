@@ -18,6 +18,7 @@ from dispatcher.store.database.sql import (
     param,
 )
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.fronts import Front
 from dispatcher.store.runs import LIMIT, claiming, locking
 from dispatcher.store.schema import jobs
 
@@ -88,8 +89,12 @@ _IN_KEY_ORDER = locking(select(jobs.c.key).where(_KEYS).order_by(jobs.c.key))
 _WAKE = (
     jobs.update().where(jobs.c.key.in_(_IN_KEY_ORDER.correlate(None))).values(admit_at=param("now"))
 )
+ADMISSION_FRONT = Front(jobs.c.admit_at)
 _DUE_FOR_ADMISSION = (
-    select(jobs.c.key).where(jobs.c.admit_at <= param("now")).order_by(jobs.c.admit_at).limit(LIMIT)
+    select(jobs.c.key)
+    .where(jobs.c.admit_at <= param("now"), ADMISSION_FRONT.above_floor)
+    .order_by(jobs.c.admit_at)
+    .limit(LIMIT)
 )
 _CLAIM_FOR_ADMISSION = claiming(
     select(jobs.c.key, jobs.c.rate_next_at).where(_KEYS).order_by(jobs.c.key)
@@ -107,7 +112,7 @@ def wake_limit_queues(tx: Transaction, keys: Iterable[str]) -> int:
 
 
 def due_limit_queues(tx: Transaction, limit: int) -> list[str]:
-    return tx.column(_DUE_FOR_ADMISSION, now=tx.now, limit=limit)
+    return tx.column(_DUE_FOR_ADMISSION, now=tx.now, limit=limit, floor=ADMISSION_FRONT.floor(tx))
 
 
 def claim_limit_queues(tx: Transaction, keys: Iterable[str]) -> dict[str, int | None]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Integer, Text, case, func, select
 
-from dispatcher.store.backlog import IN_QUEUE
+from dispatcher.store.backlog import IN_QUEUE, SENT_FRONT
 from dispatcher.store.database.sql import (
     Greatest,
     any_row,
@@ -53,6 +53,8 @@ _UNMARKED = claiming(
     .order_by(runs.c.queue, runs.c.sent_at)
     .limit(LIMIT)
 )
+_UNMARKED_IN_QUEUE = _UNMARKED.where(IN_QUEUE, SENT_FRONT.above_floor)
+_UNMARKED_PUBLISH_JOBS = _UNMARKED.where(runs.c.queue.is_(None), SENT_FRONT.above_floor)
 _SHORTEST = (
     select(runs.c.worker, func.min(func.coalesce(runs.c.lease, 0)).label("lease"))
     .where(in_state(State.RUNNING), _UNDOUBTED)
@@ -81,7 +83,14 @@ def claim_expired(tx: Transaction, before: int, limit: int) -> list[RunRow]:
 
 def claim_unmarked(tx: Transaction, lease: int, limit: int) -> list[RunRow]:
     """Lock runs that a scheduler took to publish longer than `lease` ago, and never marked."""
-    return load(tx, _UNMARKED, now=tx.now, lease=lease, limit=limit)
+    values = {"now": tx.now, "lease": lease, "limit": limit}
+    if not tx.floors:
+        return load(tx, _UNMARKED, **values)
+    found = []
+    for (queue,), first in SENT_FRONT.firsts(tx).items():
+        statement = _UNMARKED_PUBLISH_JOBS if queue is None else _UNMARKED_IN_QUEUE
+        found += load(tx, statement, queue=queue, floor=first, **values)
+    return found
 
 
 def running_on(tx: Transaction, worker: str) -> list[RunRow]:
@@ -134,10 +143,20 @@ _NEXT_QUEUE = (
     .order_by(runs.c.queue, runs.c.sent_at)
     .limit(1)
 )
+_OLDEST = (
+    select(runs.c.queue, runs.c.sent_at)
+    .where(_QUEUED, IN_QUEUE, SENT_FRONT.above_floor)
+    .order_by(runs.c.sent_at)
+    .limit(1)
+)
 
 
 def oldest_by_queue(tx: Transaction) -> Iterator[tuple[str, int]]:
     """Yield each queue that should hold runs, and when its oldest run was sent."""
+    if tx.floors:
+        for (queue,), first in SENT_FRONT.firsts(tx).items():
+            yield from tx.tuples(_OLDEST, queue=queue, floor=first)
+        return
     queue = ""
     while found := tx.tuples(_NEXT_QUEUE, after=queue):
         queue, sent_at = found[0]
@@ -146,7 +165,7 @@ def oldest_by_queue(tx: Transaction) -> Iterator[tuple[str, int]]:
 
 _SUSPECTS = claiming(
     select(runs.c.id)
-    .where(_QUEUED, _UNDOUBTED, IN_QUEUE)
+    .where(_QUEUED, _UNDOUBTED, IN_QUEUE, SENT_FRONT.above_floor)
     .where(runs.c.sent_at < param("before"), runs.c.queued_at < param("before"))
     .where(runs.c.priority.between(param("lowest", Integer), param("highest", Integer)))
     .order_by(runs.c.sent_at)
@@ -169,6 +188,7 @@ def suspect(
 ) -> int:
     """Start a lease on runs that should have left their queue. A report or heartbeat clears it."""
     values: dict[str, Any] = {"lowest": priorities[0], "highest": priorities[-1], "now": tx.now}
+    values["floor"] = SENT_FRONT.floor(tx, queue)
     return tx.change(_SUSPECT, queue=queue, before=before, evidence=evidence, limit=limit, **values)
 
 

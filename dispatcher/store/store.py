@@ -19,7 +19,7 @@ from dispatcher.common.errors import InvalidInput, StoreRefused, short_repr
 from dispatcher.common.events import Event
 from dispatcher.common.times import to_micros
 from dispatcher.store.database.sqlite import SqliteDatabase
-from dispatcher.store.database.transaction import Database, Patience, Transaction
+from dispatcher.store.database.transaction import Database, Floors, Patience, Transaction
 from dispatcher.store.schema import SCHEMA_VERSION, VERSION_TABLE, meta
 from dispatcher.store.wakeups import Wakeups
 
@@ -43,6 +43,7 @@ class Store:
         self.database = _open_database(os.fspath(url), schema)
         self.clock = clock
         self.wakeups = Wakeups(self.database)
+        self.floors: Floors | None = None
         # This is called after each commit, with the transaction's events.
         self.on_events: Callable[[list[Event]], None] | None = None
         self._create = create
@@ -151,7 +152,7 @@ class Store:
         self.database.close()
 
     def _timed(self, tx: Transaction) -> Transaction:
-        tx.store_id = self.id
+        tx.store_id, tx.floors = self.id, self.floors
         if self.clock is not None:
             tx.now = to_micros(self.clock.now())
         return tx

@@ -2,14 +2,17 @@
 
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from sqlalchemy import ColumnElement, literal_column, or_, select
+from sqlalchemy import ColumnElement, literal_column, null, or_, select
 
 from dispatcher.store import backlog
 from dispatcher.store.database.sql import DatabaseClock, constant, param
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.jobs import ADMISSION_FRONT
 from dispatcher.store.run_row import Cancel, Reason, State
 from dispatcher.store.runs import in_state
 from dispatcher.store.schema import jobs, pauses, runs, triggers
+from dispatcher.store.triggers import DUE_FRONT
+from dispatcher.store.waiting_runs import TIMER_FRONTS
 
 Value = TypeVar("Value")
 Condition = ColumnElement[bool]
@@ -70,6 +73,17 @@ _FOUND_BY_RECHECKS = (
 )
 
 _EARLIEST = select(DatabaseClock(), *(timer.first() for timer in _POLLED))
+# These belong to the first four timers. The backlog has a front for each queue and priority.
+_FRONTS = (DUE_FRONT, TIMER_FRONTS[State.WAITING], ADMISSION_FRONT, TIMER_FRONTS[State.PENDING])
+_EARLIEST_ABOVE_FLOORS = select(
+    DatabaseClock(),
+    *(
+        timer.first(timer.due_at >= param(name))
+        for name, timer in zip(Timers._fields, _POLLED[:4], strict=False)
+    ),
+    null(),
+    _POLLED.cancel.first(),
+)
 _NEXT_CHANGE = select(
     *(
         timer.first(timer.due_at > param("now"), *timer.without_rechecks)
@@ -80,9 +94,11 @@ _NEXT_CHANGE = select(
 
 def earliest(tx: Transaction) -> Timers[int | None]:
     """When each timer is first due. It is one statement, cheap enough for forty calls a second."""
-    [(now, *found)] = tx.tuples(_EARLIEST)
+    floors = {name: front.floor(tx) for name, front in zip(Timers._fields, _FRONTS, strict=False)}
+    [(now, *found)] = tx.tuples(_EARLIEST_ABOVE_FLOORS if tx.floors else _EARLIEST, **floors)
     tx.learn_time(now)
-    return Timers(*found)
+    times: Timers[int | None] = Timers(*found)
+    return times._replace(backlog=0) if tx.floors and backlog.READY_FRONT.firsts(tx) else times
 
 
 def next_change(tx: Transaction, unhandled_for_at_most: int) -> int | None:

@@ -11,6 +11,7 @@ from dispatcher.definitions.stored import TooNew
 from dispatcher.definitions.trigger import TriggerDefinition, listed_schedule, stored_options
 from dispatcher.store.database.sql import BulkInsert, among, bulk_update, param
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.fronts import Front
 from dispatcher.store.runs import LIMIT, claiming, locking
 from dispatcher.store.schema import triggers
 
@@ -52,9 +53,10 @@ _KEYS = among(triggers.c.key, "keys")
 _BY_KEY = select(triggers).where(_KEYS)
 _LOCK = locking(_BY_KEY.order_by(triggers.c.key))
 _CLAIM = claiming(_BY_KEY)
+DUE_FRONT = Front(triggers.c.wake_at)
 _DUE = claiming(
     select(triggers)
-    .where(triggers.c.wake_at <= param("now"))
+    .where(triggers.c.wake_at <= param("now"), DUE_FRONT.above_floor)
     .order_by(triggers.c.wake_at, triggers.c.priority.desc())
     .limit(LIMIT)
 )
@@ -73,7 +75,8 @@ def claim(tx: Transaction, keys: Iterable[str]) -> list[TriggerRow]:
 
 
 def claim_due(tx: Transaction, limit: int) -> list[TriggerRow]:
-    return list(starmap(TriggerRow, tx.tuples(_DUE, now=tx.now, limit=limit)))
+    due = tx.tuples(_DUE, now=tx.now, limit=limit, floor=DUE_FRONT.floor(tx))
+    return list(starmap(TriggerRow, due))
 
 
 _ONE_FOR_EACH_ERROR = (

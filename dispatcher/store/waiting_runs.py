@@ -7,6 +7,7 @@ from sqlalchemy import Text, exists, func, literal_column, select, true, union_a
 
 from dispatcher.store.database.sql import among, constant, leading, param, unindexed
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.fronts import Front
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 from dispatcher.store.runs import (
     BY_JOB_INDEX,
@@ -24,19 +25,26 @@ _OF_JOB = runs.c.job == param("job", Text)
 _OF_TRIGGERS = among(runs.c.trigger, "triggers")
 _STATE = unindexed(runs.c.state)
 
+TIMER_FRONTS = {
+    state: Front(runs.c.next_action_at, in_state(state)) for state in (State.WAITING, State.PENDING)
+}
 _DUE = {
-    state: claiming(
-        SELECT_RUNS.where(in_state(state), runs.c.next_action_at <= param("now"))
+    front: claiming(
+        SELECT_RUNS.where(in_state(state), runs.c.next_action_at <= param("now"), front.above_floor)
         .order_by(runs.c.next_action_at, runs.c.priority.desc())
         .limit(LIMIT)
     )
-    for state in (State.WAITING, State.PENDING)
+    for state, front in TIMER_FRONTS.items()
 }
 
 
 def claim_due(tx: Transaction, limit: int) -> list[RunRow]:
     """Lock runs whose wait has ended, and pending ones whose pause after a setback has."""
-    return [run for each in _DUE.values() for run in load(tx, each, now=tx.now, limit=limit)]
+    return [
+        run
+        for front, due in _DUE.items()
+        for run in load(tx, due, now=tx.now, limit=limit, floor=front.floor(tx))
+    ]
 
 
 _LIMIT_QUEUE = SELECT_RUNS.where(

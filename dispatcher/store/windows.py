@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, Text, func, literal_column, select
+from sqlalchemy import Boolean, Select, Text, func, literal_column, select
 
 from dispatcher.common.times import SECOND
-from dispatcher.store.backlog import IN_QUEUE, IS_READY, MESSAGE_BYTES
+from dispatcher.store.backlog import IN_QUEUE, IS_READY, MESSAGE_BYTES, SENT_FRONT, priorities
 from dispatcher.store.database.sql import BulkInsert, Greatest, TryLock, any_row, constant, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import State
@@ -36,13 +36,16 @@ def _faded(now: Any) -> Any:
     return paces.c.taken * Greatest(ahead - func.abs(now - paces.c.taken_at), 0) // ahead
 
 
+_SENT_TO_QUEUE = (SENT, IN_QUEUE, SENT_FRONT.above_floor)
+
+
 def _window(*lock: Any) -> Select[Any]:
     unlimited = any_row(queues.c.key == param("queue", Text), queues.c.ahead == constant("all"))
     return select(
         *lock,
         unlimited,
         select(runs.c.queue)
-        .where(IS_READY, IN_QUEUE)
+        .where(IS_READY, IN_QUEUE, param("has_no_floors", Boolean))
         .order_by(runs.c.queue)
         .limit(1)
         .correlate(None)
@@ -50,7 +53,7 @@ def _window(*lock: Any) -> Select[Any]:
         func.count(),
         func.sum(MESSAGE_BYTES),
         select(_faded(param("now"))).where(paces.c.queue == param("queue", Text)).scalar_subquery(),
-    ).where(SENT, in_state(State.PENDING, State.QUEUED), IN_QUEUE, ~unlimited)
+    ).where(in_state(State.PENDING, State.QUEUED), *_SENT_TO_QUEUE, ~unlimited)
 
 
 _READ = _window(literal_column("1"))
@@ -65,8 +68,10 @@ _ADD = BulkInsert(
 def read(tx: Transaction, queue: str, lock: bool = False) -> Window:
     """With `lock`, also try to become the one transaction that may fill this queue's window."""
     name = f"dispatcher {tx.store_id} window {queue}"
-    [found] = tx.tuples(_LOCK if lock else _READ, queue=queue, lock=name, now=tx.now)
+    values = {"queue": queue, "floor": SENT_FRONT.floor(tx, queue), "has_no_floors": not tx.floors}
+    [found] = tx.tuples(_LOCK if lock else _READ, lock=name, now=tx.now, **values)
     locked, unlimited, backlog, count, size, taken = found
+    backlog = priorities(tx, queue) if tx.floors else backlog
     pace = int(taken or 0) // _SCALE
     return Window(bool(locked), bool(unlimited), bool(backlog), count, int(size or 0), pace)
 
@@ -76,7 +81,7 @@ def add_taken(tx: Transaction, by_queue: Mapping[str, int]) -> None:
     tx.change_each(_ADD, rows)
 
 
-_QUEUED = select(runs).where(SENT, in_state(State.QUEUED), IN_QUEUE)
+_QUEUED = select(runs).where(in_state(State.QUEUED), *_SENT_TO_QUEUE)
 _COUNT_QUEUED = _QUEUED.with_only_columns(func.count(runs.c.sent_at))
 _OLDEST = (
     _QUEUED.with_only_columns(
@@ -101,12 +106,12 @@ _WITH_CANCELS = (
 
 
 def count_queued(tx: Transaction, queue: str) -> int:
-    return int(tx.scalar(_COUNT_QUEUED, queue=queue))
+    return int(tx.scalar(_COUNT_QUEUED, queue=queue, floor=SENT_FRONT.floor(tx, queue)))
 
 
 def contents(tx: Transaction, queue: str, limit: int) -> list[Any]:
     """Sum up a queue's oldest runs: the first `ready_at` and `sent_at` for each kind of run."""
-    return tx.rows(_CONTENTS, queue=queue, limit=limit)
+    return tx.rows(_CONTENTS, queue=queue, limit=limit, floor=SENT_FRONT.floor(tx, queue))
 
 
 def queues_with_cancels(tx: Transaction) -> dict[str | None, str]:

@@ -84,8 +84,8 @@ def scans(tx, sql, arguments):
     """The steps of a plan that read a whole table or index, or all of one state's runs."""
     if isinstance(tx, SqliteTransaction):
         steps = [row[3] for row in tx.cursor.execute(f"EXPLAIN QUERY PLAN {sql}", arguments)]
-        # These two indexes hold only the runs that are wanted.
-        narrow = " USING INDEX dispatcher_live_(worker|backlog)"
+        # These indexes hold only the rows that are wanted.
+        narrow = " USING INDEX dispatcher_(live_worker|live_backlog|triggers_set_aside)"
         wide = rf"SCAN dispatcher_({GROWING})(?!{narrow})|dispatcher_runs_unsuccessful|AUTOMATIC"
         return [step for step in steps if re.search(wide, step)]
     [[plan]] = tx.cursor.execute(f"EXPLAIN (FORMAT JSON) {sql}", arguments).fetchone()

@@ -131,6 +131,7 @@ class PostgresTransaction(Transaction):
 
 class PostgresDatabase(Database):
     can_notify = True
+    keeps_dead_rows = True
 
     def __init__(self, url: PostgresUrl) -> None:
         self.address, self._settings, self._named_schema = url

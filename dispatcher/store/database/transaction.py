@@ -24,6 +24,7 @@ BATCH = "batch"
 Patience = Literal["long", "short", "least"]
 
 Rows = Sequence[tuple[Any, ...]]
+Floors = dict[Any, dict[tuple[Any, ...], int]]
 
 
 class Compiled:
@@ -76,6 +77,8 @@ class Transaction(ABC):
         # These say whom the commit should wake: schedulers, and those who wait for these runs.
         self.makes_work = False
         self.finished: list[str] = []
+        # Where statements start in each hot index, if anywhere but its front. See store/fronts.py.
+        self.floors: Floors | None = None
 
     @cached_property
     def now(self) -> int:
@@ -191,6 +194,8 @@ class Database(ABC):
 
     address: str
     can_notify = False
+    # Whether another connection's snapshot leaves dead rows in the way of our statements.
+    keeps_dead_rows = False
 
     @abstractmethod
     def write(self, patience: Patience) -> AbstractContextManager[Transaction]:
