@@ -6,7 +6,18 @@ from itertools import starmap
 from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import ColumnElement, Integer, Select, Table, Text, cast, null, select, text
+from sqlalchemy import (
+    ColumnElement,
+    Integer,
+    Select,
+    Table,
+    Text,
+    cast,
+    literal_column,
+    null,
+    select,
+    text,
+)
 
 from dispatcher.store.database.sql import (
     BulkInsert,
@@ -18,7 +29,7 @@ from dispatcher.store.database.sql import (
 )
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Cancel, Origin, RunRow, State
-from dispatcher.store.schema import IN_JOB_INDEX, history, runs
+from dispatcher.store.schema import FOR_LISTINGS, IN_JOB_INDEX, history, runs
 
 FIELDS = tuple(field.name for field in fields(RunRow))
 PAYLOAD = FIELDS[FIELDS.index("trace") :]
@@ -66,7 +77,13 @@ def load(tx: Transaction, statement: Select[Any], **values: Any) -> list[RunRow]
 
 def _unless_in_history(row: Any) -> Select[Any]:
     same_instant = [history.c[name] == row[name] for name in ("trigger", "scheduled_for", "job")]
-    return select(*row).where(~any_row(history.c.origin == constant(Origin.TRIGGER), *same_instant))
+    has_run = any_row(history.c.origin == constant(Origin.TRIGGER), *same_instant)
+    # In a long history, `has_run` reads another page for each trigger. This reads one for them all,
+    # and usually shows that nothing which was due at the instant has finished.
+    has_any_run = any_row(
+        literal_column(FOR_LISTINGS), history.c.scheduled_for == row.scheduled_for
+    )
+    return select(*row).where(~has_any_run | ~has_run)
 
 
 _INSERT = BulkInsert(runs, _NAMES)
