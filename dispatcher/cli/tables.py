@@ -17,7 +17,9 @@ _NARROWEST_PROSE = 20
 _STATE_COLOURS = {
     **dict.fromkeys(("succeeded", "delivered", "active", "ready"), "green"),
     **dict.fromkeys(("failed", "set_aside", "problem"), "red"),
-    **dict.fromkeys(("skipped", "cancelled", "paused", "unscheduled", "standby"), "yellow"),
+    **dict.fromkeys(
+        ("skipped", "cancelled", "paused", "unscheduled", "standby", "draining"), "yellow"
+    ),
 }
 
 Row = Sequence[object]

@@ -2,16 +2,28 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from itertools import islice
 
 from dispatcher.common.errors import StoreRefused, StoreUnavailable
 from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.zones import HOUR
+from dispatcher.diagnosis import old_snapshots
+from dispatcher.diagnosis.explain_waiting import END_TRANSACTION
 from dispatcher.diagnosis.job_queues import target_of
-from dispatcher.diagnosis.queues import BACKLOG_CAP, backlog_in
+from dispatcher.diagnosis.queues import MOST_QUEUES, SENTENCE_CAP, backlog_in, stuck_publisher
 from dispatcher.diagnosis.results import Finding
 from dispatcher.diagnosis.snapshot import Snapshot
-from dispatcher.diagnosis.wording import brief, command, counted, named, span, start_worker
-from dispatcher.store import run_counts, triggers, waiting_runs
+from dispatcher.diagnosis.wording import (
+    UPGRADE,
+    brief,
+    command,
+    counted,
+    mend_trigger,
+    named,
+    span,
+    start_worker,
+)
+from dispatcher.store import backlog, run_counts, triggers, waiting_runs
 from dispatcher.store.queries import health, instants
 from dispatcher.store.run_row import Reason, State
 from dispatcher.store.store import Store
@@ -40,6 +52,9 @@ def store_findings(store: Store, most_jobs: int = CAP) -> list[Finding]:
                 _queues(snapshot),
                 _handlers(snapshot, most_jobs),
                 _publishing(snapshot),
+                _versions(snapshot),
+                _reports(snapshot),
+                old_snapshots.check(snapshot),
                 _blocking(snapshot),
                 _failures(snapshot),
                 _clocks(snapshot),
@@ -98,7 +113,7 @@ def _triggers(snapshot: Snapshot) -> Iterator[Finding]:
         )
     for key, error in aside:
         message = f"Trigger {key!r} is set aside: {brief(error)}"
-        yield Finding("triggers", "problem", message, "Mend that, and apply its definition again.")
+        yield Finding("triggers", "problem", message, mend_trigger(error))
     if not overdue and not aside:
         yield Finding("triggers", "ok", "No trigger is overdue.")
 
@@ -109,16 +124,19 @@ def _queues(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding("queues", "warning", message, "Mend the scheduler first.")
         return
     found = []
-    for each in backlog_in(snapshot):
+    for each in backlog_in(snapshot, SENTENCE_CAP):
         if each.oldest is None:
             continue
         waited = snapshot.now - to_micros(each.oldest)
-        held = f"Queue {each.queue!r} has {counted(each.unstarted, 'unstarted run', BACKLOG_CAP)}"
+        held = f"Queue {each.queue!r} has {counted(each.unstarted, 'unstarted run', SENTENCE_CAP)}"
+        if each.waiting_for_room:
+            held += f" ({each.waiting_for_room:,} waiting in the store for room)"
         if not each.workers:
-            message = f"{held} and no worker; the oldest has waited {span(waited)}."
+            nobody = "only draining workers" if snapshot.draining(each.queue) else "no worker"
+            message = f"{held} and {nobody}; the oldest has waited {span(waited)}."
             advice = f"Start one with {start_worker(each.queue)}."
             found.append(Finding("queues", "problem", message, advice))
-        elif waited > LONG_WAIT:
+        elif waited > LONG_WAIT and not stuck_publisher(snapshot, each.queue):
             message = (
                 f"{held}; the oldest has waited {span(waited)}, "
                 f"with {each.busy} of {each.slots} slots busy."
@@ -136,15 +154,11 @@ def _handlers(snapshot: Snapshot, most_jobs: int) -> Iterator[Finding]:
     for worker in snapshot.workers:
         for queue in worker.queues:
             offered.setdefault(queue, set()).update(worker.handlers)
-    handed_back = {(run.queue, run.detail) for run in health.handed_back(snapshot.tx, CAP)}
-    missing: dict[tuple[str, str], list[str]] = {
-        (queue, handler): []
-        for queue, handler in sorted(handed_back)
-        if handler not in offered.get(queue, ())
-    }
+    missing: dict[tuple[str, str], list[str]] = {}
     unserved: dict[str, list[str]] = {}
     jobs = health.packed_job_options(snapshot.tx, most_jobs)
-    for key, packed in jobs:
+    handed_back = {run.job for run in health.held(snapshot.tx, Reason.NO_HANDLER, CAP)}
+    for key, packed in dict(jobs + health.packed_options_of(snapshot.tx, [*handed_back])).items():
         name, handler = target_of(packed)
         if name is not None and name not in offered:
             unserved.setdefault(name, []).append(key)
@@ -154,8 +168,7 @@ def _handlers(snapshot: Snapshot, most_jobs: int) -> Iterator[Finding]:
         yield Finding(
             "handlers",
             "problem",
-            f"No worker of queue {queue!r} has the handler {handler!r}"
-            + (f", needed by {named(keys)}." if keys else "."),
+            f"No worker of queue {queue!r} has the handler {handler!r}, needed by {named(keys)}.",
             f"Load its module with {start_worker(queue)}, or correct the job's handler.",
         )
     for queue, keys in unserved.items():
@@ -171,8 +184,34 @@ def _publishing(snapshot: Snapshot) -> Iterator[Finding]:
     for job, run in stuck.items():
         message = f"Messages of job {job!r} are {run.reason}: {brief(run.detail)}"
         yield Finding("publishing", "problem", message, f"See {command('why', run.id)}.")
-    if not stuck:
-        yield Finding("publishing", "ok", "No message is refused or unroutable.")
+    queues = islice(backlog.queues(snapshot.tx), MOST_QUEUES)
+    unpublished = [told for queue in queues if (told := stuck_publisher(snapshot, queue))]
+    for told in unpublished:
+        yield Finding("publishing", "problem", told.lines[0], told.advice)
+    if not stuck and not unpublished:
+        yield Finding("publishing", "ok", "No message is refused, unroutable or left unpublished.")
+
+
+def _versions(snapshot: Snapshot) -> Iterator[Finding]:
+    too_new = {run.job: run.detail for run in health.held(snapshot.tx, Reason.TOO_NEW, CAP)}
+    for job, options in too_new.items():
+        message = (
+            f"Runs of job {job!r} wait for a scheduler that knows its options: {brief(options)}"
+        )
+        yield Finding("versions", "problem", message, UPGRADE)
+    if not too_new:
+        yield Finding("versions", "ok", "No run waits for a newer scheduler.")
+
+
+def _reports(snapshot: Snapshot) -> Iterator[Finding]:
+    if held := health.deferred_before(snapshot.tx, snapshot.now - OVERDUE_AFTER, CAP):
+        message = (
+            f"Reports on {counted(len(held), 'run', CAP)} have waited over a minute for an open "
+            f"transaction; the first is on run {held[0]}."
+        )
+        yield Finding("reports", "warning", message, END_TRANSACTION)
+    else:
+        yield Finding("reports", "ok", "No report waits for an open transaction.")
 
 
 def _blocking(snapshot: Snapshot) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from dispatcher.diagnosis import explain_skip, explain_waiting
 from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, counted, span
-from dispatcher.store import run_counts
+from dispatcher.store import attempts, run_counts
 from dispatcher.store.queries import instants
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
@@ -23,7 +23,7 @@ def tell(snapshot: Snapshot, run: RunRow, instant: int | None = None) -> Explana
         told = explain_waiting.tell(snapshot, run)
     else:
         told = _ENDINGS[State(run.state)](snapshot, run, run.finished_at)
-    told = told.led_by(_opening(snapshot, run, instant))
+    told = _with_late_success(snapshot, run, told).led_by(_opening(snapshot, run, instant))
     return replace(snapshot.about(told, run.trigger, run.job, instant), run_id=run.id)
 
 
@@ -53,6 +53,21 @@ def _backfill_line(snapshot: Snapshot, run: RunRow, instant: int) -> str | None:
     return None
 
 
+def _with_late_success(snapshot: Snapshot, run: RunRow, told: Explanation) -> Explanation:
+    late = next((each for each in attempts.of_run(snapshot.tx, run.id) if each.succeeded_at), None)
+    if late is None or late.succeeded_at is None:
+        return told
+    line = (
+        f"Attempt {late.attempt} was given up, but its worker then reported that it succeeded "
+        f"at {snapshot.time(late.succeeded_at)}."
+    )
+    if run.state == State.SUCCEEDED and run.finished_at == late.succeeded_at:
+        return story("succeeded", line, "That success ended the run.")
+    if run.state in (State.FAILED, State.CANCELLED):
+        told = replace(told, advice="Its work was done, so a retry would do it a second time.")
+    return told.followed_by(line)
+
+
 def _promptness(run: RunRow) -> str:
     if run.attempt > 1:
         return f"on attempt {run.attempt}"
@@ -72,8 +87,9 @@ def _delay(snapshot: Snapshot, run: RunRow) -> str | None:
     if queued >= held:
         return f"It waited {span(queued)} in queue {run.queue!r} for a worker."
     return (
-        f"It was held for {span(held)} before it was last sent: "
-        "by a limit, a pause, jitter or an outage."
+        f"It waited {span(held)} in the store before it was last sent: for "
+        f"{f'room in queue {run.queue!r}, or for ' if run.queue else ''}"
+        "a limit, a pause, jitter or an outage."
     )
 
 

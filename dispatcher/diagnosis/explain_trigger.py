@@ -11,7 +11,7 @@ from dispatcher.diagnosis.instants import Instants
 from dispatcher.diagnosis.moment import Moment, read_moment
 from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
-from dispatcher.diagnosis.wording import brief, command, span
+from dispatcher.diagnosis.wording import brief, command, mend_trigger, span
 from dispatcher.lifecycle.firing import UNSCHEDULED
 from dispatcher.store import retention
 from dispatcher.store.queries import instants
@@ -145,7 +145,7 @@ class TriggerExplainer:
             f"The scheduler cannot work on trigger {self.key!r}, and has set it aside: "
             + brief(self._row.error),
             "It is tried again every minute, and its fires are accounted for once it works.",
-            advice="Mend what the error names, and apply the definition again.",
+            advice=mend_trigger(self._row.error),
         )
 
     def _changes(self, at: int) -> tuple[list[Any], list[Any]]:

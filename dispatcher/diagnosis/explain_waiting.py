@@ -2,28 +2,40 @@
 
 from dataclasses import replace
 
-from dispatcher.diagnosis.results import Explanation, story
+from dispatcher.diagnosis import explain_sending
+from dispatcher.diagnosis.results import BY_ITSELF, Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
-from dispatcher.diagnosis.wording import brief, command, counted, named, span, start_worker
-from dispatcher.store import attempts, waiting_runs
-from dispatcher.store.queries import definitions
+from dispatcher.diagnosis.wording import UPGRADE, brief, command, counted, span
+from dispatcher.store import attempts, nodes, waiting_runs
+from dispatcher.store.queries import definitions, health
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
-_BY_ITSELF = "Nothing to do: it goes on by itself."
+END_TRANSACTION = (
+    "Commit or roll back that transaction: it is one that was given as connection= to a call "
+    "such as enqueue, move or cancel."
+)
 
 
 def tell(snapshot: Snapshot, run: RunRow) -> Explanation:
+    if health.has_deferred_report(snapshot.tx, run.id):
+        return _deferred(snapshot, run)
     if run.cancel is not None:
         return _being_cancelled(snapshot, run)
     if run.state == State.RUNNING:
         return _running(snapshot, run)
+    if run.state == State.QUEUED and run.queue is not None:
+        return explain_sending.queued(snapshot, run, run.queue)
     if run.state == State.QUEUED:
-        return _queued(snapshot, run) if run.queue else _awaiting_reply(snapshot, run)
-    told = _waiting(snapshot, run) if run.state == State.WAITING else _pending(snapshot, run)
+        return _awaiting_reply(snapshot, run)
+    told = _paused(snapshot, run) or (
+        _waiting(snapshot, run)
+        if run.state == State.WAITING
+        else explain_sending.pending(snapshot, run)
+    )
     if (stoppage := snapshot.stoppage) is None:
         return told
-    if run.reason == Reason.PAUSED or (run.next_action_at or 0) > snapshot.now:
-        advice = stoppage.advice if told.advice is _BY_ITSELF else told.advice
+    if told.outcome == "paused" or (run.next_action_at or 0) > snapshot.now:
+        advice = stoppage.advice if told.advice is BY_ITSELF else told.advice
         return replace(told.followed_by(*stoppage.lines), advice=advice)
     return stoppage.led_by("It has not been sent to a worker.")
 
@@ -59,25 +71,32 @@ def _being_cancelled(snapshot: Snapshot, run: RunRow) -> Explanation:
     )
 
 
-def _uncollected(snapshot: Snapshot, last_known: str) -> Explanation | None:
-    """Warn that the run's state may be stale, if no scheduler is collecting reports."""
-    cause = snapshot.broker_outage if snapshot.schedulers else snapshot.stoppage
-    if cause is None:
-        return None
-    return cause.led_by(last_known).followed_by(
-        "Workers' reports are not being collected, so it may have run since."
+def _deferred(snapshot: Snapshot, run: RunRow) -> Explanation:
+    kept = f"A report on it has come and is kept, so it may no longer be {run.state}."
+    if not snapshot.schedulers and snapshot.stoppage:
+        return snapshot.stoppage.led_by(kept)
+    return story(
+        "report_deferred",
+        kept,
+        "The report cannot be applied while an open transaction holds a lock that it needs.",
+        advice=END_TRANSACTION,
     )
 
 
 def _running(snapshot: Snapshot, run: RunRow) -> Explanation:
     began = f"It started on worker {run.worker} at {snapshot.when(run.started_at or snapshot.now)}"
-    if uncollected := _uncollected(snapshot, f"{began}."):
+    if uncollected := snapshot.uncollected(f"{began}."):
         return uncollected
-    if run.worker not in [worker.id for worker in snapshot.workers]:
+    worker = next((each for each in snapshot.workers if each.id == run.worker), None)
+    if worker is None or run.next_action_at is not None:
+        # A run is under its worker's lease, unless it is in doubt and has a timer of its own.
+        node = nodes.get(snapshot.tx, run.worker or "")
+        lost_at = run.next_action_at or ((node and node.lease_from) or 0) + (run.lease or 0)
+        silence = "has gone silent" if worker is None else "has not confirmed that it still has it"
         return story(
             "worker_silent",
-            f"{began}, but that worker has gone silent.",
-            f"The attempt counts as lost at {snapshot.when(run.next_action_at or snapshot.now)}.",
+            f"{began}, but that worker {silence}.",
+            f"The attempt counts as lost at {snapshot.when(max(lost_at, snapshot.now))}.",
             advice="Check that worker's host and log. The scheduler recovers the run by itself.",
         )
     job = snapshot.options(run.job)
@@ -86,55 +105,11 @@ def _running(snapshot: Snapshot, run: RunRow) -> Explanation:
         "running",
         f"{began}, and is still running.",
         f"This is attempt {run.attempt}." if run.attempt > 1 else None,
+        "That worker is draining: it takes no more runs, and is about to stop."
+        if worker.draining
+        else None,
         f"It times out after {span(limit)}." if limit else "The job has no timeout.",
         advice=f"Wait, or stop it with {command('cancel', run.id)}.",
-    )
-
-
-def _queued(snapshot: Snapshot, run: RunRow) -> Explanation:
-    queue = run.queue or ""
-    since = (
-        f"It has waited in queue {queue!r} since {snapshot.when(run.queued_at or snapshot.now)}."
-    )
-    if uncollected := _uncollected(snapshot, since):
-        return uncollected
-    if not (workers := snapshot.workers_of(queue)):
-        others = named(name for worker in snapshot.workers for name in worker.queues)
-        return story(
-            "no_worker",
-            since,
-            "No worker takes from that queue."
-            + (f" Live workers take from {others}." if others else ""),
-            advice=f"Start one with {start_worker(queue)}, on the same broker and namespace.",
-        )
-    job = snapshot.options(run.job)
-    if job and job.handler and not any(job.handler in each.handlers for each in workers):
-        return no_handler(snapshot, job.handler, queue).led_by(since)
-    busy, slots = sum(each.busy for each in workers), sum(each.concurrency for each in workers)
-    load = f"The queue has {counted(len(workers), 'worker')}, with {busy} of {slots} slots busy."
-    if run.next_action_at is not None and busy < slots:
-        return story(
-            "message_lost",
-            since,
-            "Its message seems to be gone: the queue is empty or has moved past it.",
-            f"Unless a worker reports it, it is sent again at {snapshot.when(run.next_action_at)}.",
-            advice=_BY_ITSELF,
-        )
-    advice = f"Wait, or add a worker: {start_worker(queue)}." if busy >= slots else _BY_ITSELF
-    again = f"It has been sent {run.sends} times, in case a copy was lost."
-    return story("queued", since, load, again if run.sends > 1 else None, advice=advice)
-
-
-def no_handler(snapshot: Snapshot, handler: str, queue: str) -> Explanation:
-    known = sorted({name for worker in snapshot.workers_of(queue) for name in worker.handlers})
-    function = handler.rpartition(".")[2]
-    alike = named(name for name in known if name != handler and name.endswith(f".{function}"))
-    return story(
-        "no_handler",
-        f"No worker of queue {queue!r} has the handler {handler!r}.",
-        f"They do have {alike}." if alike else None,
-        advice=f"Start a worker that loads its module, with {start_worker(queue)}, "
-        "or correct the job's handler.",
     )
 
 
@@ -142,7 +117,7 @@ def _awaiting_reply(snapshot: Snapshot, run: RunRow) -> Explanation:
     sent = (
         f"It was published at {snapshot.when(run.queued_at or snapshot.now)}, and awaits a reply."
     )
-    return _uncollected(snapshot, sent) or story(
+    return snapshot.uncollected(sent) or story(
         "awaiting_reply",
         sent,
         f"With no reply, the attempt fails at {snapshot.when(run.next_action_at or snapshot.now)}.",
@@ -151,55 +126,34 @@ def _awaiting_reply(snapshot: Snapshot, run: RunRow) -> Explanation:
     )
 
 
-def _pending(snapshot: Snapshot, run: RunRow) -> Explanation:
-    if outage := snapshot.broker_outage:
-        return outage.led_by("It has not been sent to a worker.")
-    again = f"The next try is at {snapshot.when(max(run.next_action_at or 0, snapshot.now))}."
-    if run.reason == Reason.UNROUTABLE:
-        return story(
-            "unroutable",
-            f"The broker has nowhere to put its message: {brief(run.detail)}",
-            again,
-            advice="Declare and bind that queue or exchange, or correct the job's publish. "
-            "The run then goes by itself.",
-        )
-    if run.reason in (Reason.REFUSED, Reason.UNCONFIRMED):
-        verb = "refused" if run.reason == Reason.REFUSED else "not confirmed"
-        return story(
-            str(run.reason),
-            f"Its message was {verb}: {brief(run.detail)}",
-            again,
-            advice="Look for a full queue or a memory or disk alarm on RabbitMQ. "
-            "The run goes by itself once that clears.",
-        )
-    if run.reason == Reason.MESSAGE_LOST:
-        return story(
-            "message_lost",
-            f"Its message vanished from queue {run.queue!r}, as when a queue is purged or deleted.",
-            "It is being sent again.",
-            advice=_BY_ITSELF,
-        )
-    return story("sending", "It is on its way to the broker.", advice=_BY_ITSELF)
+def _paused(snapshot: Snapshot, run: RunRow) -> Explanation | None:
+    if run.sent_at is not None:
+        return None
+    trigger = run.trigger if run.origin == Origin.TRIGGER and run.attempt == 1 else None
+    pause = snapshot.pause_over(trigger, run.job, max(run.next_action_at or 0, snapshot.now))
+    if pause is None and run.reason == Reason.PAUSED:
+        pause = snapshot.pause_over(trigger, run.job, snapshot.now)
+    if pause is None:
+        return None
+    advice = f"To let it go, run {command('resume', pause.selector)}."
+    return story("paused", "It is held by a pause.", snapshot.describe_pause(pause), advice=advice)
 
 
 def _waiting(snapshot: Snapshot, run: RunRow) -> Explanation:
     until, job = run.next_action_at or snapshot.now, snapshot.options(run.job)
-    trigger = run.trigger if run.origin == Origin.TRIGGER and run.attempt == 1 else None
-    if pause := snapshot.pause_over(trigger, run.job, max(until, snapshot.now)) or (
-        run.reason == Reason.PAUSED and snapshot.pause_over(trigger, run.job, snapshot.now)
-    ):
-        advice = f"To let it go, run {command('resume', pause.selector)}."
-        return story(
-            "paused", "It is held by a pause.", snapshot.describe_pause(pause), advice=advice
-        )
     if run.reason == Reason.DELAYED:
         cause = "Its trigger's jitter holds it" if run.trigger else "It is not to start"
-        return story("delayed", f"{cause} until {snapshot.when(until)}.", advice=_BY_ITSELF)
+        return story("delayed", f"{cause} until {snapshot.when(until)}.", advice=BY_ITSELF)
     if run.reason in (Reason.RETRY, Reason.WORKER_LOST):
         return _between_attempts(snapshot, run, until)
     if run.reason == Reason.NO_HANDLER:
-        return no_handler(snapshot, run.detail or "", run.queue or "").followed_by(
-            f"It is offered again at {snapshot.when(until)}, and fails after a day of this."
+        return explain_sending.handed_back(snapshot, run, until)
+    if run.reason == Reason.TOO_NEW:
+        return story(
+            "too_new",
+            f"Its job has options that a scheduler does not know: {brief(run.detail)}",
+            "It waits for a scheduler that knows them.",
+            advice=UPGRADE,
         )
     if run.reason == Reason.BEHIND:
         return story(
@@ -225,7 +179,7 @@ def _waiting(snapshot: Snapshot, run: RunRow) -> Explanation:
             f"It waits for its turn under the job's rate_limit of {job.rate_limit}.",
             advice="Wait, or raise rate_limit.",
         )
-    return story("sending", "Nothing holds it, and it is about to be sent.", advice=_BY_ITSELF)
+    return story("sending", "Nothing holds it, and it is about to be sent.", advice=BY_ITSELF)
 
 
 def _between_attempts(snapshot: Snapshot, run: RunRow, until: int) -> Explanation:
@@ -233,7 +187,7 @@ def _between_attempts(snapshot: Snapshot, run: RunRow, until: int) -> Explanatio
     following = f"Attempt {run.attempt} is due at {snapshot.when(until)}."
     if last is None or last.outcome == "retry":
         asked = "Its handler asked to be run again later."
-        return story("retry_wait", asked, following, advice=_BY_ITSELF)
+        return story("retry_wait", asked, following, advice=BY_ITSELF)
     lost = last.outcome == "lost"
     return story(
         "worker_lost" if lost else "retry_wait",

@@ -6,6 +6,8 @@ from typing import Literal, Self
 
 Level = Literal["ok", "warning", "problem"]
 
+BY_ITSELF = "Nothing to do: it goes on by itself."
+
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
@@ -48,7 +50,7 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class QueueBacklog:
-    """A job queue's unstarted runs, and its live workers with their slots."""
+    """A job queue's runs, and the workers that take from it with their slots."""
 
     queue: str
     # Runs that are due and that no worker has started, counted up to `BACKLOG_CAP`.
@@ -58,3 +60,6 @@ class QueueBacklog:
     workers: int
     slots: int
     busy: int
+    # Of the unstarted runs, these are in the store until the queue has room for them.
+    waiting_for_room: int = 0
+    running: int = 0

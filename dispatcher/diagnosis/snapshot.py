@@ -67,7 +67,11 @@ class Snapshot:
         return [node for node in self.nodes if node.kind == "worker"]
 
     def workers_of(self, queue: str) -> list[NodeRecord]:
-        return [worker for worker in self.workers if queue in worker.queues]
+        """The workers that take runs from this queue. A draining one takes no more."""
+        return [each for each in self.workers if queue in each.queues and not each.draining]
+
+    def draining(self, queue: str) -> list[NodeRecord]:
+        return [each for each in self.workers if queue in each.queues and each.draining]
 
     def pause_over(self, trigger: str | None, job: str, instant: int) -> PauseRow | None:
         pauses = ActivePauses(self._changes, [(trigger, job)], instant).of(trigger, job)
@@ -118,10 +122,20 @@ class Snapshot:
             "Runs wait in the store, and go on by themselves.",
         )
 
+    def uncollected(self, last_known: str) -> Explanation | None:
+        """Warn that a run's state may be stale, if no scheduler is collecting reports."""
+        cause = self.broker_outage if self.schedulers else self.stoppage
+        if cause is None:
+            return None
+        return cause.led_by(last_known).followed_by(
+            "Workers' reports are not being collected, so it may have run since."
+        )
+
     def defined_ahead(self, row: TriggerRow) -> Explanation | None:
         """Explain a trigger that was defined at a time which is still to come, if this is one.
 
-        Only a person can tell whether the clock was ahead then or is behind now.
+        Schedulers mend those that they can. For the rest, only a person can tell whether the clock
+        was ahead then or is behind now.
         """
         if not self.now + CLOCK_TOLERANCE < row.anchored_at <= (row.next_fire_at or 0):
             return None
@@ -129,8 +143,8 @@ class Snapshot:
             "defined_ahead",
             f"Trigger {row.key!r} was defined when the store's clock read "
             f"{self.time(row.anchored_at)}, which is still to come; it fires nothing before then.",
-            advice=f"If the clock is right now, run {command('remove', 'trigger', row.key)} "
-            "and add it again. If not, set the clock.",
+            advice="If the clock is wrong, set it. If it is right, apply the trigger again or, "
+            f"failing that, run {command('remove', 'trigger', row.key)} and add it again.",
         )
 
     @property

@@ -7,6 +7,9 @@ from datetime import timedelta
 
 from dispatcher.common.masking import masked
 from dispatcher.common.times import SECOND, format_duration
+from dispatcher.definitions.stored import TooNew
+
+UPGRADE = "Upgrade the schedulers to the release that stored it. It then goes on by itself."
 
 _MOST_NAMED = 3
 _DATE_OF_A_TIME = re.compile(
@@ -50,6 +53,13 @@ def command(*words: str) -> str:
 
 def start_worker(queue: str) -> str:
     return command("worker", "MODULE", "--queue", queue)
+
+
+def mend_trigger(error: str) -> str:
+    """Give the advice for a trigger that was set aside with this error."""
+    if error.startswith(TooNew.PREFIX):
+        return UPGRADE
+    return "Mend what the error names, and apply the definition again."
 
 
 def brief(text: str | None) -> str:

@@ -12,7 +12,8 @@ from dispatcher.common.errors import StoreRefused, StoreUnavailable
 from dispatcher.common.events import Event
 from dispatcher.common.keys import Selector
 from dispatcher.common.times import SECOND, to_micros
-from dispatcher.diagnosis.queues import MOST_QUEUES, backlog_in
+from dispatcher.diagnosis.job_queues import NamedQueues
+from dispatcher.diagnosis.queues import BACKLOG_CAP, backlog_in
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.process.health_server import metrics_registry
 from dispatcher.process.metrics import Histogram, counter, gauge
@@ -25,6 +26,7 @@ from dispatcher.store.run_row import State
 log = logging.getLogger("dispatcher")
 
 LATENESS_BUCKETS = (0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0)
+MOST_HISTOGRAMS = 100
 MOST_JOB_LABELS = 200
 MONITORED = Selector("tag", "monitored")
 PUBLISHED = "(publish)"
@@ -47,7 +49,7 @@ class _EventCounters:
         # Every series starts at zero, or `increase()` would miss its first event.
         self._outcomes = dict.fromkeys(_OUTCOMES, 0)
         self._skips = dict.fromkeys(_SKIPS, 0)
-        self._lateness = Histogram(LATENESS_BUCKETS, MOST_QUEUES)
+        self._lateness = Histogram(LATENESS_BUCKETS, MOST_HISTOGRAMS)
         self._listener = scheduler.listen(self._count, ["run", "trigger.misfired"])
 
     def _count(self, event: Event) -> None:
@@ -71,11 +73,12 @@ class _EventCounters:
 class _StoreGauges:
     def __init__(self, scheduler: Scheduler) -> None:
         self._store = scheduler.store
+        self._named = NamedQueues()
 
     def collect(self) -> Iterator[Any]:
         try:
             with self._store.read() as tx:
-                gauges = list(_gauges(Snapshot(tx)))
+                gauges = list(_gauges(Snapshot(tx), self._named.read(tx)))
         except (StoreUnavailable, StoreRefused) as error:
             log.warning("metrics cannot read the store: %s", error)
             gauges = []
@@ -83,8 +86,8 @@ class _StoreGauges:
         yield from gauges
 
 
-def _gauges(snapshot: Snapshot) -> Iterator[Any]:
-    tx, queues = snapshot.tx, backlog_in(snapshot)
+def _gauges(snapshot: Snapshot, named_queues: set[str]) -> Iterator[Any]:
+    tx, queues = snapshot.tx, backlog_in(snapshot, BACKLOG_CAP, named_queues)
     firing = sum(not node.standby for node in snapshot.schedulers)
     overdue = max(0, tx.now - (timers.earliest(tx).trigger or tx.now)) / SECOND
     aside = len(health.triggers_set_aside(tx, _SET_ASIDE_CAP))
@@ -101,7 +104,10 @@ def _gauges(snapshot: Snapshot) -> Iterator[Any]:
     yield gauge(
         "backlog_age_seconds", "How long the oldest unstarted run has waited.", ages, "queue"
     )
-    yield gauge("queue_workers", "Live workers.", {q.queue: q.workers for q in queues}, "queue")
+    yield gauge("running_runs", "Running runs.", {q.queue: q.running for q in queues}, "queue")
+    yield gauge(
+        "queue_workers", "Workers that take runs.", {q.queue: q.workers for q in queues}, "queue"
+    )
     yield gauge(
         "last_success_timestamp_seconds",
         "When the job's newest successful run ended; 0 if none is on record.",

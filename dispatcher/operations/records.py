@@ -24,7 +24,7 @@ def instant(micros: int | None) -> datetime | None:
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    """An attempt that ended as failed, timed_out, retry, lost or cancelled."""
+    """An attempt that ended as failed, timed_out, retry, lost or cancelled, or succeeded late."""
 
     attempt: int
     outcome: str
@@ -71,7 +71,8 @@ class RunRecord:
     queued_at: datetime | None
     started_at: datetime | None
     finished_at: datetime | None
-    # This is when a scheduler next looks at a waiting or pending run.
+    # This is when a waiting run's wait ends, or a failed publish is tried again. It is None for a
+    # run that waits for its turn: under its job's limit, or for room in its queue.
     next_try_at: datetime | None
     # Only `get_run` and `Run.record` fill these in.
     data: Mapping[str, Any] | None = None
@@ -192,6 +193,8 @@ class NodeRecord:
     problems: Sequence[str]
     # This is the first problem that holds up all runs. A blocked delay is not one.
     outage: str | None
+    # A draining worker has been told to stop. It finishes its runs, and takes no more.
+    draining: bool = False
 
     @classmethod
     def of(cls, row: NodeRow) -> Self:
@@ -213,6 +216,7 @@ class NodeRecord:
             get("embedded", False),
             get("problems", []),
             get("outage"),
+            bool(get("draining")),
         )
 
 

@@ -3,8 +3,9 @@
 import json
 
 from dispatcher import Scheduler
-from tests.cli.support import invoke
+from tests.cli.support import invoke, out
 from tests.diagnosis import handlers
+from tests.diagnosis.support import late_success
 from tests.support.waiting import wait_until
 
 
@@ -37,3 +38,10 @@ def test_doctor_exits_with_one_only_on_a_problem(sqlite_url):
     findings = [json.loads(line) for line in result.output.splitlines()]
     assert result.exit_code == 1
     assert [each["check"] for each in findings if each["level"] == "problem"] == ["schedulers"]
+
+
+def test_a_late_success_and_a_pending_run_are_shown():
+    cluster, run = late_success("dispatcher.db", recover=False)
+    cluster.api.enqueue("j")
+    assert "but then reported success" in out("runs", run.id)
+    assert "in the store, for queue default" in out("runs")

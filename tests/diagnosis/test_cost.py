@@ -1,16 +1,31 @@
 """Answers cost the same however long the history. Work is counted in SQLite's own steps."""
 
+import pytest
+
 from dispatcher import Every
 from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.values import EMPTY_MAP
 from dispatcher.diagnosis import backlog, store_findings
 from dispatcher.metrics import scheduler_registry
-from dispatcher.store import finished_runs
+from dispatcher.store import finished_runs, runs
 from dispatcher.store.database.sqlite import SqliteTransaction
 from dispatcher.store.ids import new_id
+from dispatcher.store.queries import run_pages
 from dispatcher.store.run_row import RunRow
 from tests.diagnosis import handlers
 from tests.diagnosis.support import at
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    taken, execute = [], SqliteTransaction._execute
+
+    def counting(tx, compiled, values):
+        tx.cursor.connection.set_progress_handler(lambda: taken.append(1), 10)
+        execute(tx, compiled, values)
+
+    monkeypatch.setattr(SqliteTransaction, "_execute", counting)
+    return taken
 
 
 def add_history(scheduler, seconds):
@@ -25,17 +40,13 @@ def add_history(scheduler, seconds):
         finished_runs.insert_ranges(tx, rows)
 
 
-def test_twenty_times_the_runs_take_no_more_work(manual_scheduler, monkeypatch):
-    scheduler, steps, execute = manual_scheduler, [], SqliteTransaction._execute
+def test_twenty_times_the_runs_take_no_more_work(manual_scheduler, steps):
+    scheduler = manual_scheduler
     scheduler.schedule(handlers.work, Every("2s"), key="poll")
     scheduler.add_job("other", handlers.work)
     scheduler.add_job("idle", handlers.work)
     scheduler.advance("3s")
     registry = scheduler_registry(scheduler)
-
-    def counting(tx, compiled, values):
-        tx.cursor.connection.set_progress_handler(lambda: steps.append(1), 10)
-        execute(tx, compiled, values)
 
     def work():
         steps.clear()
@@ -47,11 +58,53 @@ def test_twenty_times_the_runs_take_no_more_work(manual_scheduler, monkeypatch):
         list(registry.collect())
         return len(steps)
 
-    monkeypatch.setattr(SqliteTransaction, "_execute", counting)
     add_history(scheduler, range(1, 1000))
     small = work()
     add_history(scheduler, range(1000, 20_000))
     assert 0 < work() < small * 1.2
+
+
+@pytest.mark.parametrize("state", ["waiting", "pending"])
+def test_ten_times_the_unfinished_runs_make_no_listing_dearer(
+    manual_scheduler, steps, monkeypatch, state
+):
+    scheduler = manual_scheduler
+    monkeypatch.setattr(run_pages, "FEW", 20)
+    for job in ("rare/job", "common/job"):
+        scheduler.add_job(job, handlers.work)
+    scheduler.enqueue("rare/job")
+    scheduler.enqueue("rare/job", after="1h")
+    filters = [
+        {},
+        {"job": "rare/job"},
+        {"job": "rare/*"},
+        {"job": "common/job"},
+        {"job": "common/*"},
+    ]
+    filters += [{"state": each} for each in ("waiting", "pending", "running")]
+    filters += [{"job": "rare/job", "since": at("0s")}, {"state": "waiting", "until": at("2h")}]
+    if state == "waiting":
+        filters += [{"since": at("0s")}, {"until": at("2h")}]
+
+    def work(more):
+        now = to_micros(scheduler.now)
+        fields = {"state": state, "queue": "default", "admitted": True, "data": EMPTY_MAP}
+        due = now + 86_400 * SECOND if state == "waiting" else now
+        fields |= {"next_action_at": due} if state == "waiting" else {"ready_at": now}
+        made = [new_id(now) for _ in range(more)]
+        with scheduler.store.write() as tx:
+            runs.insert(
+                tx, [RunRow(i, "common/job", None, "enqueue", due, now, **fields) for i in made]
+            )
+        costs = []
+        for each in filters:
+            steps.clear()
+            scheduler.runs(limit=5, **each)
+            costs.append(len(steps))
+        return costs
+
+    for each, small, large in zip(filters, work(500), work(4500), strict=True):
+        assert large <= small * 1.2 + 5, each
 
 
 def test_unsent_runs_are_counted_by_queue(scheduler):

@@ -13,13 +13,7 @@ from dispatcher.diagnosis.doctor import broker_finding, store_finding
 from dispatcher.protocol.codec import encode_heartbeat
 from dispatcher.protocol.messages import Heartbeat
 from tests.diagnosis import handlers
-from tests.diagnosis.support import HOURLY, at, check
-
-
-def troubles(scheduler, name):
-    found = [each for each in scheduler.doctor() if each.check == name and each.level != "ok"]
-    assert all(each.advice for each in found)
-    return [(each.level, each.message) for each in found]
+from tests.diagnosis.support import HOURLY, at, check, troubles
 
 
 def test_a_sound_deployment(scheduler):
@@ -49,7 +43,7 @@ def test_work_and_no_worker(scheduler, monkeypatch):
         assert troubles(scheduler, "queues") == [("problem", message)]
         scheduler.enqueue(handlers.work)
         scheduler.enqueue(handlers.work, after="1h")
-        assert backlog(scheduler.store) == [QueueBacklog("default", 4, at("0s"), 0, 0, 0)]
+        assert backlog(scheduler.store) == [QueueBacklog("default", 4, at("0s"), 0, 0, 0, 1)]
         with monkeypatch.context() as patch:
             patch.setattr(queues, "BACKLOG_CAP", 2)
             assert backlog(scheduler.store)[0].unstarted == 2
@@ -109,7 +103,7 @@ def test_clock_skew(scheduler):
 def test_a_trigger_defined_while_the_clock_was_ahead_is_named_until_it_is_mended(
     scheduler, schedule
 ):
-    scheduler.schedule(handlers.work, schedule, key="older")
+    # The store has no record from before the jump, so no scheduler can mend this one.
     scheduler.clock.set(at("365d"))
     scheduler.schedule(handlers.work, schedule, key="sync")
     scheduler.run_due()

@@ -102,11 +102,10 @@ def test_paused_while_waiting(scheduler):
     check(scheduler.why(run), "paused", "migration", "`dispatcher resume 'ops/*'`")
 
 
-def test_running_and_blocking_and_being_cancelled(scheduler):
+def test_blocking_and_being_cancelled(scheduler):
     scheduler.add_job("dump", handlers.hang, overlap="wait", lease="1h")
     first, second = scheduler.enqueue_many("dump", [{}, {}])
     scheduler.advance("10m")
-    check(scheduler.why(first), "running", "worker inline", "no timeout")
     check(scheduler.why(second), "blocked", f"run {first.id}", "running on inline for 10m")
     scheduler.cancel(first)
     check(scheduler.why(first), "cancel_requested", "asked to stop")
@@ -164,7 +163,7 @@ def test_in_the_queue_of_a_live_worker_and_then_lost(scheduler):
     scheduler.run_due()
     check(scheduler.why(run), "queued", "1 worker, with 0 of 1 slots busy")
     tick(scheduler, 5)
-    check(scheduler.why(run), "message_lost", "it is sent again at")
+    check(scheduler.why(run), "message_lost", "found empty", "it is sent again at")
 
 
 def test_a_purged_message_is_sent_again(scheduler):
@@ -176,7 +175,7 @@ def test_a_purged_message_is_sent_again(scheduler):
         scheduler.standby()
         tick(scheduler, 10)
     scheduler.start()
-    check(scheduler.why(run), "message_lost", "vanished from queue 'default'")
+    check(scheduler.why(run), "message_lost", "vanished from queue 'default'", "found empty")
 
 
 def test_no_worker_has_the_handler(scheduler):

@@ -11,6 +11,7 @@ import yaml
 from consumers.worker import Worker
 from dispatcher import Scheduler
 from dispatcher.broker.in_process.broker import InProcessBroker
+from dispatcher.diagnosis import job_queues, queues
 from dispatcher.metrics import collectors, scheduler_registry
 from dispatcher.protocol.topology import Namespace
 from dispatcher.testing import ManualScheduler
@@ -58,7 +59,8 @@ def test_metrics_follow_what_happens(scheduler):
     assert seen["last_success_timestamp_seconds", "diagnosis.fail"] == 0
 
 
-def test_labels_are_bounded_and_tagged_jobs_come_first(manual_scheduler):
+def test_labels_are_bounded_and_tagged_jobs_come_first(manual_scheduler, monkeypatch):
+    monkeypatch.setattr(queues, "MOST_QUEUES", 150)
     scheduler, count = manual_scheduler, collectors.MOST_JOB_LABELS + 10
     registry = scheduler_registry(scheduler)
     jobs = {f"j{n:03}": {"handler": "diagnosis.work", "queue": f"q{n}"} for n in range(count)}
@@ -73,9 +75,38 @@ def test_labels_are_bounded_and_tagged_jobs_come_first(manual_scheduler):
 
     assert len(labels("last_success_timestamp_seconds")) == collectors.MOST_JOB_LABELS
     assert "z" in labels("last_success_timestamp_seconds")
-    assert len(labels("backlog_runs")) == collectors.MOST_QUEUES
-    assert len(labels("lateness_seconds_count")) == collectors.MOST_QUEUES + 1
+    assert len(labels("backlog_runs")) == 150
+    assert len(labels("lateness_seconds_count")) == collectors.MOST_HISTOGRAMS + 1
     assert sum(labels("lateness_seconds_count").values()) == count
+
+
+def test_an_idle_queue_with_no_worker_is_zero_and_a_large_backlog_is_counted(scheduler):
+    registry = scheduler_registry(scheduler)
+    scheduler.add_job("render", handlers.work, queue="gpu")
+
+    def gauges():
+        seen = samples(registry)
+        return [seen[name, "gpu"] for name in ("backlog_runs", "running_runs", "queue_workers")]
+
+    with scheduler.workers_away():
+        assert gauges() == [0, 0, 0]
+        scheduler.enqueue_many("render", [{}] * 10_050)
+        scheduler.run_due()
+        assert gauges() == [10_050, 0, 0]
+
+
+def test_idle_queues_are_learned_a_few_jobs_at_a_time(scheduler, monkeypatch):
+    monkeypatch.setattr(job_queues, "JOBS_PER_READ", 2)
+    registry = scheduler_registry(scheduler)
+    for name in "abc":
+        scheduler.add_job(name, handlers.work, queue=name)
+
+    def scrape():
+        return "".join(key[1] for key in samples(registry) if key[0] == "backlog_runs")
+
+    assert [scrape() for _ in range(4)] == ["ab", "abc", "abc", "abc"]
+    scheduler.remove_job("a")
+    assert [scrape() for _ in range(2)][-1] == "bc"
 
 
 def test_a_scrape_answers_without_the_store(tmp_path):

@@ -5,8 +5,10 @@ from datetime import timedelta
 from functools import partial
 
 import pytest
+from sqlalchemy import select
 
 from dispatcher.store.queries import definitions, run_pages
+from dispatcher.store.schema import history, runs
 from dispatcher.testing import ManualScheduler
 from tests.web.sample import START, broken
 
@@ -32,6 +34,16 @@ def busy_morning(scheduler):
     scheduler.advance("15m")
 
 
+def add_unfinished(scheduler):
+    for job in [*JOBS] * 3:
+        scheduler.enqueue(job, at=START + timedelta(minutes=150))
+    scheduler.fire("bare")
+    scheduler.backfill("b/hour", START, START + timedelta(hours=2))
+    for minutes, job in enumerate([*JOBS] * 3):
+        scheduler.enqueue(job, after=f"{30 - minutes}m")
+    scheduler.run_due()
+
+
 def selects(selector, key):
     group = key.rpartition("/")[0] or "default"
     return selector in (None, key, f"{group}/*", *(f"tag:{tag}" for tag in JOBS.get(key, ())))
@@ -49,14 +61,20 @@ def test_pages_of_runs_agree_with_a_plain_filter(db_url, monkeypatch, few):
     monkeypatch.setattr(run_pages, "FEW", few)
     with ManualScheduler(db_url, start=START) as scheduler:
         busy_morning(scheduler)
+        with scheduler.workers_away():
+            add_unfinished(scheduler)
+        with scheduler.store.read() as tx:
+            ids = [each for table in (runs, history) for each in tx.column(select(table.c.id))]
         everything = scheduler.runs(limit=1000)
-        assert {run.state for run in everything} == {"succeeded", "failed", "skipped", "waiting"}
+        assert [run.id for run in everything] == sorted(ids, reverse=True)
+        states = {"succeeded", "failed", "skipped", "waiting", "pending", "queued"}
+        assert {run.state for run in everything} == states
         in_outage, later = START + timedelta(minutes=110), START + timedelta(minutes=170)
         assert any(run.until and run.scheduled_for < in_outage < run.until for run in everything)
         for job, trigger, state, (since, until) in itertools.product(
             [None, "a/one", "a/*", "default/*", "tag:y"],
             [None, "b/hour"],
-            [(), ("failed",), ("failed", "skipped")],
+            [(), ("failed",), ("failed", "skipped", "waiting"), ("pending", "queued")],
             [(None, None), (in_outage, None), (None, in_outage), (in_outage, later)],
         ):
             wanted = [

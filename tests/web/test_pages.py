@@ -5,12 +5,15 @@ import re
 from collections import Counter
 from datetime import timedelta
 
+import httpx
 import pytest
 
 from dispatcher import Cron, Every
 from dispatcher.common.times import to_micros
 from dispatcher.schedules import Timeline
+from dispatcher.web import serve_in_background
 from dispatcher.web.pages import charts
+from tests.diagnosis.support import late_success
 from tests.web.sample import MARKUP, START
 
 both_stores = pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
@@ -148,3 +151,20 @@ def test_a_schedule_is_listed_without_the_start_that_was_filled_in(client, sched
     assert ", from 2030-" in scheduler.get_trigger(MARKUP).schedule.describe()
     page = client.get("/").text
     assert "(UTC)" in page and ", from 2030-" not in page
+
+
+def test_a_late_success_a_draining_worker_and_a_backlog_are_shown(sqlite_url):
+    cluster, run = late_success(sqlite_url, recover=False)
+    cluster.api.enqueue_many("j", [{}] * 20)
+    cluster.settle()
+    with (
+        serve_in_background(cluster.api, port=0) as web,
+        httpx.Client(base_url=web.address, trust_env=False, timeout=30) as client,
+    ):
+        assert "reported success late" in client.get(f"/runs/{run.id}").text
+        assert client.get(f"/api/runs/{run.id}").json()["attempts"][0]["succeeded_at"]
+        page = client.get("/queues").text
+        [queue] = client.get("/api/queues").json()["items"]
+    assert (queue["unstarted"], queue["waiting_for_room"], queue["workers"]) == (20, 12, 0)
+    for text in ('"backlog">20<', '"waiting for room">12<', ">draining<"):
+        assert text in page

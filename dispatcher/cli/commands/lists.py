@@ -123,6 +123,7 @@ def _trigger_row(trigger: TriggerRecord, zone: tzinfo) -> list[str]:
 
 def _node_row(node: NodeRecord, zone: tzinfo) -> list[str]:
     state = "problem" if node.problems else "standby" if node.standby else "ready"
+    state = "draining" if node.draining else state
     is_worker = node.kind == "worker"
     details = [f"queues: {', '.join(node.queues)}"] if is_worker else []
     details += ["embedded"] * node.embedded + list(node.problems)

@@ -132,6 +132,8 @@ def _outcome(run: RunRecord, zone: tzinfo | None) -> str:
         text = f"on {run.worker}" if run.worker else ""
     elif run.state == "queued" and not run.reason:
         text = f"in queue {run.queue}" if run.queue else ""
+    elif run.state == "pending" and not run.reason:
+        text = f"in the store, for queue {run.queue}" if run.queue else ""
     else:
         text = _reason(run)
     if run.until is not None and run.until != run.scheduled_for:
@@ -181,5 +183,7 @@ def _print_run(run: RunRecord, zone: tzinfo) -> None:
         place = f" on {attempt.worker}" if attempt.worker else ""
         say()
         say(f"Attempt {attempt.attempt}: {attempt.outcome}{place}, {when(attempt.finished_at)}")
+        if attempt.succeeded_at:
+            say(f"    It was given up, but then reported success: {when(attempt.succeeded_at)}")
         if story := attempt.traceback or attempt.error:
             say(f"    {masked(story).rstrip()}")

@@ -1,72 +1,59 @@
 """Queries for `doctor` and the metrics. Each count has a cap, so none grows with the store."""
 
-from itertools import islice
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import Text, select
 
-from dispatcher.store import backlog, leases
-from dispatcher.store.database.sql import constant, param
+from dispatcher.store.backlog import IS_READY
+from dispatcher.store.database.sql import among, constant, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import id_floor
+from dispatcher.store.queries.queue_counts import IS_SET_BACK
 from dispatcher.store.run_row import Reason, RunRow, State
-from dispatcher.store.runs import LIMIT, SELECT_RUNS, SENT, in_state, load
-from dispatcher.store.schema import Key, changes, jobs, runs, triggers
+from dispatcher.store.runs import LIMIT, SELECT_RUNS, in_state, load
+from dispatcher.store.schema import Key, changes, deferred_reports, jobs, runs, triggers
 
-
-def _summary(since: ColumnElement[int], *conditions: Any) -> Any:
-    first = select(since).where(backlog.IN_QUEUE, *conditions).limit(LIMIT).subquery()
-    return select(func.count(), func.min(*first.c))
-
-
-_UNSTARTED = (
-    _summary(runs.c.ready_at, SENT, in_state(State.PENDING, State.QUEUED)),
-    _summary(runs.c.ready_at, backlog.IS_READY),
+_REASONS = select(runs.c.id, runs.c.job, runs.c.reason, runs.c.detail).limit(LIMIT)
+# Sorting in an index's order keeps a planner on that index.
+_PENDING = (
+    _REASONS.where(IS_SET_BACK).order_by(runs.c.next_action_at),
+    _REASONS.where(IS_READY).order_by(runs.c.queue),
 )
-_ON_A_TIMER = in_state(State.PENDING) & runs.c.next_action_at.is_not(None)
-_SET_BACK = select(runs.c.queue, runs.c.ready_at).where(_ON_A_TIMER).limit(LIMIT).subquery()
-_SET_BACK_BY_QUEUE = select(
-    _SET_BACK.c.queue, func.count(), func.min(_SET_BACK.c.ready_at)
-).group_by(_SET_BACK.c.queue)
-
-
-def unstarted_by_queue(tx: Transaction, most_queues: int, cap: int) -> list[tuple[str, int, int]]:
-    """Return counts of pending and queued runs, each with its queue and earliest `ready_at`."""
-    queued = (queue for queue, _ in leases.oldest_by_queue(tx))
-    names = {*islice(queued, most_queues), *islice(backlog.queues(tx), most_queues)}
-    found = tx.tuples(_SET_BACK_BY_QUEUE, limit=cap) + [
-        (queue, *tx.tuples(summary, queue=queue, limit=cap)[0])
-        for queue in names
-        for summary in _UNSTARTED
-    ]
-    return [(queue, count, since) for queue, count, since in found if queue and count]
-
-
-_PENDING = [
-    select(runs.c.id, runs.c.job, since.label("next_action_at"), runs.c.reason, runs.c.detail)
-    .where(rows)
-    .limit(LIMIT)
-    for since, rows in ((runs.c.next_action_at, _ON_A_TIMER), (runs.c.ready_at, backlog.IS_READY))
-]
 _RUNNING = SELECT_RUNS.where(in_state(State.RUNNING)).order_by(runs.c.worker).limit(LIMIT)
-_UNHANDLED = (
-    select(runs.c.id, runs.c.detail, runs.c.queue)
-    .where(in_state(State.WAITING), runs.c.reason == constant(Reason.NO_HANDLER))
-    .limit(LIMIT)
+_HELD = {
+    reason: _REASONS.where(in_state(State.WAITING), runs.c.reason == constant(reason)).order_by(
+        runs.c.next_action_at
+    )
+    for reason in (Reason.NO_HANDLER, Reason.TOO_NEW)
+}
+_DEFERRED = select(deferred_reports.c.run_id).order_by(deferred_reports.c.id).limit(LIMIT)
+_DEFERRED_BEFORE = _DEFERRED.where(deferred_reports.c.id < param("floor", Key))
+_DEFERRED_ON_RUN = select(deferred_reports.c.worker).where(
+    deferred_reports.c.run_id == param("id", Text)
 )
 
 
 def pending(tx: Transaction, limit: int) -> list[Any]:
+    """Return the id, job, reason and detail of runs that are still to be published."""
     return [row for query in _PENDING for row in tx.rows(query, limit=limit)]
+
+
+def held(tx: Transaction, reason: Reason, limit: int) -> list[Any]:
+    """Like `pending`, for runs that wait for a handler or for a newer scheduler."""
+    return tx.rows(_HELD[reason], limit=limit)
 
 
 def running(tx: Transaction, limit: int) -> list[RunRow]:
     return load(tx, _RUNNING, limit=limit)
 
 
-def handed_back(tx: Transaction, limit: int) -> list[Any]:
-    """The id, handler (as `detail`) and queue of runs that wait for a worker with the handler."""
-    return tx.rows(_UNHANDLED, limit=limit)
+def deferred_before(tx: Transaction, before: int, limit: int) -> list[str]:
+    """Return the runs that have had a deferred report since before this time, oldest first."""
+    return list(dict.fromkeys(tx.column(_DEFERRED_BEFORE, floor=id_floor(before), limit=limit)))
+
+
+def has_deferred_report(tx: Transaction, run_id: str) -> bool:
+    return bool(tx.tuples(_DEFERRED_ON_RUN, id=run_id))
 
 
 _OVERDUE = (
@@ -87,7 +74,9 @@ _LOGGED_AHEAD = (
     .order_by(changes.c.id)
     .limit(LIMIT)
 )
-_JOB_OPTIONS = select(jobs.c.key, jobs.c.options).order_by(jobs.c.key).limit(LIMIT)
+_JOB_OPTIONS = select(jobs.c.key, jobs.c.options).order_by(jobs.c.key)
+_JOB_OPTIONS_AFTER = _JOB_OPTIONS.where(jobs.c.key > param("after", Text)).limit(LIMIT)
+_JOB_OPTIONS_BY_KEY = _JOB_OPTIONS.where(among(jobs.c.key, "keys"))
 
 
 def overdue_triggers(tx: Transaction, before: int, limit: int) -> list[tuple[str, int]]:
@@ -103,5 +92,9 @@ def triggers_changed_since(tx: Transaction, at: int, limit: int) -> set[str]:
     return set(tx.column(_LOGGED_AHEAD, floor=id_floor(at), limit=limit))
 
 
-def packed_job_options(tx: Transaction, limit: int) -> list[tuple[str, bytes]]:
-    return tx.tuples(_JOB_OPTIONS, limit=limit)
+def packed_job_options(tx: Transaction, limit: int, after: str = "") -> list[tuple[str, bytes]]:
+    return tx.tuples(_JOB_OPTIONS_AFTER, after=after, limit=limit)
+
+
+def packed_options_of(tx: Transaction, keys: list[str]) -> list[tuple[str, bytes]]:
+    return tx.tuples(_JOB_OPTIONS_BY_KEY, keys=keys) if keys else []

@@ -1,34 +1,37 @@
 """Lists a page of runs. One index gives the order, unless a filter matches only a few runs."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, Table, and_, func, select, text, true, tuple_
 
 from dispatcher.common.keys import DEFAULT_GROUP, Selector
+from dispatcher.store.backlog import IS_READY
 from dispatcher.store.database.sql import among, any_row, constant, leading, opaque, unindexed
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.finished_runs import SELECT_HISTORY
+from dispatcher.store.queries.queue_counts import IS_SET_BACK
 from dispatcher.store.run_row import Origin, RunRow, State
-from dispatcher.store.runs import (
-    BY_JOB_INDEX,
-    BY_SENT_INDEX,
-    SELECT_RUNS,
-    UNFINISHED,
-    in_state,
-    load,
+from dispatcher.store.runs import BY_JOB_INDEX, SELECT_RUNS, SENT, UNFINISHED, in_state, load
+from dispatcher.store.schema import (
+    FOR_LISTINGS,
+    LISTED_WAITING,
+    NOT_SUCCEEDED,
+    history,
+    references,
+    runs,
 )
-from dispatcher.store.schema import FOR_LISTINGS, NOT_SUCCEEDED, history, references, runs
 
 # Fewer matches than this are fetched and sorted. With more, an ordered scan soon fills a page.
 FEW = 1000
 
 Condition = ColumnElement[bool]
-_IDS = select(history.c.id)
 _UNSUCCESSFUL = text(NOT_SUCCEEDED)
+# These are the pending runs. Without the queue, SQLite would look through the waiting ones too.
+_UNSENT = (IS_SET_BACK, IS_READY & runs.c.queue.is_(None), IS_READY & (runs.c.queue > ""))
 _TAGGED = references.c.relation == constant(Relation.TAGGED)
 
 
@@ -49,11 +52,6 @@ class RunFilter:
         return ("scheduled_for", "id") if self.by_due_time else ("id",)
 
     @property
-    def only_failed(self) -> bool:
-        """Whether only failed runs are wanted. They have partial indexes of their own."""
-        return list(self.states) == [State.FAILED]
-
-    @property
     def job_key(self) -> str | None:
         return self.job.value if self.job is not None and self.job.by == "key" else None
 
@@ -65,147 +63,194 @@ def page_of_runs(
 
     `after` is the scheduled time and id of the previous page's last run.
     """
-    states = wanted.states or list(State)
+    live, ended = (_Search(tx, table, wanted, after, limit) for table in (runs, history))
     # Runs move from `runs` to `history`. Read in that order, none is missed, and the later wins.
-    found = _unfinished(
-        tx, replace(wanted, states=[s for s in states if s in UNFINISHED]), after, limit
-    )
-    found += _finished(
-        tx, replace(wanted, states=[s for s in states if s not in UNFINISHED]), after, limit
-    )
-    once = {run.id: run for run in found}.values()
-    return sorted(once, key=attrgetter(*wanted.order), reverse=True)[:limit]
+    found = _unfinished(live) if live.states else []
+    return ended.newest(found + (_finished(ended) if ended.states else []))
 
 
-def _unfinished(
-    tx: Transaction, wanted: RunFilter, after: tuple[int, str] | None, limit: int
-) -> list[RunRow]:
-    if not wanted.states:
-        return []
-    query = SELECT_RUNS.where(*_checks(runs, wanted, after)).limit(limit)
-    query = query.order_by(*(runs.c[name].desc() for name in wanted.order))
-    if wanted.trigger is not None:
-        parts: list[Any] = [runs.c.origin == constant(o) for o in (Origin.TRIGGER, Origin.BACKFILL)]
-    else:
-        parts = [BY_JOB_INDEX, BY_SENT_INDEX]
-    return [run for part in parts for run in load(tx, query.where(part))]
+class _Search:
+    """The ways to find a page in one table. Each applies the whole filter to what it reads."""
 
+    def __init__(
+        self,
+        tx: Transaction,
+        table: Table,
+        wanted: RunFilter,
+        after: tuple[int, str] | None,
+        limit: int,
+    ) -> None:
+        self.tx, self.table, self.wanted, self.limit = tx, table, wanted, limit
+        self.states = [s for s in wanted.states or State if (s in UNFINISHED) == (table is runs)]
+        self.ids = select(table.c.id)
+        self._after = after
+        self._bounds = list(self._upper_bounds())
+        self._matches = opaque(and_(*self._checks()))
+        self._rows = (SELECT_RUNS if table is runs else SELECT_HISTORY).where(self._matches)
 
-def _finished(
-    tx: Transaction, wanted: RunFilter, after: tuple[int, str] | None, limit: int
-) -> list[RunRow]:
-    if not wanted.states:
-        return []
-    order = wanted.order
-    query = SELECT_HISTORY.limit(limit)
-    newest_first = [history.c[name].desc() for name in order]
-    checks = list(_checks(history, wanted, after))
+    def newest(self, found: Iterable[RunRow]) -> list[RunRow]:
+        once = {run.id: run for run in found}.values()
+        return sorted(once, key=attrgetter(*self.wanted.order), reverse=True)[: self.limit]
 
-    def fetch(ids: list[str] | None, bounds: list[Condition], *more: Condition) -> list[RunRow]:
-        checked = query.where(opaque(and_(true(), *checks, *more)))
-        if ids is not None:
-            chosen = checked.where(among(history.c.id, "ids")).order_by(*newest_first)
-            return load(tx, chosen, ids=ids) if ids else []
-        # Each condition is one short, ordered index scan, and the results are merged here.
-        checked = checked.where(*bounds).order_by(*_leading_columns(wanted), *newest_first)
-        found = [run for walk in _walks(wanted) for run in load(tx, checked.where(walk))]
-        return sorted(found, key=attrgetter(*order), reverse=True)[:limit]
+    def walk(self, *stretch: Any, first: Sequence[str] = (), earlier: bool = False) -> list[RunRow]:
+        """Scan a stretch of the index that has the columns `first`, and then the listing's order.
 
-    bounds = list(_upper_bounds(history, wanted, after))
-    ids = _few_of_a_filter(tx, wanted)
-    if ids is None and wanted.job is not None and not (wanted.job_key or wanted.by_due_time):
-        # This group or tag has many runs. If they aren't among the latest, sort all their ids.
-        latest = _IDS.where(*bounds).order_by(history.c.id.desc()).offset(5 * FEW).limit(1)
-        found = fetch(None, [*bounds, history.c.id >= (tx.scalar(latest) or "")])
-        if len(found) == limit:
-            return found
-        rest = opaque(and_(in_state(*wanted.states, table=history), *bounds))
-        of_jobs = _IDS.where(_from_job_index(wanted.job), rest)
-        ids = tx.column(of_jobs.order_by(unindexed(history.c.id).desc()).limit(limit))
-    if ids is not None or wanted.since is None:
-        return fetch(ids, bounds)
-    found = fetch(None, [*bounds, history.c.scheduled_for >= wanted.since])
-    if len(found) < limit:
-        # Last come the skipped ranges that began earlier, and reach into the period.
-        earlier = history.c.scheduled_for < wanted.since
-        reaching = _IDS.where(history.c.until >= wanted.since, earlier).order_by(history.c.until)
-        found += fetch(few(tx, reaching), [*bounds, earlier], earlier)
-    return found[:limit]
+        With `earlier`, scan what was due before the period, instead of the period.
+        """
+        query = self._rows.where(*stretch, *self._bounds)
+        if (since := self.wanted.since) is not None:
+            due = self.table.c.scheduled_for
+            query = query.where(due < since if earlier else due >= since)
+        order = (self.table.c[name].desc() for name in (*first, *self.wanted.order))
+        return load(self.tx, query.order_by(*order).limit(self.limit))
 
+    def walk_job(self, state: State, *more: Any) -> list[RunRow]:
+        of_job = leading(self.table.c.job, self.wanted.job_key)
+        return self.walk(of_job, in_state(state, table=self.table), *more, first=["job"])
 
-def _checks(table: Table, wanted: RunFilter, after: tuple[int, str] | None) -> Iterator[Condition]:
-    """Yield the conditions of the whole filter, which apply whichever index is scanned."""
-    if wanted.job is not None:
-        yield _of_jobs(wanted.job, table)
-    if wanted.trigger is not None:
-        yield table.c.trigger == wanted.trigger
-    yield in_state(*wanted.states, table=table)
-    if wanted.since is not None:
-        last = table.c.scheduled_for
-        yield (func.coalesce(history.c.until, last) if table is history else last) >= wanted.since
-    yield from _upper_bounds(table, wanted, after)
-    if after is not None and wanted.by_due_time:
-        yield tuple_(table.c.scheduled_for, table.c.id) < after
+    def of_trigger(self) -> list[Condition]:
+        """Return the stretches of indexes that hold the trigger's runs."""
+        columns, origins = self.table.c, (Origin.TRIGGER, Origin.BACKFILL)
+        is_its = columns.trigger == self.wanted.trigger
+        return [is_its & (columns.origin == constant(origin)) for origin in origins]
 
+    def sort(self, *conditions: Any) -> list[RunRow]:
+        """Read all that the conditions pick from an index, and sort it."""
+        return self._of_first(self.ids.where(*conditions, self._matches))
 
-def _upper_bounds(
-    table: Table, wanted: RunFilter, after: tuple[int, str] | None
-) -> Iterator[Condition]:
-    if after is not None and not wanted.by_due_time:
-        yield table.c.id < after[1]
-    elif after is not None and (wanted.until is None or after[0] <= wanted.until):
-        by_id_too = tuple_(table.c.scheduled_for, table.c.id) < after
-        yield by_id_too if wanted.trigger is None else table.c.scheduled_for <= after[0]
-    elif wanted.until is not None:
-        yield table.c.scheduled_for <= wanted.until
+    def _of_first(self, ids: Select[Any]) -> list[RunRow]:
+        # Ids are far cheaper to sort than rows. No index must be chosen for its order.
+        by_due_time = [self.table.c.scheduled_for + 0] if self.wanted.by_due_time else []
+        order = (each.desc() for each in (*by_due_time, unindexed(self.table.c.id)))
+        return self.of_ids(self.tx.column(ids.order_by(*order).limit(self.limit)))
 
+    def of_ids(self, ids: list[str]) -> list[RunRow]:
+        order = (self.table.c[name].desc() for name in self.wanted.order)
+        query = self._rows.where(among(self.table.c.id, "ids")).order_by(*order).limit(self.limit)
+        return load(self.tx, query, ids=ids) if ids else []
 
-def _walks(wanted: RunFilter) -> list[Any]:
-    """Conditions that each pick a stretch of an index, in the listing's order."""
-    if wanted.by_due_time and wanted.only_failed:
-        of_trigger = true() if wanted.trigger is None else history.c.trigger == wanted.trigger
-        return [and_(of_trigger, in_state(State.FAILED, table=history))]
-    if wanted.trigger is not None:
-        return [
-            and_(history.c.trigger == wanted.trigger, history.c.origin == constant(origin))
-            for origin in (Origin.TRIGGER, Origin.BACKFILL)
-        ]
-    if wanted.by_due_time:
-        return [text(FOR_LISTINGS)]
-    if wanted.job_key is not None:
-        of_job = leading(history.c.job, wanted.job_key)
-        return [and_(of_job, in_state(state, table=history)) for state in wanted.states]
-    if State.SUCCEEDED in wanted.states:
-        # Most runs succeed, so those have no index of their own.
-        return [true()]
-    return [and_(leading(history.c.state, constant(s)), _UNSUCCESSFUL) for s in wanted.states]
+    def among_latest(self) -> list[RunRow] | None:
+        """Return the page if the runs that were made last are enough to tell it."""
+        if self.wanted.by_due_time:
+            return None
+        latest = self.ids.where(*self._bounds).order_by(self.table.c.id.desc())
+        oldest = self.tx.scalar(latest.offset(5 * FEW).limit(1))
+        found = self.walk(self.table.c.id >= (oldest or ""))
+        return found if oldest is None or len(found) == self.limit else None
 
-
-def _leading_columns(wanted: RunFilter) -> list[Any]:
-    if wanted.by_due_time or (not wanted.job_key and State.SUCCEEDED in wanted.states):
-        return []
-    return [(history.c.job if wanted.job_key else history.c.state).desc()]
-
-
-def _few_of_a_filter(tx: Transaction, wanted: RunFilter) -> list[str] | None:
-    """The ids that a filter matches, if they are few and a walk would have to search for them."""
-    job, probes = wanted.job, []
-    of_jobs = _IDS.order_by(history.c.job, history.c.state, history.c.id)
-    if State.SUCCEEDED not in wanted.states and wanted.by_due_time and not wanted.only_failed:
-        probes.append(
-            _IDS.where(in_state(*wanted.states, table=history), _UNSUCCESSFUL).order_by(
-                history.c.state, history.c.id
-            )
-        )
-    if job is not None and job.by == "tag":
-        if (keys := few(tx, _tagged(job.value))) is not None:
-            probes.append(of_jobs.where(history.c.job.in_(keys)))
-    elif job is not None and job.by == "group":
+    def few_of_jobs(self, *conditions: Any) -> list[str] | None:
+        """Return the ids that the job index has for the filter's jobs, if they are few."""
+        job, columns = self.wanted.job, self.table.c
         # A bare key has no prefix to look up, so the default group can only be walked.
-        probes += [of_jobs.where(_of_jobs(job))] if job.value != DEFAULT_GROUP else []
-    elif job is not None and wanted.by_due_time:
-        probes.append(of_jobs.where(_of_jobs(job), in_state(*wanted.states, table=history)))
-    return next((ids for probe in probes if (ids := few(tx, probe)) is not None), None)
+        if job is None or job == Selector("group", DEFAULT_GROUP):
+            return None
+        if job.by != "tag":
+            of_jobs = _of_jobs(job, self.table)
+        elif (keys := few(self.tx, _tagged(job.value))) is not None:
+            of_jobs = columns.job.in_(keys)
+        else:
+            return None
+        if job.by == "key":
+            of_jobs &= in_state(*self.states, table=self.table)
+        probe = self.ids.where(of_jobs, *conditions)
+        return few(self.tx, probe.order_by(columns.job, columns.state, columns.id))
+
+    def sort_ids_of_jobs(self, job: Selector) -> list[RunRow]:
+        """Like `sort` for a group or a tag, but it reads only the job index."""
+        columns = self.table.c
+        of_jobs = (
+            columns.job.in_(_tagged(job.value)) if job.by == "tag" else _of_jobs(job, self.table)
+        )
+        rest = opaque(and_(in_state(*self.states, table=self.table), *self._bounds))
+        return self._of_first(self.ids.where(of_jobs, rest))
+
+    def _checks(self) -> Iterator[Condition]:
+        wanted, columns = self.wanted, self.table.c
+        yield in_state(*self.states or State, table=self.table)
+        yield from self._bounds
+        if wanted.job is not None:
+            yield _of_jobs(wanted.job, self.table)
+        if wanted.trigger is not None:
+            yield columns.trigger == wanted.trigger
+        if wanted.since is not None:
+            due = columns.scheduled_for
+            yield (func.coalesce(columns.until, due) if "until" in columns else due) >= wanted.since
+        if self._after is not None and wanted.by_due_time:
+            yield tuple_(columns.scheduled_for, columns.id) < self._after
+
+    def _upper_bounds(self) -> Iterator[Condition]:
+        wanted, after, columns = self.wanted, self._after, self.table.c
+        if after is not None and not wanted.by_due_time:
+            yield columns.id < after[1]
+        elif after is not None and (wanted.until is None or after[0] <= wanted.until):
+            by_id_too = tuple_(columns.scheduled_for, columns.id) < after
+            yield by_id_too if wanted.trigger is None else columns.scheduled_for <= after[0]
+        elif wanted.until is not None:
+            yield columns.scheduled_for <= wanted.until
+
+
+def _unfinished(search: _Search) -> list[RunRow]:
+    """Only waiting runs have indexes for listings. The others would slow down every run."""
+    wanted, states = search.wanted, search.states
+    if wanted.trigger is not None:
+        return [run for stretch in search.of_trigger() for run in search.walk(stretch)]
+    if (latest := search.among_latest()) is not None:
+        return latest
+    found: list[RunRow] = []
+    if wanted.job_key and not wanted.by_due_time:
+        for state in (state for state in (State.WAITING, State.PENDING) if state in states):
+            found += search.walk_job(state, BY_JOB_INDEX)
+    elif (ids := search.few_of_jobs(BY_JOB_INDEX)) is not None:
+        found += search.of_ids(ids)
+    else:
+        if State.WAITING in states:
+            ids = search.few_of_jobs(BY_JOB_INDEX, in_state(State.WAITING))
+            found += search.walk(text(LISTED_WAITING)) if ids is None else search.of_ids(ids)
+        if State.PENDING in states:
+            found += [run for part in _UNSENT for run in search.sort(part)]
+    if sent := [state for state in states if state != State.WAITING]:
+        found += search.sort(SENT, in_state(*sent))
+    return found
+
+
+def _finished(search: _Search) -> list[RunRow]:
+    wanted, states = search.wanted, search.states
+    if not wanted.by_due_time and wanted.job_key:
+        return [run for state in states for run in search.walk_job(state)]
+    if (ids := search.few_of_jobs()) is not None:
+        return search.of_ids(ids)
+    if wanted.by_due_time:
+        return _finished_by_due_time(search)
+    if wanted.job is not None:
+        latest = search.among_latest()
+        return search.sort_ids_of_jobs(wanted.job) if latest is None else latest
+    if State.SUCCEEDED in states:
+        # Most runs succeed, so those have no index of their own.
+        return search.walk()
+    stretches = (leading(history.c.state, constant(state)) for state in states)
+    return [run for each in stretches for run in search.walk(each, _UNSUCCESSFUL, first=["state"])]
+
+
+def _finished_by_due_time(search: _Search) -> list[RunRow]:
+    wanted, in_states = search.wanted, in_state(*search.states, table=history)
+    stretches: list[Any] = search.of_trigger() if wanted.trigger else [text(FOR_LISTINGS)]
+    if search.states == [State.FAILED]:
+        # Failed runs have partial indexes of their own.
+        stretches = [
+            in_states & (history.c.trigger == wanted.trigger if wanted.trigger else true())
+        ]
+    elif State.SUCCEEDED not in search.states:
+        probe = search.ids.where(in_states, _UNSUCCESSFUL).order_by(history.c.state, history.c.id)
+        if (ids := few(search.tx, probe)) is not None:
+            return search.of_ids(ids)
+    found = [run for stretch in stretches for run in search.walk(stretch)]
+    if wanted.since is None or len(found) >= search.limit:
+        return found
+    # Last come the skipped ranges that began earlier, and reach into the period.
+    reaching = (history.c.until >= wanted.since) & (history.c.scheduled_for < wanted.since)
+    if (ids := few(search.tx, search.ids.where(reaching).order_by(history.c.until))) is not None:
+        return found + search.of_ids(ids)
+    return found + [run for stretch in stretches for run in search.walk(stretch, earlier=True)]
 
 
 def few(tx: Transaction, probe: Select[Any]) -> list[str] | None:
@@ -218,13 +263,7 @@ def _tagged(tag: str) -> Select[Any]:
     return select(references.c.owner).where(_TAGGED, references.c.target == tag)
 
 
-def _from_job_index(selector: Selector) -> Condition:
-    return (
-        history.c.job.in_(_tagged(selector.value)) if selector.by == "tag" else _of_jobs(selector)
-    )
-
-
-def _of_jobs(selector: Selector, table: Table = history) -> Condition:
+def _of_jobs(selector: Selector, table: Table) -> Condition:
     if selector.by == "key":
         return table.c.job == selector.value
     if selector.by == "tag":

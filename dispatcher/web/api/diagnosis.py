@@ -28,7 +28,7 @@ def doctor(scheduler: TheScheduler) -> Json:
 
 @router.get("/queues", response_model=Page[QueueBacklog])
 def list_queues(scheduler: TheScheduler) -> Json:
-    """Each queue's unstarted runs and workers."""
+    """Each queue's unstarted and running runs, and its workers."""
     return Json(Page(backlog(scheduler.store)))
 
 

@@ -96,7 +96,7 @@ def queues(
         tallies = dashboard.tallies_by_bucket(tx, since, width)
     nodes = scheduler.workers()
     backlog = {each.queue: each for each in diagnosis.backlog(scheduler.store)}
-    names = {*backlog, *(t.queue for t in tallies), *(q for node in nodes for q in node.queues)}
+    names = {*backlog, *(t.queue for t in tallies)}
     return page(
         request,
         "queues.html",
@@ -104,7 +104,7 @@ def queues(
             (
                 name,
                 backlog.get(name),
-                sum(node.kind == "worker" and name in node.queues for node in nodes),
+                backlog[name].workers if name in backlog else 0,
                 charts.Totals.of(each for each in tallies if each.queue == name),
             )
             for name in sorted(names, key=lambda name: (not name, name))
