@@ -88,6 +88,10 @@ def large_states_are_granted_together(jobs):
     rig.schedulers[0].thaw()
     jobs.check_each_ran_once()
     assert [call.found for call in jobs.calls()] == [0] * len(names) + [1] * len(names)
+    # A grant that was refused may get through later, by the luck of how requests are batched.
+    logged = "".join(path.read_text() for path in rig.rabbit.folder.glob("log/*.log"))
+    assert "accepting AMQP connection" in logged, "the broker's log was not found"
+    assert "is larger than" not in logged, "the broker refused a message for its size"
 
 
 def length_policy_loses_no_report(jobs):
