@@ -253,13 +253,22 @@ def queue_deleted(load):
     yield
 
 
-@contextmanager
-def reports_queue_deleted(load):
+def _erase_reports(load, name):
     load.reports_were_erased = True
     with load.rig.channel() as channel:
-        name = load.rig.namespace.reports(load.rig.client.store.id)
         channel.queue_declare(name, passive=True)
         channel.queue_delete(name)
+
+
+@contextmanager
+def reports_queue_deleted(load):
+    _erase_reports(load, load.rig.namespace.reports(load.rig.client.store.id))
+    yield
+
+
+@contextmanager
+def results_queue_deleted(load):
+    _erase_reports(load, load.rig.namespace.results(load.rig.client.store.id))
     yield
 
 
@@ -312,10 +321,10 @@ def reports_replayed(load):
     The long jobs' processes are killed first, so that some of it is of an earlier attempt.
     """
     rig, heard, chance = load.rig, {}, random.Random(5)
-    reports = rig.namespace.reports(rig.client.store.id)
+    results = rig.namespace.results(rig.client.store.id)
 
     def on_traced(_channel, _method, properties, body):
-        if properties.headers["exchange_name"] or reports in properties.headers["routing_keys"]:
+        if results in properties.headers["routing_keys"]:
             heard[body] = decode_inbound(body)
 
     def holds_stale_reports():
@@ -327,8 +336,7 @@ def reports_replayed(load):
     rig.rabbit.ctl("trace_on")
     with rig.channel() as channel:
         tap = channel.queue_declare("", exclusive=True).method.queue
-        for exchange in ("", rig.namespace.heartbeats):
-            channel.queue_bind(tap, "amq.rabbitmq.trace", f"publish.{exchange}")
+        channel.queue_bind(tap, "amq.rabbitmq.trace", "publish.")
         channel.basic_consume(tap, on_traced, auto_ack=True)
         load.wait_for(lambda: len(heard) > 20, "reports to record")
         with child_killed(load):
@@ -338,7 +346,7 @@ def reports_replayed(load):
             if shuffled:
                 chance.shuffle(bodies)
             for body in bodies:
-                channel.basic_publish("", reports, body, pika.BasicProperties(delivery_mode=2))
+                channel.basic_publish("", results, body, pika.BasicProperties(delivery_mode=2))
         # The collector reads in order, so newer work is recorded only after all of that.
         load.wait_for_progress(since=time.time())
     assert [run.attempt for run in load.runs("long", "long-alone")] == [2, 2]
@@ -426,7 +434,7 @@ def random_mix(seed, rounds, longest):
         of_processes = chance.sample(of_schedulers * rounds, rounds - 2) + of_workers
         chance.shuffle(of_processes)
         of_store = [postgres_killed, postgres_connections_cut] if load.rig.postgres else []
-        of_servers = [broker_killed, memory_alarm, reports_queue_deleted, *of_store]
+        of_servers = [broker_killed, memory_alarm, results_queue_deleted, *of_store]
         for of_process in of_processes:
             of_server = chance.choice(of_servers)
             with of_process(load), of_server(load):

@@ -111,7 +111,8 @@ def _faults_under_load(seed):
         brief("broker killed and erased", faults.broker_erased),
         brief("job queue purged", faults.queue_purged),
         brief("job queue deleted", faults.queue_deleted),
-        brief("reports queue deleted", faults.reports_queue_deleted),
+        brief("reports queue deleted", faults.reports_queue_deleted, POSTGRES),
+        brief("results queue deleted", faults.results_queue_deleted, SQLITE),
         harmless(
             "heartbeats exchange deleted", faults.heartbeats_exchange_deleted, lease=10, lasting=12
         ),
