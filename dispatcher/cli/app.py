@@ -15,6 +15,7 @@ from dispatcher.cli.commands import (
     enqueue,
     import_,
     lists,
+    migrate,
     next,
     pause,
     run,
@@ -119,5 +120,5 @@ app.command("cancel")(cancel_move_retry.cancel)
 app.command("move")(cancel_move_retry.move)
 app.command("retry")(cancel_move_retry.retry)
 app.command("remove")(apply.remove)
-app.command("migrate")(apply.migrate)
+app.command("migrate")(migrate.migrate)
 app.add_typer(import_.commands, name="import")

@@ -7,7 +7,8 @@ from dispatcher.diagnosis.results import BY_ITSELF, Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import UPGRADE, brief, command, counted, span
 from dispatcher.store import attempts, nodes, waiting_runs
-from dispatcher.store.queries import definitions, health
+from dispatcher.store.queries import health
+from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
 END_TRANSACTION = (
@@ -42,7 +43,7 @@ def tell(snapshot: Snapshot, run: RunRow) -> Explanation:
 
 def describe_run(snapshot: Snapshot, run_id: str | None) -> str:
     """Name another run and its state, in words that end a sentence."""
-    for run in definitions.runs_by_id(snapshot.tx, [run_id] if run_id else []):
+    for run in runs_by_id(snapshot.tx, [run_id] if run_id else []):
         if run.finished_at is not None:
             return f"run {run.id}, which ended at {snapshot.time(run.finished_at)} ({run.state})."
         if run.state == State.RUNNING and run.started_at is not None:

@@ -15,6 +15,7 @@ from dispatcher.diagnosis.wording import command, named, without_repeated_dates
 from dispatcher.operations.cancel_move_retry import no_such_run
 from dispatcher.store import definition_index, retention
 from dispatcher.store.queries import definitions, instants
+from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Origin, RunRow, State
 from dispatcher.store.runs import unfinished_by_key
 from dispatcher.store.store import Store
@@ -37,7 +38,7 @@ def explain(store: Store, subject: object, at: When = None) -> Explanation:
 
 def _of_name(snapshot: Snapshot, name: str, at: When) -> Explanation:
     tx = snapshot.tx
-    for run in definitions.runs_by_id(tx, [name.lower()]):
+    for run in runs_by_id(tx, [name.lower()]):
         return _of_run(snapshot, run, at)
     try:
         key = parse_key(name)
@@ -47,7 +48,7 @@ def _of_name(snapshot: Snapshot, name: str, at: When) -> Explanation:
         return TriggerExplainer(snapshot, key).tell(at)
     if definition_index.existing(tx, "job", [key]):
         return _of_job(snapshot, key, at)
-    for run in definitions.runs_by_id(tx, list(unfinished_by_key(tx, [name]).values())):
+    for run in runs_by_id(tx, list(unfinished_by_key(tx, [name]).values())):
         return _of_run(snapshot, run, at)
     return _of_something_gone(snapshot, key, at)
 

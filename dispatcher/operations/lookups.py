@@ -31,6 +31,7 @@ from dispatcher.store import triggers as trigger_store
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.queries import definitions
 from dispatcher.store.queries.run_pages import RunFilter, page_of_runs
+from dispatcher.store.queries.runs_by_id import whole_run
 from dispatcher.store.run_row import State
 from dispatcher.store.triggers import TriggerRow
 
@@ -77,7 +78,7 @@ def runs(tx: Transaction, wanted: RunFilter, after: str | None, limit: int) -> l
 
 
 def run(tx: Transaction, run_id: str) -> RunRecord:
-    if (found := definitions.whole_run(tx, run_id)) is None:
+    if (found := whole_run(tx, run_id)) is None:
         raise no_such_run(run_id)
     return RunRecord.of(found, [Attempt.of(row) for row in attempts.of_run(tx, run_id)])
 

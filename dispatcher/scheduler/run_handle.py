@@ -10,7 +10,7 @@ from dispatcher.common.errors import RunFailed
 from dispatcher.common.times import Duration, format_duration, parse_duration
 from dispatcher.operations import cancel_move_retry, lookups
 from dispatcher.operations.records import RunRecord
-from dispatcher.store.queries import definitions
+from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import State
 from dispatcher.store.store import Store
 
@@ -58,7 +58,7 @@ class Run:
                 self._before_poll()
                 is_covered = wakeups.covers_results
                 with self._store.read() as tx:
-                    found = definitions.runs_by_id(tx, [self.id])
+                    found = runs_by_id(tx, [self.id])
                 if not found:
                     raise cancel_move_retry.no_such_run(self.id)
                 if found[0].finished_at is not None:

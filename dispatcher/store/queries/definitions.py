@@ -1,39 +1,20 @@
-"""Queries for single runs, pages of definitions and the change log. Each uses an index."""
+"""Queries for pages of definitions and of the change log. Each uses an index."""
 
-from collections.abc import Sequence
 from itertools import starmap
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Table, Text, select, union_all
+from sqlalchemy import ColumnElement, Select, Table, Text, select
 
 from dispatcher.common.keys import Selector
 from dispatcher.store.database.sql import among, any_row, constant, opaque, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.queries.run_pages import few
-from dispatcher.store.run_row import RunRow
-from dispatcher.store.runs import LIMIT, load, select_rows
-from dispatcher.store.schema import calendars, changes, history, jobs, references, runs, triggers
+from dispatcher.store.runs import LIMIT
+from dispatcher.store.schema import calendars, changes, jobs, references, triggers
 from dispatcher.store.triggers import TriggerRow
 
 _MOST_MERGED = 50
-
-
-def _by_id(with_payload: bool) -> Any:
-    # One statement sees a run exactly once, even while it moves from one table to the other.
-    parts = (select_rows(t, with_payload).where(among(t.c.id, "ids")) for t in (runs, history))
-    return union_all(*parts)
-
-
-_WHOLE, _PROGRESS = _by_id(True), _by_id(False)
-
-
-def whole_run(tx: Transaction, run_id: str) -> RunRow | None:
-    return next(iter(load(tx, _WHOLE, ids=[run_id])), None)
-
-
-def runs_by_id(tx: Transaction, ids: Sequence[str]) -> list[RunRow]:
-    return load(tx, _PROGRESS, ids=list(ids))
 
 
 def _page(table: Table, selector: Selector | None, after: str | None, limit: int | None) -> Any:

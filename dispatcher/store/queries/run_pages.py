@@ -141,7 +141,7 @@ class _Search:
     def few_of_jobs(self, *conditions: Any) -> list[str] | None:
         """Return the ids that the job index has for the filter's jobs, if they are few."""
         job, columns = self.wanted.job, self.table.c
-        # A bare key has no prefix to look up, so the default group can only be walked.
+        # A bare key has no prefix to look up, so the default group needs a scan.
         if job is None or job == Selector("group", DEFAULT_GROUP):
             return None
         if job.by != "tag":
