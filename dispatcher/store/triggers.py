@@ -108,12 +108,22 @@ def wake_alike(tx: Transaction, row: TriggerRow) -> None:
 
 
 _SAVE_PROGRESS = bulk_update(triggers, *_PROGRESS)
+_SAVE_ONE = (
+    triggers.update()
+    .where(triggers.c.key == param("key", Text))
+    .values({name: param(name, triggers.c[name].type) for name in _PROGRESS[1:]})
+)
 _UPSERT = BulkInsert(triggers, _NAMES, lambda new: {name: new[name] for name in _NAMES[2:]})
 _DELETE = triggers.delete().where(_KEYS)
 
 
 def save_progress(tx: Transaction, rows: Iterable[TriggerRow]) -> None:
-    tx.change_each(_SAVE_PROGRESS, list(map(attrgetter(*_PROGRESS), rows)))
+    values = list(map(attrgetter(*_PROGRESS), rows))
+    if len(values) == 1:
+        # A lone fire waits for this, and PostgreSQL plans it much sooner than a join.
+        tx.change(_SAVE_ONE, **dict(zip(_PROGRESS, values[0], strict=True)))
+    else:
+        tx.change_each(_SAVE_PROGRESS, values)
 
 
 def put(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
