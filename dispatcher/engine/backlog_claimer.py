@@ -8,7 +8,7 @@ from dispatcher.engine.windows import Windows
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.late_runs import is_too_late
+from dispatcher.lifecycle.late_runs import is_too_late, note_ready_in_time
 from dispatcher.lifecycle.too_new import hold_if_too_new
 from dispatcher.store import backlog
 from dispatcher.store.database.transaction import Transaction
@@ -75,9 +75,7 @@ class BacklogClaimer:
                     leased.append(run)
                     options[run.job] = job
                 elif run.misfire == "skip":
-                    # It was ready in time. Waiting for room is waiting for a worker, which is no
-                    # reason to skip it.
-                    run.misfire = None
+                    note_ready_in_time(run)
                     changes.update(run)
                 continue
             self._is_clearing = True

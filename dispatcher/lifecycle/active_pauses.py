@@ -7,6 +7,7 @@ from dispatcher.common.keys import Selector
 from dispatcher.common.times import SECOND
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.late_runs import SKIP_IF_HELD
 from dispatcher.store import pauses
 from dispatcher.store.pauses import PauseRow
 from dispatcher.store.run_row import Origin, Reason, RunRow
@@ -54,6 +55,8 @@ class ActivePauses:
         if run.admitted and run.attempt == 1 and (run.sends == 0 or run.needs_permit):
             run.admitted = False
             self._changes.limit_queues_to_wake.add(run.job)
+        if run.misfire == SKIP_IF_HELD:
+            run.misfire = "skip"
         recheck_at = self._changes.now + RECHECK
         until = min(recheck_at, pause.until or recheck_at)
         transitions.hold(self._changes, run, Reason.PAUSED, pause.reason, until)

@@ -9,6 +9,7 @@ from dispatcher.store import waiting_runs
 from dispatcher.store.run_row import Reason, RunRow, State
 
 TriggerAndJob = tuple[str | None, str]
+SKIP_IF_HELD = "skip_if_held"
 
 
 def skip_late_runs(changes: ChangeSet, runs: Sequence[RunRow]) -> dict[TriggerAndJob, str]:
@@ -46,6 +47,12 @@ def skip_late_runs(changes: ChangeSet, runs: Sequence[RunRow]) -> dict[TriggerAn
 def is_too_late(run: RunRow, now: int) -> bool:
     """Say whether the run is stale and its trigger's policy is to skip late runs."""
     return run.misfire == "skip" and run.stale_at is not None and run.stale_at < now
+
+
+def note_ready_in_time(run: RunRow) -> None:
+    """Waiting for room is waiting for a worker, which is no reason to skip a run."""
+    if run.misfire == "skip":
+        run.misfire = SKIP_IF_HELD
 
 
 def _cause(changes: ChangeSet, oldest: RunRow, ahead: str | None) -> tuple[Reason, str | None]:

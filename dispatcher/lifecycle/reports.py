@@ -10,6 +10,7 @@ from dispatcher.handlers.request import check_request
 from dispatcher.lifecycle import firing, transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.heartbeats import doubt_unless_heard, end_doubt
+from dispatcher.lifecycle.late_runs import note_ready_in_time
 from dispatcher.lifecycle.new_runs import run_for
 from dispatcher.lifecycle.permits import Permits, denial
 from dispatcher.lifecycle.unhandled_runs import UnhandledRuns
@@ -164,6 +165,9 @@ class ReportBatch:
         if is_live and (run.needs_permit or (run.limited and run.queue is None)):
             # The later attempt has the job's place and state, so its outcome is the run's.
             return
+        if report.state is not None and not (run.recovering and attempt == run.attempt - 1):
+            # The run may have left its place since, and other runs may have changed the state.
+            return
         if run.sends and run.queue is not None:
             self._send(EVERY_WORKER, Command("stop", run.id, run.attempt))
         if run.state == State.RUNNING and run.key is not None:
@@ -190,15 +194,15 @@ class ReportBatch:
         run.sends = max(0, run.sends - 1)
         job = changes.options(run.job)
         if report.recalled:
-            # It was published in time, so its trigger must not skip it as late now.
-            run.misfire = None
+            note_ready_in_time(run)
         if report.type == "released" or run.cancel is not None or job is None:
             transitions.send_again(changes, run, None, at_once=report.recalled)
         else:
             self._unhandled.wait_for_handler(run, job)
 
     def _start(self, run: RunRow, worker: str, report: Report, began: int) -> None:
-        if run.sends == 1 and run.queue is not None and run.sent_at is not None:
+        # A time in the future is from before the clock was put back, and so shows no order.
+        if run.sends == 1 and run.queue and run.sent_at and run.sent_at <= self._changes.now:
             kind = (run.queue, run.priority)
             self.latest_started[kind] = max(run.sent_at, self.latest_started.get(kind, 0))
         transitions.start(self._changes, run, worker, report.delivery, began)

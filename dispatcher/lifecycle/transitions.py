@@ -12,6 +12,7 @@ from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.new_runs import join_backlog, run_for
 from dispatcher.protocol.messages import PackedRequest
 from dispatcher.store.attempts import AttemptRow
+from dispatcher.store.backlog import READY_FRONT
 from dispatcher.store.run_row import Cancel, Origin, Reason, RunRow, State
 
 # This outlasts any publish, yet lets another scheduler take over promptly from a dead one.
@@ -34,7 +35,10 @@ def hold(
 
 
 def admit(changes: ChangeSet, run: RunRow, job: JobOptions) -> None:
-    join_backlog(run, job, changes.now)
+    if run.reason == Reason.PAUSED and run.ready_at is not None:
+        _rejoin_backlog(changes, run, job)
+    else:
+        join_backlog(run, job, changes.now)
     run.reason = run.detail = None
     changes.update(run)
 
@@ -45,8 +49,14 @@ def return_to_backlog(changes: ChangeSet, run: RunRow) -> None:
         run.reason, run.detail = Reason.JOB_REMOVED, None
         finish(changes, run, State.CANCELLED)
     else:
-        join_backlog(run, job, None)
+        _rejoin_backlog(changes, run, job)
         changes.update(run)
+
+
+def _rejoin_backlog(changes: ChangeSet, run: RunRow, job: JobOptions) -> None:
+    join_backlog(run, job, None)
+    # Below the floor, the run would not be found for some time. At the floor, it is still first.
+    run.ready_at = max(run.ready_at or 0, READY_FRONT.floor(changes.tx, run.queue, run.priority))
 
 
 def lease_for_publishing(run: RunRow, job: JobOptions, now: int) -> None:

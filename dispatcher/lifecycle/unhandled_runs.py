@@ -23,6 +23,8 @@ class UnhandledRuns:
 
     def wait_for_handler(self, run: RunRow, job: JobOptions) -> None:
         changes = self._changes
+        # Runs that come back add to the pace, or they would clog a small window for other jobs.
+        changes.taken[run.queue or ""] += 1
         pause = transitions.setback_pause(run)
         if slots := sum(worker.slots_for(run.queue, job.handler) for worker in self._workers):
             run.unhandled_since = None

@@ -118,7 +118,7 @@ def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
             transitions.begin_attempt(run)
             run.failures = run.losses = 0
             run.finished_at = run.error = run.detail = None
-            run.recovering = run.limited = run.alone = False
+            run.recovering = False
             retried.append(set_first_state(run, job, tx.now, tx.now))
             continue
         if strict:

@@ -115,6 +115,7 @@ _MOVE = (
             ).correlate(None)
         )
     )
+    .where(runs.c.queue.is_distinct_from(param("queue", Text)))
     .values(queue=param("queue", Text))
 )
 

@@ -40,8 +40,13 @@ _PROGRESS = ("id", *_NAMES[_NAMES.index("state") : _NAMES.index("trace")])
 def select_rows(table: Table, with_payload: bool = False) -> Select[Any]:
     """Select a `RunRow`'s fields from `runs` or `history`. Each table lacks a few of them."""
     names = FIELDS if with_payload else FIELDS[: -len(PAYLOAD)]
-    types = {each.name: each.type for each in (*runs.c, *history.c)}
-    return select(*(table.c.get(name, cast(null(), types[name]).label(name)) for name in names))
+    return select(*(table.c[name] if name in table.c else _default(name) for name in names))
+
+
+def _default(name: str) -> ColumnElement[Any]:
+    [value] = (field.default for field in fields(RunRow) if field.name == name)
+    column = runs.c[name] if name in runs.c else history.c[name]
+    return cast(null() if value is None else literal_column(str(value)), column.type).label(name)
 
 
 SELECT_RUNS = select_rows(runs)

@@ -182,12 +182,12 @@ def wake_unhandled(tx: Transaction, counts: Mapping[str, int]) -> None:
 
 _UNSTARTED = locking(
     SELECT_RUNS.where(_OF_TRIGGERS, runs.c.origin == constant(Origin.TRIGGER)).where(
-        constant(State.WAITING) == _STATE, runs.c.attempt == 1
+        constant(State.RUNNING) != _STATE, runs.c.attempt == 1
     )
 )
 
 
-def lock_waiting(tx: Transaction, triggers: list[str]) -> list[RunRow]:
+def lock_unstarted(tx: Transaction, triggers: list[str]) -> list[RunRow]:
     return load(tx, _UNSTARTED, triggers=triggers) if triggers else []
 
 

@@ -8,6 +8,7 @@ import pytest
 from dispatcher import Every, Scheduler
 from dispatcher.broker.in_process.broker import InProcessBroker
 from dispatcher.common.errors import StoreBusy
+from dispatcher.engine.sender import Sender
 from dispatcher.engine.services.scheduler_heartbeat import SchedulerHeartbeat
 from dispatcher.protocol.messages import PackedRequest
 from dispatcher.store import finished_runs, runs
@@ -128,3 +129,21 @@ def test_a_deferred_report_outlasts_its_scheduler(postgres_url):
     cluster.engines.append(cluster.new_engine())
     cluster.pass_seconds(2)
     assert run.record().state == "succeeded"
+
+
+def test_a_run_that_a_caller_locks_while_it_is_published_is_sent_once(postgres_url, monkeypatch):
+    cluster = Scripted(postgres_url)
+    run, send = cluster.api.enqueue("j"), Sender.send
+    with psycopg.connect(postgres_url) as caller:
+
+        def send_and_lock(sender, batch):
+            cluster.api.cancel(run, connection=caller)
+            return send(sender, batch)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Sender, "send", send_and_lock)
+            cluster.settle()
+        assert run.record().state == "pending"
+        caller.rollback()
+    cluster.pass_seconds(20)
+    assert (run.record().state, cluster.ready()) == ("queued", 1)

@@ -1,12 +1,14 @@
 """The backlog stays in the store, and each job queue holds only what its workers will soon take."""
 
 import logging
+from datetime import timedelta
 
 import pytest
 
 from dispatcher import Every
 from dispatcher.engine.windows import FEW, MOST_BYTES
 from dispatcher.protocol.codec import decode_job
+from dispatcher.store import runs as stored_runs
 from tests.engine.cluster import NAMES
 from tests.engine.scripted_cluster import Scripted
 
@@ -137,3 +139,105 @@ def test_a_run_that_is_sent_again_is_logged_with_the_evidence(caplog):
         cluster.pass_seconds(40)
     [record] = caplog.records
     assert (record.run_id, "found empty" in record.message, cluster.ready()) == (run.id, True, 1)
+
+
+def test_a_job_leaves_a_busy_queue_at_once(db_url):
+    cluster, _ = with_backlog(100, db_url, slots=2)
+    cluster.api.add_job("other", "any")
+    cluster.api.enqueue_many("other", [{}] * 3)
+    cluster.api.add_job("other", "any", queue="fast")
+    cluster.settle()
+    assert cluster.ready("fast") == 3
+
+
+def test_replaced_runs_do_not_pile_up_in_a_queue_with_no_worker():
+    cluster, _ = with_backlog(0, overlap="replace")
+    depths = []
+    for _ in range(150):
+        cluster.api.enqueue("j")
+        cluster.clock.advance("2s")
+        cluster.settle()
+        depths.append(cluster.ready())
+    assert max(depths) <= 50
+    cluster.take_all()
+    assert states(cluster).count("running") == 1
+
+
+def test_a_pause_keeps_the_order_of_a_jobs_runs():
+    cluster, _ = with_backlog(0)
+    cluster.api.add_job("other", "any")
+    runs = []
+    for _ in range(300):
+        runs.append(cluster.api.enqueue("j").id)
+        cluster.api.enqueue("other")
+    cluster.settle()
+    cluster.api.pause("j")
+    cluster.pass_seconds(2, queues=[])
+    assert set(states(cluster, job="j")) == {"waiting", "pending"}
+    cluster.api.resume("j")
+    cluster.settle()
+    while cluster.ready():
+        cluster.take_all()
+        cluster.finish_all()
+    assert [run_id for run_id in cluster.starts if run_id in runs] == runs
+
+
+def test_a_fire_that_waited_for_room_is_still_skipped_after_a_long_pause():
+    cluster, _ = with_backlog(FEW)
+    cluster.api.add_job("daily", "any")
+    cluster.api.add_trigger("t", "daily", Every("1d"), misfire="skip")
+    cluster.clock.advance("1d")
+    cluster.settle()
+    cluster.api.pause("daily")
+    cluster.take_all()
+    cluster.finish_all()
+    cluster.clock.advance("6h")
+    cluster.api.resume("daily")
+    cluster.settle()
+    assert states(cluster, job="daily") == ["skipped"]
+
+
+def test_removing_a_paused_trigger_cancels_its_runs_in_the_backlog(db_url):
+    cluster, _ = with_backlog(FEW, db_url)
+    cluster.api.add_job("other", "any")
+    cluster.api.add_trigger("t", "other", Every("10s"))
+    cluster.pass_seconds(30, queues=[])
+    cluster.api.pause("t")
+    cluster.api.remove_trigger("t")
+    assert states(cluster, job="other") == ["cancelled"] * 3
+
+
+def test_a_clock_that_is_put_back_makes_no_run_look_overtaken():
+    cluster, _ = with_backlog(1, slots=1)
+    cluster.clock.set(cluster.clock.now() - timedelta(minutes=5))
+    cluster.pass_seconds(4)
+    later = cluster.api.enqueue("j")
+    cluster.pass_seconds(6)
+    cluster.take_some(1)
+    cluster.pass_seconds(60)
+    cluster.take_all()
+    assert cluster.starts[later.id] == 1
+
+
+def test_runs_whose_handler_is_missing_open_the_window_as_others_do():
+    cluster, _ = with_backlog(1000, slots=2)
+    for _ in range(4):
+        for _ in range(cluster.ready()):
+            cluster.a_worker_takes_a_message(1)
+            cluster.in_transit.clear()
+            cluster.say(cluster.held.pop(), "unhandled")
+            cluster.reports_and_answers_flow()
+    assert cluster.ready() > 4 * FEW
+
+
+def test_an_urgent_run_stays_in_its_queue_while_those_ahead_of_it_are_taken_back():
+    cluster, _ = with_backlog(3, slots=2)
+    cluster.clock.advance("100ms")
+    urgent = cluster.api.enqueue("j", priority=255)
+    cluster.settle()
+    with cluster.api.store.read() as tx:
+        [before] = stored_runs.read(tx, [urgent.id])
+    cluster.pass_seconds(2)
+    with cluster.api.store.read() as tx:
+        [after] = stored_runs.read(tx, [urgent.id])
+    assert (next_id(cluster), after.sent_at) == (urgent.id, before.sent_at)

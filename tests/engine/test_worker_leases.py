@@ -96,6 +96,16 @@ def test_a_late_success_is_only_recorded_once_the_permit_has_passed_on(db_url):
     assert (run.record().result, cluster.api.get_job("j").state) == (1, {"count": 1})
 
 
+def test_a_late_success_writes_no_state_over_that_of_later_runs():
+    cluster, [run] = started(persist_state=True, recover=False)
+    [first] = cluster.lose_the_worker()
+    cluster.enqueue_and_start()
+    cluster.finish_all()
+    cluster.api.retry(run.id)
+    succeed(cluster, first, "late", state=pack({"count": 99}))
+    assert cluster.api.get_job("j").state == {"count": 1}
+
+
 def test_a_late_success_is_only_recorded_once_the_run_has_ended(db_url):
     cluster, [run] = started(db=db_url, recover=False)
     [first] = cluster.lose_the_worker()
@@ -117,3 +127,14 @@ def test_a_run_is_offered_promptly_and_never_failed_while_a_live_worker_has_its_
     cluster.clock.advance("100ms")
     cluster.settle()
     assert (run.record().state, cluster.ready()) == ("queued", 1)
+
+
+@pytest.mark.parametrize("options", [{"overlap": "wait"}, {"rate_limit": "5/s"}])
+def test_a_limited_jobs_failed_run_can_be_retried(db_url, options):
+    cluster = Scripted(db_url, **options)
+    [run] = cluster.enqueue_and_start()
+    cluster.a_worker_finishes(0, "failed")
+    cluster.reports_and_answers_flow()
+    cluster.api.retry(run.id)
+    cluster.pass_seconds(2)
+    assert (run.record().state, run.record().attempt) == ("queued", 2)

@@ -156,6 +156,24 @@ def test_a_late_commit_is_found(beside, late_by, found_within):
     assert beside.state(late) == "succeeded"
 
 
+def test_a_run_that_is_taken_back_is_sent_again_at_once(beside):
+    scheduler = beside.scheduler
+    scheduler.add_job("paused", handlers.note)
+    beside.hold_snapshot()
+    with scheduler.workers_away():
+        scheduler.enqueue("paused")
+        bystander = scheduler.enqueue("note")
+        for _ in range(5):
+            beside.advance("2s")
+        scheduler.pause("paused")
+        beside.advance("1s")
+    beside.advance("1s")
+    assert (beside.state(bystander), scheduler.runs(job="paused")[0].state) == (
+        "succeeded",
+        "waiting",
+    )
+
+
 def test_a_lost_message_returns_to_its_old_place_and_is_sent_again(beside):
     scheduler = beside.scheduler
     scheduler.add_job("brief", handlers.note, lease="10s")

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 from dispatcher.broker.interface import Unsent
@@ -35,6 +36,8 @@ class PublishRuns(Service):
         self._sender = sender
         self._claimer = BacklogClaimer(store, windows)
         self._in_flight: deque[tuple[Batch, Callable[[], Sequence[Verdict]]]] = deque()
+        # These runs were published, but a caller had them locked when they were to be marked.
+        self._unmarked: deque[tuple[Batch, Sequence[Verdict]]] = deque()
         self._claimed = 0.0
 
     def step(self) -> timedelta:
@@ -46,6 +49,9 @@ class PublishRuns(Service):
         if self._in_flight and not _is_fresh(self._in_flight[0][0]):
             # After an outage the batch's lease may have ended. Mark it before we claim it again.
             self._settle(keep=0)
+        for _ in range(len(self._unmarked)):
+            self._mark(*self._unmarked[0], pass_over_locked=True)
+            self._unmarked.popleft()
         is_busy = bool(self._in_flight)
         turn_to_claim = is_busy and time.monotonic() - self._claimed >= CLAIM_EVERY_SECONDS
         batches = [] if turn_to_claim else self.handoff.take()
@@ -82,13 +88,11 @@ class PublishRuns(Service):
             try:
                 self._mark(batch, wait(), pass_over_locked=False)
             except StoreBusy:
-                # A caller is cancelling one of these runs. If the caller rolls back, the run's
-                # lease ends and it is sent again.
                 self._mark(batch, wait(), pass_over_locked=True)
             self._in_flight.popleft()
 
     def _mark(self, batch: Batch, verdicts: Sequence[Verdict], pass_over_locked: bool) -> None:
-        queued, others = [], {}
+        queued, others, locked = [], {}, set()
         for run, verdict in zip(batch.runs, verdicts, strict=True):
             if verdict is None and run.queue is not None:
                 queued.append(run.id)
@@ -97,6 +101,7 @@ class PublishRuns(Service):
         with self._store.work() as tx:
             if pass_over_locked:
                 free = {run.id for run in runs.claim(tx, [run.id for run in batch.runs])}
+                locked = runs.existing(tx, {run.id for run in batch.runs} - free)
                 queued = [run_id for run_id in queued if run_id in free]
                 others = {run_id: others[run_id] for run_id in others.keys() & free}
             if queued:
@@ -108,6 +113,9 @@ class PublishRuns(Service):
                     if run.state == State.PENDING and run.sent_at == batch.sent_at:
                         _record(changes, run, batch.options[run.job], others[run.id])
                 changes.write()
+        if left := [index for index, run in enumerate(batch.runs) if run.id in locked]:
+            rest = replace(batch, runs=[batch.runs[index] for index in left])
+            self._unmarked.append((rest, [verdicts[index] for index in left]))
 
 
 def _is_fresh(batch: Batch) -> bool:

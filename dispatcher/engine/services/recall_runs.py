@@ -42,6 +42,8 @@ class _Reason(NamedTuple):
     # Runs of this priority or above stay in the queue, and so come to its front. Sent again, they
     # would be behind the runs that were taken back before them.
     urgent_from: int = 256
+    # If this is set, the queue is left alone unless it has no consumer and more messages than this.
+    most_messages: int = 0
 
 
 class _Rest(NamedTuple):
@@ -91,7 +93,8 @@ class RecallRuns(Service):
     def _reason(self, tx: Transaction, queue: str, age: int, cancel: str | None) -> _Reason | None:
         """Say why the queue's messages should be taken back, if they should."""
         # Live workers are told of cancels, and drop those messages themselves.
-        if cancel and not any(worker.slots_for(queue) for worker in nodes.live(tx)):
+        is_served = any(worker.slots_for(queue) for worker in nodes.live(tx))
+        if cancel and not is_served:
             return _Reason(f"run {cancel} is cancelled")
         kinds = windows.contents(tx, queue, MOST_EXAMINED)
         changes = ChangeSet(tx)
@@ -113,11 +116,16 @@ class RecallRuns(Service):
         most = SURPLUS_FACTOR * self._windows.capacity(tx, queue, window)
         if age >= STALLED_AFTER and window.runs - self._windows.unreported.get(queue, 0) > most:
             return _Reason("its workers have slowed down or gone")
+        # A cancel ends a run that needs a permit at once, and its message then goes uncounted.
+        if not is_served and any(job.needs_permit for job in options.values()):
+            return _Reason("most of them are cancelled", most_messages=most + window.runs)
         return None
 
     def _recall(self, queue: str, reason: _Reason) -> bool:
         status = self._link.job_queue_statuses([queue]).get(queue)
-        if status is None or not status.ready:
+        if status is None or status.ready <= reason.most_messages:
+            return False
+        if reason.most_messages and status.consumers:
             return False
         log.info("taking %d runs back from queue %s, as %s", status.ready, queue, reason.text)
         link, left = self._link.link(), status.ready
@@ -139,7 +147,7 @@ class RecallRuns(Service):
         return left < status.ready
 
     def _sweep_backlog(self, queue: str) -> bool:
-        """Move runs whose jobs have left a stalled queue. They would never reach its front."""
+        """Move the runs that joined a stalled queue while their job was leaving it."""
         with self._store.read() as tx:
             counts = backlog.count_by_job(tx, queue)
             options = jobs.readable_options(tx, counts) if counts else {}

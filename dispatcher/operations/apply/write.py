@@ -10,7 +10,16 @@ from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.chunks import CHUNK, chunks
 from dispatcher.operations.records import Change
-from dispatcher.store import definition_index, jobs, pauses, queues, runs, triggers, waiting_runs
+from dispatcher.store import (
+    backlog,
+    definition_index,
+    jobs,
+    pauses,
+    queues,
+    runs,
+    triggers,
+    waiting_runs,
+)
 from dispatcher.store.definition_index import LogEntry, Relation
 from dispatcher.store.run_row import Reason
 from dispatcher.store.triggers import TriggerRow
@@ -62,10 +71,15 @@ def _write_jobs(comparison: Comparison) -> None:
         ]
         definition_index.set_references(tx, Relation.TAGGED, chunk, tags)
         definition_index.set_references(tx, Relation.CHAINS_TO, chunk, chains)
-    changed = [
-        each.key for each in comparison.changes if (each.kind, each.action) == ("job", "changed")
-    ]
-    jobs.wake_limit_queues(tx, changed)
+    changed = {
+        each.key: each.differences
+        for each in comparison.changes
+        if (each.kind, each.action) == ("job", "changed")
+    }
+    for key, differences in changed.items():
+        if differences.keys() & {"queue", "handler"}:
+            backlog.move(tx, key, comparison.jobs[key][0].options.job_queue)
+    jobs.wake_limit_queues(tx, list(changed))
     waiting_runs.apply_new_limits(
         tx, [key for key in changed if comparison.jobs[key][0].options.is_limited]
     )
@@ -116,7 +130,7 @@ def _cancel_what_pauses_hold(comparison: Comparison) -> None:
     own = pauses.matching(comparison.tx, comparison.removals.triggers, comparison.tx.now)
     changes = ChangeSet(comparison.tx)
     for run in changes.track(
-        waiting_runs.lock_waiting(comparison.tx, [pause.selector for pause in own])
+        waiting_runs.lock_unstarted(comparison.tx, [pause.selector for pause in own])
     ):
         transitions.cancel(changes, run, Reason.REQUESTED, "its trigger was removed while paused")
     changes.write()
