@@ -208,10 +208,15 @@ def test_removing_a_paused_trigger_cancels_its_runs_in_the_backlog(db_url):
 
 
 def test_a_clock_that_is_put_back_makes_no_run_look_overtaken():
-    cluster, _ = with_backlog(1, slots=1)
+    cluster, _ = with_backlog(0, slots=1)
+    cluster.clock.advance("10m")
+    cluster.pass_seconds(2)
+    cluster.api.enqueue("j")
+    cluster.settle()
     cluster.clock.set(cluster.clock.now() - timedelta(minutes=5))
     cluster.pass_seconds(4)
     later = cluster.api.enqueue("j")
+    cluster.settle()
     cluster.pass_seconds(6)
     cluster.take_some(1)
     cluster.pass_seconds(60)
