@@ -4,7 +4,6 @@ It is apart from the consuming link, because a broker that is short of memory or
 reading from links that publish.
 """
 
-import re
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,9 +18,6 @@ from dispatcher.broker.interface import (
     Unsent,
 )
 from dispatcher.protocol.topology import Namespace
-
-# How a link's failures describe a memory or disk alarm, before and after the link gives up.
-_ALARM = re.compile("blocking publishers|blocked publishing")
 
 
 class ReportConnection:
@@ -57,7 +53,7 @@ class ReportConnection:
                 replace(each, properties={**each.properties, **address}) for each in messages
             ]
         outcomes = link.publish(messages, timeout)()
-        self.alarm = next((each for each in outcomes if each and _ALARM.search(each.detail)), None)
+        self.alarm = next((each for each in outcomes if each and each.by_alarm), None)
         if None in outcomes:
             self.failover.worked()
         return outcomes

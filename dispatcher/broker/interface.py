@@ -43,6 +43,8 @@ class Unsent:
 
     kind: Literal["unroutable", "refused", "unknown"]
     detail: str
+    # The broker takes no messages during a memory or disk alarm.
+    by_alarm: bool = False
 
     @classmethod
     def no_route(cls, exchange: str, routing_key: str) -> "Unsent":

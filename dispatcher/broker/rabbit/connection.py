@@ -12,8 +12,7 @@ from typing import Any
 import pika
 from pika.adapters.select_connection import IOLoop
 
-from dispatcher.broker.interface import BrokerUnavailable
-from dispatcher.broker.rabbit.failures import connect_failure, describe
+from dispatcher.broker.rabbit.failures import PublishersBlocked, connect_failure, describe
 
 log = logging.getLogger("dispatcher.broker")
 
@@ -145,7 +144,7 @@ class Connection:
     def wait(self, answer: Answer, timeout: float) -> None:
         if not answer.arrived.wait(timeout):
             answer.fail(
-                BrokerUnavailable(f"it is blocking publishers: {self.blocked_by}")
+                PublishersBlocked(f"it is blocking publishers: {self.blocked_by}")
                 if self.blocked_by
                 else TimeoutError()
             )

@@ -14,6 +14,14 @@ NOT_ALLOWED = 530
 _TLS_REFUSALS = ("CERTIFICATE", "UNKNOWN_CA", "HANDSHAKE_FAILURE", "PROTOCOL_VERSION")
 
 
+class PublishersBlocked(BrokerUnavailable):
+    """A wait ended while the broker had a memory or disk alarm."""
+
+
+def is_alarm(error: BaseException) -> bool:
+    return isinstance(root_cause(error), PublishersBlocked | exceptions.ConnectionBlockedTimeout)
+
+
 def root_cause(error: BaseException) -> BaseException:
     """Unwrap pika's errors. Its "probable" ones are guesses, and wrong for a stopping broker."""
     while True:

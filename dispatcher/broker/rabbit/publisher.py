@@ -19,6 +19,7 @@ from dispatcher.broker.rabbit.failures import (
     NOT_FOUND,
     PRECONDITION_FAILED,
     describe,
+    is_alarm,
     reply_code,
 )
 from dispatcher.broker.rabbit.frames import encode
@@ -73,7 +74,7 @@ class AcceptedKinds:
 
 
 def _unconfirmed(error: BaseException) -> Unsent:
-    return Unsent("unknown", f"no confirm from the broker: {describe(error)}")
+    return Unsent("unknown", f"no confirm from the broker: {describe(error)}", is_alarm(error))
 
 
 class Publisher:
