@@ -23,7 +23,7 @@ from dispatcher.diagnosis.wording import (
     span,
     start_worker,
 )
-from dispatcher.store import backlog, run_counts, triggers, waiting_runs
+from dispatcher.store import backlog, home, run_counts, triggers, waiting_runs
 from dispatcher.store.queries import health, instants
 from dispatcher.store.run_row import Reason, State
 from dispatcher.store.store import Store
@@ -36,6 +36,12 @@ MOST_SKEW = timedelta(seconds=5)
 
 _MOST_OF_A_KIND = 10
 _UNSENT = (Reason.UNROUTABLE, Reason.REFUSED)
+_COPY = Finding(
+    "store",
+    "warning",
+    "This store is a copy, so the schedulers and workers that it lists may be its original's.",
+    "Unless it is a restore, give it its own namespace. This ends after an hour of being served.",
+)
 
 
 def store_findings(store: Store, most_jobs: int = CAP) -> list[Finding]:
@@ -59,7 +65,8 @@ def store_findings(store: Store, most_jobs: int = CAP) -> list[Finding]:
                 _failures(snapshot),
                 _clocks(snapshot),
             )
-            return [finding for check in checks for finding in _first_few(list(check))]
+            found = [finding for check in checks for finding in _first_few(list(check))]
+        return [_COPY, *found] if home.is_at_home(store) is False else found
     except (StoreRefused, StoreUnavailable) as error:
         return [problem_from("store", error)]
 

@@ -87,9 +87,9 @@ def _delay(snapshot: Snapshot, run: RunRow) -> str | None:
     if queued >= held:
         return f"It waited {span(queued)} in queue {run.queue!r} for a worker."
     return (
-        f"It waited {span(held)} in the store before it was last sent: for "
+        f"It waited {span(held)} before it was last sent: for "
         f"{f'room in queue {run.queue!r}, or for ' if run.queue else ''}"
-        "a limit, a pause, jitter or an outage."
+        "a limit, a pause, its handler, jitter or an outage."
     )
 
 

@@ -47,7 +47,10 @@ def _of_name(snapshot: Snapshot, name: str, at: When) -> Explanation:
     if definition_index.existing(tx, "trigger", [key]):
         return TriggerExplainer(snapshot, key).tell(at)
     if definition_index.existing(tx, "job", [key]):
-        return _of_job(snapshot, key, at)
+        told, pause = _of_job(snapshot, key, at), snapshot.pause_over(None, key, snapshot.now)
+        # The run that is explained may have ended before the pause that holds all the others.
+        line = pause and snapshot.describe_pause(pause)
+        return told.followed_by(None if line in told.lines else line)
     for run in runs_by_id(tx, list(unfinished_by_key(tx, [name]).values())):
         return _of_run(snapshot, run, at)
     return _of_something_gone(snapshot, key, at)

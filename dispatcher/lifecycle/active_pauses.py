@@ -10,7 +10,7 @@ from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.late_runs import SKIP_IF_HELD
 from dispatcher.store import pauses
 from dispatcher.store.pauses import PauseRow
-from dispatcher.store.run_row import Origin, Reason, RunRow
+from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
 # Resuming wakes paused runs at once, so this recheck is only a fallback.
 RECHECK = 300 * SECOND
@@ -55,6 +55,9 @@ class ActivePauses:
         if run.admitted and run.attempt == 1 and (run.sends == 0 or run.needs_permit):
             run.admitted = False
             self._changes.limit_queues_to_wake.add(run.job)
+        if run.state == State.WAITING and run.reason != Reason.PAUSED:
+            # This is its place in the backlog once the pause has ended.
+            run.ready_at = self._changes.now
         if run.misfire == SKIP_IF_HELD:
             run.misfire = "skip"
         recheck_at = self._changes.now + RECHECK

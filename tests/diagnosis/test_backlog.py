@@ -37,7 +37,7 @@ def test_a_long_wait_for_room_is_no_fault_of_the_publisher(scheduler):
         [(_, message)] = troubles(scheduler, "queues")
         assert f"{FEW + 2} unstarted runs (2 waiting in the store for room)" in message
     scheduler.run_due()
-    check(scheduler.why(last), "succeeded", "waited 20m in the store", "room in queue 'default'")
+    check(scheduler.why(last), "succeeded", "waited 20m before", "room in queue 'default'")
 
 
 @pytest.mark.parametrize("kind", ["window", "all", "publish"])

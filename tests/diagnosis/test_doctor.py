@@ -137,6 +137,7 @@ def test_a_store_of_another_version_is_a_finding(tmp_path):
     Scheduler(tmp_path / "new.db").shutdown()
     with closing(sqlite3.connect(tmp_path / "new.db")) as connection, connection:
         connection.execute("UPDATE dispatcher_version SET version_num = '9999'")
+        connection.execute("UPDATE dispatcher_meta SET oldest_schema = 9999")
     with Scheduler(tmp_path / "new.db", create=False) as scheduler:
         [(level, message)] = troubles(scheduler, "store")
     assert (level, "schema version 9999" in message) == ("problem", True)

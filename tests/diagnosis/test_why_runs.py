@@ -264,3 +264,11 @@ def test_a_veto_after_an_unconfirmed_send_names_the_hook(manual_scheduler, monke
     check(scheduler.why("report"), "cancel_requested", "A veto hook")
     tick(scheduler, 120)
     check(scheduler.why("report"), "vetoed", "a deploy is under way")
+
+
+def test_a_job_is_said_to_be_paused_although_its_latest_run_succeeded(scheduler):
+    scheduler.add_job("mail", handlers.work)
+    scheduler.enqueue("mail")
+    scheduler.advance("1m")
+    scheduler.pause("mail", reason="incident")
+    check(scheduler.why("mail"), "succeeded", "Reason: incident", "It is still paused.")

@@ -11,6 +11,7 @@ from dispatcher import Every, Scheduler
 from dispatcher.broker import open_broker
 from dispatcher.broker.interface import BrokerUnavailable
 from dispatcher.common.errors import EngineFailed
+from dispatcher.diagnosis.checks import store_findings
 from dispatcher.engine.services import copy_guard
 from dispatcher.protocol.topology import Namespace
 from dispatcher.store import home
@@ -103,12 +104,14 @@ def test_a_copy_that_looks_like_the_original_gives_way_to_it(site):
         copy.wait("30s")
 
 
-def test_a_restore_whose_original_is_gone_starts_and_becomes_the_original(site, monkeypatch):
+def test_a_restore_whose_original_is_gone_becomes_the_original(site, monkeypatch, caplog):
     site.original().shutdown()
     restored = site.open(site.copy())
     assert home.is_at_home(restored.store) is False
+    assert "is a copy" in store_findings(restored.store)[0].message
     monkeypatch.setattr(copy_guard, "SETTLE_SECONDS", 0)
     restored.start()
+    assert "takes over the original's queues" in caplog.text
     assert_publishes(restored)
     wait_until(lambda: home.is_at_home(restored.store))
 

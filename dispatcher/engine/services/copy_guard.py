@@ -87,6 +87,11 @@ class CopyGuard(Service):
         if self._is_at_home is False and not is_settled:
             self._held_because = "the store is a copy, and its original may still be on this broker"
             raise BrokerUnavailable(self._held_because)
+        if self._is_at_home is False:
+            log.warning(
+                "this store is a copy, and no scheduler serves its original, so it takes over the "
+                "original's queues as a restore; if it isn't one, stop and change its namespace"
+            )
         self._admitted_at, self._held_because = time.time(), None
         self._settle_at = time.monotonic() + (SETTLE_SECONDS if self._is_at_home is False else 0)
         self._announce(link)
