@@ -35,9 +35,8 @@ def instant_id(store_id: str, trigger: str, job: str, instant: int) -> str:
     """Return the id of a trigger's run. It is the same if a restored store fires it again."""
     digest = hashlib.blake2b(f"{trigger}\n{job}\n{instant}".encode(), digest_size=8).digest()
     # The store changes only the low bits, so that simultaneous runs sort alike in every store.
-    bits = int.from_bytes(digest) >> 2 ^ _store_bits(store_id)
-    serial = f"{0b10 << 62 | bits:016x}"
-    return f"{id_floor(instant)}{serial[:4]}-{serial[4:]}"
+    serial = (int.from_bytes(digest) >> 2 ^ _store_bits(store_id) | 0b10 << 62).to_bytes(8)
+    return id_floor(instant) + serial.hex("-", 6)
 
 
 @lru_cache(maxsize=16)

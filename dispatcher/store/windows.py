@@ -53,7 +53,13 @@ def _window(*lock: Any) -> Select[Any]:
         func.count(),
         func.sum(MESSAGE_BYTES),
         select(_faded(param("now"))).where(paces.c.queue == param("queue", Text)).scalar_subquery(),
-    ).where(in_state(State.PENDING, State.QUEUED), *_SENT_TO_QUEUE, ~unlimited)
+    ).where(
+        in_state(State.PENDING, State.QUEUED),
+        SENT,
+        # With no window, this matches no queue, so that no row is read.
+        runs.c.queue == select(param("queue", Text)).where(~unlimited).scalar_subquery(),
+        SENT_FRONT.above_floor,
+    )
 
 
 _READ = _window(literal_column("1"))

@@ -169,6 +169,8 @@ def _serve(scheduler: Scheduler, worker: "Worker | None" = None) -> None:
                 worker.start()
             # A full collection would otherwise walk every imported module, and make a fire late.
             gc.freeze()
+            # A batch makes thousands of objects, and nearly all are freed without the collector.
+            gc.set_threshold(50_000)
             log.info("scheduler started on the store %s", scheduler.store.database.address)
             while not stopping.wait(0.2) and not scheduler.wait("0s"):
                 if worker is not None and worker.failure is not None:

@@ -1,5 +1,6 @@
 """Claims due triggers, advances their cursors and writes their runs, in one transaction."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -21,6 +22,10 @@ from dispatcher.store.store import Store
 from dispatcher.store.triggers import TriggerRow
 
 BATCH = 500
+# A burst goes a tenth faster in larger batches. They follow a full one that was quick and small.
+LARGE_BATCH = 2000
+QUICK_SECONDS = 0.25
+SMALL_BYTES = 1024 * 1024
 # No timer says that an older scheduler has set a trigger aside, so we look this often.
 LOOK_AGAIN = timedelta(seconds=1.5)
 
@@ -31,16 +36,18 @@ class FireTriggers(Service):
         self._store = store
         self._handoff = handoff
         self._windows = windows
+        self._limit = BATCH
         self._looked_at = 0
         self._logged: set[str] = set()
 
     def step(self) -> timedelta:
         due: list[TriggerRow] = []
         windows = self._windows if self._handoff.has_room() else None
+        limit, self._limit, began = self._limit, BATCH, time.monotonic()
         try:
             with self._store.work() as tx:
                 self._take_over_from_older_schedulers(tx)
-                due = triggers.claim_due(tx, BATCH)
+                due = triggers.claim_due(tx, limit)
                 batch = _fire(tx, due, windows)
         except OUTAGES:
             raise
@@ -52,10 +59,15 @@ class FireTriggers(Service):
             if batch is not None:
                 self._handoff.put(batch)
             self._log_too_new(due)
-        if 0 < len(due) < BATCH:
+        if len(due) == limit:
+            is_small = sum(len(row.data) for row in due) < SMALL_BYTES
+            if is_small and time.monotonic() - began < QUICK_SECONDS:
+                self._limit = LARGE_BATCH
+            return AT_ONCE
+        if due:
             # This was probably the last batch. Looking again now would only slow its publishing.
             self.after_work()
-        return AT_ONCE if len(due) == BATCH else LOOK_AGAIN
+        return LOOK_AGAIN
 
     def _take_over_from_older_schedulers(self, tx: Transaction) -> None:
         """Wake the triggers that were too new for another scheduler, if we can read them."""
