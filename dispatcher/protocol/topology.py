@@ -99,6 +99,8 @@ class Namespace:
         arguments = {
             **queue.arguments,
             "x-single-active-consumer": True,
+            # RabbitMQ 4.3 would otherwise wait a minute for the consumer on a node that has died.
+            "x-consumer-disconnected-timeout": 1000,
             # A policy can lower the delivery limit. From the reports queue a report comes back.
             "x-dead-letter-routing-key": self.reports(store_id),
         }

@@ -284,11 +284,18 @@ def memory_alarm(load):
 @contextmanager
 def ack_timeout_passes(load):
     """Wait until the broker takes back a message that is younger than the long jobs."""
+    queue, received = load.rig.namespace.jobs("probe"), []
+
+    def is_back():
+        with load.rig.channel() as other:
+            return other.queue_declare(queue, passive=True).method.message_count
+
     with load.rig.channel() as channel:
-        queue = channel.queue_declare("", exclusive=True).method.queue
+        # From RabbitMQ 4.3 on, only quorum queues have the timeout, and it closes no channel.
+        channel.queue_declare(queue, durable=True, arguments={"x-queue-type": "quorum"})
         channel.basic_publish("", queue, b"never acked")
-        channel.basic_consume(queue, lambda *_: None)
-        load.wait_for(lambda: channel.is_closed, "the broker's ack timeout")
+        channel.basic_consume(queue, lambda *delivery: received.append(delivery))
+        load.wait_for(lambda: received and is_back(), "the broker's ack timeout")
     yield
 
 
