@@ -9,7 +9,7 @@ import typer
 from dispatcher.common.errors import DispatcherError, InvalidInput
 from dispatcher.process import options
 from dispatcher.process.logs import configure_logging, terminal_safe
-from dispatcher.process.signals import stop_on_signals
+from dispatcher.process.signals import serve_until_signalled
 
 if TYPE_CHECKING:
     from consumers.worker import Worker
@@ -116,10 +116,7 @@ def _serve(service: "Worker", port: int | None, host: str) -> None:
             )
             stack.enter_context(monitor)
         service.start()
-        with stop_on_signals(service.stop, lambda: service.stop(wait=False)):
-            # Python runs signal handlers on this thread, but any thread may get the signal.
-            while not service.wait(0.5):
-                pass
+        serve_until_signalled(service.wait, service.stop, lambda: service.stop(wait=False))
 
 
 def _exit_with(error: BaseException) -> NoReturn:

@@ -28,7 +28,7 @@ from dispatcher.process.options import (
     require_broker,
     require_handlers,
 )
-from dispatcher.process.signals import stop_on_signals
+from dispatcher.process.signals import serve_until_signalled
 from dispatcher.protocol.topology import DEFAULT_QUEUE
 from dispatcher.scheduler import Scheduler
 
@@ -162,7 +162,8 @@ def _open(
 def _serve(scheduler: Scheduler, worker: "Worker | None" = None) -> None:
     """Start, and return once a signal has stopped it. Raises `EngineFailed` if a part died."""
     stopping = threading.Event()
-    with stop_on_signals(stopping.set):
+
+    def serve() -> None:
         scheduler.start()
         try:
             if worker is not None:
@@ -181,6 +182,8 @@ def _serve(scheduler: Scheduler, worker: "Worker | None" = None) -> None:
                 worker.stop(stopping.is_set())
             scheduler.shutdown(stopping.is_set())
         scheduler.runtime.raise_if_failed()
+
+    serve_until_signalled(serve, stopping.set)
     log.info("scheduler stopped")
 
 

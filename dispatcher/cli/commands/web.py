@@ -8,7 +8,7 @@ from dispatcher.cli.options import Db, open_scheduler
 from dispatcher.cli.output import note, say
 from dispatcher.process.logs import configure_logging
 from dispatcher.process.options import Broker, LogJson, LogLevel, Namespace
-from dispatcher.process.signals import stop_on_signals
+from dispatcher.process.signals import serve_until_signalled
 
 
 def web(
@@ -53,8 +53,12 @@ def web(
         server = serve_in_background(
             scheduler, host, port, token, allowed_hosts=allowed_hosts or ()
         )
-        with server, stop_on_signals(server.close):
+
+        def serve() -> None:
             if not is_loopback(host):
                 note("This is plain HTTP; outside a trusted network, put a TLS proxy in front.")
             say(f"Dashboard: {server.printable_url}")
             server.wait()
+
+        with server:
+            serve_until_signalled(serve, server.close)
