@@ -1,8 +1,17 @@
 """Write handlers with this package. It is all that a worker host needs, and opens no database."""
 
 from dispatcher.handlers.context import Context, Previous
-from dispatcher.handlers.hooks import around_run, on_process_start
+from dispatcher.handlers.hooks import around_run, on_enqueue, on_process_start
 from dispatcher.handlers.outcomes import Abort, Retry
 from dispatcher.handlers.registry import handler
 
-__all__ = ["Abort", "Context", "Previous", "Retry", "around_run", "handler", "on_process_start"]
+__all__ = [
+    "Abort",
+    "Context",
+    "Previous",
+    "Retry",
+    "around_run",
+    "handler",
+    "on_enqueue",
+    "on_process_start",
+]

@@ -8,12 +8,14 @@ import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
-from inspect import isawaitable, unwrap
+from inspect import isawaitable
 from typing import Any
 
-from dispatcher.common.errors import InvalidInput, short_repr
+from consumers import handler_call
+from consumers.handler_call import Misfit, Unusable
+from dispatcher.common.errors import short_repr
 from dispatcher.common.times import format_duration, from_micros, to_micros
-from dispatcher.common.values import pack_checked, readable, unpack
+from dispatcher.common.values import readable, unpack
 from dispatcher.handlers.context import Context, Previous, StopRequest, current_run
 from dispatcher.handlers.hooks import run_hooks
 from dispatcher.handlers.outcomes import Abort, Retry
@@ -26,10 +28,6 @@ from dispatcher.protocol.scanning import UNREADABLE
 log = logging.getLogger(__name__)
 
 RunAsync = Callable[..., Any]
-
-
-class _Unusable(Exception):
-    """Data, a result or state that would be just as unusable on another attempt."""
 
 
 def now_micros() -> int:
@@ -86,7 +84,14 @@ def run_job(
         value = _call_within_hooks(handler, context, message, run_async)
         # A handler that never saw the cancel request has done all its work, so it succeeded.
         if stop.reason != "timed_out" and not stop.was_noticed:
-            _record_success(report, context, value, had_state=state is not None)
+            handler_call.record_success(
+                report, handler, context, value, had_state=state is not None
+            )
+    except Misfit as error:
+        current_run.reset(token)
+        report = unhandled(message, delivery)
+        report.error, report.signature = readable(str(error), MAX_ERROR_LENGTH), handler.signature
+        return report
     except BaseException as error:
         _record_failure(report, error)
     if report.outcome != "succeeded":
@@ -104,13 +109,15 @@ def run_job(
 def _unpack_inputs(context: Context, message: JobMessage, state: Packed | None) -> None:
     try:
         context.data = unpack(message.data)
+        if message.meta is not None:
+            context.meta = unpack(message.meta)
         if state is not None:
             context.state = unpack(state)
         if message.previous is not None:
             get = unpack(message.previous).get
             context.previous = Previous(get("run_id"), get("job"), get("result"), get("error"))
     except UNREADABLE as error:
-        raise _Unusable(f"the run's data cannot be decoded: {short_repr(error)}") from None
+        raise Unusable(f"the run's data cannot be decoded: {short_repr(error)}") from None
 
 
 def _call_within_hooks(
@@ -133,25 +140,16 @@ def _call_within_hooks(
 
 
 def _call(handler: Handler, context: Context, run_async: RunAsync) -> object:
-    data = context.data if handler.takes_data else {}
-    extra = {handler.context_parameter: context} if handler.context_parameter else {}
     try:
-        value = handler.function(**extra, **data)
+        value = handler_call.call(handler, context)
         if value is not None and isawaitable(value):
             coroutine = _await_until_stopped(value, context._stop)
             value = run_async(coroutine, context=contextvars.copy_context())
-    except TypeError as error:
-        # We check the data only after the call, as a decorator may supply missing arguments.
-        if not _entered(handler, error) and (misfit := handler.misfit(data)):
-            raise _Unusable(misfit) from None
-        raise
+    except Exception as error:
+        if (explained := handler_call.explain(handler, context, error)) is error:
+            raise
+        raise explained from None
     return value
-
-
-def _entered(handler: Handler, error: TypeError) -> bool:
-    """Whether the error came from inside the handler's own body."""
-    code = getattr(unwrap(handler.function), "__code__", None)
-    return any(frame.f_code is code for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 async def _await_until_stopped(awaitable: Awaitable[object], stop: StopRequest) -> object:
@@ -170,19 +168,6 @@ async def _await_until_stopped(awaitable: Awaitable[object], stop: StopRequest) 
     return await awaitable
 
 
-def _record_success(report: Report, context: Context, value: object, had_state: bool) -> None:
-    try:
-        result = None if value is None else Packed(pack_checked(value, "result"))
-        if not isinstance(context.state, dict):
-            raise InvalidInput(f"context.state is {short_repr(context.state)}; it must stay a dict")
-        if had_state or context.state:
-            report.state = Packed(pack_checked(context.state, "state"))
-    except InvalidInput as error:
-        raise _Unusable(str(error)) from None
-    report.outcome, report.result = "succeeded", result
-    report.follow_ups = context._follow_ups or None
-
-
 def _record_failure(report: Report, error: BaseException) -> None:
     try:
         text = str(error)
@@ -191,7 +176,7 @@ def _record_failure(report: Report, error: BaseException) -> None:
     report.outcome = "failed"
     if isinstance(error, Retry):
         report.outcome, report.retry_after = "retry", to_micros(error.after)
-    elif isinstance(error, _Unusable):
+    elif isinstance(error, Unusable):
         report.final = True
     else:
         report.traceback = readable(_traceback_of(error), MAX_TRACEBACK_LENGTH)
@@ -206,7 +191,7 @@ def _traceback_of(error: BaseException) -> str:
     """Format a traceback, starting at the first frame of the user's code."""
     start = frames = error.__traceback__
     while frames is not None:
-        if frames.tb_frame.f_globals is globals():
+        if frames.tb_frame.f_globals.get("__name__") in (__name__, handler_call.__name__):
             start = frames.tb_next
         frames = frames.tb_next
     try:

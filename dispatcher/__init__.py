@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         DispatcherError,
         EngineFailed,
         InvalidInput,
+        NoResult,
         NotFound,
         RunFailed,
         StoreUnavailable,
@@ -34,7 +35,8 @@ else:
         __name__,
         {
             "common.errors": (
-                "DispatcherError EngineFailed InvalidInput NotFound RunFailed StoreUnavailable"
+                "DispatcherError EngineFailed InvalidInput NoResult NotFound RunFailed "
+                "StoreUnavailable"
             ),
             "common.events": "Event Fire",
             "handlers.request": "RunRequest",
@@ -55,6 +57,7 @@ __all__ = [
     "Every",
     "Fire",
     "InvalidInput",
+    "NoResult",
     "NotFound",
     "RRule",
     "Run",

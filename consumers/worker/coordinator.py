@@ -181,7 +181,9 @@ class Coordinator:
             if not may_queue and self._slots.taken + len(batch) >= usable:
                 break
             self._slots.waiting.popleft()
-            if task.is_cleared:
+            if self._reporter.has_expired(task):
+                self._reporter.release(task)
+            elif task.is_cleared:
                 batch.append(task)
             else:
                 self._seek_clearance(task, now)

@@ -102,6 +102,9 @@ class Reporter:
         report.outcome, report.finished_at = "cancelled", self._now()
         self.finish(task, Ending.of(report), time.monotonic())
 
+    def has_expired(self, task: Task) -> bool:
+        return task.message.expires_at is not None and task.message.expires_at < self._now()
+
     def release(self, task: Task) -> None:
         """Leave it to the scheduler to publish a task again."""
         self._let_go(task, task.report("released"))

@@ -26,7 +26,7 @@ from consumers.worker.subscriptions import Subscriptions
 from dispatcher.broker.interface import Broker
 from dispatcher.common.errors import DispatcherError, InvalidInput, short_repr
 from dispatcher.common.times import Duration, parse_duration
-from dispatcher.handlers.registry import handler_names
+from dispatcher.handlers.registry import handler_names, handler_signatures
 from dispatcher.process.logs import logging_settings
 from dispatcher.process.module_loader import load_modules
 from dispatcher.protocol.messages import Heartbeat
@@ -244,6 +244,7 @@ class Worker:
             pid=os.getpid(),
             queues=sorted(self.queues),
             handlers=handler_names(),
+            signatures=handler_signatures(),
             concurrency=self.concurrency,
             busy=self._coordinator.busy if self._coordinator else 0,
             held=held,

@@ -52,6 +52,10 @@ class RunFailed(DispatcherError):
         return f"run {self.run_id} {self.state}: {self.error}"
 
 
+class NoResult(DispatcherError):
+    """The run succeeded, but what its handler returned could not be stored or read back."""
+
+
 def short_repr(value: object, limit: int = 80) -> str:
     """Quote a user's value for a message: on one line, escaped, and of bounded length."""
     try:
@@ -67,3 +71,11 @@ def did_you_mean(value: str, choices: Iterable[str]) -> str:
     by_folded = {choice.casefold(): choice for choice in choices}
     near = difflib.get_close_matches(value[:200].casefold(), by_folded, n=1)
     return f"; did you mean {by_folded[near[0]]!r}?" if near else ""
+
+
+def refuse_unknown(names: Iterable[object], known: Iterable[str], noun: str = "option") -> None:
+    allowed = set(known)
+    for name in names:
+        if name not in allowed:
+            hint = did_you_mean(str(name), allowed) or f"; use {', '.join(sorted(allowed))}"
+            raise InvalidInput(f"unknown {noun} {short_repr(name)}{hint}")

@@ -1,6 +1,6 @@
 """The base of validated models. It turns every error into one line, with the value and fix."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Self
@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
+from dispatcher.common.errors import InvalidInput, refuse_unknown, short_repr
 from dispatcher.common.times import format_duration, parse_duration
 
 
@@ -45,14 +45,6 @@ Flag = Annotated[bool, Field(strict=True)]
 AnyCase = BeforeValidator(_word)
 # Lets a tuple of text be written as a single item.
 OneOrMore = BeforeValidator(_listed)
-
-
-def refuse_unknown(names: Iterable[object], known: Iterable[str], noun: str = "option") -> None:
-    allowed = set(known)
-    for name in names:
-        if name not in allowed:
-            hint = did_you_mean(str(name), allowed) or f"; use {', '.join(sorted(allowed))}"
-            raise InvalidInput(f"unknown {noun} {short_repr(name)}{hint}")
 
 
 def without_none(fields: Mapping[str, Any]) -> dict[str, Any]:

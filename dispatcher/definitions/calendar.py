@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from dispatcher.common.errors import InvalidInput
+from dispatcher.common.errors import InvalidInput, refuse_unknown
 from dispatcher.common.keys import parse_name
-from dispatcher.common.models import about, refuse_unknown
+from dispatcher.common.models import about
 from dispatcher.common.values import pack
 from dispatcher.definitions.read_file import MEBIBYTE, read_file
 from dispatcher.schedules import CALENDAR_FIELDS, Calendar, calendar_from_fields

@@ -27,6 +27,7 @@ from dispatcher.common.values import unpack
 from dispatcher.definitions.stored import StoredOptions
 from dispatcher.formats.publish import Publish
 from dispatcher.formats.rendering import check_data
+from dispatcher.protocol.messages import OnDuplicate
 from dispatcher.protocol.topology import DEFAULT_QUEUE, checked_name
 
 SHORTEST_LEASE = timedelta(seconds=3)
@@ -74,6 +75,11 @@ class JobOptions(StoredOptions):
     persist_state: Flag = False
     on_success: Keys = ()
     on_failure: Keys = ()
+    on_duplicate: Annotated[OnDuplicate, AnyCase] | None = None
+    unique_for: Span | None = None
+    debounce: Span | None = None
+    max_wait: Span | None = None
+    expires: Span | None = None
 
     @cached_property
     def needs_permit(self) -> bool:
@@ -89,6 +95,10 @@ class JobOptions(StoredOptions):
         """The job queue that its runs go to. A publish job has none."""
         return None if self.publish else self.queue
 
+    def queue_for(self, own_queue: str | None) -> str | None:
+        """The job queue of a run whose call may have named one."""
+        return self.job_queue and (own_queue or self.job_queue)
+
     @cached_property
     def lease_micros(self) -> int:
         return to_micros(self.lease)
@@ -96,6 +106,15 @@ class JobOptions(StoredOptions):
     @cached_property
     def timeout_micros(self) -> int | None:
         return None if self.timeout is None else to_micros(self.timeout)
+
+    @cached_property
+    def expires_micros(self) -> int | None:
+        return None if self.expires is None else to_micros(self.expires)
+
+    @cached_property
+    def max_wait_micros(self) -> int | None:
+        """How long after its first call a debounced run is due at the latest."""
+        return None if self.debounce is None else to_micros(self.max_wait or 10 * self.debounce)
 
     @cached_property
     def spacing_micros(self) -> int | None:
@@ -154,11 +173,28 @@ class JobOptions(StoredOptions):
                 f"lease {format_duration(self.lease)!r} is out of range; use 3s to 1h "
                 "(heartbeats renew it, so it does not limit how long a job runs)"
             )
-        if self.timeout == timedelta(0):
-            raise InvalidInput("timeout is zero; give a longer one, or leave it out for none")
+        for name in ("timeout", "expires", "unique_for", "debounce"):
+            if getattr(self, name) == timedelta(0):
+                raise InvalidInput(f"{name} is zero; give a longer one, or leave it out for none")
+        self._check_keys()
         if self.publish is not None:
             self._check_publishing(self.publish)
         return self
+
+    def _check_keys(self) -> None:
+        if self.debounce and self.unique_for:
+            raise InvalidInput("debounce keeps the last call, and unique_for the first; remove one")
+        for name, meaning in (("debounce", "replace"), ("unique_for", "keep")):
+            if getattr(self, name) and self.on_duplicate not in (None, meaning):
+                raise InvalidInput(
+                    f"{name} means {meaning!r}, but on_duplicate is {self.on_duplicate!r}; "
+                    "remove one"
+                )
+        if self.max_wait is not None and not (self.debounce and self.debounce <= self.max_wait):
+            raise InvalidInput(
+                f"max_wait {format_duration(self.max_wait)!r} needs a debounce that is no longer; "
+                'set both, as in debounce = "5s" and max_wait = "1m"'
+            )
 
     def _stated(self) -> dict[str, Any]:
         fields = super()._stated()

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.errors import InvalidInput, refuse_unknown, short_repr
 from dispatcher.common.keys import parse_name
-from dispatcher.common.models import about, refuse_unknown
+from dispatcher.common.models import about
 from dispatcher.definitions.calendar import CalendarDefinition
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.queue import QueueDefinition

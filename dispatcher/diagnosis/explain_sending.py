@@ -101,7 +101,7 @@ def queued(snapshot: Snapshot, run: RunRow, queue: str) -> Explanation:
 def handed_back(snapshot: Snapshot, run: RunRow, until: int) -> Explanation:
     """Explain a run that a worker without its handler gave back."""
     job, again = snapshot.options(run.job), f"It is offered again at {snapshot.when(until)}"
-    queue = (job.job_queue if job else run.queue) or ""
+    queue = (job.queue_for(run.own_queue) if job else run.queue) or ""
     back = f"A worker that lacks the handler {run.detail!r} gave it back."
     if not snapshot.collects_heartbeats:
         return (snapshot.broker_outage or story("no_handler", advice=BY_ITSELF)).led_by(back)

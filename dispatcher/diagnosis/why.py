@@ -13,11 +13,10 @@ from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import command, named, without_repeated_dates
 from dispatcher.operations.cancel_move_retry import no_such_run
-from dispatcher.store import definition_index, retention
+from dispatcher.store import definition_index, keyed_runs, retention
 from dispatcher.store.queries import definitions, instants
 from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Origin, RunRow, State
-from dispatcher.store.runs import unfinished_by_key
 from dispatcher.store.store import Store
 
 MOST_TRIGGERS = 50
@@ -51,8 +50,12 @@ def _of_name(snapshot: Snapshot, name: str, at: When) -> Explanation:
         # The run that is explained may have ended before the pause that holds all the others.
         line = pause and snapshot.describe_pause(pause)
         return told.followed_by(None if line in told.lines else line)
-    for run in runs_by_id(tx, list(unfinished_by_key(tx, [name]).values())):
-        return _of_run(snapshot, run, at)
+    for is_finished, find in enumerate((keyed_runs.last_unfinished, keyed_runs.last_finished)):
+        jobs = keyed_runs.jobs_with(tx, name, bool(is_finished), limit=5)
+        found = find(tx, [(job, name) for job in jobs]).values()
+        for run, *others in [sorted(found, key=lambda run: run.id, reverse=True)] if found else ():
+            lines = [f"Job {each.job!r} has this key too, on run {each.id}." for each in others]
+            return _of_run(snapshot, run, at).followed_by(*lines)
     return _of_something_gone(snapshot, key, at)
 
 

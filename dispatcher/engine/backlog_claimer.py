@@ -8,6 +8,7 @@ from dispatcher.engine.windows import Windows
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.keys import hold_for_open_calls
 from dispatcher.lifecycle.late_runs import is_too_late, note_ready_in_time
 from dispatcher.lifecycle.too_new import hold_if_too_new
 from dispatcher.store import backlog
@@ -58,14 +59,17 @@ class BacklogClaimer:
     def _lease(self, changes: ChangeSet, locked: list[RunRow]) -> Batch:
         leased, options, rooms = [], {}, self._rooms.copy()
         pauses = ActivePauses.over_runs(changes, locked)
+        hold_for_open_calls(changes, locked)
         for run in locked:
             job = changes.options(run.job)
-            if job is None or run.cancel is not None:
+            if run.state != State.PENDING or transitions.expire(changes, run):
+                pass
+            elif job is None or run.cancel is not None:
                 run.reason = run.reason if run.cancel else Reason.JOB_REMOVED
                 transitions.finish(changes, run, State.CANCELLED)
             elif run.sends == 0 and is_too_late(run, changes.now):
                 transitions.skip(changes, run, Reason.MISFIRE, run.reason or Reason.UNCONFIRMED)
-            elif job.job_queue != run.queue:
+            elif job.queue_for(run.own_queue) != run.queue:
                 transitions.return_to_backlog(changes, run)
             elif not (pauses.hold_back(run) or hold_if_too_new(changes, run, job)):
                 if rooms[run.queue] > 0:

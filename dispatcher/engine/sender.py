@@ -14,6 +14,7 @@ from dispatcher.engine.broker_links import ReconnectingLink
 from dispatcher.engine.publish_handoff import Batch
 from dispatcher.engine.service import log
 from dispatcher.formats.rendering import Envelope, render
+from dispatcher.lifecycle.new_runs import expires_at
 from dispatcher.protocol.codec import CONTENT_TYPE, encode_job
 from dispatcher.protocol.messages import JobMessage, Packed
 from dispatcher.store.run_row import Origin, RunRow
@@ -127,7 +128,9 @@ class Sender:
             "priority": run.priority,
         }
         body = encode_job(job_message(run, job))
-        return Message("", self._connection.namespace.jobs(job.queue), body, properties)
+        return Message(
+            "", self._connection.namespace.jobs(run.queue or job.queue), body, properties
+        )
 
 
 def job_message(run: RunRow, job: JobOptions) -> JobMessage:
@@ -146,4 +149,6 @@ def job_message(run: RunRow, job: JobOptions) -> JobMessage:
         cast("Packed | None", run.previous),
         cast("Packed | None", run.trace),
         bool(run.alone),
+        cast("Packed | None", run.meta),
+        expires_at(run, job),
     )

@@ -7,8 +7,8 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.common.models import about, refuse_unknown
+from dispatcher.common.errors import InvalidInput, refuse_unknown, short_repr
+from dispatcher.common.models import about
 from dispatcher.common.times import to_micros
 from dispatcher.protocol.topology import checked_name
 

@@ -5,15 +5,15 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from dispatcher.common.errors import InvalidInput
-from dispatcher.common.instants import When
 from dispatcher.common.times import Duration, parse_duration
 from dispatcher.common.values import MAX_VALUE_BYTES
-from dispatcher.handlers.registry import JobOrHandler, job_and_handler
-from dispatcher.handlers.request import RunRequest, pack_request
+from dispatcher.handlers.registry import JobOrHandler
+from dispatcher.handlers.request import RunOptions, RunRequest, pack_request, request_for
 from dispatcher.handlers.tracing import current_trace
+from dispatcher.protocol.codec import encode_follow_up
 from dispatcher.protocol.fields import MAX_FOLLOW_UPS
 from dispatcher.protocol.messages import PackedRequest
 
@@ -73,6 +73,7 @@ class Context:
     # An earlier attempt was lost with its worker, and may have done some of the work.
     recovering: bool = False
     previous: Previous | None = None
+    meta: dict[str, Any] = field(default_factory=dict)
     _stop: StopRequest = field(default_factory=StopRequest, repr=False)
     _follow_ups: list[PackedRequest] = field(default_factory=list, repr=False)
     _follow_up_bytes: int = field(default=0, repr=False)
@@ -98,19 +99,17 @@ class Context:
 
     def enqueue(
         self,
-        job: JobOrHandler,
+        job: JobOrHandler | RunRequest[Any],
         data: Mapping[str, Any] | None = None,
-        *,
-        after: Duration | None = None,
-        at: When | None = None,
-        key: str | None = None,
-        priority: int | None = None,
-        timezone: str | None = None,
+        **options: Unpack[RunOptions],
     ) -> None:
-        """Ask for a run of a job's key or a handler. It is made if and when this run succeeds."""
-        request = RunRequest(data, after, at, key, priority, timezone)
-        follow_up = pack_request(request, *job_and_handler(job), current_trace())
-        size = self._follow_up_bytes + len(follow_up.data) + len(follow_up.trace or b"")
+        """Ask for a follow-up: a run that is made if and when this one succeeds.
+
+        Give a handler's `request(...)`, or else a job's key or a handler, and the data.
+        """
+        target, request = request_for(job, data, options)
+        follow_up = pack_request(request, target, current_trace())
+        size = self._follow_up_bytes + len(encode_follow_up(follow_up))
         if len(self._follow_ups) >= MAX_FOLLOW_UPS or size > MAX_FOLLOW_UP_BYTES:
             raise InvalidInput(
                 f"a run can enqueue up to {MAX_FOLLOW_UPS} follow-ups, with 2 MiB of data in all; "

@@ -1,17 +1,22 @@
-"""Users' code that runs when a process starts and around each run."""
+"""Users' code that runs when a process starts, at each enqueue and around each run."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.handlers.context import Context
+
+if TYPE_CHECKING:
+    from dispatcher.handlers.context import Context
+    from dispatcher.handlers.request import RunRequest
 
 StartHook = TypeVar("StartHook", bound=Callable[[], object])
-RunHook = TypeVar("RunHook", bound=Callable[[Context], Iterator[object]])
+RunHook = TypeVar("RunHook", bound=Callable[["Context"], Iterator[object]])
+EnqueueHook = Callable[["RunRequest[Any]"], Mapping[str, Any] | None]
 
-run_hooks: list[Callable[[Context], AbstractContextManager[object]]] = []
+enqueue_hooks: list[EnqueueHook] = []
+run_hooks: list[Callable[["Context"], AbstractContextManager[object]]] = []
 _start_hooks_to_call: list[Callable[[], object]] = []
 
 
@@ -36,6 +41,14 @@ def around_run(function: RunHook) -> RunHook:
             f"@around_run needs a plain function that yields once; {short_repr(function)} isn't one"
         )
     run_hooks.append(contextmanager(function))
+    return function
+
+
+def on_enqueue(function: EnqueueHook) -> EnqueueHook:
+    """Call `function` with each request. It may add to `request.meta`, or return what to add."""
+    if inspect.iscoroutinefunction(function):
+        raise InvalidInput(f"@on_enqueue needs a plain function; {short_repr(function)} is async")
+    enqueue_hooks.append(function)
     return function
 
 

@@ -4,6 +4,7 @@ import inspect
 import re
 import sys
 import unicodedata
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from types import SimpleNamespace, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints, overload
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
+from dispatcher.protocol.messages import Packed
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 JobOrHandler = str | Callable[..., Any]
@@ -33,6 +35,24 @@ class Handler:
     def takes_data(self) -> bool:
         """A handler whose only parameter is the context reads `context.data` instead."""
         return bool(self.parameters) or self.takes_any or self.context_parameter is None
+
+    @property
+    def signature(self) -> str:
+        """A short text that differs between releases of the handler that take other data."""
+        return f"{zlib.crc32(repr((self.parameters, self.required)).encode()):08x}"
+
+    @property
+    def packed_options(self) -> Packed | None:
+        """The job's options that its decorator declares."""
+        return None
+
+    def to_plain(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Check data that was given by name, and return it as values that msgpack can carry."""
+        return data
+
+    def read_result(self, plain: Any) -> Any:
+        """Return a stored result as the handler's annotation describes it."""
+        return plain
 
     def misfit(self, data: Mapping[Any, object]) -> str | None:
         """Say why `data` cannot be this handler's keyword arguments, if it can't."""
@@ -95,12 +115,12 @@ def handler_name(function: Callable[..., Any]) -> str:
     return name
 
 
-def job_and_handler(target: JobOrHandler) -> tuple[str, str | None]:
-    """Return the job's key and the handler's name. For a function, both are its name."""
-    if not callable(target):
-        return target, None
-    name = handler_name(target)
-    return name, name
+def handler_for(function: Callable[..., Any]) -> Handler:
+    return _handlers[handler_name(function)]
+
+
+def handler_signatures() -> list[str]:
+    return [_handlers[name].signature for name in handler_names()]
 
 
 def _module_of(function: object) -> str:

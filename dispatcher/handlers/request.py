@@ -1,23 +1,45 @@
-"""A request for one run, and the one validator that every way to enqueue goes through."""
+"""A request for one run, which every way to enqueue makes, and its form for the store."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from datetime import tzinfo
+from typing import Any, Generic, TypedDict
+
+from typing_extensions import TypeVar
 
 from dispatcher.common.data import pack_data
-from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.errors import InvalidInput, refuse_unknown, short_repr
 from dispatcher.common.instants import When, parse_optional_instant
-from dispatcher.common.keys import parse_key, parse_name
-from dispatcher.common.times import Duration, from_micros, parse_duration, to_micros
+from dispatcher.common.keys import parse_key
+from dispatcher.common.times import Duration, parse_duration, to_micros
+from dispatcher.common.values import pack_checked
 from dispatcher.common.zones import parse_optional_zone
-from dispatcher.protocol.messages import Packed, PackedRequest
+from dispatcher.handlers.hooks import enqueue_hooks
+from dispatcher.handlers.registry import Handler, JobOrHandler, handler_for
+from dispatcher.protocol.fields import MAX_META_BYTES
+from dispatcher.protocol.messages import OnDuplicate, Packed, PackedRequest
+from dispatcher.protocol.requests import check_request, check_timing
 
-_DUE_TIMES = range(to_micros(datetime(2200, 1, 1, tzinfo=UTC)))
+R_co = TypeVar("R_co", covariant=True, default=Any)
 
 
-@dataclass(frozen=True, slots=True)
-class RunRequest:
+class RunOptions(TypedDict, total=False):
+    """The options of one call. docs/jobs.md explains them."""
+
+    after: Duration | None
+    at: When | None
+    timezone: str | tzinfo | None
+    key: str | None
+    on_duplicate: OnDuplicate | None
+    unique_for: Duration | None
+    priority: int | None
+    queue: str | None
+    expires: Duration | None
+    meta: Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class RunRequest(Generic[R_co]):
     """One run to enqueue: its data, and the options of `enqueue`."""
 
     data: Mapping[str, Any] | None = None
@@ -26,49 +48,101 @@ class RunRequest:
     key: str | None = None
     priority: int | None = None
     timezone: str | tzinfo | None = None
+    _: KW_ONLY
+    on_duplicate: OnDuplicate | None = None
+    unique_for: Duration | None = None
+    queue: str | None = None
+    expires: Duration | None = None
+    meta: Mapping[str, Any] | None = None
+    job: str | None = None
+    # A handler's `request` sets this, once it has checked the data and made it plain.
+    handler: Handler | None = None
+
+
+def request_for(
+    target: JobOrHandler | RunRequest[Any], data: object, options: RunOptions
+) -> tuple[JobOrHandler | None, RunRequest[Any]]:
+    """Read the arguments of an `enqueue`. The target is None if the request itself was given."""
+    refuse_unknown(options, RunOptions.__optional_keys__)
+    if not isinstance(target, RunRequest):
+        return target, RunRequest(data, **options)  # type: ignore[arg-type]
+    if data is not None:
+        raise InvalidInput("a request has its own data; give no other beside it")
+    return None, replace(target, **options) if options else target
 
 
 def pack_request(
-    request: RunRequest, job: str, handler: str | None, trace: Packed | None
+    request: RunRequest[Any], target: JobOrHandler | None, trace: Packed | None
 ) -> PackedRequest:
-    """Check a user's request for a run of `job`, and convert it for the store or the wire."""
-    data = Packed(pack_data(request.data))
-    after, at = pack_timing(request.after, request.at, request.timezone)
-    return check_request(
-        PackedRequest(job, data, handler, after, at, request.key, request.priority, trace)
+    """Check a user's request, and convert it for the store or the wire."""
+    job, handler = _job_and_handler(request, target)
+    data = request.data
+    if handler is not None and request.handler is None and isinstance(data, Mapping):
+        data = handler.to_plain(data)
+    name = handler.name if handler else None
+    packed = PackedRequest(
+        name or "" if job is None else job,
+        Packed(pack_data(data)),
+        name,
+        *pack_timing(request.after, request.at, request.timezone),
+        request.key,
+        request.priority,
+        trace,
+        request.on_duplicate,
+        _micros(request.unique_for, "unique_for"),
+        request.queue,
+        _micros(request.expires, "expires"),
+        _pack_meta(request, job or name),
+        job_is_chosen=job is not None and handler is not None,
     )
+    if handler is not None:
+        packed.declared = handler.packed_options
+        packed.checked = request.handler is not None or handler.misfit(data or {}) is None
+    return check_request(packed)
 
 
-def check_request(request: PackedRequest) -> PackedRequest:
-    """Refuse a request that cannot become a run. Its keys are put in their stored spelling.
-
-    The scheduler calls this on follow-ups too, since a worker may be in another language.
-    """
-    priority = request.priority
-    if priority is not None and (type(priority) is not int or not 0 <= priority <= 255):
-        raise InvalidInput(f"priority is {short_repr(priority)}; use a whole number from 0 to 255")
-    _check_timing(request.after, request.at)
-    request.job = parse_key(request.job, "job")
-    if request.key is not None:
-        request.key = parse_name(request.key, "key")
-    return request
+def _job_and_handler(
+    request: RunRequest[Any], target: JobOrHandler | None
+) -> tuple[str | None, Handler | None]:
+    job, handler = request.job, request.handler
+    if callable(target):
+        if handler not in (None, handler := handler_for(target)):
+            raise InvalidInput(
+                f"a request for another handler is among those for {handler.name}; "
+                "to mix handlers, give enqueue_many the requests alone"
+            )
+    elif target is not None:
+        if job is not None and parse_key(job, "job") != parse_key(target, "job"):
+            raise InvalidInput(f"a request names the job {job!r}, not {target!r}; name it once")
+        job = parse_key(target, "job")
+    if job is None and handler is None:
+        raise InvalidInput(
+            "a request names no job; make it with HANDLER.request(...), or give job="
+        )
+    return job, handler
 
 
 def pack_timing(after: object, at: object, timezone: object) -> tuple[int | None, int | None]:
     """Check `after` and `at`, and return them in microseconds. Only one may be given."""
     due = parse_optional_instant(at, "at", parse_optional_zone(timezone))
-    timing = (
-        None if after is None else to_micros(parse_duration(after, "after")),
-        None if due is None else to_micros(due),
-    )
-    _check_timing(*timing)
+    timing = _micros(after, "after"), None if due is None else to_micros(due)
+    check_timing(*timing)
     return timing
 
 
-def _check_timing(after: int | None, at: int | None) -> None:
-    if after is not None and at is not None:
-        raise InvalidInput("give after or at, not both")
-    if at is not None and at not in _DUE_TIMES:
-        raise InvalidInput(
-            f"at {from_micros(at).isoformat()} is out of range; use the years 1970 to 2199"
-        )
+def _micros(duration: object, field: str) -> int | None:
+    return None if duration is None else to_micros(parse_duration(duration, field))
+
+
+def _pack_meta(request: RunRequest[Any], job: str | None) -> Packed | None:
+    if not (request.meta is None or isinstance(request.meta, Mapping)):
+        raise InvalidInput(f"meta is {short_repr(request.meta)}; give a mapping of names to values")
+    meta = dict(request.meta or ())
+    for hook in enqueue_hooks:
+        # A hook may write to the request's meta, or return what to add.
+        meta |= hook(replace(request, meta=meta, job=job)) or {}
+    if not meta:
+        return None
+    if len(packed := pack_checked(meta, "meta")) > MAX_META_BYTES:
+        raise InvalidInput(f"meta is {len(packed)} bytes, over the limit of 16 KiB; use data")
+    return Packed(packed)

@@ -13,6 +13,7 @@ from dispatcher.store import (
     attempts,
     finished_runs,
     jobs,
+    keyed_runs,
     nodes,
     run_counts,
     runs,
@@ -108,15 +109,15 @@ class ChangeSet:
     def write(self) -> Sequence[RunRow]:
         """Write everything, and return the new runs that went in."""
         tx, changed = self.tx, list(self._changed.values())
-        # Changed runs are saved first, so that a finished run's key is free for a follow-up.
         runs.save(tx, [run for run in changed if run.finished_at is None])
         finished_runs.move_in(tx, [run for run in changed if run.finished_at is not None])
         inserted = [
             *runs.insert(tx, [run for run in self.new_runs if run.finished_at is None]),
-            *finished_runs.insert_ranges(
-                tx, [run for run in self.new_runs if run.until is not None]
+            *finished_runs.insert(
+                tx, [run for run in self.new_runs if run.finished_at is not None]
             ),
         ]
+        keyed_runs.wake_successors(tx, [r for r in changed if r.holds_key and r.finished_at])
         tx.makes_work |= bool(changed or inserted or self.limit_queues_to_wake)
         tx.finished += [run.id for run in changed if run.finished_at is not None]
         attempts.insert(tx, self.attempts)

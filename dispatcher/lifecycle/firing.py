@@ -13,7 +13,8 @@ from dispatcher.definitions.stored import TooNew
 from dispatcher.definitions.trigger import TriggerOptions, stored_options, timeline_of
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.new_runs import not_found, set_first_state
+from dispatcher.lifecycle.job_for_request import not_found
+from dispatcher.lifecycle.new_runs import set_first_state
 from dispatcher.schedules import Timeline, jitter_offset, settle
 from dispatcher.store import definition_index, finished_runs, triggers, waiting_runs
 from dispatcher.store.backlog import BATCH_BYTES
@@ -235,7 +236,7 @@ def settle_overdue(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
 
 def skip_overdue(tx: Transaction, rows: Sequence[TriggerRow]) -> None:
     """Record one skipped range for each set-aside trigger that is about to lose its schedule."""
-    finished_runs.insert_ranges(
+    finished_runs.insert(
         tx,
         [
             _range_row(

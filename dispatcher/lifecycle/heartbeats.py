@@ -8,7 +8,7 @@ from dispatcher.store import finished_runs, leases, nodes, runs
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import RunRow, State
 
-_DETAILS = ("host", "pid", "queues", "handlers", "concurrency", "busy", "draining")
+_DETAILS = ("host", "pid", "queues", "handlers", "signatures", "concurrency", "busy", "draining")
 
 
 def note_workers(tx: Transaction, beats: Sequence[Heartbeat]) -> None:

@@ -91,7 +91,8 @@ class LimitQueue:
             self._look_again_at = changes.now + (RECHECK if head else SECOND)
         skip_late_runs(changes, head)
         pauses = ActivePauses.over_runs(changes, head)
-        return [run for run in head if run.state == State.WAITING and not pauses.hold_back(run)]
+        waiting = (run for run in head if run.state == State.WAITING)
+        return [r for r in waiting if not (transitions.expire(changes, r) or pauses.hold_back(r))]
 
     def _turns(self, job: JobOptions, unstarted: int) -> int:
         """How many runs the rate limit allows now."""

@@ -2,25 +2,19 @@
 
 from itertools import count
 
-from dispatcher.common.data import merge_data
-from dispatcher.common.errors import NotFound, did_you_mean
+from dispatcher.common.data import fingerprint, merge_data
+from dispatcher.common.errors import InvalidInput
+from dispatcher.common.times import to_micros
 from dispatcher.common.values import EMPTY_MAP
-from dispatcher.definitions.job import JobDefinition, JobOptions
+from dispatcher.definitions.job import JobOptions
 from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.job_for_request import job_for
 from dispatcher.protocol.messages import PackedRequest
-from dispatcher.store import definition_index, jobs
-from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.definition_index import LogEntry
 from dispatcher.store.ids import new_id
-from dispatcher.store.run_row import Origin, Reason, RunRow, State
+from dispatcher.store.run_row import OnDuplicate, Origin, Reason, RunRow, State
 
 # This keeps runs that become ready at the same time in order.
 _turns = count()
-
-
-def not_found(tx: Transaction, kind: str, key: str) -> NotFound:
-    hint = did_you_mean(key, definition_index.some_keys(tx, kind))
-    return NotFound(f"there is no {kind} {key!r}{hint or '; define it first, or check the key'}")
 
 
 def set_first_state(
@@ -28,7 +22,10 @@ def set_first_state(
 ) -> RunRow:
     """Make the run pending, or waiting if it is delayed, held back or limited."""
     run.reason = Reason.DELAYED if due_at > now else None
-    if due_at > now or held or job.is_limited or job.unknown:
+    if run.key is not None and not run.holds_key:
+        # `AdmitRuns` gives it its place in the key's line first.
+        run.state, run.admitted, run.next_action_at = State.WAITING, False, now
+    elif due_at > now or held or job.is_limited or job.unknown:
         run.state, run.admitted, run.next_action_at = State.WAITING, False, max(due_at, now)
     else:
         join_backlog(run, job, now)
@@ -37,7 +34,7 @@ def set_first_state(
 
 def join_backlog(run: RunRow, job: JobOptions, now: int | None) -> None:
     """Make the run pending, at the back of its queue's backlog or, with no time, where it was."""
-    run.state, run.admitted, run.queue = State.PENDING, True, job.job_queue
+    run.state, run.admitted, run.queue = State.PENDING, True, job.queue_for(run.own_queue)
     run.next_action_at = run.sent_at = None
     if now is not None:
         run.ready_at, run.turn = now, next(_turns)
@@ -47,10 +44,12 @@ def run_for(
     changes: ChangeSet, request: PackedRequest, origin: Origin, parent: str | None = None
 ) -> RunRow:
     """Make the run that a request asks for. The caller adds it to `changes.new_runs`."""
-    job, now = _job_for(changes, request), changes.now
+    job, now = job_for(changes, request), changes.now
     data = merge_data(job.data, request.data)
     if request.data != EMPTY_MAP:
         job.check_run_data(data)
+    if request.queue is not None and job.options.publish is not None:
+        raise InvalidInput(f"queue is for handlers, and job {job.key!r} publishes; remove it")
     due_at = now + (request.after or 0) if request.at is None else request.at
     run = RunRow(
         new_id(now),
@@ -62,21 +61,44 @@ def run_for(
         job.options.priority if request.priority is None else request.priority,
         request.key,
         parent,
+        own_queue=request.queue,
+        expires=request.expires,
+        checked=request.checked,
         trace=request.trace,
+        meta=request.meta,
         data=data,
     )
-    return set_first_state(run, job.options, due_at, now)
+    if origin == Origin.ENQUEUE:
+        _make_keyed(run, request, job.options)
+    return set_first_state(run, job.options, run.scheduled_for, now)
 
 
-def _job_for(changes: ChangeSet, request: PackedRequest) -> JobDefinition:
-    job = changes.definition(request.job)
-    if job is None and request.handler is not None:
-        if jobs.add_if_missing(
-            changes.tx, JobDefinition.parse(request.job, {"handler": request.handler})
-        ):
-            definition_index.log(changes.tx, [LogEntry("job", request.job, "added")])
-        changes.forget_job(request.job)
-        job = changes.definition(request.job)
-    if job is None:
-        raise not_found(changes.tx, "job", request.job)
-    return job
+def _make_keyed(call: RunRow, request: PackedRequest, job: JobOptions) -> None:
+    """Say what the call does to a run with its key. Its own options come before its job's."""
+    if request.on_duplicate in (None, "keep"):
+        call.unique_for = (
+            request.unique_for or (job.unique_for and to_micros(job.unique_for)) or None
+        )
+    if call.key is None and not (call.unique_for or job.debounce):
+        if request.on_duplicate is not None:
+            raise InvalidInput("on_duplicate needs a key to find duplicates by; add key")
+        return
+    rule: str | None = "keep" if call.unique_for else request.on_duplicate or job.on_duplicate
+    if job.debounce and request.after is None and request.at is None:
+        call.scheduled_for += to_micros(job.debounce)
+        rule = OnDuplicate.DEBOUNCE if rule in (None, "replace") else rule
+    rule = rule or ("replace" if job.debounce else "merge")
+    call.on_duplicate = OnDuplicate.MERGE_AT if rule == "merge" and request.at else rule
+    call.fingerprint = fingerprint(call.data)
+    call.key = call.key or f"data:{call.fingerprint}"
+
+
+def has_expired(run: RunRow, job: JobOptions | None, by: int) -> bool:
+    return (deadline := expires_at(run, job)) is not None and deadline < by
+
+
+def expires_at(run: RunRow, job: JobOptions | None) -> int | None:
+    """Return the time after which no attempt of the run may begin, if there is one."""
+    if (limit := run.expires or (job.expires_micros if job else None)) is None:
+        return None
+    return limit + (run.created_at if run.origin == Origin.BACKFILL else run.scheduled_for)

@@ -1,20 +1,19 @@
 """Applies workers' reports to runs. They may come twice, late or out of order."""
 
 from collections.abc import Set
-from contextlib import suppress
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import SECOND
 from dispatcher.common.values import pack
-from dispatcher.handlers.request import check_request
 from dispatcher.lifecycle import firing, transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.heartbeats import doubt_unless_heard, end_doubt
 from dispatcher.lifecycle.late_runs import note_ready_in_time
-from dispatcher.lifecycle.new_runs import run_for
+from dispatcher.lifecycle.new_runs import has_expired, run_for
 from dispatcher.lifecycle.permits import Permits, denial
 from dispatcher.lifecycle.unhandled_runs import UnhandledRuns
 from dispatcher.protocol.messages import Command, Report
+from dispatcher.protocol.requests import check_request
 from dispatcher.store import attempts, definition_index, finished_runs, runs
 from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.definition_index import Relation
@@ -125,23 +124,23 @@ class ReportBatch:
 
     def _succeeded(self, run: RunRow, report: Report, at: int) -> None:
         changes = self._changes
-        try:
-            follow_ups = self._follow_ups(run, report)
-        except InvalidInput as error:
-            problem = f"the handler returned, but its follow-up cannot be enqueued: {error}"
-            transitions.fail(changes, run, problem, final=True, at=at)
-            return
-        changes.new_runs += follow_ups
+        self._make_follow_ups(run, report)
         # A run that was sent before its job kept state never got the state, so must not replace it.
         job = changes.options(run.job)
         if report.state is not None and run.needs_permit and job and job.persist_state:
             changes.states[run.job] = report.state
-        transitions.succeed(changes, run, run.result or report.result, at)
+        result = run.result or report.result
+        transitions.succeed(changes, run, result, at, report.error if result is None else None)
 
-    def _follow_ups(self, run: RunRow, report: Report) -> list[RunRow]:
+    def _make_follow_ups(self, run: RunRow, report: Report) -> None:
+        changes = self._changes
         # If the run has a result already, an earlier attempt has made the follow-ups.
-        wanted = report.follow_ups or () if run.result is None else ()
-        return [run_for(self._changes, check_request(r), Origin.ENQUEUE, run.id) for r in wanted]
+        for request in report.follow_ups or () if run.result is None else ():
+            try:
+                made = run_for(changes, check_request(request), Origin.ENQUEUE, run.id)
+            except InvalidInput as error:
+                made = transitions.refused_follow_up(changes, request, run.id, str(error))
+            changes.new_runs.append(made)
 
     def _late_success(self, run: RunRow, worker: str, report: Report, attempt: int) -> None:
         """Handle a success from an attempt that was given up, or for a run that has ended."""
@@ -172,10 +171,9 @@ class ReportBatch:
             self._send(EVERY_WORKER, Command("stop", run.id, run.attempt))
         if run.state == State.RUNNING and run.key is not None:
             # The key must stay taken until the later attempt has ended. `finish` does the rest.
-            with suppress(InvalidInput):
-                changes.new_runs += self._follow_ups(run, report)
-                run.result = run.result or report.result or pack(None)
-                changes.update(run)
+            self._make_follow_ups(run, report)
+            run.result = run.result or report.result or pack(None)
+            changes.update(run)
             return
         transitions.start(changes, run, worker, report.delivery, began)
         self._succeeded(run, report, at)
@@ -191,14 +189,15 @@ class ReportBatch:
             return
         # The delivery is remembered so that a repeat of its reports changes nothing.
         run.delivery, run.worker, run.started_at = report.delivery, None, None
-        run.sends = max(0, run.sends - 1)
         job = changes.options(run.job)
+        # No other copy of an expired run can begin either.
+        run.sends = 0 if has_expired(run, job, changes.now) else max(0, run.sends - 1)
         if report.recalled:
             note_ready_in_time(run)
         if report.type == "released" or run.cancel is not None or job is None:
             transitions.send_again(changes, run, None, at_once=report.recalled)
         else:
-            self._unhandled.wait_for_handler(run, job)
+            self._unhandled.wait_for_handler(run, job, report)
 
     def _start(self, run: RunRow, worker: str, report: Report, began: int) -> None:
         # A time in the future is from before the clock was put back, and so shows no order.

@@ -9,10 +9,11 @@ from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.values import pack, unpack
 from dispatcher.definitions.job import RATE_HEADROOM, JobOptions
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.new_runs import join_backlog, run_for
+from dispatcher.lifecycle.new_runs import has_expired, join_backlog, run_for, set_first_state
 from dispatcher.protocol.messages import PackedRequest
 from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.backlog import READY_FRONT
+from dispatcher.store.ids import new_id
 from dispatcher.store.run_row import Cancel, Origin, Reason, RunRow, State
 
 # This outlasts any publish, yet lets another scheduler take over promptly from a dead one.
@@ -35,12 +36,32 @@ def hold(
 
 
 def admit(changes: ChangeSet, run: RunRow, job: JobOptions) -> None:
-    if run.reason == Reason.PAUSED and run.ready_at is not None:
+    if run.reason in (Reason.PAUSED, Reason.OPEN_CALL) and run.ready_at is not None:
         _rejoin_backlog(changes, run, job)
     else:
         join_backlog(run, job, changes.now)
     run.reason = run.detail = None
     changes.update(run)
+
+
+def reschedule(changes: ChangeSet, run: RunRow, job: JobOptions, due_at: int) -> None:
+    """Have an unpublished run wait for another time. The caller stores `scheduled_for`."""
+    if run.admitted and job.is_limited:
+        changes.limit_queues_to_wake.add(run.job)
+    run.scheduled_for, run.detail = due_at, None
+    changes.update(set_first_state(run, job, due_at, changes.now))
+
+
+def expire(changes: ChangeSet, run: RunRow, begins_at: int | None = None) -> bool:
+    """End an unsent run if it could not begin before it expires. Say whether it has ended."""
+    if run.sends or not has_expired(run, changes.options(run.job), begins_at or changes.now):
+        return False
+    if run.failures or run.losses:
+        run.reason, run.detail = Reason.EXPIRED, None
+        finish(changes, run, State.FAILED)
+    else:
+        skip(changes, run, Reason.EXPIRED, None)
+    return True
 
 
 def return_to_backlog(changes: ChangeSet, run: RunRow) -> None:
@@ -88,6 +109,8 @@ def send_again(
         finish(changes, run, State.CANCELLED)
     elif run.cancel is not None:
         queue(changes, run)
+    elif expire(changes, run):
+        return
     elif at_once:
         run.reason, run.detail = reason, detail
         return_to_backlog(changes, run)
@@ -139,14 +162,18 @@ def finish(changes: ChangeSet, run: RunRow, state: State, at: int | None = None)
         _chain(changes, run, job.on_success if state == State.SUCCEEDED else job.on_failure)
 
 
-def succeed(changes: ChangeSet, run: RunRow, result: bytes | None, at: int) -> None:
-    run.result, run.error, run.reason, run.detail = result, None, None, None
+def succeed(
+    changes: ChangeSet, run: RunRow, result: bytes | None, at: int, why_none: str | None
+) -> None:
+    run.result, run.error = result, None
+    run.reason, run.detail = (Reason.NO_RESULT, why_none) if why_none else (None, None)
     finish(changes, run, State.SUCCEEDED, at)
 
 
 def skip(changes: ChangeSet, run: RunRow, reason: Reason, detail: str | None) -> None:
     run.reason, run.detail = reason, detail
-    if run.origin == Origin.TRIGGER:
+    # A range keeps no attempts, so a run that has begun stays a record of its own.
+    if run.origin == Origin.TRIGGER and run.attempt == 1 and run.started_at is None:
         run.until = run.scheduled_for
     finish(changes, run, State.SKIPPED)
 
@@ -200,6 +227,9 @@ def retry(changes: ChangeSet, run: RunRow, reason: Reason, pause: int) -> None:
     if run.cancel is not None or run.result is not None:
         finish(changes, run, State.CANCELLED)
         return
+    run.sends = 0
+    if expire(changes, run, changes.now + pause):
+        return
     run.reason = reason
     changes.emit("run.retrying", run)
     _clear_stale_at(changes, run)
@@ -214,7 +244,7 @@ def retry(changes: ChangeSet, run: RunRow, reason: Reason, pause: int) -> None:
 def begin_attempt(run: RunRow) -> None:
     run.attempt += 1
     run.sends = run.setbacks = 0
-    run.delivery = run.worker = None
+    run.delivery = run.worker = run.refused_by = None
     run.sent_at = run.queued_at = run.started_at = run.unhandled_since = None
 
 
@@ -229,6 +259,17 @@ def cancel(changes: ChangeSet, run: RunRow, reason: Reason, detail: str | None =
         # A copy may be in the queue. If none is, `RecoverRuns` finds that and ends the run.
         queue(changes, run)
     changes.update(run)
+
+
+def refused_follow_up(changes: ChangeSet, request: PackedRequest, parent: str, why: str) -> RunRow:
+    """Make the record of a follow-up that cannot run. Its parent has still succeeded."""
+    now = changes.now
+    run = RunRow(new_id(now), request.job, None, Origin.ENQUEUE, now, now, parent=parent)
+    run.state, run.finished_at, run.meta, run.data = State.FAILED, now, request.meta, request.data
+    run.reason = Reason.REFUSED
+    record_attempt(changes, run, "failed", f"the follow-up was refused: {why}")
+    changes.emit("run.failed", run)
+    return run
 
 
 def record_attempt(

@@ -8,7 +8,8 @@ from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import aware_instant, from_micros, to_micros
 from dispatcher.definitions.trigger import stored_options
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.new_runs import not_found, set_first_state
+from dispatcher.lifecycle.job_for_request import not_found
+from dispatcher.lifecycle.new_runs import set_first_state
 from dispatcher.operations.chunks import chunks
 from dispatcher.schedules import Timeline
 from dispatcher.store.database.transaction import Transaction

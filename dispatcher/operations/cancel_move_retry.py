@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from dispatcher.common.errors import InvalidInput, NotFound, short_repr
-from dispatcher.common.keys import parse_name
+from dispatcher.common.keys import parse_key, parse_name
+from dispatcher.common.times import LONGEST_DURATION, to_micros
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.new_runs import set_first_state
-from dispatcher.store import finished_runs, runs
+from dispatcher.store import finished_runs, keyed_runs, runs
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
@@ -35,68 +36,95 @@ def no_such_run(run_id: str) -> NotFound:
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """A run, named by its id or by the key that it has while it is unfinished."""
+    """A run, named by its id, or by its key and perhaps its job."""
 
     run_id: str | None = None
     key: str = ""
+    job: str | None = None
 
     @classmethod
-    def parse(cls, run: object, key: object) -> Self:
+    def parse(cls, run: object, key: object, job: str | None) -> Self:
         if (run is None) == (key is None):
             raise InvalidInput("give either a run, or its key")
-        return cls(checked_run_id(run)) if key is None else cls(key=parse_name(key, "key"))
+        if key is None and job is not None:
+            raise InvalidInput("job says whose key is meant; give key with it, or the run alone")
+        if key is None:
+            return cls(checked_run_id(run))
+        return cls(None, parse_name(key, "key"), None if job is None else parse_key(job, "job"))
 
-    def find(self, tx: Transaction) -> str | None:
-        return runs.unfinished_by_key(tx, [self.key]).get(self.key) if self.key else self.run_id
+    def unfinished_ids(self, tx: Transaction) -> list[str]:
+        job = self._job(tx, finished=False)
+        return keyed_runs.unfinished_ids(tx, job, self.key) if job else []
 
-    def require(self, tx: Transaction) -> str:
-        if (run_id := self.find(tx)) is None:
-            raise NotFound(f"no unfinished run has the key {self.key!r}; check the key")
-        return run_id
+    def newest(self, tx: Transaction) -> str:
+        """Return the run's id. Of a key's runs, that is the last unfinished one, or else any."""
+        if self.run_id is not None:
+            return self.run_id
+        for is_finished, find in enumerate((keyed_runs.last_unfinished, keyed_runs.last_finished)):
+            if job := self._job(tx, bool(is_finished)):
+                for run in find(tx, [(job, self.key)]).values():
+                    return run.id
+        raise self.missing("run")
+
+    def missing(self, noun: str) -> NotFound:
+        of_job = f" of job {self.job!r}" if self.job else ""
+        return NotFound(f"no {noun}{of_job} has the key {self.key!r}; check the key")
+
+    def _job(self, tx: Transaction, finished: bool) -> str | None:
+        jobs = [self.job] if self.job else keyed_runs.jobs_with(tx, self.key, finished, limit=5)
+        if len(jobs) > 1:
+            raise InvalidInput(
+                f"several jobs have the key {self.key!r}: {', '.join(jobs)}; say which with job"
+            )
+        return next(iter(jobs), None)
 
 
-def _lock(tx: Transaction, run_id: str) -> RunRow:
-    for run in runs.lock(tx, [run_id]) or finished_runs.read(tx, [run_id]):
-        return run
-    raise no_such_run(run_id)
+def _lock(tx: Transaction, target: Target) -> list[RunRow]:
+    """Lock the run with this id, or the one that it was merged into, or a key's unfinished runs."""
+    if target.run_id is None:
+        return runs.lock(tx, target.unfinished_ids(tx))
+    for run in runs.lock(tx, [target.run_id]) or finished_runs.read(tx, [target.run_id]):
+        return _lock(tx, Target(run.merged_into)) if run.merged_into else [run]
+    raise no_such_run(target.run_id)
 
 
 def cancel(tx: Transaction, target: Target) -> Cancelled:
-    if (run_id := target.find(tx)) is None:
+    if not (found := _lock(tx, target)):
         return "not_found"
-    run = _lock(tx, run_id)
-    if run.finished_at is not None:
+    if found[0].finished_at is not None:
         return "finished"
     changes = ChangeSet(tx)
-    transitions.cancel(changes, run, Reason.REQUESTED)
+    for run in found:
+        transitions.cancel(changes, run, Reason.REQUESTED)
     changes.write()
-    return "requested" if run.finished_at is None else "cancelled"
+    return "cancelled" if all(run.finished_at for run in found) else "requested"
 
 
 def move(tx: Transaction, target: Target, after: int | None, at: int | None) -> str:
     if after is None and at is None:
         raise InvalidInput("give the new time, as after or at")
-    run, due_at = _lock(tx, target.require(tx)), tx.now + (after or 0) if at is None else at
-    if run.origin in (Origin.TRIGGER, Origin.BACKFILL):
-        raise InvalidInput(f"run {run.id} stands for an instant of a trigger; edit the trigger")
-    changes = ChangeSet(tx)
-    job = changes.options(run.job)
-    if job is None or run.finished_at is not None or run.sends or run.state == State.RUNNING:
+    if not (found := _lock(tx, target)):
+        raise target.missing("unfinished run")
+    last, changes = found[-1], ChangeSet(tx)
+    if last.origin in (Origin.TRIGGER, Origin.BACKFILL):
+        raise InvalidInput(f"run {last.id} stands for an instant of a trigger; edit the trigger")
+    job = changes.options(last.job)
+    movable = [r for r in found if not (r.finished_at or r.sends or r.state == State.RUNNING)]
+    if job is None or not movable:
         raise InvalidInput(
-            f"run {run.id} is {run.state}, so it is too late to move it; "
+            f"run {last.id} is {last.state}, so it is too late to move it; "
             "cancel it and enqueue another"
         )
-    if run.admitted and job.is_limited:
-        changes.limit_queues_to_wake.add(run.job)
-    run.scheduled_for, run.detail = due_at, None
-    changes.update(set_first_state(run, job, due_at, tx.now))
-    runs.reschedule(tx, run)
+    # A key's calls that are not yet settled move too, or the earliest time would win.
+    for run in movable:
+        transitions.reschedule(changes, run, job, tx.now + (after or 0) if at is None else at)
+        runs.reschedule(tx, run)
     changes.write()
-    return run.id
+    return movable[-1].id
 
 
 def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
-    """Give failed or cancelled runs a new attempt, and all their retries.
+    """Give failed or cancelled runs a new attempt, with all their retries and no expiry.
 
     With `strict`, a run that cannot be retried is an error; otherwise it is passed over.
     """
@@ -104,7 +132,7 @@ def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
     found = changes.track(finished_runs.lock(tx, ids) + runs.read(tx, ids))
     if strict and (missing := set(ids) - {run.id for run in found}):
         raise no_such_run(min(missing))
-    taken = runs.unfinished_by_key(tx, [run.key for run in found if run.key])
+    taken = keyed_runs.last_unfinished(tx, [run.job_and_key for run in found if run.key])
     retried = []
     for run in found:
         job = changes.options(run.job)
@@ -112,13 +140,14 @@ def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
             problem = f"it is {run.state}; only a failed or cancelled run can be"
         elif job is None:
             problem = f"its job {run.job!r} has been removed; define it again first"
-        elif run.key and taken.setdefault(run.key, run.id) != run.id:
-            problem = f"the unfinished run {taken[run.key]} has its key; cancel that one first"
+        elif run.key and (holder := taken.setdefault(run.job_and_key, run)) is not run:
+            problem = f"the unfinished run {holder.id} has its key; cancel that one first"
         else:
             transitions.begin_attempt(run)
             run.failures = run.losses = 0
             run.finished_at = run.error = run.detail = None
-            run.recovering = False
+            run.recovering, run.checked = False, bool(run.checked)
+            run.merged_calls, run.expires = run.merged_calls or 0, to_micros(LONGEST_DURATION)
             retried.append(set_first_state(run, job, tx.now, tx.now))
             continue
         if strict:

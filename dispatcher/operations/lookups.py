@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import cast
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
 from dispatcher.common.keys import Selector, parse_key
@@ -13,7 +14,7 @@ from dispatcher.definitions.trigger import listed_calendar, listed_schedule, sto
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
-from dispatcher.lifecycle.new_runs import not_found
+from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.operations.cancel_move_retry import no_such_run
 from dispatcher.operations.records import (
     Attempt,
@@ -22,7 +23,9 @@ from dispatcher.operations.records import (
     LoggedChange,
     Pause,
     RunRecord,
+    RunState,
     TriggerRecord,
+    TriggerState,
     instant,
 )
 from dispatcher.schedules import Timeline
@@ -44,13 +47,7 @@ def checked_limit(limit: object, field: str = "limit") -> int:
     return limit
 
 
-def run_filter(
-    job: str | None,
-    trigger: str | None,
-    state: str | Iterable[str],
-    since: datetime | None,
-    until: datetime | None,
-) -> RunFilter:
+def parse_states(state: str | Iterable[str]) -> list[RunState]:
     names = [
         str(name).strip().lower() for name in ([state] if isinstance(state, str) else state or ())
     ]
@@ -59,10 +56,20 @@ def run_filter(
         if name not in known:
             hint = did_you_mean(name, known) or f"; use {', '.join(known)}"
             raise InvalidInput(f"there is no state {short_repr(name)}{hint}")
+    return cast(list[RunState], list(dict.fromkeys(names)))
+
+
+def run_filter(
+    job: str | None,
+    trigger: str | None,
+    state: str | Iterable[str],
+    since: datetime | None,
+    until: datetime | None,
+) -> RunFilter:
     return RunFilter(
         None if job is None else Selector.parse(job),
         None if trigger is None else parse_key(trigger, "trigger"),
-        [State(name) for name in dict.fromkeys(names)],
+        list(map(State, parse_states(state))),
         None if since is None else to_micros(aware_instant(since, "since")),
         None if until is None else to_micros(aware_instant(until, "until")),
     )
@@ -80,6 +87,8 @@ def runs(tx: Transaction, wanted: RunFilter, after: str | None, limit: int) -> l
 def run(tx: Transaction, run_id: str) -> RunRecord:
     if (found := whole_run(tx, run_id)) is None:
         raise no_such_run(run_id)
+    if found.merged_into:
+        return run(tx, found.merged_into)
     return RunRecord.of(found, [Attempt.of(row) for row in attempts.of_run(tx, run_id)])
 
 
@@ -152,6 +161,7 @@ def _trigger(row: TriggerRow, pauses: ActivePauses) -> TriggerRecord:
     # A trigger counts as paused only if none of its jobs would run.
     by_job = [pauses.of(row.key, job) for job in row.job_keys]
     pause = Pause.of(by_job[0][0]) if all(by_job) else None
+    state: TriggerState
     if row.error is not None:
         state = "set_aside"
     elif row.wake_at is None:

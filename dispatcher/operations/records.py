@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any, Self, overload
+from typing import Any, Literal, Self, cast, overload
 
 from dispatcher.common.times import from_micros, to_micros
 from dispatcher.common.values import unpack
@@ -12,6 +12,19 @@ from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.nodes import NodeRow
 from dispatcher.store.pauses import PauseRow
 from dispatcher.store.run_row import RunRow, State
+
+RunState = Literal[
+    "waiting",
+    "pending",
+    "queued",
+    "running",
+    "succeeded",
+    "failed",
+    "cancelled",
+    "skipped",
+    "delivered",
+]
+TriggerState = Literal["active", "paused", "finished", "unscheduled", "set_aside"]
 
 
 @overload
@@ -54,7 +67,7 @@ class RunRecord:
     trigger: str | None
     scheduled_for: datetime
     until: datetime | None
-    state: str
+    state: RunState
     attempt: int
     result: Any
     error: str | None
@@ -77,6 +90,9 @@ class RunRecord:
     # Only `get_run` and `Run.record` fill these in.
     data: Mapping[str, Any] | None = None
     attempts: Sequence[Attempt] = ()
+    meta: Mapping[str, Any] | None = None
+    # This many later calls with its key were merged into it.
+    merged_calls: int = 0
 
     @property
     def position(self) -> str:
@@ -93,7 +109,7 @@ class RunRecord:
             run.trigger,
             instant(run.scheduled_for),
             instant(run.until),
-            str(run.state),
+            cast(RunState, str(run.state)),
             run.attempt,
             None if run.result is None or run.finished_at is None else unpack(run.result),
             run.error,
@@ -113,6 +129,8 @@ class RunRecord:
             instant(run.next_action_at) if unsent else None,
             unpack(run.data) if run.data else None,
             attempts,
+            unpack(run.meta) if run.meta else None,
+            run.merged_calls or 0,
         )
 
 
@@ -155,8 +173,8 @@ class TriggerRecord:
     schedule: Schedule
     options: Mapping[str, Any]
     data: Mapping[str, Any]
-    # This is active, paused, finished, unscheduled (by a handler) or set_aside (see `error`).
-    state: str
+    # A handler makes it `unscheduled`. If it is `set_aside`, see `error`.
+    state: TriggerState
     next_fire_at: datetime | None
     pause: Pause | None
     error: str | None

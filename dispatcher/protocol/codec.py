@@ -71,11 +71,12 @@ def encode_report(report: Report) -> bytes:
     """Encode one entry for `join_reports`."""
     if not report.follow_ups:
         return _REPORT.encode(report, follow_ups=None)
-    follow_ups = [
-        _FOLLOW_UP.encode(each, job=each.job if each.handler is None else None)
-        for each in report.follow_ups
-    ]
-    return _REPORT.encode(report, follow_ups=join_list(follow_ups))
+    return _REPORT.encode(report, follow_ups=join_list([*map(encode_follow_up, report.follow_ups)]))
+
+
+def encode_follow_up(request: PackedRequest) -> bytes:
+    names_job = request.job_is_chosen or request.handler is None
+    return _FOLLOW_UP.encode(request, job=request.job if names_job else None, job_is_chosen=None)
 
 
 def join_reports(worker: str, encoded: Sequence[bytes]) -> bytes:
@@ -189,10 +190,11 @@ def _decode_follow_up(entry: bytes) -> PackedRequest:
         fields = _FOLLOW_UP.check(read_map(entry, _FOLLOW_UP.decoded))
     except MalformedMessage as error:
         raise MalformedMessage(f"in a follow-up, {error}") from None
-    if ("job" in fields) == ("handler" in fields):
-        raise MalformedMessage("a follow-up must name either a job or a handler")
+    if "job" not in fields and "handler" not in fields:
+        raise MalformedMessage("a follow-up must name a job or a handler")
     if "after" in fields and "at" in fields:
         raise MalformedMessage("a follow-up has both after and at")
+    fields["job_is_chosen"] = "job" in fields and "handler" in fields
     return _FOLLOW_UP.build({"job": fields.get("handler"), **fields})
 
 

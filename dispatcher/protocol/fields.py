@@ -12,7 +12,7 @@ MAX_ENTRIES = 100_000
 MAX_FOLLOW_UPS = 1_000
 MAX_ERROR_LENGTH = 2_000
 MAX_TRACEBACK_LENGTH = 20_000
-MAX_TRACE_BYTES = 16 * 1024
+MAX_TRACE_BYTES = MAX_META_BYTES = 16 * 1024
 
 # One msgpack value, still encoded. On the wire it stands inline, not as nested bytes.
 Packed = NewType("Packed", bytes)
@@ -140,3 +140,4 @@ Duration = Annotated[int, integer(0, to_micros(LONGEST_DURATION) + 1)]
 StoredMap = Annotated[Packed, packed(is_stored=True)]
 # W3C trace context, as a map of text.
 Trace = Annotated[Packed, packed(MAX_TRACE_BYTES)]
+Meta = Annotated[Packed, packed(MAX_META_BYTES, is_stored=True)]

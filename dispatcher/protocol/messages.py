@@ -15,6 +15,7 @@ NO_DATA = Packed(EMPTY_MAP)
 
 Outcome = Literal["succeeded", "failed", "timed_out", "retry", "cancelled", "crashed"]
 ReportType = Literal["started", "result", "released", "unhandled", "returned", "parked"]
+OnDuplicate = Literal["merge", "replace", "keep"]
 CommandType = Literal["grant", "deny", "stop", "welcome"]
 
 
@@ -39,6 +40,9 @@ class JobMessage:
     trace: rules.Trace | None = None
     # Its worker has died under it before, so it must not share one with any other run.
     alone: Flag = False
+    meta: rules.Meta | None = None
+    # A worker that has not begun it by then releases it.
+    expires_at: Instant | None = None
 
 
 @dataclass(slots=True)
@@ -47,13 +51,24 @@ class PackedRequest:
 
     job: Name
     data: rules.StoredMap = NO_DATA
-    # Set when the caller gave a handler. `job` is then its name, and the job is made if missing.
+    # Set when the caller gave a handler. Unless a job was chosen too, `job` is the handler's name.
     handler: Name | None = None
     after: Duration | None = None
     at: Instant | None = None
     key: Name | None = None
     priority: rules.Priority | None = None
     trace: rules.Trace | None = None
+    on_duplicate: OnDuplicate | None = None
+    unique_for: Duration | None = None
+    queue: Name | None = None
+    expires: Duration | None = None
+    meta: rules.Meta | None = None
+    # The options on the handler's decorator, which a job that is missing is made with.
+    declared: rules.StoredMap | None = None
+    # The caller's release of the handler takes this data, so some worker should in time.
+    checked: Flag = False
+    # On the wire, this is whether the follow-up has `job`.
+    job_is_chosen: Flag = False
 
 
 @dataclass(slots=True)
@@ -63,7 +78,7 @@ class Report:
     - `started`: the worker holds it under a lease. With `needs_permit`, it asks for a permit.
     - `result`: it ended with `outcome`.
     - `released`: it was acked but never began, so the scheduler must publish it again.
-    - `unhandled`: the same, because this worker lacks the handler.
+    - `unhandled`: the same, because this worker lacks the handler, or one that takes the data.
     - `returned`: it was given back to its queue, so it is not lost although others overtook it.
     - `parked`: the worker keeps it, and has yet to ask for its permit or to be free to run it.
     """
@@ -78,6 +93,7 @@ class Report:
     needs_permit: Flag = False
     outcome: Outcome | None = None
     result: Annotated[Packed, rules.packed(is_map=False, is_stored=True)] | None = None
+    # With `succeeded`, this says why the handler's result is missing.
     error: Annotated[str, rules.prose(rules.MAX_ERROR_LENGTH)] | None = None
     traceback: Annotated[str, rules.prose(rules.MAX_TRACEBACK_LENGTH)] | None = None
     # True for a failure that must not be retried.
@@ -88,6 +104,8 @@ class Report:
     follow_ups: Annotated[list[PackedRequest], rules.entries(rules.MAX_FOLLOW_UPS)] | None = None
     # With `released`: a scheduler took the message back, so sending it again needs no pause.
     recalled: Flag = False
+    # With `unhandled`: the signature of the handler that could not take the data.
+    signature: Id | None = None
 
 
 @dataclass(slots=True)
@@ -139,6 +157,8 @@ class Heartbeat:
     leaving: Flag = False
     # It has been told to stop, and is only finishing what it has begun.
     draining: Flag = False
+    # For each of `handlers`, a short text that differs between releases that take other data.
+    signatures: Names = field(default_factory=list)
 
 
 @dataclass(slots=True)

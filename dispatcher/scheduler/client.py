@@ -2,13 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar, Unpack, overload
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import When, parse_period
 from dispatcher.common.times import Duration
-from dispatcher.handlers.registry import JobOrHandler, job_and_handler
-from dispatcher.handlers.request import RunRequest, pack_request, pack_timing
+from dispatcher.handlers.registry import JobOrHandler, handler_name
+from dispatcher.handlers.request import (
+    RunOptions,
+    RunRequest,
+    pack_request,
+    pack_timing,
+    request_for,
+)
 from dispatcher.handlers.tracing import current_trace
 from dispatcher.operations import cancel_move_retry, enqueue, lookups, records
 from dispatcher.runtime import Runtime
@@ -18,7 +24,8 @@ from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Origin
 from dispatcher.store.store import Store
 
-RunOrId = Run | records.RunRecord | str
+R = TypeVar("R")
+RunOrId = Run[Any] | records.RunRecord | str
 
 
 class Client:
@@ -32,33 +39,55 @@ class Client:
         self.store = store
         self.runtime = runtime
 
+    @overload
+    def enqueue(
+        self, job: RunRequest[R], *, connection: object = None, **options: Unpack[RunOptions]
+    ) -> Run[R]: ...
+    @overload
     def enqueue(
         self,
         job: JobOrHandler,
         data: Mapping[str, Any] | None = None,
         *,
-        after: Duration | None = None,
-        at: When | None = None,
-        timezone: Zone | None = None,
-        key: str | None = None,
-        priority: int | None = None,
         connection: object = None,
-    ) -> Run:
-        """Run a job once. If an unfinished run has this `key`, that run is returned instead.
+        **options: Unpack[RunOptions],
+    ) -> Run[Any]: ...
+    def enqueue(
+        self,
+        job: JobOrHandler | RunRequest[Any],
+        data: Mapping[str, Any] | None = None,
+        *,
+        connection: object = None,
+        **options: Unpack[RunOptions],
+    ) -> Run[Any]:
+        """Run a job once. Give its key or its handler and the data, or a handler's `request(...)`.
 
         With `connection`, the run commits or rolls back with the caller's transaction.
         """
-        request = RunRequest(data, after, at, key, priority, timezone)
-        return self._enqueue(job, [request], Origin.ENQUEUE, connection)[0]
+        target, request = request_for(job, data, options)
+        return self._enqueue(target, [request], Origin.ENQUEUE, connection)[0]
 
+    @overload
+    def enqueue_many(
+        self, job: Iterable[RunRequest[R]], *, connection: object = None
+    ) -> list[Run[R]]: ...
+    @overload
     def enqueue_many(
         self,
         job: JobOrHandler,
-        items: Iterable[Mapping[str, Any] | RunRequest],
+        items: Iterable[Mapping[str, Any] | RunRequest[Any]],
         *,
         connection: object = None,
-    ) -> list[Run]:
-        """Enqueue a run for each item, its data or a `RunRequest`, in one transaction."""
+    ) -> list[Run[Any]]: ...
+    def enqueue_many(
+        self, job: Any, items: Any = None, *, connection: object = None
+    ) -> list[Run[Any]]:
+        """Enqueue many runs in one transaction.
+
+        Give handlers' requests alone, or a job and, for each run, its data or a `RunRequest`.
+        """
+        if items is None and not (isinstance(job, str) or callable(job)):
+            job, items = None, job
         if isinstance(items, Mapping | str) or not isinstance(items, Iterable):
             raise InvalidInput(
                 f"items is {short_repr(items)}; give a list, with the data of each run"
@@ -66,19 +95,24 @@ class Client:
         requests = (item if isinstance(item, RunRequest) else RunRequest(item) for item in items)
         return self._enqueue(job, requests, Origin.ENQUEUE, connection)
 
-    def fire(self, job: str, data: Mapping[str, Any] | None = None) -> Run:
-        """Run a stored job now. Its triggers are not affected."""
+    def fire(self, job: JobOrHandler, data: Mapping[str, Any] | None = None) -> Run[Any]:
+        """Run a job now, whatever its `debounce` or `unique_for`. Its triggers are not affected."""
         return self._enqueue(job, [RunRequest(data)], Origin.FIRE)[0]
 
     def cancel(
-        self, run: RunOrId | None = None, *, key: str | None = None, connection: object = None
+        self,
+        run: RunOrId | None = None,
+        *,
+        key: str | None = None,
+        job: JobOrHandler | None = None,
+        connection: object = None,
     ) -> cancel_move_retry.Cancelled:
-        """Cancel a run, given itself or its key.
+        """Cancel a run, given itself, or its key and job. A key's successor is cancelled too.
 
         Return "cancelled" if that is final, "requested" if a worker may have the run, "finished" if
         it had already ended, or "not_found" if no unfinished run has the key.
         """
-        target = cancel_move_retry.Target.parse(run, key)
+        target = _target(run, key, job)
         with self._writing(connection) as tx:
             return cancel_move_retry.cancel(tx, target)
 
@@ -87,17 +121,18 @@ class Client:
         run: RunOrId | None = None,
         *,
         key: str | None = None,
+        job: JobOrHandler | None = None,
         after: Duration | None = None,
         at: When | None = None,
         timezone: Zone | None = None,
         connection: object = None,
-    ) -> Run:
+    ) -> Run[Any]:
         """Give a new time to an enqueued run that has not been published."""
-        target, timing = cancel_move_retry.Target.parse(run, key), pack_timing(after, at, timezone)
+        target, timing = _target(run, key, job), pack_timing(after, at, timezone)
         with self._writing(connection) as tx:
             return self._handles([cancel_move_retry.move(tx, target, *timing)])[0]
 
-    def retry(self, *runs: RunOrId) -> list[Run]:
+    def retry(self, *runs: RunOrId) -> list[Run[Any]]:
         """Run failed or cancelled runs again, under the same ids."""
         ids = [cancel_move_retry.checked_run_id(run) for run in runs]
         with self._writing() as tx:
@@ -111,7 +146,7 @@ class Client:
         since: When | None = None,
         until: When | None = None,
         timezone: Zone | None = None,
-    ) -> list[Run]:
+    ) -> list[Run[Any]]:
         """Run again every failed run that `runs` would list with these filters."""
         # The period is read once, so that a relative time means the same for every page.
         with self.store.read() as tx:
@@ -130,7 +165,7 @@ class Client:
         *,
         job: str | None = None,
         trigger: str | None = None,
-        state: str | Iterable[str] = (),
+        state: records.RunState | Iterable[records.RunState] = (),
         since: When | None = None,
         until: When | None = None,
         timezone: Zone | None = None,
@@ -144,23 +179,29 @@ class Client:
             )
             return lookups.runs(tx, wanted, after, lookups.checked_limit(limit))
 
-    def get_run(self, run: RunOrId | None = None, *, key: str | None = None) -> records.RunRecord:
-        """Return a run, with its data and failed attempts. A `key` finds only an unfinished run."""
-        target = cancel_move_retry.Target.parse(run, key)
+    def get_run(
+        self, run: RunOrId | None = None, *, key: str | None = None, job: JobOrHandler | None = None
+    ) -> records.RunRecord:
+        """Return a run, with its data and failed attempts. A `key` finds its job's newest run."""
+        target = _target(run, key, job)
         with self.store.read() as tx:
-            return lookups.run(tx, target.require(tx))
+            return lookups.run(tx, target.newest(tx))
 
     def _enqueue(
         self,
-        target: JobOrHandler,
-        requests: Iterable[RunRequest],
+        target: JobOrHandler | None,
+        requests: Iterable[RunRequest[Any]],
         origin: Origin,
         connection: object = None,
-    ) -> list[Run]:
-        (job, handler), trace = job_and_handler(target), current_trace()
-        packed = [pack_request(request, job, handler, trace) for request in requests]
+    ) -> list[Run[Any]]:
+        trace = current_trace()
+        packed = [pack_request(request, target, trace) for request in requests]
         with self._writing(connection) as tx:
-            return self._handles(enqueue.make_runs(tx, packed, origin))
+            placed = enqueue.make_runs(tx, packed, origin)
+        handles = self._handles(each.run_id for each in placed)
+        for handle, each, request in zip(handles, placed, packed, strict=True):
+            handle.created, handle.handler = each.created, request.handler
+        return handles
 
     @contextmanager
     def _writing(self, connection: object = None) -> Iterator[Transaction]:
@@ -168,6 +209,10 @@ class Client:
             yield tx
         self.runtime.poke()
 
-    def _handles(self, ids: Iterable[str]) -> list[Run]:
+    def _handles(self, ids: Iterable[str]) -> list[Run[Any]]:
         before_poll = self.runtime.before_poll
         return [Run(run_id, self.store, before_poll) for run_id in ids]
+
+
+def _target(run: object, key: object, job: JobOrHandler | None) -> cancel_move_retry.Target:
+    return cancel_move_retry.Target.parse(run, key, handler_name(job) if callable(job) else job)

@@ -103,7 +103,7 @@ _FRONT = select(runs.c.priority, runs.c.ready_at).where(IS_READY, IN_QUEUE).orde
 _FIRST = _FRONT.limit(1)
 _BY_JOB = (
     select(runs.c.job, func.count())
-    .where(IS_READY, IN_QUEUE)
+    .where(IS_READY, IN_QUEUE, runs.c.own_queue.is_(None))
     .group_by(unindexed(runs.c.job), runs.c.job)
 )
 _MOVE = (
@@ -115,7 +115,7 @@ _MOVE = (
             ).correlate(None)
         )
     )
-    .where(runs.c.queue.is_distinct_from(param("queue", Text)))
+    .where(runs.c.queue.is_distinct_from(param("queue", Text)), runs.c.own_queue.is_(None))
     .values(queue=param("queue", Text))
 )
 
@@ -132,7 +132,7 @@ def first(tx: Transaction, queue: str) -> NextUp | None:
 
 
 def count_by_job(tx: Transaction, queue: str) -> dict[str, int]:
-    """This reads the queue's whole backlog."""
+    """Count the runs that are here because of their job. This reads the queue's whole backlog."""
     return dict(tx.tuples(_BY_JOB, queue=queue))
 
 
@@ -141,7 +141,7 @@ def move(tx: Transaction, job: str, queue: str | None) -> None:
     tx.change(_MOVE, job=job, queue=queue)
 
 
-_PAYLOADS = select(runs.c.id, runs.c.trace, runs.c.previous, runs.c.data).where(
+_PAYLOADS = select(runs.c.id, runs.c.trace, runs.c.previous, runs.c.meta, runs.c.data).where(
     among(runs.c.id, "ids")
 )
 
@@ -150,7 +150,7 @@ def load_payloads(tx: Transaction, rows: Sequence[RunRow]) -> None:
     by_id = {run.id: run for run in rows}
     for run_id, *payload in tx.tuples(_PAYLOADS, ids=list(by_id)) if rows else ():
         run = by_id[run_id]
-        run.trace, run.previous, run.data = payload
+        run.trace, run.previous, run.meta, run.data = payload
 
 
 # A fast worker can report before the mark, and another scheduler can take over an ended lease. The

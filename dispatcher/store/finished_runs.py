@@ -41,12 +41,10 @@ class _Move:
         self._insert = BulkInsert(target, tuple(names), source=rows, joins=True)
         self._delete = source.delete().where(among(source.c.id, "ids"))
 
-    def __call__(self, tx: Transaction, rows: Sequence[RunRow]) -> int:
-        if not rows:
-            return 0
-        moved = tx.change_each(self._insert, list(map(self._values, rows)))
-        tx.change(self._delete, ids=[row.id for row in rows])
-        return moved
+    def __call__(self, tx: Transaction, rows: Sequence[RunRow]) -> None:
+        if rows:
+            tx.change_each(self._insert, list(map(self._values, rows)))
+            tx.change(self._delete, ids=[row.id for row in rows])
 
 
 _FINISH = _Move(runs, history, _LEFT_OUT)
@@ -60,8 +58,7 @@ def move_in(tx: Transaction, rows: Sequence[RunRow]) -> None:
 
 def reopen(tx: Transaction, rows: Sequence[RunRow]) -> None:
     """Move locked rows of the history back among the unfinished runs, as they now stand."""
-    if _REOPEN(tx, rows) < len(rows):
-        raise StoreBusy("another run took a run's key while it was being retried; try again")
+    _REOPEN(tx, rows)
 
 
 _NAMES = tuple(history.c.keys())
@@ -71,8 +68,8 @@ _LOCK = locking(_BY_ID.order_by(history.c.id))
 _DELETE = history.delete().where(among(history.c.id, "ids"))
 
 
-def insert_ranges(tx: Transaction, rows: Sequence[RunRow]) -> Sequence[RunRow]:
-    """Insert skipped ranges, and return those that went in. An instant is on record only once."""
+def insert(tx: Transaction, rows: Sequence[RunRow]) -> Sequence[RunRow]:
+    """Insert rows that are finished from the first, and return those whose instant was free."""
     if tx.change_each(_INSERT, list(map(attrgetter(*_NAMES), rows))) == len(rows):
         return rows
     inserted = {run.id for run in read(tx, [row.id for row in rows])}

@@ -31,6 +31,11 @@ class NodeRow(NamedTuple):
         is_serving = queue in get("queues", ()) and not get("draining")
         return int(get("concurrency", 0)) if is_serving and can_run else 0
 
+    def signature_of(self, handler: str | None) -> str | None:
+        """Which release of a handler it has, or None if it has none or does not say."""
+        get = self.details.get
+        return dict(zip(get("handlers", ()), get("signatures", ()), strict=False)).get(handler)
+
 
 _BEAT = BulkInsert(
     nodes,

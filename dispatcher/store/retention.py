@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Delete, Table, func, select
 from dispatcher.common.times import to_micros
 from dispatcher.definitions.job import LONGEST_LEASE
 from dispatcher.store import finished_runs
-from dispatcher.store.database.sql import Greatest, among, param
+from dispatcher.store.database.sql import Greatest, among, any_row, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import id_floor
 from dispatcher.store.runs import LIMIT, claiming
@@ -19,11 +19,12 @@ from dispatcher.store.schema import (
     meta,
     nodes,
     pauses,
+    runs,
     tallies,
     triggers,
 )
 
-_BEFORE = param("before")
+_BEFORE, _NOW = param("before"), param("now")
 
 
 def _delete_some(table: Table, old: ColumnElement[Any]) -> Delete:
@@ -34,6 +35,9 @@ def _delete_some(table: Table, old: ColumnElement[Any]) -> Delete:
 _OLD_RUNS = claiming(
     select(history.c.id)
     .where(history.c.finished_at < _BEFORE)
+    .where(history.c.unique_for.is_(None) | (history.c.finished_at + history.c.unique_for < _NOW))
+    # A merged call's id must lead to its run for as long as that is unfinished.
+    .where(history.c.detail.is_(None) | ~any_row(runs.c.id == history.c.detail))
     .order_by(history.c.finished_at)
     .limit(LIMIT)
 )
@@ -48,7 +52,7 @@ _TALLIES = tallies.delete().where(tallies.c.minute < _BEFORE)
 
 
 def prune_runs(tx: Transaction, before: int, limit: int) -> int:
-    ids = tx.column(_OLD_RUNS, before=before, limit=limit)
+    ids = tx.column(_OLD_RUNS, before=before, now=tx.now, limit=limit)
     if ids:
         tx.change(_DELETE_ATTEMPTS, ids=ids)
         finished_runs.delete(tx, ids)

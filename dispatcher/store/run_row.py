@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+JobAndKey = tuple[str, str]
+
 
 class State(StrEnum):
     WAITING = "waiting"
@@ -34,7 +36,11 @@ class Reason(StrEnum):
     PAUSED = "paused"
     CALENDAR = "calendar"
     VETOED = "vetoed"
+    EXPIRED = "expired"
+    MERGED = "merged"  # the id of the run that stands for this call
     # A run waits for these reasons.
+    SUCCESSOR = "successor"  # the id of the run ahead of it, which has the same key
+    OPEN_CALL = "open_call"
     DELAYED = "delayed"
     RATE_LIMIT = "rate_limit"
     BEHIND = "behind"  # the id of the trigger's earlier run, which no worker has started
@@ -53,6 +59,17 @@ class Reason(StrEnum):
     JOB_REMOVED = "job_removed"
     REQUESTED = "requested"
     SET_ASIDE = "set_aside"
+    NO_RESULT = "no_result"  # why the result of a run that succeeded could not be stored
+
+
+class OnDuplicate(StrEnum):
+    """What a call does to the run that its key has. Two of these are variants that users imply."""
+
+    MERGE = "merge"
+    MERGE_AT = "merge_at"
+    REPLACE = "replace"
+    DEBOUNCE = "debounce"
+    KEEP = "keep"
 
 
 class Cancel(StrEnum):
@@ -104,6 +121,30 @@ class RunRow:
     turn: int = 0
     limited: bool = False
     alone: bool = False
+    own_queue: str | None = None
+    expires: int | None = None
+    unique_for: int | None = None
+    checked: bool = False
+    fingerprint: str | None = None
+    on_duplicate: str | None = None
+    holds_key: bool = False
+    merged_calls: int = 0
+    refused_by: str | None = None
     trace: bytes | None = None
     previous: bytes | None = None
+    meta: bytes | None = None
     data: bytes = b""
+
+    @property
+    def job_and_key(self) -> JobAndKey:
+        return self.job, self.key or ""
+
+    @property
+    def merged_into(self) -> str | None:
+        """The id of the run that stands for this call, if it was merged into one."""
+        return self.detail if self.reason == Reason.MERGED else None
+
+    @property
+    def was_published(self) -> bool:
+        """Whether a worker may have seen its data, now or in an earlier attempt."""
+        return bool(self.sends or self.attempt > 1 or self.queued_at or self.delivery)

@@ -98,7 +98,7 @@ _EXISTING = select(runs.c.id).where(among(runs.c.id, "ids"))
 
 
 def insert(tx: Transaction, rows: Sequence[RunRow]) -> Sequence[RunRow]:
-    """Insert runs and return those that went in. One whose instant or key is taken is left out.
+    """Insert runs and return those that went in. One whose instant is taken is left out.
 
     Either all of them are triggers' fires, or none is.
     """
@@ -121,6 +121,14 @@ def existing(tx: Transaction, ids: Iterable[str]) -> set[str]:
 
 _SAVE = bulk_update(runs, *_PROGRESS)
 _RESCHEDULE = bulk_update(runs, "id", "scheduled_for")
+_CALL = (
+    "id",
+    "scheduled_for",
+    "priority",
+    *_NAMES[_NAMES.index("own_queue") : _NAMES.index("state")],
+)
+_REWRITTEN = (*_CALL, "trace", "meta", "data")
+_REWRITE = bulk_update(runs, *_REWRITTEN)
 
 
 def save(tx: Transaction, rows: Iterable[RunRow]) -> None:
@@ -130,6 +138,11 @@ def save(tx: Transaction, rows: Iterable[RunRow]) -> None:
 
 def reschedule(tx: Transaction, row: RunRow) -> None:
     tx.change_each(_RESCHEDULE, [(row.id, row.scheduled_for)])
+
+
+def rewrite(tx: Transaction, rows: Iterable[RunRow]) -> None:
+    """Write what a later call has changed in locked runs: their time, options and payload."""
+    tx.change_each(_REWRITE, list(map(attrgetter(*_REWRITTEN), rows)))
 
 
 _BY_ID = locking(SELECT_RUNS.where(among(runs.c.id, "ids")).order_by(runs.c.id))
@@ -154,18 +167,6 @@ _FREE_BY_ID = claiming(_READ)
 def claim(tx: Transaction, ids: Iterable[str]) -> list[RunRow]:
     ids = list(ids)
     return load(tx, _FREE_BY_ID, ids=ids) if ids else []
-
-
-_BY_KEY = select(runs.c.key, runs.c.id).where(
-    among(runs.c.key, "keys"),
-    runs.c.key.is_not(None),
-    runs.c.cancel.is_(None),
-)
-
-
-def unfinished_by_key(tx: Transaction, keys: Iterable[str]) -> dict[str, str]:
-    """The id of the unfinished run that has each key. Cancelling frees a key at once."""
-    return dict(tx.tuples(_BY_KEY, keys=list(keys)))
 
 
 _OF_JOB = SELECT_RUNS.where(runs.c.job == param("job", Text), runs.c.cancel.is_(None)).limit(LIMIT)

@@ -146,6 +146,7 @@ paces = Table(
 # A query has to repeat one of these word for word to use the partial index that it defines.
 IN_JOB_INDEX = "(sent_at IS NULL OR limited)"
 NOT_SUCCEEDED = "state <> 'succeeded'"
+KEYED_HISTORY = "key IS NOT NULL AND coalesce(reason, '') <> 'merged'"
 LISTED_WAITING = f"state = 'waiting' AND {FOR_LISTINGS}"
 
 _IN_BACKLOG = "state = 'pending' AND sent_at IS NULL AND next_action_at IS NULL"
@@ -164,7 +165,16 @@ runs = Table(
     _required("priority", Integer),
     Column("key", Key),
     Column("parent", Key),
+    Column("own_queue", Key),
+    Column("expires", BigInteger),
+    Column("unique_for", BigInteger),
+    _required("checked", Boolean),
+    Column("fingerprint", Text),
     _required("state", Key),
+    Column("on_duplicate", Text),
+    _required("holds_key", Boolean),
+    _required("merged_calls", Integer),
+    Column("refused_by", Text),
     Column("reason", Text),
     Column("detail", Text),
     Column("misfire", Text),
@@ -196,6 +206,7 @@ runs = Table(
     # Large values come last, because SQLite reads a row's columns in order.
     Column("trace", LargeBinary),
     Column("previous", LargeBinary),
+    Column("meta", LargeBinary),
     _required("data", LargeBinary),
     CheckConstraint(
         "CASE state"
@@ -209,6 +220,7 @@ runs = Table(
         " ELSE FALSE END",
         name="dispatcher_live_state",
     ),
+    CheckConstraint("key IS NULL OR holds_key OR state = 'waiting'", name="dispatcher_live_line"),
     _partial(
         "dispatcher_live_backlog",
         "queue",
@@ -230,7 +242,7 @@ runs = Table(
         unique=True,
     ),
     _partial("dispatcher_live_backfilled", "trigger", "scheduled_for", where="origin = 'backfill'"),
-    _partial("dispatcher_live_key", "key", where="key IS NOT NULL AND cancel IS NULL", unique=True),
+    _partial("dispatcher_live_key", "key", "job", "id", where="key IS NOT NULL"),
     _partial(
         "dispatcher_live_timer",
         "state",
@@ -309,6 +321,14 @@ history = Table(
     Column("trace", LargeBinary),
     Column("previous", LargeBinary),
     _required("data", LargeBinary),
+    Column("meta", LargeBinary),
+    Column("own_queue", Key),
+    Column("expires", BigInteger),
+    Column("unique_for", BigInteger),
+    Column("checked", Boolean),
+    Column("fingerprint", Text),
+    Column("merged_calls", Integer),
+    _partial("dispatcher_runs_keyed", "key", "job", "finished_at", where=KEYED_HISTORY),
     _partial(
         "dispatcher_runs_instant",
         "trigger",

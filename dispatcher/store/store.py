@@ -122,6 +122,7 @@ class Store:
                         "keep the store in the same database as the caller's tables"
                     )
                 tx.is_borrowed = tx.makes_work = True
+                tx.begin_apart = None if tx.excludes_writers else self.write
                 yield self._timed(tx)
             return
         with self.work("long") as tx:

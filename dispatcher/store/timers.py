@@ -45,7 +45,8 @@ class _Timer(NamedTuple):
 
 
 _RECHECKS = [
-    constant(each) for each in (Reason.NO_HANDLER, Reason.BEHIND, Reason.PAUSED, Reason.TOO_NEW)
+    constant(each)
+    for each in (Reason.NO_HANDLER, Reason.BEHIND, Reason.PAUSED, Reason.TOO_NEW, Reason.SUCCESSOR)
 ]
 _POLLED = Timers(
     trigger=_Timer(triggers.c.wake_at),

@@ -204,6 +204,8 @@ _OUR_WAITS = (
     Reason.NO_HANDLER,
     Reason.PAUSED,
     Reason.BEHIND,
+    Reason.SUCCESSOR,
+    Reason.OPEN_CALL,
 )
 _AHEAD = claiming(
     select(runs.c.id)

@@ -93,12 +93,13 @@ _OLDEST = (
     _QUEUED.with_only_columns(
         *(runs.c[name] for name in ("job", "trigger", "priority", "ready_at", "sent_at")),
         ((runs.c.origin == constant("trigger")) & (runs.c.attempt == 1)).label("is_first_fire"),
+        runs.c.own_queue,
     )
     .order_by(runs.c.sent_at)
     .limit(LIMIT)
     .subquery()
 )
-_KINDS = (_OLDEST.c.job, _OLDEST.c.trigger, _OLDEST.c.is_first_fire, _OLDEST.c.priority)
+_KINDS = [_OLDEST.c[name] for name in ("job", "trigger", "is_first_fire", "priority", "own_queue")]
 _CONTENTS = select(
     *_KINDS,
     func.min(_OLDEST.c.ready_at).label("ready_at"),

@@ -12,7 +12,7 @@ from dispatcher.diagnosis.wording import counted
 from dispatcher.handlers.registry import JobOrHandler, handler_name
 from dispatcher.operations.records import RunRecord
 from dispatcher.scheduler import Scheduler
-from dispatcher.store.run_row import Origin, State
+from dispatcher.store.run_row import Origin, Reason, State
 
 # pytest then points at the test's own line.
 __tracebackhide__ = True
@@ -39,7 +39,9 @@ class AssertingScheduler(Scheduler):
         return [
             run
             for run in self._history(job)
-            if run.origin not in (Origin.TRIGGER, Origin.BACKFILL) and run.state != State.CANCELLED
+            if run.origin not in (Origin.TRIGGER, Origin.BACKFILL)
+            and run.state != "cancelled"
+            and run.reason != Reason.MERGED
         ]
 
     def assert_ran(
@@ -109,7 +111,8 @@ class AssertingScheduler(Scheduler):
 
     def _history(self, job: JobOrHandler | None) -> list[RunRecord]:
         keys: Sequence[str | None] = [None] if job is None else self._jobs(job)
-        runs = [self.get_run(run) for key in keys for run in self.runs(job=key, limit=_ALL)]
+        listed = [run for key in keys for run in self.runs(job=key, limit=_ALL)]
+        runs = [run if run.reason == Reason.MERGED else self.get_run(run) for run in listed]
         return sorted(runs, key=lambda run: (run.scheduled_for, run.id))
 
     def _expect(

@@ -32,6 +32,7 @@ from dispatcher.cli.tables import Table
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.masking import masked
 from dispatcher.common.times import format_duration
+from dispatcher.operations.lookups import parse_states
 from dispatcher.operations.records import RunRecord
 
 _PAGE = 1000
@@ -97,7 +98,9 @@ def runs(
             return
         table = Table([f"DUE ({zone})", "JOB", "STATE", "OUTCOME", "ID"], "OUTCOME")
         pages = _pages(
-            partial(scheduler.runs, **filters, state=states, timezone=zone), limit, as_json
+            partial(scheduler.runs, **filters, state=parse_states(states), timezone=zone),
+            limit,
+            as_json,
         )
         empty = "No runs match." if is_filtered else "No runs yet."
         print_listing(as_json, pages, table, partial(_row, zone=zone), empty)

@@ -10,6 +10,7 @@ from dispatcher.engine.service import AT_ONCE, UNTIL_WOKEN, Service, bisect_fail
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.keys import settle_stored
 from dispatcher.lifecycle.late_runs import skip_late_runs
 from dispatcher.lifecycle.limits import RECHECK, LimitQueue
 from dispatcher.lifecycle.too_new import claim_understood, hold_if_too_new
@@ -61,12 +62,17 @@ def _claim(tx: Transaction) -> list[RunRow]:
 
 def _route(changes: ChangeSet, due: list[RunRow]) -> None:
     """Admit each run whose timer has ended, or put it in its limit queue, or make it wait again."""
+    if in_line := [run for run in due if run.key is not None and not run.holds_key]:
+        settle_stored(changes, in_line)
+        # Settling may have ended any of these runs, made it pending, or given it a later time.
+        due = [run for run in due if run.next_action_at and run.next_action_at <= changes.now]
+        due = [run for run in due if run.key is None or run.holds_key]
     ahead = skip_late_runs(changes, due)
     pauses = ActivePauses.over_runs(changes, due)
     for run in due:
         if run.state == State.PENDING:
             transitions.return_to_backlog(changes, run)
-        if run.state != State.WAITING or pauses.hold_back(run):
+        if run.state != State.WAITING or transitions.expire(changes, run) or pauses.hold_back(run):
             continue
         job = changes.options(run.job)
         earlier = None if run.admitted or not run.stale_at else ahead.get((run.trigger, run.job))

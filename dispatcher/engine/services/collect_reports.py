@@ -113,7 +113,7 @@ class CollectReports(Service):
             changes, blocked = ChangeSet(tx), []
             reports = ReportBatch(changes, reported, may_wait)
             for each, worker, report in received:
-                # A follow-up's insert waits for any open transaction that has inserted its key.
+                # A follow-up may have to wait for a transaction that is defining its job.
                 if report.run_id in reports.blocked or (report.follow_ups and not may_wait):
                     blocked.append((worker, report))
                 elif each.is_reply and not reports.knows(report.run_id):

@@ -103,8 +103,8 @@ class RecallRuns(Service):
         known = [kind for kind in kinds if kind.job in options]
         pairs = [(kind.trigger if kind.is_first_fire else None, kind.job) for kind in known]
         pauses = ActivePauses(changes, pairs, tx.now)
-        for trigger, job in pairs:
-            if options[job].job_queue != queue:
+        for kind, (trigger, job) in zip(known, pairs, strict=True):
+            if options[job].queue_for(kind.own_queue) != queue:
                 return _Reason(f"job {job!r} has left the queue")
             if pause := pauses.in_force(trigger, job):
                 return _Reason(f"{pause.selector!r} is paused")

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dispatcher.common.errors import refuse_unknown
 from dispatcher.common.keys import Selector, parse_name
-from dispatcher.common.models import refuse_unknown
 from dispatcher.definitions.job import JobDefinition, JobOptions
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition, TriggerOptions
 from dispatcher.lifecycle.defined_ahead import bring_back, find_jump
-from dispatcher.lifecycle.new_runs import not_found
+from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.apply.references import Removals, removal_of_jobs, selected_keys
 from dispatcher.operations.apply.write import Progress, write_changes

@@ -10,7 +10,7 @@ from dispatcher.common.keys import Selector
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition
-from dispatcher.lifecycle.new_runs import not_found
+from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.store import definition_index, triggers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation

@@ -10,6 +10,7 @@ from typing import Any
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     ColumnElement,
     Table,
     Text,
@@ -87,6 +88,7 @@ class TryLock(FunctionElement[Any]):
     """Takes a named lock until the transaction ends, or is false if another transaction has it."""
 
     inherit_cache = True
+    type = Boolean()
 
 
 @compiles(TryLock, "sqlite")

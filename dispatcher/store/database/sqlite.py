@@ -38,6 +38,7 @@ _MISSING = re.compile("no such (table|column)|has no column named")
 
 
 class SqliteTransaction(Transaction):
+    excludes_writers = True
     dialect = sqlite.dialect(paramstyle="qmark")
     _compiled_by_schema: ClassVar[dict[str | None, Any]] = {None: WeakKeyDictionary()}
 

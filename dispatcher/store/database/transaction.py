@@ -62,6 +62,8 @@ class Transaction(ABC):
     """Runs statements on one cursor. `now` is the store's time, read once."""
 
     dialect: ClassVar[Dialect]
+    # Whether a transaction that writes has the whole database to itself.
+    excludes_writers: ClassVar[bool] = False
     _compiled_by_schema: ClassVar[dict[str | None, "WeakKeyDictionary[Statement, Compiled]"]]
 
     def __init__(self, cursor: Any, schema: str | None = None) -> None:
@@ -72,6 +74,8 @@ class Transaction(ABC):
         self.store_id = ""
         # A caller's transaction may stay open for long, so it must lock as little as it can.
         self.is_borrowed = False
+        # If so, this begins a transaction of our own beside it, unless it `excludes_writers`.
+        self.begin_apart: Callable[[], AbstractContextManager[Transaction]] | None = None
         # Events to give to listeners after the commit. It is None if there are no listeners.
         self.events: list[Event] | None = None
         # These say whom the commit should wake: schedulers, and those who wait for these runs.

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query
 
 from dispatcher.common.masking import refuse_masked
 from dispatcher.operations.cancel_move_retry import Cancelled
+from dispatcher.operations.lookups import parse_states
 from dispatcher.operations.records import RunRecord
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.web.api import requests
@@ -52,7 +53,7 @@ def list_runs(
     found = scheduler.runs(
         job=job,
         trigger=trigger,
-        state=state,
+        state=parse_states(state),
         since=since,
         until=until,
         after=after,

@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from dispatcher.common.errors import InvalidInput
+from dispatcher.operations.lookups import parse_states
 from dispatcher.operations.records import RunRecord
 from dispatcher.store.run_row import State
 from dispatcher.web.api.responses import Page
@@ -30,7 +31,7 @@ def runs(
         found = scheduler.runs(
             job=job.strip() or None,
             trigger=trigger.strip() or None,
-            state=state or (),
+            state=parse_states(state or ()),
             since=since,
             until=until,
             after=after or None,

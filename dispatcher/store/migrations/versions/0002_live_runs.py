@@ -37,6 +37,9 @@ _DERIVED = {
     # This keeps a sent run in the job index, which is right whether or not its job has a limit.
     "limited": "TRUE",
     "alone": "FALSE",
+    "checked": "FALSE",
+    "holds_key": '"key" IS NOT NULL',
+    "merged_calls": "0",
     "turn": "0",
     "ready_at": "coalesce(sent_at, next_action_at, created_at)",
     "sent_at": "CASE WHEN state IN ('queued', 'running') THEN coalesce(sent_at, created_at) END",
@@ -99,6 +102,9 @@ def finish(begin: Begin, say: Say) -> None:
         for statement in (
             "CREATE INDEX IF NOT EXISTS dispatcher_runs_unsuccessful "
             "ON dispatcher_history (state, id) WHERE state <> 'succeeded'",
+            "CREATE INDEX IF NOT EXISTS dispatcher_runs_keyed "
+            'ON dispatcher_history ("key", job, finished_at) '
+            "WHERE key IS NOT NULL AND coalesce(reason, '') <> 'merged'",
             "DROP INDEX IF EXISTS dispatcher_runs_state",
             "UPDATE dispatcher_meta SET oldest_schema = 2 WHERE oldest_schema IS NULL",
         ):
@@ -170,6 +176,16 @@ def _change_tables() -> None:
     _create_live_runs()
     _index_live_runs()
 
+    for name, type_ in (
+        ("meta", sa.LargeBinary()),
+        ("own_queue", Key),
+        ("expires", sa.BigInteger()),
+        ("unique_for", sa.BigInteger()),
+        ("checked", sa.Boolean()),
+        ("fingerprint", sa.Text()),
+        ("merged_calls", sa.Integer()),
+    ):
+        op.add_column("dispatcher_history", sa.Column(name, type_))
     op.add_column("dispatcher_meta", sa.Column("database_id", sa.Text()))
     op.add_column("dispatcher_meta", sa.Column("oldest_schema", sa.Integer()))
     op.add_column("dispatcher_attempts", sa.Column("succeeded_at", sa.BigInteger()))
@@ -213,7 +229,16 @@ def _create_live_runs() -> None:
         _required("priority", sa.Integer()),
         sa.Column("key", Key),
         sa.Column("parent", Key),
+        sa.Column("own_queue", Key),
+        sa.Column("expires", sa.BigInteger()),
+        sa.Column("unique_for", sa.BigInteger()),
+        _required("checked", sa.Boolean()),
+        sa.Column("fingerprint", sa.Text()),
         _required("state", Key),
+        sa.Column("on_duplicate", sa.Text()),
+        _required("holds_key", sa.Boolean()),
+        _required("merged_calls", sa.Integer()),
+        sa.Column("refused_by", sa.Text()),
         sa.Column("reason", sa.Text()),
         sa.Column("detail", sa.Text()),
         sa.Column("misfire", sa.Text()),
@@ -245,7 +270,11 @@ def _create_live_runs() -> None:
         # Large values come last, because SQLite reads a row's columns in order.
         sa.Column("trace", sa.LargeBinary()),
         sa.Column("previous", sa.LargeBinary()),
+        sa.Column("meta", sa.LargeBinary()),
         _required("data", sa.LargeBinary()),
+        sa.CheckConstraint(
+            "key IS NULL OR holds_key OR state = 'waiting'", name="dispatcher_live_line"
+        ),
         sa.CheckConstraint(
             "CASE state"
             " WHEN 'waiting' THEN sent_at IS NULL AND started_at IS NULL"
@@ -280,7 +309,7 @@ def _index_live_runs() -> None:
     index("job", "job", "state", "id", where="(sent_at IS NULL OR limited)")
     index("instant", "trigger", "scheduled_for", "job", where="origin = 'trigger'", unique=True)
     index("backfilled", "trigger", "scheduled_for", where="origin = 'backfill'")
-    index("key", "key", where="key IS NOT NULL AND cancel IS NULL", unique=True)
+    index("key", "key", "job", "id", where="key IS NOT NULL")
     index("timer", "state", "next_action_at", by_priority, where="next_action_at IS NOT NULL")
     in_turn = ("job", "state", sa.text("admitted DESC"), by_priority, "scheduled_for", "id")
     index("limit_queue", *in_turn, where=f"{waiting} AND next_action_at IS NULL")
