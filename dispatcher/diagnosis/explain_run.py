@@ -9,12 +9,19 @@ from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, counted, span
 from dispatcher.store import attempts, run_counts
 from dispatcher.store.queries import instants
+from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
 
 def tell(snapshot: Snapshot, run: RunRow, instant: int | None = None) -> Explanation:
     """Explain a run. For a skipped range, `instant` picks one of its instants."""
     instant = run.scheduled_for if instant is None else instant
+    for into in runs_by_id(snapshot.tx, [run.merged_into] if run.merged_into else []):
+        merged = (
+            f"This call was made at {snapshot.when(run.created_at)}, with the key {run.key!r}. "
+            f"It was merged into run {into.id}, which stands for it."
+        )
+        return tell(snapshot, into).led_by(merged)
     if run.state == State.SKIPPED:
         told = explain_skip.tell(snapshot, run, instant)
         if backfilled := _backfill_line(snapshot, run, instant):
@@ -23,7 +30,8 @@ def tell(snapshot: Snapshot, run: RunRow, instant: int | None = None) -> Explana
         told = explain_waiting.tell(snapshot, run)
     else:
         told = _ENDINGS[State(run.state)](snapshot, run, run.finished_at)
-    told = _with_late_success(snapshot, run, told).led_by(_opening(snapshot, run, instant))
+    told = _with_late_success(snapshot, run, told)
+    told = told.led_by(_opening(snapshot, run, instant), _merged_calls(run))
     return replace(snapshot.about(told, run.trigger, run.job, instant), run_id=run.id)
 
 
@@ -43,6 +51,16 @@ def _opening(snapshot: Snapshot, run: RunRow, instant: int) -> str:
         Origin.CHAIN: f"enqueued by run {run.parent}",
     }.get(Origin(run.origin), "enqueued")
     return f"{run.job!r} was {how} at {snapshot.when(run.created_at)}."
+
+
+def _merged_calls(run: RunRow) -> str | None:
+    if not run.merged_calls:
+        return None
+    calls, were = (
+        counted(run.merged_calls, "later call"),
+        "was" if run.merged_calls == 1 else "were",
+    )
+    return f"{calls} with its key, {run.key!r}, {were} merged into it."
 
 
 def _backfill_line(snapshot: Snapshot, run: RunRow, instant: int) -> str | None:
@@ -100,6 +118,7 @@ def _succeeded(snapshot: Snapshot, run: RunRow, ended: int) -> Explanation:
         "succeeded",
         f"It ran{where}, {_promptness(run)}, and succeeded at {snapshot.time(ended)}, "
         f"after {span(ended - began)}.",
+        f"It has no result: {brief(run.detail)}" if run.reason == Reason.NO_RESULT else None,
         _delay(snapshot, run),
     )
 
@@ -121,6 +140,12 @@ def _delivered(snapshot: Snapshot, run: RunRow, ended: int) -> Explanation:
 
 
 def _failed(snapshot: Snapshot, run: RunRow, ended: int) -> Explanation:
+    if run.reason == Reason.REFUSED:
+        return story(
+            "refused",
+            f"It never ran, as {brief(run.error)}",
+            advice=f"Mend the context.enqueue in the handler of run {run.parent}.",
+        )
     outcome, first = {
         Reason.TIMEOUT: ("timed_out", "Find what it hung on, or raise the job's timeout"),
         Reason.WORKER_LOST: (
@@ -128,6 +153,7 @@ def _failed(snapshot: Snapshot, run: RunRow, ended: int) -> Explanation:
             "Look for a crash or a lack of memory on the worker, and check what the run had done",
         ),
         Reason.NO_HANDLER: ("no_handler", "Start a worker that has the handler"),
+        Reason.EXPIRED: ("expired", "It expired before its next retry. Mend the cause"),
     }.get(Reason(run.reason or Reason.RETRY), ("failed", "Mend the cause"))
     where = f" on worker {run.worker}" if run.worker else ""
     return story(

@@ -3,7 +3,7 @@
 from dispatcher.diagnosis.queues import SENTENCE_CAP, stuck_publisher
 from dispatcher.diagnosis.results import BY_ITSELF, Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
-from dispatcher.diagnosis.wording import brief, counted, named, start_worker
+from dispatcher.diagnosis.wording import brief, command, counted, named, start_worker
 from dispatcher.engine.windows import MOST_BYTES, Windows
 from dispatcher.store import windows
 from dispatcher.store.queries import queue_counts
@@ -103,6 +103,14 @@ def handed_back(snapshot: Snapshot, run: RunRow, until: int) -> Explanation:
     job, again = snapshot.options(run.job), f"It is offered again at {snapshot.when(until)}"
     queue = (job.queue_for(run.own_queue) if job else run.queue) or ""
     back = f"A worker that lacks the handler {run.detail!r} gave it back."
+    if run.refused_by:
+        return story(
+            "handed_back",
+            f"A worker gave it back, as its release of {run.detail!r} cannot take the data: "
+            + brief(run.error),
+            f"{again}, and fails if no worker can take it for a day.",
+            advice=f"Start a worker of the release that made it, or {command('cancel', run.id)}.",
+        )
     if not snapshot.collects_heartbeats:
         return (snapshot.broker_outage or story("no_handler", advice=BY_ITSELF)).led_by(back)
     if unserved := _unserved(snapshot, run, queue):

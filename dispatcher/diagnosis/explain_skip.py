@@ -25,6 +25,18 @@ def tell(snapshot: Snapshot, run: RunRow, instant: int) -> Explanation:
             f"A veto hook in the scheduler stopped it: {brief(run.detail)}",
             advice=f"See the hooks given to scheduler.veto(). {again}",
         )
+    elif run.reason == Reason.MERGED:
+        told = story(
+            "merged", f"It was merged into run {run.detail}, which is no longer on record."
+        )
+    elif run.reason == Reason.EXPIRED:
+        began = run.attempt > 1 or run.started_at
+        told = story(
+            "expired",
+            f"It was skipped at {snapshot.time(run.finished_at or instant)}, because "
+            f"{'its next attempt' if began else 'it'} could not begin before it expired.",
+            advice=f"If that was too soon, give it a longer expires. {again}",
+        )
     elif run.reason == Reason.OVERLAP:
         told = story(
             "overlap",

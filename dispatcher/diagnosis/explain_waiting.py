@@ -142,8 +142,25 @@ def _paused(snapshot: Snapshot, run: RunRow) -> Explanation | None:
 
 def _waiting(snapshot: Snapshot, run: RunRow) -> Explanation:
     until, job = run.next_action_at or snapshot.now, snapshot.options(run.job)
+    if run.reason == Reason.SUCCESSOR:
+        return story(
+            "successor",
+            f"Its key, {run.key!r}, had a run that could no longer take the call, so it follows "
+            + describe_run(snapshot, run.detail),
+            "Later calls with that key are merged into it until it is published.",
+            advice=f"Wait, or ask about that one: {command('why', run.detail or '')}.",
+        )
+    if run.reason == Reason.OPEN_CALL:
+        line = (
+            "A transaction that is still open has made a call with its key, so it waits for that."
+        )
+        return story("open_call", line, advice=BY_ITSELF)
+    if run.on_duplicate is not None:
+        line = f"A scheduler has yet to compare it with other runs that have the key {run.key!r}."
+        return story("sending", line, advice=BY_ITSELF)
     if run.reason == Reason.DELAYED:
         cause = "Its trigger's jitter holds it" if run.trigger else "It is not to start"
+        cause = "Its job's debounce holds it" if run.key and job and job.debounce else cause
         return story("delayed", f"{cause} until {snapshot.when(until)}.", advice=BY_ITSELF)
     if run.reason in (Reason.RETRY, Reason.WORKER_LOST):
         return _between_attempts(snapshot, run, until)

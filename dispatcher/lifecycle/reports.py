@@ -169,7 +169,7 @@ class ReportBatch:
             return
         if run.sends and run.queue is not None:
             self._send(EVERY_WORKER, Command("stop", run.id, run.attempt))
-        if run.state == State.RUNNING and run.key is not None:
+        if run.key is not None and (run.state == State.RUNNING or (run.sends and run.queue)):
             # The key must stay taken until the later attempt has ended. `finish` does the rest.
             self._make_follow_ups(run, report)
             run.result = run.result or report.result or pack(None)

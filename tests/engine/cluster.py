@@ -24,6 +24,7 @@ from tests.support.run_history import START, history
 
 NAMES = Namespace("model")
 FINAL = {"succeeded", "failed", "cancelled", "skipped"}
+UNFINISHED = ["waiting", "pending", "queued", "running"]
 PERIODS = {"plain": 7, "counter": 5, "once": 11}
 JOBS = {
     "plain": {"retries": 1, "backoff": "1s", "misfire_threshold": "10s"},
@@ -49,6 +50,9 @@ class Cluster(RuleBasedStateMachine):
         self.api = Scheduler(db, clock=self.clock)
         for key, options in JOBS.items():
             self.api.schedule("any", Every(f"{PERIODS[key]}s"), key=key, lease="3s", **options)
+        self.api.add_job("keyed", "any", lease="3s", retries=1, backoff="1s")
+        # For each key, its last call and that call's data.
+        self.last_calls, self.data_sent = {}, {}
         self.link = self.broker.connect("script")
         NAMES.declare_shared(self.link)
         NAMES.declare_jobs(self.link, "default")
@@ -117,6 +121,25 @@ class Cluster(RuleBasedStateMachine):
         self.enqueued.append(self.api.enqueue(job).id)
         self.settle()
 
+    @rule(
+        key=st.sampled_from("ab"),
+        version=st.integers(0, 2),
+        on_duplicate=st.sampled_from(["merge", "replace", "keep"]),
+        after=st.sampled_from([None, "3s"]),
+    )
+    def enqueue_with_a_key(self, key, version, on_duplicate, after):
+        data = {"key": key, "version": version}
+        run = self.api.enqueue("keyed", data, key=key, on_duplicate=on_duplicate, after=after)
+        if run.created or on_duplicate != "keep":
+            self.last_calls[key] = (run, data)
+        self.settle()
+
+    @rule(key=st.sampled_from("ab"))
+    def cancel_by_key(self, key):
+        self.api.cancel(key=key, job="keyed")
+        left = self.api.runs(job="keyed", state=UNFINISHED)
+        assert all(run.cancel_requested for run in left if run.key == key)
+
     @rule(pick=picks)
     def cancel(self, pick):
         if self.enqueued:
@@ -150,6 +173,8 @@ class Cluster(RuleBasedStateMachine):
         for _ in range(copies):
             work = Work(codec.decode_job(message.body), str(next(self.numbers)))
             self.held.append(work)
+            sent = work.message
+            assert self.data_sent.setdefault(sent.run_id, sent.data) == sent.data
             self.say(work, "started", needs_permit=work.message.needs_permit)
             if not work.message.needs_permit:
                 self.begin(work)
@@ -201,6 +226,14 @@ class Cluster(RuleBasedStateMachine):
         results = sorted(run.result for run in counted if run.state == "succeeded")
         assert results == list(range(1, len(results) + 1))
 
+    @invariant()
+    def each_key_has_one_run_under_way_and_keeps_its_last_call(self):
+        under_way = self.api.runs(job="keyed", state=UNFINISHED)
+        keys = [run.key for run in under_way if run.reason != "successor"]
+        assert len(keys) == len(set(keys))
+        for run, data in self.last_calls.values():
+            assert run.record().data == data
+
     def teardown(self):
         """With no more faults, and no one's help, everything ends and every instant is there."""
         self.settle()
@@ -214,7 +247,7 @@ class Cluster(RuleBasedStateMachine):
             while self.held:
                 self.a_worker_finishes(0, "succeeded")
             self.reports_and_answers_flow()
-            if not self.api.runs(state=["waiting", "pending", "queued", "running"], limit=1):
+            if not self.api.runs(state=UNFINISHED, limit=1):
                 break
             self.clock.advance("2s")
         self.the_record_is_sound()

@@ -97,9 +97,9 @@ def test_a_range_is_not_folded_into_one_that_is_pruned_meanwhile(postgres_url, m
         assert skipped(scheduler) == [(at("2h"), at("2h"), "paused")]
 
 
-def test_a_callers_open_keys_hold_up_only_the_runs_whose_follow_ups_use_them(postgres_url):
+def test_a_callers_open_keys_hold_up_no_result(postgres_url):
     cluster = Scripted(postgres_url)
-    blocked, free, plain = cluster.enqueue_and_start(3)
+    runs = cluster.enqueue_and_start(3)
     with psycopg.connect(postgres_url) as caller:
         cluster.api.enqueue("j", key="taken", after="1h", connection=caller)
         for work, key in zip(cluster.held, ["taken", "other", None], strict=True):
@@ -107,13 +107,10 @@ def test_a_callers_open_keys_hold_up_only_the_runs_whose_follow_ups_use_them(pos
             cluster.say(work, "result", outcome="succeeded", follow_ups=follow_ups)
         cluster.held.clear()
         cluster.reports_and_answers_flow()
-        assert [run.record().state for run in (free, plain)] == ["succeeded"] * 2
-        # Its worker no longer holds it, but its stored report keeps it from being lost.
-        cluster.pass_seconds(40)
-        assert (blocked.record().state, blocked.record().attempt) == ("running", 1)
+        assert [run.record().state for run in runs] == ["succeeded"] * 3
         caller.rollback()
     cluster.pass_seconds(2)
-    assert cluster.api.get_run(key="taken").parent == blocked.id
+    assert cluster.api.get_run(key="taken").parent == runs[0].id
 
 
 def test_a_deferred_report_outlasts_its_scheduler(postgres_url):

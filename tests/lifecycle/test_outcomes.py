@@ -97,11 +97,16 @@ def test_follow_ups_commit_with_a_success_only(scheduler):
     ]
 
 
-def test_a_follow_up_for_an_unknown_job_fails_its_run_readably(scheduler):
-    run = scheduler.enqueue(handlers.fan_out, {"job": "nobody"})
-    scheduler.run_due()
-    with pytest.raises(RunFailed, match="there is no job 'nobody'"):
-        run.result()
+def test_a_refused_follow_up_is_a_failed_run_and_its_parent_succeeds(scheduler):
+    parent = scheduler.enqueue(handlers.fan_out, {"job": "nobody"})
+    assert parent.result() is None
+    refused = [scheduler.get_run(run) for run in scheduler.runs(state="failed")]
+    assert [(run.job, run.parent, run.data) for run in refused] == [
+        ("nobody", parent.id, {"n": n}) for n in (2, 1)
+    ]
+    assert "there is no job 'nobody'" in str(scheduler.why(refused[0]))
+    scheduler.add_job("nobody", "note")
+    assert scheduler.retry(refused[0])[0].result() == {"n": 2}
 
 
 def test_a_missing_handler_uses_no_attempt_and_fails_after_a_day(sqlite_url):

@@ -4,18 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from dispatcher import Cron, Every, InvalidInput, NotFound, RunFailed, RunRequest
+from dispatcher import Cron, Every, InvalidInput, NotFound, RunFailed
 from tests.support import sample_handlers as handlers
 from tests.support.run_history import at, ran
-
-
-def test_a_key_is_unique_among_unfinished_runs(scheduler):
-    first = scheduler.enqueue(handlers.note, {"n": 1}, key="k", after="1h")
-    again = scheduler.enqueue_many("note", [RunRequest({"n": 2}, key="k"), {"n": 3}])
-    assert again[0] == first != again[1]
-    scheduler.advance("1h")
-    assert first.result() == {"n": 1}
-    assert scheduler.enqueue("note", key="k") != first
 
 
 def test_a_delayed_run_is_moved_and_cancelled_by_key(scheduler):

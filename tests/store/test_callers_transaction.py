@@ -57,7 +57,7 @@ def test_enqueue_and_cancel_share_the_callers_fate(scheduler, connection):
     run = scheduler.enqueue("j", {"raw": b"\0"}, key="k", after="1h", connection=connection)
     assert states() == []
     # Neither a duplicate nor a refusal spoils the transaction.
-    assert scheduler.enqueue("j", key="k", connection=connection) == run
+    assert scheduler.enqueue("j", key="k", on_duplicate="keep", connection=connection) == run
     with pytest.raises(NotFound):
         scheduler.enqueue("absent", connection=connection)
     connection.commit()
@@ -86,17 +86,12 @@ def test_a_connection_to_somewhere_else_is_refused(scheduler, tmp_path):
             assert connection.total_changes == 0
 
 
-def test_an_open_transaction_holds_up_only_the_runs_that_it_has_touched(postgres_url):
+def test_an_open_transaction_with_a_key_holds_up_no_follow_up(postgres_url):
     with Scheduler(postgres_url, "embedded") as scheduler:
         scheduler.add_job("j", "note")
         scheduler.start()
         with closing(plain_connection(postgres_url)) as connection:
-            # The handler's follow-up wants this key, and must wait to learn whether it is taken.
             scheduler.enqueue("j", key="later", connection=connection)
-            blocked = scheduler.enqueue(handlers.fan_out, {"job": "j"})
-            for _ in range(3):
-                assert scheduler.enqueue("j").result("60s") == {}
-            assert blocked.record().finished_at is None
-            connection.rollback()
-        blocked.result("60s")
-        assert scheduler.get_run(key="later").parent == blocked.id
+            parent = scheduler.enqueue(handlers.fan_out, {"job": "j"})
+            parent.result("60s")
+            assert scheduler.get_run(key="later", job="j").parent == parent.id

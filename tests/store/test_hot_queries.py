@@ -71,6 +71,10 @@ def exercise(scheduler):
     with scheduler.workers_away():
         queued = scheduler.enqueue("note", key="k")
         scheduler.advance("3m")
+        for number in range(2):
+            scheduler.enqueue("note", {"n": number}, key="k")
+        scheduler.enqueue("note", key="once", unique_for="1h")
+        scheduler.enqueue(handlers.fan_out, {"job": "note"})
         scheduler.cancel(key="k")
         purge(scheduler.broker, "dispatcher.jobs.default")
         for _ in range(20):

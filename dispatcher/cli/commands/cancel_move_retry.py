@@ -24,6 +24,9 @@ RunId = Annotated[str | None, typer.Argument(metavar="[RUN-ID]", help="From `dis
 Key = Annotated[
     str | None, typer.Option("--key", metavar="KEY", help="The key that it was enqueued with.")
 ]
+KeysJob = Annotated[
+    str | None, typer.Option("--job", metavar="JOB", help="The job that the --key belongs to.")
+]
 
 _CANCEL_CASES = {
     "cancelled": "Cancelled: it will not run.",
@@ -33,15 +36,17 @@ _CANCEL_CASES = {
 }
 
 
-def cancel(run_id: RunId = None, key: Key = None, db: Db = None, as_json: Json = False) -> None:
+def cancel(
+    run_id: RunId = None, key: Key = None, job: KeysJob = None, db: Db = None, as_json: Json = False
+) -> None:
     """Cancel a run, and say whether that is final.
 
     It is final for a run that no worker can have yet. Otherwise it is a request.
 
-    Example: dispatcher cancel --key order-7
+    Example: dispatcher cancel --job orders/check --key order-7
     """
     with open_scheduler(db) as scheduler:
-        outcome = scheduler.cancel(run_id, key=key)
+        outcome = scheduler.cancel(run_id, key=key, job=job)
     if as_json:
         print_json({"id": run_id, "key": key, "outcome": outcome})
     if outcome == "not_found":
@@ -55,6 +60,7 @@ def cancel(run_id: RunId = None, key: Key = None, db: Db = None, as_json: Json =
 def move(
     run_id: RunId = None,
     key: Key = None,
+    job: KeysJob = None,
     after: After = None,
     at: At = None,
     zone: Timezone = None,
@@ -63,10 +69,10 @@ def move(
 ) -> None:
     """Give an enqueued run a new time.
 
-    Example: dispatcher move --key order-7 --after 30m
+    Example: dispatcher move --job orders/check --key order-7 --after 30m
     """
     with open_scheduler(db) as scheduler:
-        run = scheduler.move(run_id, key=key, after=after, at=at, timezone=zone).record()
+        run = scheduler.move(run_id, key=key, job=job, after=after, at=at, timezone=zone).record()
     answer(
         as_json, [run], f"The run of {run.job} is now due {second_text(run.scheduled_for, zone)}."
     )

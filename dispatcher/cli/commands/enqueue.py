@@ -20,6 +20,9 @@ from dispatcher.cli.output import answer, fire_text, note, second_text, value_te
 from dispatcher.common.errors import DispatcherError, InvalidInput, RunFailed
 from dispatcher.common.times import parse_duration
 from dispatcher.diagnosis.wording import counted
+from dispatcher.operations.as_json import to_plain
+from dispatcher.operations.records import RunRecord
+from dispatcher.protocol.messages import OnDuplicate
 from dispatcher.scheduler import Scheduler
 from dispatcher.scheduler.run_handle import Run
 
@@ -41,9 +44,27 @@ def enqueue(
     zone: Timezone = None,
     key: Annotated[
         str | None,
+        typer.Option("--key", metavar="KEY", help="Names the run among those of its job."),
+    ] = None,
+    on_duplicate: Annotated[
+        OnDuplicate | None,
+        typer.Option(help="What to do if the key has an unfinished run.", show_default="merge"),
+    ] = None,
+    unique_for: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="Make no run if one succeeded within this time."),
+    ] = None,
+    queue: Annotated[
+        str | None, typer.Option("--queue", metavar="NAME", help="In place of the job's queue.")
+    ] = None,
+    expires: Annotated[
+        str | None,
         typer.Option(
-            "--key", metavar="KEY", help="A name for the run, which no unfinished run may share."
+            metavar="DURATION", help="Skip it if it can't start this soon after it's due."
         ),
+    ] = None,
+    meta: Annotated[
+        str | None, typer.Option(metavar="JSON", help="An object for the handler's context.meta.")
     ] = None,
     priority: Annotated[int | None, typer.Option(metavar="N", help="Higher goes first.")] = None,
     wait: Wait = False,
@@ -53,7 +74,7 @@ def enqueue(
 ) -> None:
     """Run a job once, now or later.
 
-    It prints the run's id. If an unfinished run has the same --key, that run stands.
+    It prints the run's id. If the --key has a run already, it says what became of the call.
 
     \b
     Example:
@@ -63,11 +84,21 @@ def enqueue(
     _check_timeout(timeout)
     with open_scheduler(db) as scheduler:
         run = scheduler.enqueue(
-            job, values, after=after, at=at, timezone=zone, key=key, priority=priority
+            job,
+            values,
+            after=after,
+            at=at,
+            timezone=zone,
+            key=key,
+            on_duplicate=on_duplicate,
+            unique_for=unique_for,
+            priority=priority,
+            queue=queue,
+            expires=expires,
+            meta=read_data(meta, "--meta"),
         )
-        if not as_json and (after or at or key):
-            record = run.record()
-            note(f"The run of {record.job} is due {second_text(record.scheduled_for, zone)}.")
+        if not as_json and ((record := run.record()).key or after or at):
+            note(_what_became_of(record, run.created, zone))
         _report(scheduler, run, wait, timeout, as_json)
 
 
@@ -130,6 +161,24 @@ def backfill(
     answer(as_json, ({"id": run.id} for run in made), line)
 
 
+def _what_became_of(run: RunRecord, created: bool, zone: str | None) -> str:
+    due = f"is due {second_text(run.scheduled_for, zone)}"
+    if run.reason == "successor":
+        due = f"starts once run {run.detail}, which has the same key, has ended"
+    if created:
+        return f"The run of {run.job} {due}."
+    state = (
+        due
+        if run.state == "waiting"
+        else f"has {run.state}"
+        if run.finished_at
+        else f"is {run.state}"
+    )
+    return (
+        f"No new run was made. The run of {run.job} with this key stands for the call, and {state}."
+    )
+
+
 def _check_timeout(timeout: str | None) -> None:
     """Check --timeout before the run is made, so that a mistake in it leaves no run behind."""
     if timeout is not None:
@@ -138,7 +187,7 @@ def _check_timeout(timeout: str | None) -> None:
 
 def _report(scheduler: Scheduler, run: Run, wait: bool, timeout: str | None, as_json: bool) -> None:
     # This is lazy, so the record is read only for --json, and after any wait.
-    records = map(Run.record, [run])
+    records = (to_plain(each.record()) | {"created": each.created} for each in [run])
     if not wait and timeout is None:
         answer(as_json, records, run.id)
         return

@@ -58,7 +58,7 @@ def runs(
     until: Until = None,
     key: Annotated[
         str | None,
-        typer.Option("--key", metavar="KEY", help="Show the unfinished run with this key."),
+        typer.Option("--key", metavar="KEY", help="Show the newest run of --job with this key."),
     ] = None,
     limit: Annotated[
         int | None,
@@ -88,9 +88,9 @@ def runs(
     zone = zone or UTC
     with open_scheduler(db) as scheduler:
         if run_id is not None or key is not None:
-            if is_filtered:
+            if any((states, trigger, since, until, key is None and job)):
                 raise InvalidInput("filters are for the list; leave them out to show one run")
-            record = scheduler.get_run(run_id, key=key)
+            record = scheduler.get_run(run_id, key=key, job=job)
             if as_json:
                 print_json(record)
             else:
@@ -128,7 +128,7 @@ def _row(run: RunRecord, zone: tzinfo | None) -> list[str]:
 
 def _outcome(run: RunRecord, zone: tzinfo | None) -> str:
     if run.state in ("succeeded", "delivered"):
-        text = "" if run.result is None else value_text(run.result)
+        text = _reason(run) if run.result is None else value_text(run.result)
     elif run.state == "failed":
         text = masked(run.error or "")
     elif run.state == "running":
@@ -165,6 +165,7 @@ def _print_run(run: RunRecord, zone: tzinfo) -> None:
             "Job": run.job,
             "Made by": f"{run.origin} {run.trigger or run.parent or ''}".strip(),
             "Key": run.key,
+            "Merged calls": run.merged_calls or None,
             "State": f"{run.state}, asked to cancel" if is_cancelling else run.state,
             "Reason": _reason(run),
             "Attempt": run.attempt if run.until is None else None,
@@ -178,7 +179,10 @@ def _print_run(run: RunRecord, zone: tzinfo) -> None:
             "Finished": when(run.finished_at),
             "Took": took,
             "Data": value_text(run.data) if run.data else None,
-            "Result": value_text(run.result) if run.state == "succeeded" else None,
+            "Meta": value_text(run.meta) if run.meta else None,
+            "Result": value_text(run.result)
+            if run.state == "succeeded" and not run.reason
+            else None,
             "Error": masked(run.error),
         }
     )

@@ -4,9 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
+from dispatcher.common.errors import InvalidInput
 from dispatcher.common.keys import Kind
 from dispatcher.common.masking import refuse_masked
 from dispatcher.handlers.request import RunRequest
+from dispatcher.protocol.messages import OnDuplicate
 
 MOST_RUNS = 10_000
 
@@ -40,11 +42,24 @@ class Timing(Body):
 class Item(Timing):
     data: Data | None = None
     key: SkipValidation[str] | None = None
+    on_duplicate: SkipValidation[OnDuplicate] | None = None
+    unique_for: DurationText | None = None
     priority: SkipValidation[int] | None = None
+    queue: SkipValidation[str] | None = None
+    expires: DurationText | None = None
+    meta: Data | None = None
 
-    def request(self) -> RunRequest:
-        refuse_masked(self.data)
-        return RunRequest(self.data, self.after, self.at, self.key, self.priority)
+    def request(self, idempotency_key: str | None) -> RunRequest:
+        refuse_masked([self.data, self.meta])
+        fields = {name: getattr(self, name) for name in Item.model_fields}
+        if idempotency_key is not None:
+            if self.key not in (None, idempotency_key) or self.on_duplicate not in (None, "keep"):
+                raise InvalidInput(
+                    'the header Idempotency-Key sets key, and on_duplicate "keep"; '
+                    "leave those out of the body, or leave out the header"
+                )
+            fields |= {"key": idempotency_key, "unique_for": self.unique_for or "1d"}
+        return RunRequest(**fields)
 
 
 class Enqueue(Item):
@@ -62,10 +77,11 @@ class Fire(Body):
 
 
 class Target(Body):
-    """A run's id, or the key of an unfinished run."""
+    """A run's id, or its key and its job."""
 
     run: str | None = None
     key: str | None = None
+    job: str | None = None
 
 
 class Move(Target, Timing):

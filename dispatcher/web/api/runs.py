@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Header, Query
 
+from dispatcher.common.keys import parse_name
 from dispatcher.common.masking import refuse_masked
 from dispatcher.operations.cancel_move_retry import Cancelled
 from dispatcher.operations.lookups import parse_states
@@ -30,8 +31,33 @@ class RunIds:
 
 
 @dataclass
+class Enqueued(RunId):
+    """`created` is false if the call made no run, because its key had one."""
+
+    created: bool
+
+
+@dataclass
+class ManyEnqueued(RunIds):
+    created: Sequence[bool]
+
+
+@dataclass
 class Cancellation:
     outcome: Cancelled
+
+
+def _idempotency_key(
+    idempotency_key: Annotated[
+        str | None, Header(description="Makes the request safe to repeat for a day.")
+    ] = None,
+) -> str | None:
+    # The standard writes it in quotes, and most clients don't.
+    given = idempotency_key
+    return None if given is None else parse_name(given.strip('" '), "Idempotency-Key")
+
+
+IdempotencyKey = Annotated[str | None, Depends(_idempotency_key)]
 
 
 def _ids(runs: Sequence[Run]) -> Json:
@@ -69,34 +95,39 @@ def get_run(scheduler: TheScheduler, id: str) -> Json:
 
 
 @router.get("/run", response_model=RunRecord)
-def get_run_by_key(scheduler: TheScheduler, key: str) -> Json:
-    """The unfinished run that has this key."""
-    return Json(scheduler.get_run(key=key))
+def get_run_by_key(scheduler: TheScheduler, key: str, job: str | None = None) -> Json:
+    """The job's newest run with this key. An unfinished one comes first."""
+    return Json(scheduler.get_run(key=key, job=job))
 
 
-@router.post("/enqueue", response_model=RunId)
-def enqueue(scheduler: TheScheduler, body: requests.Enqueue) -> Json:
-    """Run a job once. If an unfinished run has the key, its id is returned instead."""
-    return Json(RunId(scheduler.enqueue_many(body.job, [body.request()])[0].id))
+@router.post("/enqueue", response_model=Enqueued)
+def enqueue(scheduler: TheScheduler, body: requests.Enqueue, key: IdempotencyKey) -> Json:
+    """Run a job once. If its key has a run already, `on_duplicate` says what happens."""
+    [run] = scheduler.enqueue_many(body.job, [body.request(key)])
+    return Json(Enqueued(run.id, run.created))
 
 
-@router.post("/enqueue-many", response_model=RunIds)
-def enqueue_many(scheduler: TheScheduler, body: requests.EnqueueMany) -> Json:
+@router.post("/enqueue-many", response_model=ManyEnqueued)
+def enqueue_many(scheduler: TheScheduler, body: requests.EnqueueMany, key: IdempotencyKey) -> Json:
     """Enqueue a run for each item, in one transaction."""
-    return _ids(scheduler.enqueue_many(body.job, [item.request() for item in body.items]))
+    items = [item.request(key and f"{key}/{index}") for index, item in enumerate(body.items)]
+    runs = scheduler.enqueue_many(body.job, items)
+    return Json(ManyEnqueued([run.id for run in runs], [run.created for run in runs]))
 
 
-@router.post("/fire", response_model=RunId)
-def fire(scheduler: TheScheduler, body: requests.Fire) -> Json:
+@router.post("/fire", response_model=Enqueued)
+def fire(scheduler: TheScheduler, body: requests.Fire, key: IdempotencyKey) -> Json:
     """Run a stored job now, beside its triggers."""
+    if key is not None:
+        return enqueue(scheduler, requests.Enqueue(**dict(body), after="0s"), key)
     refuse_masked(body.data)
-    return Json(RunId(scheduler.fire(body.job, body.data).id))
+    return Json(Enqueued(scheduler.fire(body.job, body.data).id, True))
 
 
 @router.post("/cancel", response_model=Cancellation)
 def cancel(scheduler: TheScheduler, body: requests.Target) -> Json:
     """`cancelled` is final; `requested` means that a worker may have the run."""
-    return Json(Cancellation(scheduler.cancel(body.run, key=body.key)))
+    return Json(Cancellation(scheduler.cancel(body.run, key=body.key, job=body.job)))
 
 
 @router.post("/move", response_model=RunId)
