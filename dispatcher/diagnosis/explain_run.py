@@ -56,10 +56,8 @@ def _opening(snapshot: Snapshot, run: RunRow, instant: int) -> str:
 def _merged_calls(run: RunRow) -> str | None:
     if not run.merged_calls:
         return None
-    calls, were = (
-        counted(run.merged_calls, "later call"),
-        "was" if run.merged_calls == 1 else "were",
-    )
+    calls = counted(run.merged_calls, "later call")
+    were = "was" if run.merged_calls == 1 else "were"
     return f"{calls} with its key, {run.key!r}, {were} merged into it."
 
 

@@ -32,6 +32,20 @@ def test_enqueue_prints_the_id_alone_and_keeps_its_options(engine):
     assert only_run("--key", "order-7")["id"] == run_id
 
 
+def test_enqueue_says_what_became_of_a_call_whose_key_had_a_run(engine):
+    call = ["enqueue", "echo", "--key", "k", "--data", '{"value": 1}']
+    first = out(*call, "--queue", "mail", "--expires", "1h", "--meta", '{"user": 7}').strip()
+    assert "No new run was made" in invoke(*call).stderr
+    assert objects(*call)[0]["created"] is False
+    with engine.workers_away():
+        engine.run_due()
+        assert f"once run {first}" in invoke(*call, "--on-duplicate", "replace").stderr
+        assert only_run("--job", "echo", "--key", "k")["reason"] == "successor"
+        assert "Asked to stop" in out("cancel", "--job", "echo", "--key", "k")
+    assert (only_run(first)["queue"], only_run(first)["meta"]) == ("mail", {"user": 7})
+    assert "--meta is not valid JSON" in refusal(*call, "--meta", "{")
+
+
 def test_enqueue_after_counts_from_now(engine):
     [run] = objects("enqueue", "echo", "--after", "2h")
     due, made = (datetime.fromisoformat(run[name]) for name in ("scheduled_for", "created_at"))

@@ -186,3 +186,42 @@ def test_stars_that_hide_no_secret_are_stored(client, scheduler):
     data = {"rule": "***", "title": "*** SALE ***", "password": "***x"}
     call(client, "PUT", "jobs/dump", {"handler": "shop.work", "data": data})
     assert scheduler.get_job("dump").data == data
+
+
+def test_a_call_takes_its_options_and_says_whether_it_made_a_run(client, scheduler):
+    scheduler.add_job("j", "shop.work")
+    body = {"job": "j", "key": "k", "after": "1h", "queue": "mail", "meta": {"user": 7}}
+    first = call(client, "POST", "enqueue", body)
+    again = call(client, "POST", "enqueue", body | {"data": {"n": 2}, "on_duplicate": "replace"})
+    assert (first["created"], again) == (True, {"id": first["id"], "created": False})
+    assert call(client, "POST", "cancel", {"job": "j", "key": "k"}) == {"outcome": "cancelled"}
+    run = call(client, "GET", "run", job="j", key="k")
+    assert (run["data"], run["meta"], run["merged_calls"]) == ({"n": 2}, {"user": 7}, 1)
+
+
+@pytest.mark.parametrize(
+    ("path", "body"), [("enqueue", {}), ("fire", {}), ("enqueue-many", {"items": [{}, {}]})]
+)
+def test_an_idempotency_key_makes_a_request_safe_to_repeat_for_a_day(client, scheduler, path, body):
+    def post(key):
+        headers = {"Idempotency-Key": key}
+        return client.post(f"/api/{path}", json={"job": "j", **body}, headers=headers).json()
+
+    for trigger in scheduler.triggers():
+        scheduler.remove_trigger(trigger.key)
+    scheduler.add_job("j", publish={"routing_key": "theirs"})
+    post("abc")
+    scheduler.advance("23h")
+    post('"abc"')
+    assert len(scheduler.runs(job="j")) == (each := len(body.get("items", [{}])))
+    scheduler.advance("2h")
+    post("abc")
+    assert len(scheduler.runs(job="j")) == 2 * each
+
+
+def test_an_idempotency_key_is_refused_beside_another_key(client, scheduler):
+    scheduler.add_job("j", "shop.work")
+    headers = {"Idempotency-Key": "abc"}
+    answer = client.post("/api/enqueue", json={"job": "j", "key": "k"}, headers=headers)
+    assert "Idempotency-Key sets key" in answer.json()["error"]
+    assert scheduler.runs(job="j") == []
