@@ -79,18 +79,22 @@ def open_scheduler(
     return Scheduler(db, broker, create=create, **options)
 
 
-def read_data(text: str | None) -> Any:
-    """Decode the JSON of --data. The scheduler checks the value."""
+def read_data(text: str | None, option: str = "--data") -> Any:
+    """Decode the JSON of an option. The scheduler checks the value."""
     if text is None:
         return None
     source = sys.stdin.buffer.read(_MAX_JSON_BYTES + 1) if text == "-" else text
     if len(source) > _MAX_JSON_BYTES:
-        raise InvalidInput("--data is over the limit of 1 MiB; store it elsewhere and pass its id")
+        raise InvalidInput(
+            f"{option} is over the limit of 1 MiB; store it elsewhere and pass its id"
+        )
     try:
         return json.loads(source)
     except RecursionError:
-        raise InvalidInput("--data is nested too deeply; flatten it") from None
+        raise InvalidInput(f"{option} is nested too deeply; flatten it") from None
     except ValueError as error:
         # The text isn't repeated: it can't be masked until it can be read.
-        example = """--data '{"order_id": 7}'"""
-        raise InvalidInput(f"--data is not valid JSON: {error}; write it as in {example}") from None
+        example = f"""{option} '{{"order_id": 7}}'"""
+        raise InvalidInput(
+            f"{option} is not valid JSON: {error}; write it as in {example}"
+        ) from None
