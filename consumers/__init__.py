@@ -3,11 +3,12 @@
 from dispatcher.handlers.context import Context, Previous
 from dispatcher.handlers.hooks import around_run, on_enqueue, on_process_start
 from dispatcher.handlers.outcomes import Abort, Retry
-from dispatcher.handlers.registry import handler
+from dispatcher.handlers.registry import Handler, handler
 
 __all__ = [
     "Abort",
     "Context",
+    "Handler",
     "Previous",
     "Retry",
     "around_run",

@@ -20,7 +20,7 @@ class Misfit(Unusable):
 
 def call(handler: Handler, context: Context) -> object:
     """Call the handler. What an async one returns is yet to be awaited."""
-    data = context.data if handler.takes_data else {}
+    data = context.data if handler.parameters.takes_data else {}
     extra = {handler.context_parameter: context} if handler.context_parameter else {}
     return handler.function(**extra, **data)
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from dispatcher.handlers.request import RunRequest
     from dispatcher.operations.records import RunRecord
     from dispatcher.scheduler import Scheduler
+    from dispatcher.scheduler.default import configure
     from dispatcher.scheduler.run_handle import Run
     from dispatcher.schedules import At, CalendarInterval, Cron, Every, RRule, Schedule
 else:
@@ -42,6 +43,7 @@ else:
             "handlers.request": "RunRequest",
             "operations.records": "RunRecord",
             "scheduler": "Scheduler",
+            "scheduler.default": "configure",
             "scheduler.run_handle": "Run",
             "schedules": "At CalendarInterval Cron Every RRule Schedule",
         },
@@ -67,4 +69,5 @@ __all__ = [
     "Schedule",
     "Scheduler",
     "StoreUnavailable",
+    "configure",
 ]

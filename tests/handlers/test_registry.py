@@ -56,7 +56,7 @@ def second(): ...
 
 
 def test_names():
-    assert handler(first) is first
+    assert handler(first).function is first
     assert handler_name(first) == f"{__name__}.first"
     assert handler_name(functools.wraps(first)(lambda: None)) == f"{__name__}.first"
     with pytest.raises(InvalidInput, match=r"is taken by .*first"):

@@ -1,0 +1,68 @@
+"""A handler with the options of a call, as `Handler.using` returns it."""
+
+from typing import TYPE_CHECKING, Any, Generic, Unpack
+
+from dispatcher.common.errors import InvalidInput, refuse_unknown
+from dispatcher.handlers.handler import Handler, P, R_co
+from dispatcher.handlers.request import RunOptions, RunRequest
+
+if TYPE_CHECKING:
+    from dispatcher.scheduler.run_handle import Run
+    from dispatcher.scheduler.scheduler import Scheduler
+
+
+class CallOptions(RunOptions, total=False):
+    """The options of a run, and where it goes. docs/jobs-in-code.md explains them."""
+
+    job: str | None
+    connection: object
+    scheduler: "Scheduler | None"
+
+
+class Call(Generic[P, R_co]):
+    """A handler with options. It never changes, so it can be kept and used for many calls."""
+
+    __slots__ = ("_handler", "_options")
+
+    def __init__(self, handler: Handler[P, R_co], options: CallOptions) -> None:
+        if not options.keys() <= CallOptions.__optional_keys__:
+            refuse_unknown(options, CallOptions.__optional_keys__)
+        self._handler = handler
+        self._options = options
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
+        return f"{self._handler.name}.using({options})"
+
+    def using(self, **options: Unpack[CallOptions]) -> "Call[P, R_co]":
+        """Add more options, or replace some."""
+        return Call(self._handler, self._options | options)
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Run[R_co]":
+        """Have a worker call the function with these arguments."""
+        request = self._request(args, kwargs)
+        return self._scheduler().enqueue(request, connection=self._options.get("connection"))
+
+    def request(self, /, *args: P.args, **kwargs: P.kwargs) -> RunRequest[R_co]:
+        """Describe a run without making it, for `context.enqueue` or `enqueue_many`."""
+        for name in ("connection", "scheduler"):
+            if self._options.get(name) is not None:
+                raise InvalidInput(
+                    f"a request cannot carry {name}=; leave it out of using(), and write "
+                    "scheduler.enqueue(request, connection=...)"
+                )
+        return self._request(args, kwargs)
+
+    def _request(self, args: tuple[object, ...], kwargs: dict[str, object]) -> RunRequest[R_co]:
+        handler = self._handler
+        options: dict[str, Any] = dict(self._options)
+        options.pop("connection", None)
+        options.pop("scheduler", None)
+        data = handler.to_plain(handler.parameters.by_name(args, kwargs))
+        return RunRequest(data, handler=handler, **options)
+
+    def _scheduler(self) -> "Scheduler":
+        # Imported here, so that a worker loads no database library until a handler enqueues.
+        from dispatcher.scheduler.default import scheduler_for
+
+        return scheduler_for(self._options.get("scheduler"))
