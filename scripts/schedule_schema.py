@@ -6,9 +6,9 @@ Run it after changing an option: python scripts/schedule_schema.py
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
-from dispatcher.common.models import Model
+from dispatcher.common.models import Between, Longest, Model, Option
 from dispatcher.definitions.job import JobOptions
 from dispatcher.definitions.queue import QueueOptions
 from dispatcher.definitions.trigger import TriggerOptions
@@ -44,6 +44,11 @@ MEANINGS = {
         "persist_state": 'Keep `context.state` between runs. It makes `overlap` default to "wait".',
         "on_success": "Jobs to run after a run succeeds.",
         "on_failure": "Jobs to run after a run has failed for good.",
+        "on_duplicate": "What a call does when its key already has a run. Without it, `merge`.",
+        "unique_for": "Keep a key's first call, until this long after its run has succeeded.",
+        "debounce": "Run this long after the last of the calls with one key, or with equal data.",
+        "max_wait": "The longest that `debounce` puts a run off. Without it, ten times as long.",
+        "expires": "Skip a run that has not started this long after it was due.",
         "replies": "The same as `replies` in `publish`.",
     },
     "publish": {
@@ -132,19 +137,26 @@ SHAPES: dict[str, Schema] = {
 }
 
 
+def shape_of(option: Option) -> Schema:
+    kind = get_origin(option.kind) or option.kind
+    if kind is Literal:
+        return TEXT | {"enum": list(get_args(option.kind))}
+    words = {int: "integer", bool: "boolean", dict: "object", list: "array"}
+    shape = dict(TEXTS) if kind is tuple else {"type": words.get(kind, "string")}
+    for rule in option.rules:
+        if isinstance(rule, Between):
+            shape |= {"minimum": rule.least, "maximum": rule.most}
+        elif isinstance(rule, Longest):
+            shape["maxItems" if kind is tuple else "maxLength"] = rule.length
+    return shape
+
+
 def options_of(model: type[Model]) -> dict[str, Schema]:
-    defaults = model.model_construct().model_dump()
     options = {name: SHAPES.get(name, TEXT) for name in model.other_options}
-    for name, written in model.model_json_schema()["properties"].items():
-        # TOML has no null: an option is simply left out.
-        shape = dict(written.get("anyOf", [written])[0])
-        shape.pop("title", None)
-        shape.pop("default", None)
-        if defaults[name] not in (None, ()):
-            shape["default"] = defaults[name]
-        if shape.get("items") == TEXT:
-            shape |= TEXTS
-        options[name] = shape
+    options |= {name: shape_of(option) for name, option in model.options.items()}
+    for name, default in model().to_fields().items():
+        if default != ():
+            options[name]["default"] = default
     return options
 
 
@@ -162,7 +174,7 @@ def entry(kind: str, options: dict[str, Schema], one_of: str = "", required: str
 
 
 def build_schema() -> Schema:
-    publish = options_of(Publish) | {"body": TEXT}
+    publish = options_of(Publish)
     publish["format"]["enum"].remove("forward")  # Only [delays] makes these.
     job = options_of(JobOptions) | {"publish": entry("publish", publish)}
     trigger = options_of(TriggerOptions)

@@ -3,25 +3,15 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
-
 from dispatcher.common.data import pack_data
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.keys import parse_key, parse_name
-from dispatcher.common.models import (
-    AnyCase,
-    Flag,
-    OneOrMore,
-    Priority,
-    Span,
-    about,
-    without_none,
-)
+from dispatcher.common.models import Between, Longest, Priority, about, without_none
 from dispatcher.common.times import SECOND, format_duration, parse_duration, to_micros
 from dispatcher.common.values import unpack
 from dispatcher.definitions.stored import StoredOptions
@@ -41,16 +31,38 @@ _NEED_A_WORKER = ("queue", "lease", "recover", "persist_state")
 _NEED_A_REPLY = ("overlap", "max_concurrent", "retries", "timeout", "on_success", "on_failure")
 
 
-def _keys(values: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(parse_key(value, info.field_name or "key") for value in values))
+def _keys(values: tuple[str, ...], name: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(parse_key(value, name) for value in values))
 
 
-def _names(values: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(parse_name(value, info.field_name or "name") for value in values))
+def _names(values: tuple[str, ...], name: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(parse_name(value, name) for value in values))
 
 
-Keys = Annotated[tuple[str, ...], Field(max_length=1000), OneOrMore, AfterValidator(_keys)]
-Names = Annotated[tuple[str, ...], Field(max_length=100), OneOrMore, AfterValidator(_names)]
+def _queue_name(value: str, name: str) -> str:
+    return checked_name(value.strip(), name)
+
+
+def _parse_rate(text: str) -> tuple[int, timedelta]:
+    if match := re.fullmatch(r"\s*([1-9][0-9]{0,5})\s*/\s*([0-9]*)\s*(\w[\w\s]*)", text):
+        period = parse_duration(f"{match[2] or 1}{match[3]}", "rate_limit's period")
+        if period:
+            return int(match[1]), period
+    raise InvalidInput(
+        f"rate_limit {short_repr(text)} is not a rate; write runs per period, "
+        'such as "100/m" or "5/10s"'
+    )
+
+
+def _rate(value: str, _: str) -> str:
+    count, period = _parse_rate(value)
+    return f"{count}/{re.sub('^1(?=[a-z]+$)', '', format_duration(period))}"
+
+
+Keys = Annotated[tuple[str, ...], Longest(1000), _keys]
+Names = Annotated[tuple[str, ...], Longest(100), _names]
+Description = Annotated[str, Longest(2000)]
+Overlap = Literal["allow", "wait", "skip", "replace"]
 
 
 class JobOptions(StoredOptions):
@@ -58,28 +70,28 @@ class JobOptions(StoredOptions):
 
     other_options: ClassVar[frozenset[str]] = frozenset({"data", "replies"})
 
-    handler: str | None = None
+    handler: Annotated[str, parse_name] | None = None
     publish: Publish | None = None
-    description: Annotated[str, Field(max_length=2000)] | None = None
+    description: Description | None = None
     tags: Names = ()
-    queue: str = DEFAULT_QUEUE
+    queue: Annotated[str, _queue_name] = DEFAULT_QUEUE
     priority: Priority = 0
-    overlap: Annotated[Literal["allow", "wait", "skip", "replace"], AnyCase] = "allow"
-    max_concurrent: Annotated[int, Field(ge=1, le=10_000, strict=True)] = 1
-    rate_limit: str | None = None
-    retries: Annotated[int, Field(ge=0, le=10_000, strict=True)] = 0
-    backoff: Span = timedelta(seconds=10)
-    timeout: Span | None = None
-    lease: Span = timedelta(seconds=30)
-    recover: Flag = True
-    persist_state: Flag = False
+    overlap: Overlap = "allow"
+    max_concurrent: Annotated[int, Between(1, 10_000)] = 1
+    rate_limit: Annotated[str, _rate] | None = None
+    retries: Annotated[int, Between(0, 10_000)] = 0
+    backoff: timedelta = timedelta(seconds=10)
+    timeout: timedelta | None = None
+    lease: timedelta = timedelta(seconds=30)
+    recover: bool = True
+    persist_state: bool = False
     on_success: Keys = ()
     on_failure: Keys = ()
-    on_duplicate: Annotated[OnDuplicate, AnyCase] | None = None
-    unique_for: Span | None = None
-    debounce: Span | None = None
-    max_wait: Span | None = None
-    expires: Span | None = None
+    on_duplicate: OnDuplicate | None = None
+    unique_for: timedelta | None = None
+    debounce: timedelta | None = None
+    max_wait: timedelta | None = None
+    expires: timedelta | None = None
 
     @cached_property
     def needs_permit(self) -> bool:
@@ -129,33 +141,11 @@ class JobOptions(StoredOptions):
         """How many of a rate-limited job's runs may be on their way to workers at once."""
         return -(-RATE_HEADROOM // (self.spacing_micros or 1))
 
-    @field_validator("handler")
     @classmethod
-    def _handler_name(cls, value: str | None) -> str | None:
-        return None if value is None else parse_name(value, "handler")
+    def _filled_in(cls, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {"overlap": "wait", **fields} if fields.get("persist_state") is True else fields
 
-    @field_validator("queue")
-    @classmethod
-    def _queue_name(cls, value: str) -> str:
-        return checked_name(value.strip(), "queue")
-
-    @field_validator("rate_limit")
-    @classmethod
-    def _rate(cls, value: str | None) -> str | None:
-        if value is None:
-            return None
-        count, period = _parse_rate(value)
-        return f"{count}/{re.sub('^1(?=[a-z]+$)', '', format_duration(period))}"
-
-    @model_validator(mode="before")
-    @classmethod
-    def _state_implies_waiting(cls, fields: Any) -> Any:
-        if isinstance(fields, Mapping) and fields.get("persist_state") is True:
-            return {"overlap": "wait", **fields}
-        return fields
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check(self) -> None:
         if (self.handler is None) == (self.publish is None):
             raise InvalidInput('give either handler = "module.function" or publish = {...}')
         if self.persist_state and (self.overlap == "allow" or self.max_concurrent > 1):
@@ -179,7 +169,6 @@ class JobOptions(StoredOptions):
         self._check_keys()
         if self.publish is not None:
             self._check_publishing(self.publish)
-        return self
 
     def _check_keys(self) -> None:
         if self.debounce and self.unique_for:
@@ -209,16 +198,16 @@ class JobOptions(StoredOptions):
         options, unknown = super()._understood(fields, handler="unknown")
         publish = None
         if "publish" in fields:
-            publish = Publish.model_construct()
+            publish = Publish()
             with suppress(InvalidInput):
                 publish = Publish.parse(fields["publish"])
                 unknown = [name for name in unknown if name != "publish"] or unknown
         handler = options.handler if options.handler == fields.get("handler") else None
-        options = options.model_copy(update={"handler": handler, "publish": publish})
+        options = replace(options, handler=handler, publish=publish)
         return options, unknown or ["handler"]
 
     def _check_publishing(self, publish: Publish) -> None:
-        changed = self.model_dump(exclude_defaults=True)
+        changed = self.to_fields(defaults=False)
         for option in _NEED_A_WORKER:
             if option in changed:
                 raise InvalidInput(f"{option} is for handlers, not for publish; remove it")
@@ -237,17 +226,6 @@ class JobOptions(StoredOptions):
             raise InvalidInput(
                 'overlap = "replace" cannot stop someone else\'s consumer; use "wait" or "skip"'
             )
-
-
-def _parse_rate(text: str) -> tuple[int, timedelta]:
-    if match := re.fullmatch(r"\s*([1-9][0-9]{0,5})\s*/\s*([0-9]*)\s*(\w[\w\s]*)", text):
-        period = parse_duration(f"{match[2] or 1}{match[3]}", "rate_limit's period")
-        if period:
-            return int(match[1]), period
-    raise InvalidInput(
-        f"rate_limit {short_repr(text)} is not a rate; write runs per period, "
-        'such as "100/m" or "5/10s"'
-    )
 
 
 @lru_cache(maxsize=4096)

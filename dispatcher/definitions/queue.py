@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from dispatcher.common.models import AnyCase, Model, about, without_none
+from dispatcher.common.models import Model, about, without_none
 from dispatcher.protocol.topology import checked_name
 
 
 class QueueOptions(Model):
-    ahead: Annotated[Literal["window", "all"], AnyCase] = "window"
+    ahead: Literal["window", "all"] = "window"
 
 
 @dataclass(frozen=True, slots=True)

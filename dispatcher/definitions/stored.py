@@ -63,7 +63,7 @@ class StoredOptions(Model):
         return options
 
     def _stated(self) -> dict[str, Any]:
-        return self.model_dump(exclude_defaults=True)
+        return self.to_fields(defaults=False)
 
     @classmethod
     def _understood(cls, fields: Mapping[str, Any], **kept: Any) -> tuple[Self, list[str]]:

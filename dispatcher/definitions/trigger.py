@@ -4,17 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, lru_cache
-from typing import Annotated, Any, ClassVar, Self
-
-from pydantic import Field, model_validator
+from typing import Any, ClassVar, Self
 
 from dispatcher.common.data import pack_data
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.keys import parse_key
-from dispatcher.common.models import AnyCase, Model, Priority, Span, about, without_none
+from dispatcher.common.models import Option, Priority, about, without_none
 from dispatcher.common.times import from_micros, to_micros
 from dispatcher.common.values import EMPTY_MAP, pack, unpack
-from dispatcher.definitions.job import Keys, Names
+from dispatcher.definitions.job import Description, Keys, Names
 from dispatcher.definitions.stored import (
     StoredOptions,
     TooNew,
@@ -33,9 +31,7 @@ from dispatcher.schedules import (
     schedule_from_fields,
 )
 
-
-class _Jobs(Model):
-    job: Keys
+_JOBS = Option.of(Keys)
 
 
 class TriggerOptions(StoredOptions):
@@ -43,20 +39,19 @@ class TriggerOptions(StoredOptions):
 
     other_options: ClassVar[frozenset[str]] = SCHEDULE_FIELDS | {"job", "data"}
 
-    description: Annotated[str, Field(max_length=2000)] | None = None
+    description: Description | None = None
     calendars: Names = ()
-    on_excluded: Annotated[OnExcluded, AnyCase] = "skip"
-    misfire: Annotated[Misfire, AnyCase] = "fire_once"
-    misfire_threshold: Span = timedelta(seconds=60)
-    jitter: Span | None = None
+    on_excluded: OnExcluded = "skip"
+    misfire: Misfire = "fire_once"
+    misfire_threshold: timedelta = timedelta(seconds=60)
+    jitter: timedelta | None = None
     priority: Priority | None = None
 
     @cached_property
     def threshold_micros(self) -> int:
         return to_micros(self.misfire_threshold)
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check(self) -> None:
         if self.on_excluded != "skip" and not self.calendars:
             raise InvalidInput(
                 f"on_excluded = {self.on_excluded!r} has no days to move from; add calendars"
@@ -66,7 +61,6 @@ class TriggerOptions(StoredOptions):
                 "misfire_threshold is under a second, so fires that are on time would "
                 "count as missed; use 1s or more"
             )
-        return self
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +79,7 @@ class TriggerDefinition:
             given = without_none(fields)
             data = pack_data(given.pop("data", None))
             timing = {name: given.pop(name) for name in list(given) if name in SCHEDULE_FIELDS}
-            jobs = _Jobs.parse({"job": given.pop("job", ())}).job
+            jobs = _JOBS.read(given.pop("job", ()), "job")
             options = TriggerOptions.parse(given)
             if not jobs:
                 raise InvalidInput('job is missing; add job = "KEY", or a list of keys')

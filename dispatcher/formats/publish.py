@@ -3,18 +3,15 @@
 import base64
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
-
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from typing import Annotated, Any, ClassVar, Literal
 
 from dispatcher.broker.properties import MAX_NAME_BYTES, check_properties
 from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.common.models import AnyCase, Flag, Model, without_none
+from dispatcher.common.models import Model, without_none
 from dispatcher.common.values import pack_checked, unpack
 from dispatcher.formats.plain_json import check_json
 
 Format = Literal["json", "msgpack", "text", "bytes", "cloudevents", "celery", "dramatiq", "forward"]
-Text = Annotated[str, Field(strict=True)]
 
 HEADER_PREFIX = "dispatcher-"
 PLACEHOLDER = re.compile(r"\{(run_id|scheduled_for)\}")
@@ -43,30 +40,60 @@ _CELERY_HEADERS = frozenset(
 )
 
 
+def _as_stored(value: object, field: str) -> Any:
+    return unpack(pack_checked(value, field))
+
+
+def _name(value: str, field: str) -> str:
+    name = value.strip()
+    if not name and field not in ("exchange", "routing_key"):
+        raise InvalidInput(f"{field} is empty; give it some text")
+    if not name.isprintable():
+        raise InvalidInput(f"{field} {short_repr(value)} holds an unprintable character; remove it")
+    filled = name
+    if field in ("routing_key", "subject"):
+        filled = PLACEHOLDER.sub(lambda match: "x" * _LONGEST_FILLING[match[1]], name)
+    if (size := len(filled.encode())) > MAX_NAME_BYTES:
+        raise InvalidInput(
+            f"{field} {short_repr(value)} comes to {size} bytes; use at most {MAX_NAME_BYTES}"
+        )
+    return name
+
+
+def _users_properties(properties: dict[str, Any], _: str) -> dict[str, Any]:
+    for name, advice in _OUR_PROPERTIES.items():
+        if name in properties:
+            raise InvalidInput(f"properties cannot set {name}: {advice}")
+    # AMQP carries the expiration as text.
+    if type(properties.get("expiration")) is int:
+        properties["expiration"] = str(properties["expiration"])
+    return without_none(properties)
+
+
+Text = Annotated[str, _name]
+
+
 class Publish(Model):
     """Where a job sends its message, and in what form. Only delays use the format `forward`."""
 
     other_options: ClassVar[frozenset[str]] = frozenset({"body_base64"})
 
-    format: Annotated[Format, AnyCase] = "json"
+    format: Format = "json"
     exchange: Text = ""
     routing_key: Text = ""
-    headers: dict[str, Any] | None = None
-    properties: dict[str, Any] | None = None
-    replies: Flag = False
+    headers: Annotated[dict[str, Any], _as_stored] | None = None
+    properties: Annotated[dict[str, Any], _as_stored, _users_properties] | None = None
+    replies: bool = False
     task: Text | None = None
-    args: list[Any] | None = None
-    body: Any = None
+    args: Annotated[list[Any], _as_stored] | None = None
+    body: Annotated[Any, _as_stored] = None
     type: Text | None = None
     source: Text | None = None
     subject: Text | None = None
 
-    @model_validator(mode="before")
     @classmethod
-    def _fill_in(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
-            return given
-        fields = without_none(given)
+    def _filled_in(cls, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        fields = without_none(fields)
         if queue := _DEFAULT_QUEUES.get(str(fields.get("format")).strip().lower()):
             fields.setdefault("routing_key", queue)
         if "body_base64" in fields:
@@ -75,51 +102,14 @@ class Publish(Model):
             fields["body"] = _from_base64(fields.pop("body_base64"))
         return fields
 
-    @field_validator("headers", "properties", "args", "body", mode="before")
-    @classmethod
-    def _as_stored(cls, value: object, info: ValidationInfo) -> Any:
-        plain = dict(value) if isinstance(value, Mapping) else value
-        return unpack(pack_checked(plain, str(info.field_name)))
-
-    @field_validator("exchange", "routing_key", "task", "type", "source", "subject")
-    @classmethod
-    def _name(cls, value: str, info: ValidationInfo) -> str:
-        field, name = str(info.field_name), value.strip()
-        if not name and field not in ("exchange", "routing_key"):
-            raise InvalidInput(f"{field} is empty; give it some text")
-        if not name.isprintable():
-            raise InvalidInput(
-                f"{field} {short_repr(value)} holds an unprintable character; remove it"
-            )
-        filled = name
-        if field in ("routing_key", "subject"):
-            filled = PLACEHOLDER.sub(lambda match: "x" * _LONGEST_FILLING[match[1]], name)
-        if (size := len(filled.encode())) > MAX_NAME_BYTES:
-            raise InvalidInput(
-                f"{field} {short_repr(value)} comes to {size} bytes; use at most {MAX_NAME_BYTES}"
-            )
-        return name
-
-    @field_validator("properties")
-    @classmethod
-    def _users_properties(cls, properties: dict[str, Any]) -> dict[str, Any]:
-        for name, advice in _OUR_PROPERTIES.items():
-            if name in properties:
-                raise InvalidInput(f"properties cannot set {name}: {advice}")
-        # AMQP carries the expiration as text.
-        if type(properties.get("expiration")) is int:
-            properties["expiration"] = str(properties["expiration"])
-        return without_none(properties)
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check(self) -> None:
         if self.format == "forward":
-            if self.model_dump(exclude_defaults=True).keys() - {"format", "exchange"}:
+            if self.to_fields(defaults=False).keys() - {"format", "exchange"}:
                 raise InvalidInput(
                     'format "forward" belongs to delays, and takes only an exchange; '
                     'write [delays."NAME"] with forward_to, or choose another format'
                 )
-            return self
+            return
         for option, formats in _ONLY_FOR.items():
             if getattr(self, option) is not None and self.format not in formats:
                 raise InvalidInput(
@@ -143,7 +133,6 @@ class Publish(Model):
             self._check_task()
         self._check_nothing_is_overridden()
         check_properties({**(self.properties or {}), "headers": self.headers})
-        return self
 
     def _check_task(self) -> None:
         if self.task is None:

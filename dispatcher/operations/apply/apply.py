@@ -23,8 +23,8 @@ def job_with_trigger(
     key: str, handler: str, schedule: Schedule, options: Mapping[str, Any]
 ) -> Definitions:
     """Divide the options between a job and its trigger. One that both have goes to the job."""
-    of_job = (JobOptions.model_fields.keys() | {"data"}) - {"handler", "publish"}
-    refuse_unknown(options, of_job | TriggerOptions.model_fields.keys() | SCHEDULE_FIELDS)
+    of_job = (JobOptions.options.keys() | {"data"}) - {"handler", "publish"}
+    refuse_unknown(options, of_job | TriggerOptions.options.keys() | SCHEDULE_FIELDS)
     job_fields = {name: value for name, value in options.items() if name in of_job}
     trigger_fields = {name: value for name, value in options.items() if name not in of_job}
     return Definitions(
