@@ -1,7 +1,6 @@
 """Starts and stops the engine and the embedded worker, and passes events to listeners."""
 
 import logging
-import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from dispatcher.broker.addresses import EMBEDDED
 from dispatcher.broker.interface import Broker
 from dispatcher.common.errors import EngineFailed, InvalidInput
 from dispatcher.common.events import Event
+from dispatcher.common.forks import register_at_fork
 from dispatcher.common.values import describe_error
 from dispatcher.protocol.topology import Namespace
 from dispatcher.runtime.listeners import Listener
@@ -207,4 +207,4 @@ def _after_fork() -> None:
         runtime._reset()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+register_at_fork(after_in_child=_after_fork)

@@ -2,9 +2,10 @@
 
 import hashlib
 import itertools
-import os
 import secrets
 from functools import lru_cache
+
+from dispatcher.common.forks import register_at_fork
 
 _counter = itertools.count()
 
@@ -15,7 +16,7 @@ def _reseed() -> None:
 
 
 _reseed()
-os.register_at_fork(after_in_child=_reseed)
+register_at_fork(after_in_child=_reseed)
 
 
 @lru_cache(maxsize=4)

@@ -5,7 +5,6 @@ covered, any commit that the read missed will wake them. If they were not, they 
 """
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from dispatcher.common.errors import StoreRefused, StoreUnavailable
+from dispatcher.common.forks import register_at_fork
 from dispatcher.store.database.notifications import (
     MANY_FINISHED,
     PROBE,
@@ -253,4 +253,4 @@ def _after_fork() -> None:
         wakeups._reset()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+register_at_fork(after_in_child=_after_fork)

@@ -5,7 +5,6 @@ and TCP notices nothing if a frozen proxy's kernel still acknowledges packets. S
 each process shuts the socket of any statement that has waited too long, which makes it fail.
 """
 
-import os
 import socket
 import threading
 from collections.abc import Iterator
@@ -14,6 +13,8 @@ from time import monotonic, sleep
 from typing import Any, Self
 
 import psycopg
+
+from dispatcher.common.forks import register_at_fork
 
 ANSWER_TIMEOUT_SECONDS = 60
 CHECK_SECONDS = 1
@@ -86,4 +87,4 @@ def _reset_in_child() -> None:
     _deadlines.clear()
 
 
-os.register_at_fork(after_in_child=_reset_in_child)
+register_at_fork(after_in_child=_reset_in_child)

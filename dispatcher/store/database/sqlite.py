@@ -1,7 +1,6 @@
 """The store on SQLite, in WAL mode with full sync. A process writes through one connection."""
 
 import json
-import os
 import re
 import sqlite3
 import threading
@@ -18,6 +17,7 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DBAPIError
 
 from dispatcher.common.errors import InvalidInput, StoreRefused, StoreUnavailable
+from dispatcher.common.forks import register_at_fork
 from dispatcher.store.database.sql import Bulk, BulkInsert
 from dispatcher.store.database.transaction import (
     BATCH,
@@ -169,7 +169,7 @@ def _after_fork() -> None:
     _connections_lock.release()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 class SqliteDatabase(Database):
