@@ -15,6 +15,7 @@ from dispatcher.engine.publish_handoff import Batch
 from dispatcher.engine.service import log
 from dispatcher.formats.rendering import Envelope, render
 from dispatcher.lifecycle.new_runs import expires_at
+from dispatcher.lifecycle.transitions import MOST_LOSSES
 from dispatcher.protocol.codec import CONTENT_TYPE, encode_job
 from dispatcher.protocol.messages import JobMessage, Packed
 from dispatcher.store.run_row import Origin, RunRow
@@ -151,4 +152,6 @@ def job_message(run: RunRow, job: JobOptions) -> JobMessage:
         bool(run.alone),
         cast("Packed | None", run.meta),
         expires_at(run, job),
+        retries_left=max(0, job.retries - run.failures),
+        losses_left=max(1, MOST_LOSSES - run.losses) if job.recover else 0,
     )

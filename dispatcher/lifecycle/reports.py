@@ -108,7 +108,7 @@ class ReportBatch:
                 transitions.record_attempt(changes, run, "cancelled", report.error, at=at)
             transitions.finish(changes, run, State.CANCELLED, at)
         elif report.outcome in ("crashed", "cancelled"):
-            transitions.lose(changes, run, error)
+            transitions.lose(changes, run, error, handed_back=report.handed_back)
         else:
             transitions.fail(
                 changes,

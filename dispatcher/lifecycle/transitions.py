@@ -202,11 +202,17 @@ def fail(
     retry(changes, run, Reason.RETRY, int(pause * random.uniform(1, 1.25)))
 
 
-def lose(changes: ChangeSet, run: RunRow, error: str, with_worker: bool = False) -> None:
+def lose(
+    changes: ChangeSet,
+    run: RunRow,
+    error: str,
+    with_worker: bool = False,
+    handed_back: bool = False,
+) -> None:
     """End an attempt whose process or whole worker died, so that its outcome is unknown."""
     job, worker = changes.options(run.job), changes.worker(run.worker or "")
     # A worker that was told to stop was probably killed for being slow to, through no run's fault.
-    if worker is None or not worker.details.get("draining"):
+    if not (handed_back or (worker is not None and worker.details.get("draining"))):
         run.losses += 1
         # Any run on that worker may have killed it. The last attempt shows whether this one does.
         run.alone = with_worker and run.losses == MOST_LOSSES - 1

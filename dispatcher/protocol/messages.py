@@ -43,6 +43,10 @@ class JobMessage:
     meta: rules.Meta | None = None
     # A worker that has not begun it by then releases it.
     expires_at: Instant | None = None
+    # With these a worker can tell that a failure is final. The first counts further attempts.
+    retries_left: Count | None = None
+    # The run fails when this many more attempts are lost. It is 0 if the job doesn't recover.
+    losses_left: Count | None = None
 
 
 @dataclass(slots=True)
@@ -106,6 +110,8 @@ class Report:
     recalled: Flag = False
     # With `unhandled`: the signature of the handler that could not take the data.
     signature: Id | None = None
+    # With `crashed`: the worker ended the attempt because it was stopping, so no loss is counted.
+    handed_back: Flag = False
 
 
 @dataclass(slots=True)
