@@ -48,6 +48,7 @@ class Heartbeats:
         self._hellos_sent = 0
         self._is_closed = False
         self._is_failing = False
+        self._announced: str | None = None
 
     def say_hello(self, inbox: str) -> None:
         """Ask the schedulers to send their outstanding cancel requests to a new inbox."""
@@ -56,6 +57,11 @@ class Heartbeats:
             self.welcomed.clear()
             self._hellos_wanted += 1
             self.send_soon()
+
+    def announce(self) -> None:
+        """Send the announcement again, because a scheduler has asked for it."""
+        self._announced = None
+        self.send_soon()
 
     def send_soon(self) -> None:
         """Make the next heartbeat due now, because it has news."""

@@ -16,7 +16,9 @@ NO_DATA = Packed(EMPTY_MAP)
 Outcome = Literal["succeeded", "failed", "timed_out", "retry", "cancelled", "crashed"]
 ReportType = Literal["started", "result", "released", "unhandled", "returned", "parked"]
 OnDuplicate = Literal["merge", "replace", "keep"]
-CommandType = Literal["grant", "deny", "stop", "welcome"]
+CommandType = Literal["grant", "deny", "stop", "welcome", "announce"]
+
+MAX_ANNOUNCEMENT_BYTES = 8 * MAX_VALUE_BYTES
 
 
 @dataclass(slots=True)
@@ -165,6 +167,12 @@ class Heartbeat:
     draining: Flag = False
     # For each of `handlers`, a short text that differs between releases that take other data.
     signatures: Names = field(default_factory=list)
+    # A digest of its announcement, which says what its handlers declare.
+    announces: Id | None = None
+    # The announcement itself is sent when it has changed, and when a scheduler asks for it.
+    announcement: Annotated[Packed, rules.packed(MAX_ANNOUNCEMENT_BYTES, is_stored=True)] | None = (
+        None
+    )
 
 
 @dataclass(slots=True)
@@ -181,6 +189,7 @@ class Command:
     - `grant`, `deny`: the answer to one delivery's request for a permit. A grant may repeat.
     - `stop`: end this attempt, or never begin it. With no `delivery`, it means any delivery.
     - `welcome`: the answer to `hello` is complete.
+    - `announce`: send the announcement with a heartbeat now, as the store lacks it.
     """
 
     type: CommandType
