@@ -7,6 +7,9 @@ from typing import Any, Protocol
 class Framework(Protocol):
     """Stores and schedulers are `Any` here, since this layer may not import them."""
 
+    def import_handlers(self) -> None:
+        """Import the modules in which the framework's users keep their handlers."""
+
     def scheduler(self) -> Any:
         """Return the scheduler that the settings name. It may change, so ask at each call."""
 
