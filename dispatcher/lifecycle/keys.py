@@ -82,7 +82,7 @@ def _effect(
     changes: ChangeSet, call: RunRow, last: RunRow | None
 ) -> Literal["own_run", "nothing", "changes_run"]:
     """Say what a call does, given the last run in its key's line."""
-    if last is None or last.cancel is not None or last.result is not None:
+    if last is None or last.cancel is not None:
         return "own_run"
     if last.state != State.RUNNING and has_expired(last, changes.options(last.job), changes.now):
         return "own_run"
@@ -166,6 +166,8 @@ class _Lines:
         self._unplaced: dict[RunRow, RunRow | None] = {}
         # Each run that calls have changed, with the call whose data it takes.
         self._sources: dict[RunRow, RunRow] = {}
+        # The same for the calls whose meta and trace it takes, which a merge leaves alone.
+        self._replacers: dict[RunRow, RunRow] = {}
 
     def add(self, row: RunRow) -> Placed:
         last = self._lasts.get(pair := row.job_and_key)
@@ -196,6 +198,7 @@ class _Lines:
             due_at = min(due_at, run.created_at + job.max_wait_micros)
         if call.on_duplicate not in _MERGES:
             run.priority, run.own_queue, run.expires = call.priority, call.own_queue, call.expires
+            self._replacers[run] = call
         run.fingerprint, run.checked = call.fingerprint, call.checked
         self._sources[run] = call
         # A run that is due keeps its place, or a stream of calls could keep it from ever starting.
@@ -219,12 +222,19 @@ class _Lines:
             self._save(run)
         remaining = iter(self._sources.items())
         while some := list(islice(remaining, PAYLOADS_AT_ONCE)):
-            backlog.load_payloads(changes.tx, [call for _, call in some if not call.data])
-            for run, call in some:
-                run.trace, run.meta, run.data = call.trace, call.meta, call.data
-            runs.rewrite(changes.tx, stored := [run for run, _ in some if run.id in self._stored])
-            for run in stored:
-                self._sources[run].data = run.data = b""
+            self._rewrite([(run, call, self._replacers.get(run, run)) for run, call in some])
+
+    def _rewrite(self, some: list[tuple[RunRow, RunRow, RunRow]]) -> None:
+        read = [row for _, *rows in some for row in rows if row.id in self._stored]
+        backlog.load_payloads(self._changes.tx, read)
+        for run, source, replacer in some:
+            run.data, run.trace, run.meta = source.data, replacer.trace, replacer.meta
+        runs.rewrite(
+            self._changes.tx, stored := [run for run, *_ in some if run.id in self._stored]
+        )
+        for row in (*read, *stored):
+            # Payloads may be large, so only a few are in memory at once.
+            row.data = b""
 
     def _save(self, run: RunRow) -> None:
         if run.id in self._stored:

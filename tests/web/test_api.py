@@ -64,7 +64,7 @@ def test_ics_is_content_and_never_a_path(client, scheduler):
 def test_runs_can_be_made_and_steered(client, scheduler):
     job = {"job": "billing/charge"}
     run = call(client, "POST", "enqueue", {**job, "data": {"n": 1}, "after": "1h", "key": "k"})
-    assert call(client, "POST", "enqueue", {**job, "key": "k"}) == run
+    assert call(client, "POST", "enqueue", {**job, "key": "k"})["id"] == run["id"]
     call(client, "POST", "move", {"key": "k", "at": "2030-04-01T10:00:00+02:00"})
     assert call(client, "GET", "run", key="k")["scheduled_for"] == "2030-04-01T08:00:00Z"
     assert call(client, "POST", "cancel", {"key": "k"}) == {"outcome": "cancelled"}

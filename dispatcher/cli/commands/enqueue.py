@@ -1,6 +1,7 @@
 """Commands that make runs: enqueue, fire and backfill."""
 
 import sys
+from datetime import tzinfo
 from typing import Annotated
 
 import typer
@@ -161,7 +162,7 @@ def backfill(
     answer(as_json, ({"id": run.id} for run in made), line)
 
 
-def _what_became_of(run: RunRecord, created: bool, zone: str | None) -> str:
+def _what_became_of(run: RunRecord, created: bool, zone: tzinfo | None) -> str:
     due = f"is due {second_text(run.scheduled_for, zone)}"
     if run.reason == "successor":
         due = f"starts once run {run.detail}, which has the same key, has ended"
