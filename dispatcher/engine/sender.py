@@ -126,7 +126,7 @@ class Sender:
             "delivery_mode": 2,
             "message_id": run.id,
             "reply_to": reply_to,
-            "priority": run.priority,
+            "priority": max(run.priority, 0),
         }
         body = encode_job(job_message(run, job))
         return Message(

@@ -144,7 +144,7 @@ def _properties(publish: Publish, envelope: Envelope) -> dict[str, Any]:
         "delivery_mode": _PERSISTENT,
         "headers": headers,
     }
-    if envelope.priority:
+    if envelope.priority > 0:
         properties["priority"] = envelope.priority
     if publish.replies:
         properties["reply_to"] = envelope.reply_to

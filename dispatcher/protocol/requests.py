@@ -9,6 +9,9 @@ from dispatcher.common.times import from_micros, to_micros
 from dispatcher.protocol.messages import OnDuplicate, PackedRequest
 from dispatcher.protocol.topology import checked_name
 
+# Those below the default, 0, order the backlog only, since AMQP has none.
+PRIORITIES = range(-100, 256)
+
 _DUE_TIMES = range(to_micros(datetime(2200, 1, 1, tzinfo=UTC)))
 
 
@@ -18,8 +21,10 @@ def check_request(request: PackedRequest) -> PackedRequest:
     The scheduler calls this on follow-ups too, since a worker may be in another language.
     """
     priority, rule = request.priority, request.on_duplicate
-    if priority is not None and (type(priority) is not int or not 0 <= priority <= 255):
-        raise InvalidInput(f"priority is {short_repr(priority)}; use a whole number from 0 to 255")
+    if priority is not None and (type(priority) is not int or priority not in PRIORITIES):
+        raise InvalidInput(
+            f"priority is {short_repr(priority)}; use a whole number from -100 to 255"
+        )
     check_timing(request.after, request.at)
     request.job = parse_key(request.job, "job")
     if request.key is not None:

@@ -190,7 +190,7 @@ def test_follow_ups_travel_only_with_a_success():
         ({"after": 5}, "not a duration"),
         ({"at": datetime(2027, 1, 1)}, "no time zone"),
         ({"after": "1s", "at": DUE}, "not both"),
-        ({"priority": 256}, "0 to 255"),
+        ({"priority": 256}, "-100 to 255"),
         ({"key": "a\0"}, "control character"),
         ({"at": datetime(1960, 1, 1, tzinfo=UTC)}, "1970 to 2199"),
         ({"at": datetime(2500, 1, 1, tzinfo=UTC)}, "1970 to 2199"),

@@ -167,7 +167,8 @@ def _priority_held_up(kinds: list[Any], next_up: Any, now: int) -> int:
     overdue = [(priority, sent) for priority, ready, sent in waiting if now - ready >= URGENT_AFTER]
     priority, sent_at = max(overdue, default=(0, 0))
     is_behind = any(kind.priority < priority and kind.sent_at < sent_at for kind in kinds)
-    return priority if is_behind else 0
+    # A message carries no priority below 0, so the queue could not tell such runs apart.
+    return max(priority, 0) if is_behind else 0
 
 
 def _may_stay(message: Message, urgent_from: int) -> bool:

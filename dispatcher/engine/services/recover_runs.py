@@ -9,6 +9,7 @@ from dispatcher.engine.run_batches import work_on_runs
 from dispatcher.engine.service import AT_ONCE, IDLE, Service, log
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.protocol.requests import PRIORITIES
 from dispatcher.store import leases
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Reason, RunRow, State
@@ -59,7 +60,7 @@ class RecoverRuns(Service):
             for (queue, priority), sent_at in latest_started.items()
             if overdue.get(queue, sent_at) < sent_at
         ]
-        evidence += [(queue, before, range(256), _EMPTY) for queue in empty]
+        evidence += [(queue, before, PRIORITIES, _EMPTY) for queue in empty]
         if not evidence:
             return 0
         with self._store.work() as tx:
