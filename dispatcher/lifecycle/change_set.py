@@ -85,6 +85,9 @@ class ChangeSet:
         """Treat a job as removed, because its definition cannot be read."""
         self._definitions[job] = self._options[job] = None
 
+    def know_definition(self, job: JobDefinition) -> None:
+        self._definitions[job.key], self._options[job.key] = job, job.options
+
     def forget_job(self, job: str) -> None:
         self._definitions.pop(job, None)
         self._options.pop(job, None)

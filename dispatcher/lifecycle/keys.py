@@ -215,7 +215,9 @@ class _Lines:
                 transitions.cancel(changes, run, Reason.JOB_REMOVED)
             elif ahead is None:
                 run.holds_key, run.detail = True, None
-                set_first_state(run, job, run.scheduled_for, changes.now)
+                # A run that is retried by hand is due at once, whenever it was due before.
+                due_at = run.scheduled_for if run.attempt == 1 else changes.now
+                set_first_state(run, job, due_at, changes.now)
             else:
                 run.reason, run.detail = Reason.SUCCESSOR, ahead.id
                 run.next_action_at = changes.now + SUCCESSOR_RECHECK

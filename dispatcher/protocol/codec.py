@@ -125,7 +125,7 @@ def decode_commands(body: bytes) -> list[Command]:
     for entry in message.commands:
         received = read_map(entry, _COMMAND.decoded)
         kind = received.get("type")
-        if kind == "welcome":
+        if kind in ("welcome", "announce"):
             commands.append(Command(kind))
         elif kind in _COMMAND_TYPES:
             if received.get("run_id") is None or received.get("attempt") is None:
