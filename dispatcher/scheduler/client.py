@@ -18,8 +18,10 @@ from dispatcher.handlers.request import (
 from dispatcher.handlers.tracing import current_trace
 from dispatcher.operations import cancel_move_retry, enqueue, lookups, records
 from dispatcher.runtime import Runtime
+from dispatcher.scheduler.awaiting import awaitable, awaited
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.schedules.schedule import Zone
+from dispatcher.store.database.callers_connection import refuse_async
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Origin
 from dispatcher.store.store import Store
@@ -65,7 +67,9 @@ class Client:
         With `connection`, the run commits or rolls back with the caller's transaction.
         """
         target, request = request_for(job, data, options)
-        return self._enqueue(target, [request], Origin.ENQUEUE, connection)[0]
+        return self._enqueue(
+            target, [request], Origin.ENQUEUE, refuse_async(connection, "enqueue")
+        )[0]
 
     @overload
     def enqueue_many(
@@ -93,11 +97,17 @@ class Client:
                 f"items is {short_repr(items)}; give a list, with the data of each run"
             )
         requests = (item if isinstance(item, RunRequest) else RunRequest(item) for item in items)
-        return self._enqueue(job, requests, Origin.ENQUEUE, connection)
+        return self._enqueue(
+            job, requests, Origin.ENQUEUE, refuse_async(connection, "enqueue_many")
+        )
 
-    def fire(self, job: JobOrHandler, data: Mapping[str, Any] | None = None) -> Run[Any]:
+    def fire(
+        self, job: JobOrHandler, data: Mapping[str, Any] | None = None, *, connection: object = None
+    ) -> Run[Any]:
         """Run a job now, whatever its `debounce` or `unique_for`. Its triggers are not affected."""
-        return self._enqueue(job, [RunRequest(data)], Origin.FIRE)[0]
+        return self._enqueue(
+            job, [RunRequest(data)], Origin.FIRE, refuse_async(connection, "fire")
+        )[0]
 
     def cancel(
         self,
@@ -113,7 +123,7 @@ class Client:
         it had already ended, or "not_found" if no unfinished run has the key.
         """
         target = _target(run, key, job)
-        with self._writing(connection) as tx:
+        with self._writing(connection, "cancel") as tx:
             return cancel_move_retry.cancel(tx, target)
 
     def move(
@@ -129,13 +139,13 @@ class Client:
     ) -> Run[Any]:
         """Give a new time to an enqueued run that has not been published."""
         target, timing = _target(run, key, job), pack_timing(after, at, timezone)
-        with self._writing(connection) as tx:
+        with self._writing(connection, "move") as tx:
             return self._handles([cancel_move_retry.move(tx, target, *timing)])[0]
 
-    def retry(self, *runs: RunOrId) -> list[Run[Any]]:
+    def retry(self, *runs: RunOrId, connection: object = None) -> list[Run[Any]]:
         """Run failed or cancelled runs again, under the same ids."""
         ids = [cancel_move_retry.checked_run_id(run) for run in runs]
-        with self._writing() as tx:
+        with self._writing(connection, "retry") as tx:
             return self._handles(cancel_move_retry.retry(tx, ids, strict=True))
 
     def retry_failed(
@@ -187,6 +197,47 @@ class Client:
         with self.store.read() as tx:
             return lookups.run(tx, target.newest(tx))
 
+    @overload
+    async def aenqueue(
+        self, job: RunRequest[R], *, connection: object = None, **options: Unpack[RunOptions]
+    ) -> Run[R]: ...
+    @overload
+    async def aenqueue(
+        self,
+        job: JobOrHandler,
+        data: Mapping[str, Any] | None = None,
+        *,
+        connection: object = None,
+        **options: Unpack[RunOptions],
+    ) -> Run[Any]: ...
+    async def aenqueue(self, *arguments: Any, **options: Any) -> Any:
+        """Like `enqueue`, without blocking the event loop. A `connection` must be async."""
+        return await awaited(self, "enqueue", arguments, options)
+
+    @overload
+    async def aenqueue_many(
+        self, job: Iterable[RunRequest[R]], *, connection: object = None
+    ) -> list[Run[R]]: ...
+    @overload
+    async def aenqueue_many(
+        self,
+        job: JobOrHandler,
+        items: Iterable[Mapping[str, Any] | RunRequest[Any]],
+        *,
+        connection: object = None,
+    ) -> list[Run[Any]]: ...
+    async def aenqueue_many(self, *arguments: Any, **options: Any) -> Any:
+        """Like `enqueue_many`, without blocking the event loop."""
+        return await awaited(self, "enqueue_many", arguments, options)
+
+    afire = awaitable(fire)
+    acancel = awaitable(cancel)
+    amove = awaitable(move)
+    aretry = awaitable(retry)
+    aretry_failed = awaitable(retry_failed)
+    aruns = awaitable(runs, writes=False)
+    aget_run = awaitable(get_run, writes=False)
+
     def _enqueue(
         self,
         target: JobOrHandler | None,
@@ -204,8 +255,9 @@ class Client:
         return handles
 
     @contextmanager
-    def _writing(self, connection: object = None) -> Iterator[Transaction]:
-        with self.store.write(connection) as tx:
+    def _writing(self, connection: object = None, call: str | None = None) -> Iterator[Transaction]:
+        """Begin or join a transaction. `call` names the method, for the error of a missed await."""
+        with self.store.write(refuse_async(connection, call)) as tx:
             yield tx
         self.runtime.poke()
 

@@ -4,23 +4,20 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from datetime import timedelta
 from typing import Any, Generic, cast
 
 from typing_extensions import TypeVar
 
-from dispatcher.common.errors import NoResult, RunFailed
+from dispatcher.common.errors import NoResult, RunFailed, StoreUnavailable
 from dispatcher.common.times import Duration, format_duration, parse_duration
+from dispatcher.common.values import unpack
 from dispatcher.handlers.registry import find_handler
 from dispatcher.operations import cancel_move_retry, lookups
+from dispatcher.operations.awaited_runs import Seen, look_at
 from dispatcher.operations.records import RunRecord
-from dispatcher.store.queries.runs_by_id import runs_by_id
-from dispatcher.store.run_row import Reason
+from dispatcher.scheduler.result_watcher import poll_pause, wait_for_end
+from dispatcher.store.run_row import Reason, State
 from dispatcher.store.store import Store
-
-_LONGEST_POLL_SECONDS = 0.2
-# This bounds the delay when a notification is lost.
-_FALLBACK_POLL_SECONDS = 2.0
 
 R_co = TypeVar("R_co", covariant=True, default=Any)
 
@@ -55,52 +52,74 @@ class Run(Generic[R_co]):
         with self._store.read() as tx:
             return lookups.run(tx, self.id)
 
+    async def arecord(self) -> RunRecord:
+        """Like `record`, without blocking the event loop."""
+        return await self._store.in_thread(self.record, writes=False)
+
     def result(self, timeout: Duration | None = None) -> R_co:
         """Wait for the run to end, and return what the handler returned.
 
         Raises `RunFailed` if the run failed, was cancelled or was skipped. Raises `TimeoutError` if
         it has not ended in time, which does not stop it.
         """
-        patience = None if timeout is None else parse_duration(timeout, "timeout")
-        longest = math.inf if patience is None else patience.total_seconds()
+        deadline = _deadline(timeout)
+        seen = self._wait_for_end(self.id, deadline)
+        while other := _merged_into(seen):
+            seen = self._wait_for_end(other, deadline)
+        return self._outcome(seen, timeout)
+
+    async def aresult(self, timeout: Duration | None = None) -> R_co:
+        """Like `result`. It blocks no event loop, and takes no thread or connection of its own."""
+        deadline = _deadline(timeout)
+        seen = await wait_for_end(self._store, self.id, deadline, self._before_poll)
+        while other := _merged_into(seen):
+            seen = await wait_for_end(self._store, other, deadline, self._before_poll)
+        return self._outcome(seen, timeout)
+
+    def _wait_for_end(self, run_id: str, deadline: float) -> Seen | None:
         began, woken, wakeups = time.monotonic(), threading.Event(), self._store.wakeups
-        with wakeups.watching(self.id, woken.set):
+        seen = None
+        with wakeups.watching(run_id, woken.set):
             while True:
                 woken.clear()
                 self._before_poll()
                 is_covered = wakeups.covers_results
-                with self._store.read() as tx:
-                    found = runs_by_id(tx, [self.id])
-                if not found:
-                    raise cancel_move_retry.no_such_run(self.id)
-                waited = time.monotonic() - began
-                if merged_into := found[0].merged_into:
-                    other: Run[R_co] = Run(merged_into, self._store, self._before_poll)
-                    other.handler = self.handler
-                    left = None if patience is None else timedelta(0, max(0, longest - waited))
-                    return other.result(left)
-                if found[0].finished_at is not None:
-                    return cast(R_co, _outcome(self.record(), self.handler))
-                if patience is not None and waited >= longest:
-                    raise TimeoutError(
-                        f"run {self.id} is still {found[0].state} after "
-                        f"{format_duration(patience)}; `dispatcher why {self.id}` says what it "
-                        "waits for"
-                    )
-                if is_covered:
-                    pause = _FALLBACK_POLL_SECONDS
-                else:
-                    wakeups.ask_to_cover_results(self._store.id)
-                    pause = min(0.002 + waited / 10, _LONGEST_POLL_SECONDS)
-                woken.wait(min(pause, longest - waited))
+                try:
+                    seen = look_at(self._store, [run_id]).get(run_id)
+                except StoreUnavailable:
+                    # A wait that has begun goes on through an outage, as its run does.
+                    if seen is None or time.monotonic() >= deadline:
+                        raise
+                if seen is None or seen.ended or (now := time.monotonic()) >= deadline:
+                    return seen
+                woken.wait(min(poll_pause(self._store, is_covered, now - began), deadline - now))
+
+    def _outcome(self, seen: Seen | None, timeout: Duration | None) -> R_co:
+        if seen is None:
+            raise cancel_move_retry.no_such_run(self.id)
+        if (run := seen.ended) is None:
+            raise TimeoutError(
+                f"run {self.id} is still {seen.state} after "
+                f"{format_duration(parse_duration(timeout))}; "
+                f"`dispatcher why {self.id}` says what it waits for"
+            )
+        if run.reason == Reason.NO_RESULT:
+            raise NoResult(f"run {run.id} succeeded, but has no result: {run.detail}")
+        if run.state in (State.SUCCEEDED, State.DELIVERED):
+            result = None if run.result is None else unpack(run.result)
+            handler = find_handler(self.handler or "")
+            return cast(R_co, handler.read_result(result) if handler else result)
+        if run.state == State.FAILED:
+            raise RunFailed(run.id, run.state, run.error or "", seen.traceback)
+        raise RunFailed(run.id, run.state, " ".join(filter(None, (run.reason, run.detail))))
 
 
-def _outcome(run: RunRecord, handler_name: str | None) -> Any:
-    if run.reason == Reason.NO_RESULT:
-        raise NoResult(f"run {run.id} succeeded, but has no result: {run.detail}")
-    if run.state in ("succeeded", "delivered"):
-        handler = find_handler(handler_name or "")
-        return handler.read_result(run.result) if handler else run.result
-    if run.state == "failed":
-        raise RunFailed(run.id, run.state, run.error or "", run.attempts[-1].traceback)
-    raise RunFailed(run.id, run.state, " ".join(filter(None, (run.reason, run.detail))))
+def _deadline(timeout: Duration | None) -> float:
+    """Return the time, by the monotonic clock, at which a wait runs out."""
+    if timeout is None:
+        return math.inf
+    return time.monotonic() + parse_duration(timeout, "timeout").total_seconds()
+
+
+def _merged_into(seen: Seen | None) -> str | None:
+    return seen.ended.merged_into if seen and seen.ended else None

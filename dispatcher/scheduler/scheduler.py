@@ -1,5 +1,6 @@
 """`Scheduler` itself: its settings, and starting and stopping it."""
 
+import asyncio
 import os
 from collections.abc import Callable, Iterable
 from datetime import timedelta
@@ -14,6 +15,7 @@ from dispatcher.protocol.topology import Namespace
 from dispatcher.runtime import Runtime
 from dispatcher.runtime.listeners import Listener, checked_callback
 from dispatcher.scheduler.admin import Admin
+from dispatcher.scheduler.awaiting import to_the_end, unlimited
 from dispatcher.store.store import Store
 
 if TYPE_CHECKING:
@@ -23,12 +25,12 @@ if TYPE_CHECKING:
 class Scheduler(Admin):
     """Defines jobs and triggers in a store, enqueues runs and, once started, fires them.
 
-    Defining and enqueueing need only `db`. Leaving a `with` block shuts it down.
+    Defining and enqueueing need only `db`. Leaving a `with` or `async with` block shuts it down.
     """
 
     def __init__(
         self,
-        db: str | os.PathLike[str] | None = None,
+        db: str | os.PathLike[str] | Store | None = None,
         broker: str | Broker | None = None,
         *,
         namespace: str | None = None,
@@ -47,7 +49,8 @@ class Scheduler(Admin):
             retention = os.environ.get("DISPATCHER_RETENTION") or "30d"
         if (keep := parse_duration(retention, "retention")) < timedelta(seconds=1):
             raise InvalidInput("retention is under a second; give a longer one, such as 30d")
-        store = Store(db, schema=schema, create=create, clock=clock)
+        store = db if isinstance(db, Store) else Store(db, schema=schema, create=create)
+        store.clock = clock
         broker = broker or os.environ.get("DISPATCHER_BROKER") or None
         runtime = Runtime(store, broker, Namespace.configured(namespace), keep, concurrency)
         super().__init__(store, runtime)
@@ -57,6 +60,12 @@ class Scheduler(Admin):
 
     def __exit__(self, *_: object) -> None:
         self.shutdown()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.ashutdown()
 
     def start(self) -> None:
         """Begin firing, on background threads. Any number of schedulers may share a store."""
@@ -70,6 +79,19 @@ class Scheduler(Admin):
         """Stop, and close all connections. With `wait`, an embedded worker finishes its jobs."""
         self.runtime.shutdown(wait)
         self.store.close()
+
+    async def astart(self) -> None:
+        """Like `start`, without blocking the event loop."""
+        # A start that went on after a cancel could come after the shutdown that follows.
+        await to_the_end(self.start)
+
+    async def astandby(self) -> None:
+        """Like `standby`, without blocking the event loop."""
+        await to_the_end(self.standby)
+
+    async def ashutdown(self, wait: bool = True) -> None:
+        """Like `shutdown`, without blocking the event loop. It goes on if it is cancelled."""
+        await asyncio.shield(unlimited.call(lambda: self.shutdown(wait)))
 
     def wait(self, timeout: Duration | None = None) -> bool:
         """Block until it has stopped, and say whether it has. Raises `EngineFailed` if it died."""

@@ -9,22 +9,25 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-from sqlalchemy import Column, Connection, MetaData, Table, make_url, select
+from sqlalchemy import Column, MetaData, Table, make_url, select
 from sqlalchemy.exc import ArgumentError
 
 from dispatcher.common.clock import Clock
 from dispatcher.common.errors import InvalidInput, StoreRefused, short_repr
 from dispatcher.common.events import Event
 from dispatcher.common.times import to_micros
+from dispatcher.store.database.callers_connection import driver_connection
 from dispatcher.store.database.sqlite import SqliteDatabase
-from dispatcher.store.database.transaction import Database, Floors, Patience, Transaction
+from dispatcher.store.database.transaction import STORE_ID, Database, Floors, Patience, Transaction
 from dispatcher.store.schema import SCHEMA_VERSION, VERSION_TABLE, meta
+from dispatcher.store.threads import Threads
 from dispatcher.store.wakeups import Wakeups
 
+T = TypeVar("T")
+
 _VERSION = select(Table(VERSION_TABLE, MetaData(), Column("version_num")))
-_STORE_ID = select(meta.c.store_id)
 _OLDEST_SCHEMA = select(meta.c.oldest_schema)
 _URL_FORMS = 'use "postgresql://user:password@host/name", "sqlite:///file.db", a path or "memory"'
 
@@ -32,21 +35,23 @@ _URL_FORMS = 'use "postgresql://user:password@host/name", "sqlite:///file.db", a
 class Store:
     def __init__(
         self,
-        url: str | os.PathLike[str],
+        url: str | os.PathLike[str] | Database,
         *,
         schema: str | None = None,
         create: bool = True,
         clock: Clock | None = None,
     ) -> None:
-        if not isinstance(url, str | os.PathLike):
+        if not isinstance(url, str | os.PathLike | Database):
             raise InvalidInput(f"db is a {type(url).__name__}; {_URL_FORMS}")
-        self.database = _open_database(os.fspath(url), schema)
+        self.database = url if isinstance(url, Database) else _open_database(os.fspath(url), schema)
         self.clock = clock
         self.wakeups = Wakeups(self.database)
         self.floors: Floors | None = None
         # This is called after each commit, with the transaction's events.
         self.on_events: Callable[[list[Event]], None] | None = None
         self._create = create
+        # Writers may wait for a caller's locks, and that caller must still be able to read.
+        self._writers, self._readers = Threads(most=6), Threads(most=2)
         if create and isinstance(self.database, SqliteDatabase):
             # Create the tables now. The first use may be inside a caller's transaction, which
             # locks the file.
@@ -76,7 +81,7 @@ class Store:
                     f"the store {self.database.address} is partly migrated; "
                     "let `dispatcher migrate` finish, or run it again"
                 )
-            return str(tx.scalar(_STORE_ID))
+            return str(tx.scalar(STORE_ID))
 
     def open(self) -> str:
         return self.id
@@ -113,18 +118,23 @@ class Store:
     @contextmanager
     def write(self, connection: object = None) -> Iterator[Transaction]:
         """Begin a transaction or, given the caller's connection, join the one that it is in."""
-        store_id = self.open()
-        if connection is not None:
-            with self.database.borrow(_driver_connection(connection)) as tx:
-                if not tx.has_table(meta.name) or tx.scalar(_STORE_ID) != store_id:
-                    raise InvalidInput(
-                        f"connection does not reach the store {self.database.address}; "
-                        "keep the store in the same database as the caller's tables"
-                    )
-                tx.is_borrowed = tx.makes_work = True
-                tx.begin_apart = None if tx.excludes_writers else self.write
-                yield self._timed(tx)
+        if connection is None:
+            with self._write_alone() as tx:
+                yield tx
             return
+        connection, store_id = driver_connection(connection), self.open()
+        with self.database.borrow(connection) as tx:
+            tx.is_borrowed = tx.makes_work = True
+            if not tx.join_store(store_id):
+                raise InvalidInput(
+                    f"connection does not reach the store {self.database.address}; "
+                    "keep the store in the same database as the caller's tables"
+                )
+            tx.begin_apart = None if tx.excludes_writers else self._write_alone
+            yield self._timed(tx)
+
+    @contextmanager
+    def _write_alone(self) -> Iterator[Transaction]:
         with self.work("long") as tx:
             tx.makes_work = True
             yield tx
@@ -147,6 +157,10 @@ class Store:
         self.open()
         with self.database.read(checked) as tx:
             yield self._timed(tx)
+
+    async def in_thread(self, function: Callable[[], T], writes: bool = True) -> T:
+        """Await a blocking call that uses the store's own connections."""
+        return await (self._writers if writes else self._readers).call(function)
 
     def close(self) -> None:
         self.wakeups.close()
@@ -214,18 +228,3 @@ def _temporary_database() -> Database:
 
     weakref.finalize(database, remove)
     return database
-
-
-def _driver_connection(connection: Any) -> object:
-    """Unwrap SQLAlchemy's session or connection, or Django's, down to the driver's own."""
-    if hasattr(connection, "get_bind"):
-        connection = connection.connection()
-    if isinstance(connection, Connection):
-        if not connection.in_transaction():
-            # Otherwise SQLAlchemy, having seen no statement, would ignore the caller's commit.
-            connection.begin()
-        return connection.connection.driver_connection
-    if hasattr(connection, "ensure_connection"):
-        connection.ensure_connection()
-        return connection.connection
-    return getattr(connection, "driver_connection", connection)

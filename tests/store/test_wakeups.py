@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from dispatcher import RunFailed, Scheduler
-from dispatcher.scheduler import run_handle
+from dispatcher.scheduler import result_watcher
 from dispatcher.store import wakeups
 from dispatcher.store.database import notifications, postgres_listener
 from tests.faults.proxy import Proxy
@@ -41,7 +41,7 @@ def admin(postgres_url):
 
 @pytest.fixture
 def no_fallback(monkeypatch):
-    monkeypatch.setattr(run_handle, "_FALLBACK_POLL_SECONDS", 3600)
+    monkeypatch.setattr(result_watcher, "FALLBACK_POLL_SECONDS", 3600)
 
 
 @pytest.fixture

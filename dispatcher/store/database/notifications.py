@@ -64,9 +64,9 @@ NO_TWO_PHASE = "current_setting('max_prepared_transactions') = '0'"
 channel_of = lru_cache(maxsize=16)(Channel)
 
 
-def announcement(tx: Transaction) -> str:
+def announcement(tx: Transaction, with_work: bool = True) -> str:
     """Return the statement to run at the end of this transaction, or "" if it needs none."""
-    calls = [channel_of(tx.store_id).announce_work()] if tx.makes_work else []
+    calls = [channel_of(tx.store_id).announce_work()] if tx.makes_work and with_work else []
     if tx.finished:
         calls.append(channel_of(tx.store_id).announce_finished(tx.finished))
     condition = f" WHERE {NO_TWO_PHASE}" if tx.is_borrowed else ""

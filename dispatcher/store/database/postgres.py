@@ -3,21 +3,21 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 import psycopg
 from psycopg.pq import TransactionStatus
-from psycopg.rows import tuple_row
 from psycopg.sql import Identifier
 from sqlalchemy import Connection, NullPool, QueuePool, Table, create_engine
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql import psycopg as psycopg_dialect
 
-from dispatcher.common.errors import InvalidInput, StoreBusy
-from dispatcher.store.database.notifications import announcement
+from dispatcher.common.errors import StoreBusy
+from dispatcher.store.database.notifications import NO_TWO_PHASE, announcement, channel_of
 from dispatcher.store.database.postgres_connections import open_connection, translating_errors
+from dispatcher.store.database.postgres_drivers import cursor_for
 from dispatcher.store.database.postgres_schema import DEFAULT_SCHEMA, find_schema, make_schema
 from dispatcher.store.database.postgres_url import PostgresUrl
 from dispatcher.store.database.sql import POSTGRES_CLOCK, Bulk, BulkInsert
@@ -55,6 +55,11 @@ _BEGIN = {
     "least": _begin(idle_timeout="10s", lock_timeout="50ms"),
 }
 
+# This names a database without reading any table, since a missing one would abort the transaction.
+_DATABASE = "concat(extract(epoch FROM pg_postmaster_start_time()), ' ', current_database())"
+# The databases in which callers' connections have found a store, each with that store's id.
+_reached: set[tuple[str, str]] = set()
+
 _TYPE_NAMES = {str: "text", int: "bigint", bytes: "bytea", bool: "boolean"}
 
 # All who want a table queue behind a migration that waits for it, so the wait is short. It has to
@@ -76,6 +81,17 @@ class PostgresTransaction(Transaction):
     # Whether statements may be prepared, so that the server reuses their plans. That is safe only
     # if the planner is held to indexes, or the statement has just one sensible plan.
     keeps_plans = False
+    has_announced_work = False
+
+    def join_store(self, store_id: str) -> bool:
+        # One round trip does it all. A notification goes out only at the commit in any case.
+        announce = f"CASE WHEN {NO_TWO_PHASE} THEN {channel_of(store_id).announce_work()} END"
+        sql = f"{_CLOCK}, {_DATABASE}, {announce} IS NULL"
+        self.now, database, _ = self.cursor.execute(sql, prepare=False).fetchone()
+        self.has_announced_work = True
+        if (database, store_id) not in _reached and super().join_store(store_id):
+            _reached.add((database, store_id))
+        return (database, store_id) in _reached
 
     def change_each(self, statement: Bulk | BulkInsert, rows: Rows) -> int:
         if not rows:
@@ -94,7 +110,7 @@ class PostgresTransaction(Transaction):
 
     def has_table(self, name: str) -> bool:
         qualified = Identifier(self.schema or DEFAULT_SCHEMA, name).as_string()
-        return self._value("SELECT to_regclass(%s)", qualified) is not None
+        return bool(self._value("SELECT to_regclass(%s) IS NOT NULL", qualified))
 
     def data_version(self) -> object:
         return self.cursor.execute("SELECT txid_current_snapshot()::text", prepare=False).fetchone()
@@ -166,19 +182,21 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def borrow(self, connection: object) -> Iterator[Transaction]:
-        if not isinstance(connection, psycopg.Connection):
-            raise InvalidInput(
-                f"connection is a {type(connection).__module__}.{type(connection).__name__}, "
-                f"but the store is PostgreSQL; pass a psycopg 3 connection to {self.address}"
-            )
-        idle = connection.info.transaction_status == TransactionStatus.IDLE
-        with (
-            connection.transaction() if connection.autocommit and idle else nullcontext(),
-            psycopg.Cursor(connection, row_factory=tuple_row) as cursor,
-        ):
-            yield (tx := PostgresTransaction(cursor, self.schema))
-            if sql := announcement(tx):
-                cursor.execute(sql, prepare=False)
+        cursor = cursor_for(connection, self.address)
+        tx = PostgresTransaction(cursor, self.schema)
+        try:
+            if cursor.commits_each:
+                cursor.execute("BEGIN")
+            yield tx
+            if sql := announcement(tx, with_work=not tx.has_announced_work):
+                cursor.execute(sql)
+        except BaseException:
+            if cursor.commits_each:
+                with suppress(Exception):
+                    cursor.execute("ROLLBACK")
+            raise
+        if cursor.commits_each:
+            cursor.execute("COMMIT")
 
     @contextmanager
     def for_migration(self) -> Iterator[Connection]:

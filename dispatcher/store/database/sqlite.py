@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar
@@ -18,9 +18,12 @@ from sqlalchemy.exc import DBAPIError
 
 from dispatcher.common.errors import InvalidInput, StoreRefused, StoreUnavailable
 from dispatcher.common.forks import register_at_fork
+from dispatcher.store.database.aiosqlite_connection import AiosqliteConnection
+from dispatcher.store.database.callers_connection import described, kind_of
 from dispatcher.store.database.sql import Bulk, BulkInsert
 from dispatcher.store.database.transaction import (
     BATCH,
+    STORE_ID,
     Compiled,
     Database,
     Patience,
@@ -63,6 +66,14 @@ class SqliteTransaction(Transaction):
             sql = f"WITH {BATCH} AS ({batch}) {compiled.sql}"
             found += self.cursor.execute(sql, arguments + compiled.arguments({})).fetchall()
         return list(map(compiled.named, found)) if found else []
+
+    def join_store(self, store_id: str) -> bool:
+        try:
+            return bool(self.scalar(STORE_ID) == store_id)
+        except sqlite3.OperationalError as error:
+            if _MISSING.search(str(error)):
+                return False
+            raise
 
     def lock(self, name: str) -> None:
         """A write transaction already excludes every other."""
@@ -196,23 +207,28 @@ class SqliteDatabase(Database):
             yield SqliteTransaction(connection.cursor())
 
     @contextmanager
-    def borrow(self, connection: object) -> Iterator[Transaction]:
-        if not isinstance(connection, sqlite3.Connection):
+    def borrow(self, connection: Any) -> Iterator[Transaction]:
+        if (kind := kind_of(connection)) == "aiosqlite":
+            connection = AiosqliteConnection(connection)
+        elif kind != "sqlite3":
             raise InvalidInput(
-                f"connection is a {type(connection).__module__}.{type(connection).__name__}, "
-                f"but the store is SQLite; pass a sqlite3 connection to {self.address}"
+                f"connection is a {described(connection)}, but the store is SQLite; pass one open "
+                f"connection to {self.address}, of sqlite3, aiosqlite, SQLAlchemy or Django"
             )
         cursor = connection.cursor()
         cursor.row_factory = None
-        tx = SqliteTransaction(cursor)
-        if tx.has_table(meta.name):
-            # This deletes nothing. It makes the driver begin a transaction with the write lock.
+        try:
+            # This deletes nothing. It makes the driver begin a transaction with the write lock,
+            # and comes first since a transaction that has read will not wait for that lock.
             cursor.execute(f"DELETE FROM {meta.name} WHERE 0")
-        if connection.in_transaction:
-            yield tx
-        else:
-            with _immediate(connection, sqlite3.Connection.execute):
-                yield tx
+        except sqlite3.OperationalError as error:
+            if not _MISSING.search(str(error)):
+                raise
+        with (
+            _plain_text(cursor.connection),
+            nullcontext() if connection.in_transaction else _immediate(connection, _execute),
+        ):
+            yield SqliteTransaction(cursor)
 
     @contextmanager
     def for_migration(self) -> Iterator[Connection]:
@@ -261,12 +277,25 @@ class SqliteDatabase(Database):
 
 
 @contextmanager
+def _plain_text(connection: Any) -> Iterator[None]:
+    callers, connection.text_factory = connection.text_factory, str
+    try:
+        yield
+    finally:
+        connection.text_factory = callers
+
+
+def _execute(connection: sqlite3.Connection, sql: str) -> None:
+    connection.execute(sql)
+
+
+@contextmanager
 def _immediate(
     connection: sqlite3.Connection, execute: Callable[[sqlite3.Connection, str], object]
 ) -> Iterator[None]:
     # A deferred transaction that reads and then writes fails at once, ignoring the timeout.
-    execute(connection, "BEGIN IMMEDIATE")
     try:
+        execute(connection, "BEGIN IMMEDIATE")
         yield
         execute(connection, "COMMIT")
     except BaseException:

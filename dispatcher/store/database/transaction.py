@@ -15,6 +15,7 @@ from sqlalchemy.sql import ClauseElement
 from dispatcher.common.errors import StoreRefused
 from dispatcher.common.events import Event
 from dispatcher.store.database.sql import PARAM_PREFIX, Bulk, BulkInsert
+from dispatcher.store.schema import meta
 
 Statement = ClauseElement | Bulk | BulkInsert
 # The name under which a bulk statement finds its rows.
@@ -22,6 +23,8 @@ BATCH = "batch"
 
 # How long to wait for a lock: as a user would, briefly for the engine, or hardly at all.
 Patience = Literal["long", "short", "least"]
+
+STORE_ID = select(meta.c.store_id)
 
 Rows = Sequence[tuple[Any, ...]]
 Floors = dict[Any, dict[tuple[Any, ...], int]]
@@ -72,6 +75,7 @@ class Transaction(ABC):
         self.schema = schema
         self._compiled = self._compiled_by_schema[schema]
         self.store_id = ""
+        self._now: int | None = None
         # A caller's transaction may stay open for long, so it must lock as little as it can.
         self.is_borrowed = False
         # If so, this begins a transaction of our own beside it, unless it `excludes_writers`.
@@ -84,14 +88,25 @@ class Transaction(ABC):
         # Where statements start in each hot index, if anywhere but its front. See store/fronts.py.
         self.floors: Floors | None = None
 
-    @cached_property
+    @property
     def now(self) -> int:
-        return self._read_clock()
+        # Python 3.11's cached_property would make every thread wait while one reads the clock.
+        if self._now is None:
+            self._now = self._read_clock()
+        return self._now
+
+    @now.setter
+    def now(self, now: int) -> None:
+        self._now = now
 
     def learn_time(self, now: int | None) -> None:
         """Take the time from a statement that has read it anyway, unless it is already known."""
-        if now is not None:
-            vars(self).setdefault("now", now)
+        if self._now is None:
+            self._now = now
+
+    def join_store(self, store_id: str) -> bool:
+        """Begin our part of a caller's transaction. Say whether it reaches this store."""
+        return self.has_table(meta.name) and self.scalar(STORE_ID) == store_id
 
     def tuples(self, statement: ClauseElement, **values: Any) -> list[tuple[Any, ...]]:
         self._execute(self.compile(statement), values)
