@@ -1,13 +1,18 @@
 """Gives a handler its arguments, and turns what it returns into a report."""
 
+import logging
 import traceback
 from inspect import unwrap
 
 from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.common.values import pack_checked
+from dispatcher.common.values import describe_error, pack_checked, readable
 from dispatcher.handlers.context import Context
+from dispatcher.handlers.losses import OtherRelease
 from dispatcher.handlers.registry import Handler
+from dispatcher.protocol.fields import MAX_ERROR_LENGTH
 from dispatcher.protocol.messages import Packed, Report
+
+log = logging.getLogger(__name__)
 
 
 class Unusable(Exception):
@@ -20,17 +25,24 @@ class Misfit(Unusable):
 
 def call(handler: Handler, context: Context) -> object:
     """Call the handler. What an async one returns is yet to be awaited."""
-    data = context.data if handler.parameters.takes_data else {}
-    extra = {handler.context_parameter: context} if handler.context_parameter else {}
-    return handler.function(**extra, **data)
+    try:
+        function = handler.outermost
+        data = handler.parameters.from_plain(context.data) if handler.parameters.takes_data else {}
+    except InvalidInput as error:
+        if (misfit := handler.misfit(context.data)) or isinstance(error, OtherRelease):
+            raise Misfit(misfit or str(error)) from None
+        raise Unusable(str(error)) from None
+    if handler.context_parameter:
+        return function(**{handler.context_parameter: context}, **data)
+    return function(**data)
 
 
 def explain(handler: Handler, context: Context, error: BaseException) -> BaseException:
     """Return the error to report for one that calling or awaiting the handler raised."""
-    # We check the data only after the call, as a decorator may supply missing arguments.
+    # We check the names only after the call, as a decorator may supply or take arguments.
     if isinstance(error, TypeError) and not _entered(handler, error):
         misfit = handler.misfit(context.data)
-        return Unusable(misfit) if misfit else error
+        return Misfit(misfit) if misfit else error
     return error
 
 
@@ -44,12 +56,19 @@ def record_success(
     report: Report, handler: Handler, context: Context, value: object, had_state: bool
 ) -> None:
     try:
-        result = None if value is None else Packed(pack_checked(value, "result"))
         if not isinstance(context.state, dict):
             raise InvalidInput(f"context.state is {short_repr(context.state)}; it must stay a dict")
         if had_state or context.state:
             report.state = Packed(pack_checked(context.state, "state"))
     except InvalidInput as error:
         raise Unusable(str(error)) from None
-    report.outcome, report.result = "succeeded", result
-    report.follow_ups = context._follow_ups or None
+    report.outcome, report.follow_ups = "succeeded", context._follow_ups or None
+    if value is None:
+        return
+    try:
+        report.result = Packed(handler.parameters.result.pack_result(value))
+    except Exception as error:
+        # The work is done, so nothing about its result may fail the run.
+        reason = str(error) if isinstance(error, InvalidInput) else describe_error(error)
+        report.error = readable(reason, MAX_ERROR_LENGTH)
+        log.warning("succeeded, but its result is not stored: %s", report.error)

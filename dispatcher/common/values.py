@@ -1,5 +1,6 @@
 """Encodes users' data, results and state as msgpack, and checks that they read back the same."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -10,6 +11,8 @@ from dispatcher.common.errors import InvalidInput, short_repr
 MAX_VALUE_BYTES = 1024 * 1024
 MAX_NESTING = 100
 EMPTY_MAP = b"\x80"
+
+_ALWAYS_FIT = frozenset({type(None), bool, float})
 
 
 def pack(value: object) -> bytes:
@@ -23,11 +26,26 @@ def unpack(packed: bytes) -> Any:
     return msgpack.unpackb(packed, timestamp=3, strict_map_key=False)
 
 
-def pack_checked(value: object, field: str) -> bytes:
-    """Encode a user's value, or say which part of it cannot be encoded."""
-    _check(value, field, 0, MAX_VALUE_BYTES)
+def pack_checked(
+    value: object, field: str, *, fix: str | None = None, number_keys: bool = False
+) -> bytes:
+    """Encode a user's value, or say which part of it cannot be encoded.
+
+    `fix` replaces the advice for a value of a type that msgpack lacks.
+    """
     try:
+        _check(value, 0, MAX_VALUE_BYTES, (str, int) if number_keys else (str,))
         packed = pack(value)
+    except _Refused as refused:
+        path = "".join(f"[{short_repr(key)}]" for key in reversed(refused.keys))
+        advice = fix if fix and refused.is_type else refused.advice
+        raise InvalidInput(f"{field}{path} {refused.problem}; {advice}") from None
+    except RecursionError:
+        raise InvalidInput(
+            f"{field} is nested over {MAX_NESTING} levels deep; flatten it"
+        ) from None
+    except OverflowError:
+        raise _too_large(field) from None
     except UnicodeEncodeError as error:
         raise InvalidInput(
             f"{field} holds text that is not valid Unicode, {short_repr(error.object)}; "
@@ -54,34 +72,61 @@ def _too_large(field: str) -> InvalidInput:
     return InvalidInput(f"{field} is over the limit of 1 MiB; store it elsewhere and pass its id")
 
 
-def _check(value: object, path: str, depth: int, room: int) -> int:
+class _Refused(Exception):
+    """`keys` leads to the part at fault. It is filled in on the way out, innermost first."""
+
+    def __init__(self, problem: str, advice: str, is_type: bool = True) -> None:
+        self.problem, self.advice, self.is_type = problem, advice, is_type
+        self.keys: list[object] = []
+
+
+def _check(value: Any, depth: int, room: int, key_types: tuple[type, ...]) -> int:
     """Return the room left, so that a huge value is refused without being walked to its end."""
-    room -= len(value) + 1 if isinstance(value, str | bytes | bytearray) else 1
+    items: Iterable[tuple[object, Any]]
+    if isinstance(value, dict):
+        items = value.items()
+        for key in value:
+            if type(key) is str:
+                room -= len(key)
+            elif isinstance(key, key_types):
+                room -= _scalar_size(key)
+            else:
+                raise _Refused(f"has the key {short_repr(key)}", "keys must be text")
+    elif isinstance(value, list | tuple):
+        items = enumerate(value)
+    else:
+        return room - _scalar_size(value)
+    if depth >= MAX_NESTING:
+        raise RecursionError
+    if (room := room - len(value)) < 0:
+        raise OverflowError
+    for key, item in items:
+        # The commonest types are settled here, as a call costs more than their check.
+        if (kind := type(item)) is str:
+            room -= len(item)
+        elif not (kind in _ALWAYS_FIT or (kind is int and -(2**63) <= item < 2**64)):
+            try:
+                room = _check(item, depth + 1, room, key_types)
+            except _Refused as refused:
+                refused.keys.append(key)
+                raise
     if room < 0:
-        raise _too_large(path.partition("[")[0])
-    if value is None or isinstance(value, str | bytes | bytearray | float):
-        return room
+        raise OverflowError
+    return room
+
+
+def _scalar_size(value: object) -> int:
+    if isinstance(value, str | bytes | bytearray):
+        return len(value)
     if isinstance(value, int):
         if not -(2**63) <= value < 2**64:
-            raise InvalidInput(f"{path} is an integer beyond 64 bits; send it as text")
-    elif depth >= MAX_NESTING:
-        raise InvalidInput(
-            f"{path.partition('[')[0]} is nested over {MAX_NESTING} levels deep; flatten it"
-        )
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            if not isinstance(key, str):
-                raise InvalidInput(f"{path} has the key {short_repr(key)}; keys must be text")
-            room = _check(item, f"{path}[{short_repr(key)}]", depth + 1, room - len(key))
-    elif isinstance(value, list | tuple):
-        for index, item in enumerate(value):
-            room = _check(item, f"{path}[{index}]", depth + 1, room)
+            raise _Refused("is an integer beyond 64 bits", "send it as text", is_type=False)
     elif type(value) is datetime:
         if value.utcoffset() is None:
-            raise InvalidInput(f"{path} is {value.isoformat()}, with no time zone; add one")
-    else:
-        raise InvalidInput(
-            f"{path} is a {type(value).__name__}, {short_repr(value)}, which msgpack cannot carry; "
-            "use text, a number, bytes, an aware datetime, a list or a dict"
+            raise _Refused(f"is {value.isoformat()}, with no time zone", "add one", is_type=False)
+    elif not (value is None or isinstance(value, float)):
+        raise _Refused(
+            f"is a {type(value).__name__}, {short_repr(value)}, which msgpack cannot carry",
+            "use text, a number, bytes, an aware datetime, a list or a dict",
         )
-    return room
+    return 0

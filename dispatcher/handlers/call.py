@@ -58,7 +58,7 @@ class Call(Generic[P, R_co]):
         options: dict[str, Any] = dict(self._options)
         options.pop("connection", None)
         options.pop("scheduler", None)
-        data = handler.to_plain(handler.parameters.by_name(args, kwargs))
+        data = handler.parameters.to_plain(handler.parameters.by_name(args, kwargs), exact=True)
         return RunRequest(data, handler=handler, **options)
 
     def _scheduler(self) -> "Scheduler":

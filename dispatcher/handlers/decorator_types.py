@@ -4,9 +4,10 @@
 # mypy: disable-error-code="overload-overlap"
 
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from dispatcher.handlers.context import Context
+from dispatcher.handlers.declarations import HandlerOptions
 from dispatcher.handlers.handler import Handler
 
 P = ParamSpec("P")
@@ -41,19 +42,41 @@ class Decorator(Protocol):
 class HandlerDecorator(Protocol):
     @overload
     def __call__(
-        self, function: Callable[Concatenate[Context, P], Async[R]], /, *, name: str | None = None
+        self,
+        function: Callable[Concatenate[Context, P], Async[R]],
+        /,
+        *,
+        name: str | None = None,
+        **options: Unpack[HandlerOptions],
     ) -> Handler[P, R, WithContext[P, Async[R]]]: ...
     @overload
     def __call__(
-        self, function: Callable[Concatenate[Context, P], R], /, *, name: str | None = None
+        self,
+        function: Callable[Concatenate[Context, P], R],
+        /,
+        *,
+        name: str | None = None,
+        **options: Unpack[HandlerOptions],
     ) -> Handler[P, R, WithContext[P, R]]: ...
     @overload
     def __call__(
-        self, function: Callable[P, Async[R]], /, *, name: str | None = None
+        self,
+        function: Callable[P, Async[R]],
+        /,
+        *,
+        name: str | None = None,
+        **options: Unpack[HandlerOptions],
     ) -> Handler[P, R, Callable[P, Async[R]]]: ...
     @overload
     def __call__(
-        self, function: Callable[P, R], /, *, name: str | None = None
+        self,
+        function: Callable[P, R],
+        /,
+        *,
+        name: str | None = None,
+        **options: Unpack[HandlerOptions],
     ) -> Handler[P, R, Callable[P, R]]: ...
     @overload
-    def __call__(self, *, name: str | None = None) -> Decorator: ...
+    def __call__(
+        self, *, name: str | None = None, **options: Unpack[HandlerOptions]
+    ) -> Decorator: ...

@@ -4,11 +4,15 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, Unpack
 
 from typing_extensions import ParamSpec, TypeVar
 
+from dispatcher.common.errors import InvalidInput, NoResult
+from dispatcher.handlers.declarations import Declaration
+from dispatcher.handlers.definition_site import DefinitionSite
 from dispatcher.handlers.parameters import Parameters
 from dispatcher.protocol.messages import Packed
 
@@ -30,17 +34,32 @@ class Handler(Generic[P, R_co, Function_co]):
     In `Handler[P, R]`, `P` is its parameters without the context, and `R` is a run's result.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "context_parameter", "function", "name", "parameters")
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_outermost",
+        "_site",
+        "context_parameter",
+        "declaration",
+        "function",
+        "name",
+        "parameters",
+    )
 
     __name__: str
     __qualname__: str
 
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], module: str, options: Mapping[str, Any]
+    ) -> None:
         functools.update_wrapper(self, function)
         self.name = name
         self.function = function
-        self.parameters = Parameters(name, function)
+        self._site = DefinitionSite(function)
+        self._outermost: Callable[..., Any] | None = None
+        self.parameters = Parameters(name, function, self._site)
         self.context_parameter = self.parameters.context
+        self.declaration = Declaration.parse(name, module, options, self._trigger_data_to_plain)
         # `functools.wraps` copies these, so a decorator above `@handler` keeps them.
         for method in ("enqueue", "request", "using"):
             vars(self)[method] = MethodType(getattr(Handler, method), self)
@@ -83,16 +102,27 @@ class Handler(Generic[P, R_co, Function_co]):
         found: object = sys.modules.get(self.__module__)
         for part in getattr(self, "__qualname__", "").split("."):
             found = getattr(found, part, None)
-        return self.__qualname__ if found is self else (Handler, (self.name, self.function))
+        if found is self:
+            return self.__qualname__
+        return _imported_handler, (self.__module__, self.name)
 
     # The rest serves Dispatcher's own code, and is not API.
 
     @property
+    def outermost(self) -> Callable[..., Any]:
+        """What a worker calls: the function, within any decorators above `@handler` too."""
+        if self._outermost is None:
+            self._outermost = self._site.wrapper_of(self) or self.function
+        return self._outermost
+
+    @property
     def is_async(self) -> bool:
-        """Whether it is written with `async def`, perhaps beneath decorators."""
-        is_async = inspect.iscoroutinefunction
-        inner = inspect.unwrap(self.function, stop=is_async)
-        return is_async(inner) or is_async(type(inner).__call__)
+        """Whether calling it only makes a coroutine. A plain decorator may block, so it is not."""
+        try:
+            function = self.outermost
+        except InvalidInput:
+            return False  # The call reports it.
+        return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
     @property
     def signature(self) -> str:
@@ -102,16 +132,36 @@ class Handler(Generic[P, R_co, Function_co]):
     @property
     def packed_options(self) -> Packed | None:
         """The job's options that its decorator declares."""
-        return None
+        return self.declaration.packed_options
 
     def to_plain(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
         """Check data that was given by name, and return it as values that msgpack can carry."""
-        return data
+        return self.parameters.to_plain(data, exact=False)
+
+    def _trigger_data_to_plain(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
+        # The module is still being imported, so what its annotations say now is not kept.
+        return Parameters(self.name, self.function, self._site).to_plain(data, exact=False)
 
     def read_result(self, plain: Any) -> Any:
         """Return a stored result as the handler's annotation describes it."""
-        return plain
+        if plain is None:
+            return None
+        try:
+            # A later release's worker may have added fields, which this caller has no use for.
+            return self.parameters.result.from_plain(plain, "its result", whole=False)
+        except InvalidInput as error:
+            raise NoResult(
+                f"{self.name} succeeded, but {error}; record().result has it as stored"
+            ) from None
 
     def misfit(self, data: Mapping[Any, object]) -> str | None:
         """Say why `data` cannot be this handler's keyword arguments, if it can't."""
         return self.parameters.misfit(data)
+
+
+def _imported_handler(module: str, name: str) -> Handler | None:
+    # Imported here, because that module imports this one.
+    from dispatcher.handlers.registry import find_handler
+
+    import_module(module)
+    return find_handler(name)

@@ -4,16 +4,26 @@ from datetime import timedelta
 from typing import Literal
 
 from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.common.times import Duration, parse_duration
+from dispatcher.common.times import LONGEST_DURATION, Duration, parse_duration
 
 
 class Retry(Exception):
-    """Free the slot and run again after a while, without using one of the job's retries."""
+    """Free the slot and run again after a while, without using one of the job's retries.
+
+    A number is seconds, as in a Retry-After header. The job's `expires` bounds the repeats.
+    """
 
     after = timedelta(minutes=1)
 
-    def __init__(self, message: str = "", *, after: Duration = after) -> None:
+    def __init__(self, message: str = "", *, after: Duration | float = after) -> None:
         super().__init__(message)
+        if isinstance(after, int | float) and not isinstance(after, bool):
+            if not after <= LONGEST_DURATION.total_seconds():
+                raise InvalidInput(
+                    f"after {short_repr(after)} is out of range; use up to 100 years"
+                )
+            # A wait that was worked out from a deadline may have passed already.
+            after = timedelta(seconds=max(after, 0))
         self.after = parse_duration(after, "after")
 
 

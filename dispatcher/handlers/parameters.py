@@ -1,55 +1,79 @@
-"""What a handler's signature says about the data that it takes."""
+"""What a handler's signature says about the data that it takes, and about its result."""
 
 import inspect
 import re
 import zlib
+from collections import abc
 from collections.abc import Callable, Mapping
-from types import SimpleNamespace, UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from functools import cached_property
+from typing import Any, Unpack, get_args, get_origin
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
+from dispatcher.common.values import describe_error
+from dispatcher.handlers.annotations import UNIONS, bare, fields_of, outline, resolve
+from dispatcher.handlers.converter import Converter
+from dispatcher.handlers.definition_site import DefinitionSite
+
+_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
 class Parameters:
-    """The parameters of one handler. All but the context's are filled from a run's data."""
+    """The parameters of one handler. All but the context's are filled from a run's data.
 
-    def __init__(self, handler: str, function: Callable[..., Any]) -> None:
+    Annotations are read on first use, when the names that follow in the module exist too.
+    """
+
+    def __init__(self, handler: str, function: Callable[..., Any], site: DefinitionSite) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InvalidInput(
                 f"handler {handler} yields, so calling it would do nothing; use return"
             )
-        self._handler = handler
+        self._handler, self._site = handler, site
+        signature = inspect.signature(function)
+        self._returns = signature.return_annotation
         self.context: str | None = None
-        self.takes_any = False
-        named = []
-        for parameter in inspect.signature(function).parameters.values():
+        self._rest: inspect.Parameter | None = None
+        self._named: dict[str, inspect.Parameter] = {}
+        for name, parameter in signature.parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
-                self.takes_any = True
+                self._rest = parameter
             elif parameter.kind is parameter.POSITIONAL_ONLY:
                 raise InvalidInput(
-                    f"handler {handler} takes {parameter.name!r} by position only, "
+                    f"handler {handler} takes {name!r} by position only, "
                     "but data arrives as keyword arguments; remove the '/'"
                 )
-            elif self.context is None and _is_context(parameter, function):
-                self.context = parameter.name
-            elif parameter.kind is not parameter.VAR_POSITIONAL:
-                named.append(parameter)
-        self.names = tuple(each.name for each in named)
-        self.required = tuple(each.name for each in named if each.default is each.empty)
-        self._positional = tuple(each.name for each in named if each.kind is not each.KEYWORD_ONLY)
+            elif self.context is None and self._is_context(parameter):
+                self.context = name
+            elif parameter.kind in _BY_NAME:
+                self._named[name] = parameter
+        named = self._named.values()
+        self._required = [each.name for each in named if each.default is each.empty]
+        self._positional = [each.name for each in named if each.kind is not each.KEYWORD_ONLY]
         # A handler whose only parameter is the context reads `context.data` instead.
-        self.takes_data = bool(named) or self.takes_any or self.context is None
+        self.takes_data = bool(named or self._rest) or self.context is None
+        self._named = _added_by_wrappers(function, self.context) | self._named
 
-    @property
+    @cached_property
     def signature(self) -> str:
-        return f"{zlib.crc32(repr((self.names, self.required)).encode()):08x}"
+        """A short text that differs between releases of the handler that take other data."""
+        converters = {**self._converters, "**": self._for_others}
+        parts = [(name, outline([converters[name].hint])) for name in sorted(converters)]
+        described = repr((parts, sorted(self._required), self.takes_data, bool(self._rest)))
+        return f"{zlib.crc32(described.encode()):08x}"
+
+    @cached_property
+    def result(self) -> Converter:
+        converter = self._converter(self._returns)
+        if get_origin(converter.hint) in (abc.Awaitable, abc.Coroutine):
+            return Converter(get_args(converter.hint)[-1])
+        return converter
 
     def by_name(self, args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
         """Return a call's arguments as data, if the function could be called with them."""
         if len(args) > len(self._positional):
             raise InvalidInput(
-                f"{self._handler} was given {len(args)} arguments by position, but takes "
-                f"{', '.join(self._positional) or 'none'}"
+                f"{self._handler} was given {len(args)} by position, but its positional "
+                f"parameters are: {', '.join(self._positional) or 'none'}"
             )
         data = dict(zip(self._positional, args, strict=False))
         if twice := data.keys() & kwargs:
@@ -61,31 +85,101 @@ class Parameters:
 
     def misfit(self, data: Mapping[Any, object]) -> str | None:
         """Say why `data` cannot be the handler's keyword arguments, if it can't."""
+        if unknown := self._unknown(data):
+            return unknown
+        if missing := [repr(each) for each in self._required if each not in data]:
+            return f"data lacks {', '.join(missing)}, which {self._handler} requires"
+        return None
+
+    def _unknown(self, data: Mapping[Any, object]) -> str | None:
+        """Name a key of `data` that the handler has no parameter for, if there is one."""
         name = self._handler
         for key in data if self.takes_data else ():
             if key == self.context:
                 return f"data has {key!r}, the name of {name}'s context parameter; rename one"
-            if not isinstance(key, str) or not (self.takes_any or key in self.names):
-                hint = did_you_mean(str(key), self.names)
-                hint = hint or f"; it takes {', '.join(self.names) or 'none'}"
+            if not (key in self._named or (self._rest and isinstance(key, str))):
+                hint = did_you_mean(str(key), self._named)
+                hint = hint or f"; it takes {', '.join(self._named) or 'none'}"
                 return f"data has {short_repr(key)}, but {name} has no such parameter{hint}"
-        if missing := [repr(each) for each in self.required if each not in data]:
-            return f"data lacks {', '.join(missing)}, which {name} requires"
         return None
 
+    def to_plain(self, data: Mapping[str, Any], *, exact: bool) -> dict[str, Any]:
+        """Convert each argument by its annotation. `Converter.to_plain` explains `exact`."""
+        if unknown := self._unknown(data):
+            raise InvalidInput(unknown)
+        converters, others = self._converters, self._for_others
+        return {
+            name: converters.get(name, others).to_plain(value, self._field(name), exact=exact)
+            for name, value in data.items()
+        }
 
-def _is_context(parameter: inspect.Parameter, function: Callable[..., Any]) -> bool:
-    """Whether it is annotated `Context`, alone or in a union, or is an untyped `context`."""
-    # Imported here, because that module imports this one.
-    from dispatcher.handlers.context import Context
+    def from_plain(self, data: dict[str, Any]) -> dict[str, Any]:
+        """Return a run's data as the handler's keyword arguments."""
+        if self._is_plain:
+            return data
+        converters, others = self._converters, self._for_others
+        return {
+            name: converters.get(name, others).from_plain(value, self._field(name))
+            for name, value in data.items()
+        }
 
-    annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
-    names = {"Any": Any, **getattr(inspect.unwrap(function), "__globals__", {})}
-    try:
-        [hint] = get_type_hints(SimpleNamespace(__annotations__={"": annotation}), names).values()
-    except Exception:
-        # Only the text is left when the name was imported in a function or for type checkers.
-        return bool(re.fullmatch(r"['\"]?(\w+\.)*Context( \| None)?['\"]?", str(annotation)))
-    if hint is Any:
-        return parameter.name == "context"
-    return Context in (get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,))
+    def _field(self, name: str) -> str:
+        return f"{self._handler}'s argument {short_repr(name)}"
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        return all(each.is_plain for each in (*self._converters.values(), self._for_others))
+
+    @cached_property
+    def _converters(self) -> dict[str, Converter]:
+        converters = {}
+        if get_origin(rest := self._for_rest.hint) is Unpack:
+            fields = fields_of(get_args(rest)[0])
+            converters = {name: Converter(bare(hint)) for name, (hint, _) in fields.items()}
+        for name, each in self._named.items():
+            converters[name] = self._converter(each.annotation, or_none=each.default is None)
+        return converters
+
+    @cached_property
+    def _for_rest(self) -> Converter:
+        return self._converter(self._rest.annotation if self._rest else Any)
+
+    @cached_property
+    def _for_others(self) -> Converter:
+        return Converter(Any) if get_origin(self._for_rest.hint) is Unpack else self._for_rest
+
+    def _converter(self, annotation: object, *, or_none: bool = False) -> Converter:
+        if annotation is inspect.Parameter.empty:
+            return Converter(Any)
+        try:
+            hint = resolve(annotation, self._site.names)
+            return Converter(hint | None if or_none and hint is not Any else hint)
+        except Exception as error:
+            return Converter(Any, unresolved=describe_error(error))
+
+    def _is_context(self, parameter: inspect.Parameter) -> bool:
+        """Whether it is annotated `Context`, alone or in a union, or is an untyped `context`."""
+        # Imported here, because that module imports this one.
+        from dispatcher.handlers.context import Context
+
+        annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+        try:
+            hint = bare(resolve(annotation, self._site.names))
+        except Exception:
+            # Only the text is left when the name was imported for type checkers alone.
+            return bool(re.fullmatch(r"['\"]?(\w+\.)*Context( \| None)?['\"]?", str(annotation)))
+        if hint is Any:
+            return parameter.name == "context"
+        return Context in (map(bare, get_args(hint)) if get_origin(hint) in UNIONS else (hint,))
+
+
+def _added_by_wrappers(function: Any, context: str | None) -> dict[str, inspect.Parameter]:
+    """Return the parameters that decorators beneath `@handler` name for themselves."""
+    added: dict[str, inspect.Parameter] = {}
+    while hasattr(function, "__wrapped__") and not hasattr(function, "__signature__"):
+        if inspect.isfunction(function):
+            for name, each in inspect.signature(function, follow_wrapped=False).parameters.items():
+                if each.kind in _BY_NAME and name != context:
+                    added[name] = each
+        function = function.__wrapped__
+    return added

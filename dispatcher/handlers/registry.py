@@ -5,9 +5,10 @@ import sys
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.handlers.declarations import HandlerOptions
 from dispatcher.handlers.handler import Handler as Handler
 
 JobOrHandler = str | Callable[..., Any]
@@ -18,15 +19,17 @@ _handlers: dict[str, Handler] = {}
 _names: dict[Callable[..., Any], str] = {}
 
 
-def _register(function: Any = None, /, *, name: str | None = None) -> Any:
+def _register(
+    function: Any = None, /, *, name: str | None = None, **options: Unpack[HandlerOptions]
+) -> Any:
     """Register a function, plain or async, as "module.function" or under `name`.
 
     The `Handler` that is returned calls like the function. A run's data arrives as keyword
     arguments, and its `Context` in the parameter that is annotated so, or else in one named
-    `context`.
+    `context`. `options` are those of its job, and its triggers.
     """
     if function is None:
-        return lambda function: _register(function, name=name)
+        return lambda function: _register(function, name=name, **options)
     if not callable(function):
         raise InvalidInput(
             f"@handler was given {short_repr(function)}; to set a name, write @handler(name=...)"
@@ -37,7 +40,7 @@ def _register(function: Any = None, /, *, name: str | None = None) -> Any:
             f"handler name {name!r} is taken by {_origin(earlier.function)}; "
             f"give {_origin(function)} another with @handler(name=...)"
         )
-    made = _handlers[name] = Handler(name, function)
+    made = _handlers[name] = Handler(name, function, _module_of(function), options)
     _names[made] = name
     # `handler(function)` may be called without keeping what it returns.
     if not isinstance(function, Handler):

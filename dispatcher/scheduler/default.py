@@ -1,6 +1,7 @@
 """Chooses the scheduler that a handler's `enqueue` goes to."""
 
 import os
+from typing import cast
 
 from dispatcher.broker.interface import Broker
 from dispatcher.common.clock import Clock
@@ -52,7 +53,7 @@ def scheduler_for(chosen: object = None) -> Scheduler:
     if scheduler := capturing or _configured:
         return scheduler
     if framework.current:
-        return framework.current.scheduler()
+        return cast(Scheduler, framework.current.scheduler())
     if db := os.environ.get("DISPATCHER_DB"):
         # No lock is needed, which a fork could copy while it is held: the loser of a race has
         # opened nothing.

@@ -78,12 +78,12 @@ def test_each_way_to_ask_for_the_context_and_the_data():
         ({"order_id": 1, 5: 2}, "has 5"),
     ],
 )
-def test_data_that_does_not_fit_fails_for_good(data, words):
+def test_data_that_does_not_fit_is_handed_back(data, words):
     async def coroutine(context, order_id): ...
 
     for function in (lambda context, order_id: None, coroutine):
         report = run(function, data)
-        assert (report.outcome, report.final) == ("failed", True)
+        assert report.type == "unhandled" and report.signature
         assert words in report.error
 
 
@@ -141,13 +141,13 @@ def test_a_traceback_starts_at_the_handler_and_is_bounded():
     [({1, 2}, "is a set"), (b"x" * 2**20, "1 MiB"), ("\ud800", "not valid Unicode")],
     ids=["set", "large", "surrogate"],
 )
-def test_a_result_or_state_that_cannot_travel_fails_for_good(value, words):
-    for field, function in (
-        ("result", lambda: value),
-        ("state", lambda context: context.state.update(value=value)),
+def test_state_that_cannot_travel_fails_for_good_and_a_result_is_left_out(value, words):
+    for field, function, ending in (
+        ("result", lambda: value, ("succeeded", False)),
+        ("state", lambda context: context.state.update(value=value), ("failed", True)),
     ):
         report = run(function)
-        assert (report.outcome, report.final, report.state) == ("failed", True, None)
+        assert (report.outcome, report.final, report.state, report.result) == (*ending, None, None)
         assert report.error.startswith(field)
         assert words in report.error
 
@@ -165,7 +165,7 @@ def test_retry_and_abort():
 
 
 def test_follow_ups_travel_only_with_a_success():
-    target = handler(lambda: None, name="target")
+    target = handler(lambda n: None, name="target")
 
     def fan_out(context, fail):
         context.enqueue(target, {"n": 1}, after=timedelta(seconds=2), key="k", priority=3)

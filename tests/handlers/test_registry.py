@@ -10,15 +10,9 @@ import pytest
 
 from consumers import Context, handler
 from dispatcher.common.errors import InvalidInput
-from dispatcher.handlers import registry
 from dispatcher.handlers.registry import find_handler, handler_name
 
 RunContext = Context
-
-
-@pytest.fixture(autouse=True)
-def own_registry(monkeypatch):
-    monkeypatch.setattr(registry, "_handlers", {})
 
 
 @pytest.mark.parametrize(
