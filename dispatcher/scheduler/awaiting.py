@@ -34,8 +34,12 @@ STUCK_SECONDS = 2.0
 # A call in a caller's transaction never waits for a thread, since the calls that have the threads
 # may be waiting for that transaction's locks. The callers' connections limit how many there are.
 unlimited = Threads()
-# Calls that share a connection take turns. The key is the connection's `id`.
 _turns: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
+
+
+def turn_at(shared: object) -> asyncio.Lock:
+    """Return the lock by which calls that share this object, such as a connection, take turns."""
+    return _turns.setdefault(id(shared), asyncio.Lock())
 
 
 def awaitable(
@@ -83,7 +87,7 @@ async def awaited(
         )
     if kind_of(connection) == "async scoped session":
         connection = connection()
-    async with _turns.setdefault(id(connection), asyncio.Lock()):
+    async with turn_at(connection):
         statements = _Statements()
         driver = await async_driver(connection, statements.wait)
         return await to_the_end(lambda: call_with(driver()), statements.interrupt_if_stuck)
