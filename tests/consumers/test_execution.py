@@ -174,7 +174,13 @@ def test_follow_ups_travel_only_with_a_success():
 
     assert run(fan_out, {"fail": False}).follow_ups == [
         PackedRequest(
-            "target", pack({"n": 1}), handler="target", after=2 * SECOND, key="k", priority=3
+            "target",
+            pack({"n": 1}),
+            handler="target",
+            after=2 * SECOND,
+            key="k",
+            priority=3,
+            checked=True,
         ),
         PackedRequest("ops/other", pack({}), at=to_micros(DUE)),
     ]
