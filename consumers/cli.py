@@ -1,5 +1,6 @@
 """The `worker` command, for `dispatcher worker` and `python -m consumers`."""
 
+import gc
 import sys
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
@@ -9,6 +10,7 @@ import typer
 from dispatcher.common.errors import DispatcherError, InvalidInput
 from dispatcher.process import options
 from dispatcher.process.logs import configure_logging, terminal_safe
+from dispatcher.process.reloading import reloading
 from dispatcher.process.signals import serve_until_signalled
 
 if TYPE_CHECKING:
@@ -27,24 +29,39 @@ def worker(
             "-q",
             metavar="NAME",
             help="A queue to serve; repeatable.",
-            show_default="default",
+            show_default="default, and those that handlers declare",
         ),
     ] = None,
     concurrency: Annotated[
         int | None,
         typer.Option(
-            "--concurrency", "-c", help="Jobs at once.", show_default="one a core, or 8 threads"
+            "--concurrency",
+            "-c",
+            help="Jobs at once.",
+            show_default="a process a core, 8 threads or 100 coroutines",
         ),
     ] = None,
     pool: Annotated[
-        Literal["process", "thread"],
+        Literal["process", "thread", "async"],
         typer.Option(help="Where handlers run. Only a process can be killed on a timeout."),
     ] = "process",
     broker: options.Broker = None,
     namespace: options.Namespace = None,
     grace: Annotated[
-        str, typer.Option(help="Time for a cancelled or timed-out job to end before it is killed.")
+        str, typer.Option(help="Time for a cancelled or timed-out job to end by itself.")
     ] = "5s",
+    stop_timeout: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="This long after SIGTERM, hand running jobs back."),
+    ] = None,
+    max_runs: Annotated[
+        int | None, typer.Option(metavar="N", help="Replace a process after this many jobs.")
+    ] = None,
+    max_memory: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="Replace a process that holds more, such as 500MB."),
+    ] = None,
+    reload: options.Reload = False,
     allow_program: Annotated[
         list[str] | None,
         typer.Option(
@@ -73,7 +90,7 @@ def worker(
     from consumers.worker import Worker
     from dispatcher.broker import open_broker
     from dispatcher.broker.addresses import EMBEDDED
-    from dispatcher.protocol.topology import DEFAULT_QUEUE, Namespace
+    from dispatcher.protocol.topology import Namespace
 
     try:
         configure_logging(log_level, log_json)
@@ -85,17 +102,28 @@ def worker(
         service = Worker(
             open_broker(broker),
             Namespace.configured(namespace),
-            queues=[name.strip() for each in queue or [DEFAULT_QUEUE] for name in each.split(",")],
+            queues=[name.strip() for each in queue or () for name in each.split(",")] or None,
             concurrency=concurrency,
             pool=pool,
             modules=modules or (),
             grace=grace,
+            stop_timeout="1s" if reload and stop_timeout is None else stop_timeout,
+            max_runs=max_runs,
+            max_memory=max_memory,
+            owns_process=True,
             allow_programs=allow_program or (),
             allow_hosts=allow_host or (),
         )
-        if not (allow_program or allow_host):
-            options.require_handlers(modules or [])
-        _serve(service, monitor_port, monitor_host)
+        with reloading(reload):
+            if not (allow_program or allow_host):
+                options.require_handlers(modules or [])
+            if pool == "async":
+                # Thousands of waiting coroutines make each collection slow, and find no garbage.
+                gc.freeze()
+                gc.set_threshold(50_000)
+            _serve(service, monitor_port, monitor_host)
+            if isinstance(service.failure, DispatcherError):
+                raise service.failure
     except DispatcherError as error:
         _exit_with(error)
     if service.failure:

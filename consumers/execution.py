@@ -2,53 +2,34 @@
 
 import asyncio
 import contextvars
-import logging
+import decimal
+import threading
 import time
-import traceback
-from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from collections.abc import Awaitable, Coroutine, Iterator
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from inspect import isawaitable
+from types import FrameType, TracebackType
 from typing import Any
 
-from consumers import handler_call
+from consumers import failures, handler_call
+from consumers.event_loop import RunAsync, shared_loop
 from consumers.handler_call import Misfit, Unusable
 from dispatcher.common.errors import short_repr
-from dispatcher.common.times import format_duration, from_micros, to_micros
-from dispatcher.common.values import readable, unpack
+from dispatcher.common.masking import masked_text
+from dispatcher.common.times import from_micros
+from dispatcher.common.values import unpack
+from dispatcher.handlers import framework
 from dispatcher.handlers.context import Context, Previous, StopRequest, current_run
-from dispatcher.handlers.hooks import run_hooks
-from dispatcher.handlers.outcomes import Abort, Retry
+from dispatcher.handlers.hooks import async_run_hooks, run_hooks
 from dispatcher.handlers.registry import Handler, find_handler
-from dispatcher.handlers.tracing import run_span
-from dispatcher.protocol.fields import MAX_ERROR_LENGTH, MAX_TRACEBACK_LENGTH
+from dispatcher.handlers.tracing import is_tracing, run_span
+from dispatcher.protocol.fields import MAX_ERROR_LENGTH
 from dispatcher.protocol.messages import JobMessage, Packed, Report
 from dispatcher.protocol.scanning import UNREADABLE
-
-log = logging.getLogger(__name__)
-
-RunAsync = Callable[..., Any]
 
 
 def now_micros() -> int:
     return time.time_ns() // 1000
-
-
-def execute(message: JobMessage, delivery: str, state: Packed | None = None) -> Report:
-    """Run a job in the caller's thread, with no timeout."""
-    return run_job(message, delivery, state, StopRequest(), _run_in_new_loop)
-
-
-def _run_in_new_loop(coroutine: Any, context: contextvars.Context) -> Any:
-    # The caller may be inside an event loop already, and loops don't nest.
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(context.run, asyncio.run, coroutine).result()
-
-
-def slot_runner() -> AbstractContextManager[asyncio.Runner]:
-    """One event loop for a slot's life, so that async clients can be kept between runs."""
-    # The factory keeps this from being the thread's current loop, which a handler might close.
-    return closing(asyncio.Runner(loop_factory=asyncio.new_event_loop))
 
 
 def unhandled(message: JobMessage, delivery: str) -> Report:
@@ -56,145 +37,246 @@ def unhandled(message: JobMessage, delivery: str) -> Report:
     return Report("unhandled", message.run_id, message.attempt, delivery, error=error)
 
 
-def timeout_error(message: JobMessage) -> str:
-    limit = from_micros(message.timeout or 0) - from_micros(0)
-    return f"timed out after {format_duration(limit)}"
+class Executor:
+    """Runs the jobs of one worker, or of one process of its pool. Any thread may call it."""
+
+    def __init__(self, worker: str, run_async: RunAsync) -> None:
+        self.worker = worker
+        self.run_async = run_async
+        self.stopping = threading.Event()
+        # The context variables as start-up left them. Each run gets a copy.
+        self.variables = contextvars.Context()
+
+    def run(
+        self, message: JobMessage, delivery: str, state: Packed | None, stop: StopRequest
+    ) -> Report:
+        """Run a job in the caller's thread, which waits meanwhile if the handler is async."""
+        if (handler := find_handler(message.handler)) is None:
+            return unhandled(message, delivery)
+        attempt = _Attempt(self, handler, message, delivery, state, stop)
+        self.variables.copy().run(attempt.run, self.run_async)
+        return attempt.report
+
+    async def arun(
+        self, message: JobMessage, delivery: str, state: Packed | None, stop: StopRequest
+    ) -> Report:
+        """Run an async handler in the caller's task, whose context is a copy of `variables`."""
+        if (handler := find_handler(message.handler)) is None:
+            return unhandled(message, delivery)
+        with (attempt := _Attempt(self, handler, message, delivery, state, stop)):
+            attempt.unpack_inputs()
+            if run_hooks or is_tracing():
+                with attempt.within_hooks():
+                    value = await attempt.wait_for(attempt.call())
+            else:
+                value = await attempt.wait_for(attempt.call())
+            attempt.record_return(value)
+        return attempt.report
 
 
-def run_job(
-    message: JobMessage, delivery: str, state: Packed | None, stop: StopRequest, run_async: RunAsync
-) -> Report:
-    """Run a job that another thread may `stop`. `run_async` is an `asyncio.Runner`'s `run`."""
-    handler = find_handler(message.handler)
-    if handler is None:
-        return unhandled(message, delivery)
-    report = Report("result", message.run_id, message.attempt, delivery, now_micros())
-    context = Context(
-        message.run_id,
-        message.job,
-        message.trigger,
-        from_micros(message.scheduled_for),
-        message.attempt,
-        recovering=message.recovering,
-        _stop=stop,
-    )
-    token = current_run.set(context)
+def execute(message: JobMessage, delivery: str, state: Packed | None = None) -> Report:
+    """Run a job for a test: in the caller's thread, with its context variables and no timeout."""
+    executor = Executor("inline", _run_for_test)
+    executor.variables = contextvars.copy_context()
+    return executor.run(message, delivery, state, StopRequest())
+
+
+def _run_for_test(coroutine: Coroutine[Any, Any, Any], context: contextvars.Context) -> Any:
+    if framework.current is None or _is_inside_a_loop():
+        return shared_loop.run(coroutine, context)
+    return context.run(framework.current.run_in_test, coroutine)
+
+
+def _is_inside_a_loop() -> bool:
     try:
-        _unpack_inputs(context, message, state)
-        value = _call_within_hooks(handler, context, message, run_async)
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def is_inside_handler(frame: FrameType | None) -> bool:
+    """Whether an exception raised in this frame would first pass through a handler."""
+    while frame is not None and frame.f_globals is not globals():
+        frame = frame.f_back
+    return frame is not None and frame.f_code in (
+        _Attempt.call.__code__,
+        _Attempt._await_until_stopped.__code__,
+    )
+
+
+class _Attempt:
+    """As a context manager, it turns any exception into its report."""
+
+    __slots__ = ("_handler", "_message", "_scope", "_state", "context", "report")
+
+    def __init__(
+        self,
+        executor: Executor,
+        handler: Handler,
+        message: JobMessage,
+        delivery: str,
+        state: Packed | None,
+        stop: StopRequest,
+    ) -> None:
+        self._handler, self._message, self._state = handler, message, state
+        self.report = Report("result", message.run_id, message.attempt, delivery, now_micros())
+        self.context = Context(
+            message.run_id,
+            message.job,
+            message.trigger,
+            from_micros(message.scheduled_for),
+            message.attempt,
+            recovering=message.recovering,
+            worker=executor.worker,
+            is_last_attempt=message.retries_left == 0,
+            _stop=stop,
+            _stopping=executor.stopping,
+        )
+
+    def __enter__(self) -> None:
+        if contextvars.copy_context():
+            # People change this variable's value in place, which a copy of the variables shares.
+            decimal.setcontext(decimal.getcontext().copy())
+        current_run.set(self.context)
+        self._scope = failures.enter_error_scope(self._message)
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> bool:
+        report, reason = self.report, self.context._stop.reason
+        if isinstance(error, Misfit):
+            self.report = unhandled(self._message, report.delivery)
+            self.report.error = masked_text(str(error), MAX_ERROR_LENGTH)
+            self.report.signature = self._handler.signature
+        else:
+            report.finished_at = now_micros()
+            if error is not None:
+                failures.record_exception(report, error)
+            if report.outcome != "succeeded":
+                asked_to_retry = reason == "handed_back" and report.outcome == "retry"
+                if reason and not (report.final or asked_to_retry):
+                    failures.record_stop(report, self._message, reason)
+                failures.log_failure(self._message, report, error)
+        if self._scope is not None:
+            self._scope.close()
+        return True
+
+    def run(self, run_async: RunAsync) -> None:
+        with self:
+            self.unpack_inputs()
+            if run_hooks or is_tracing():
+                with self.within_hooks():
+                    value = self._call_and_wait(run_async)
+            else:
+                value = self._call_and_wait(run_async)
+            self.record_return(value)
+
+    def unpack_inputs(self) -> None:
+        context, message = self.context, self._message
+        try:
+            context.data = unpack(message.data)
+            if message.meta is not None:
+                context.meta = unpack(message.meta)
+            if self._state is not None:
+                context.state = unpack(self._state)
+            if message.previous is not None:
+                get = unpack(message.previous).get
+                context.previous = Previous(get("run_id"), get("job"), get("result"), get("error"))
+        except UNREADABLE as error:
+            raise Unusable(f"the run's data cannot be decoded: {short_repr(error)}") from None
+
+    @contextmanager
+    def within_hooks(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if is_tracing():
+                stack.enter_context(run_span(self._message))
+            for hook in run_hooks:
+                stack.enter_context(hook(self.context))
+            try:
+                yield
+                return
+            except BaseException as error:
+                swallowed = error
+                raise
+        raise swallowed
+
+    def _call_and_wait(self, run_async: RunAsync) -> object:
+        value = self.call()
+        if value is None or not isawaitable(value):
+            return value
+        return run_async(self.wait_for(value), contextvars.copy_context())
+
+    def call(self) -> object:
+        try:
+            return handler_call.call(self._handler, self.context)
+        except (Exception, SystemExit) as error:
+            self._raise_if_failure(error)
+        return None
+
+    def wait_for(self, value: object) -> Coroutine[Any, Any, object]:
+        shared_loop.note_run(self._message)
+        wait = self._await_within_hooks if async_run_hooks else self._await_until_stopped
+        return wait(value)
+
+    async def _await_within_hooks(self, value: object) -> object:
+        async with AsyncExitStack() as stack:
+            if isinstance(value, Coroutine):
+                # If a hook fails first, Python would warn that the handler was never awaited.
+                stack.callback(value.close)
+            for hook in async_run_hooks:
+                await stack.enter_async_context(hook(self.context))
+            try:
+                return await self._await_until_stopped(value)
+            except BaseException as error:
+                swallowed = error
+                raise
+        raise swallowed
+
+    async def _await_until_stopped(self, value: object) -> object:
+        # A plain decorator round an async handler may return at once, as a cache does.
+        if not isinstance(value, Awaitable):
+            return value
+        stop = self.context._stop
+        stop.subscribe(canceller := _Canceller(stop))
+        try:
+            return await value
+        except (Exception, SystemExit) as error:
+            self._raise_if_failure(error)
+            return None
+        finally:
+            canceller.task = None
+            stop.unsubscribe(canceller)
+
+    def _raise_if_failure(self, error: BaseException) -> None:
+        if isinstance(error, SystemExit) and error.code in (None, 0):
+            return
+        if (explained := handler_call.explain(self._handler, self.context, error)) is error:
+            raise error
+        raise explained from None
+
+    def record_return(self, value: object) -> None:
+        stop = self.context._stop
         # A handler that never saw the cancel request has done all its work, so it succeeded.
         if stop.reason != "timed_out" and not stop.was_noticed:
-            handler_call.record_success(
-                report, handler, context, value, had_state=state is not None
-            )
-    except Misfit as error:
-        current_run.reset(token)
-        report = unhandled(message, delivery)
-        report.error, report.signature = readable(str(error), MAX_ERROR_LENGTH), handler.signature
-        return report
-    except BaseException as error:
-        _record_failure(report, error)
-    if report.outcome != "succeeded":
-        if stop.reason and not report.final:
-            report.outcome, report.retry_after = stop.reason, None
-            if stop.reason == "timed_out":
-                report.error = timeout_error(message)
-        if report.outcome == "failed":
-            log.warning("failed: %s", report.traceback or report.error)
-    current_run.reset(token)
-    report.finished_at = now_micros()
-    return report
+            had_state = self._state is not None
+            handler_call.record_success(self.report, self._handler, self.context, value, had_state)
 
 
-def _unpack_inputs(context: Context, message: JobMessage, state: Packed | None) -> None:
-    try:
-        context.data = unpack(message.data)
-        if message.meta is not None:
-            context.meta = unpack(message.meta)
-        if state is not None:
-            context.state = unpack(state)
-        if message.previous is not None:
-            get = unpack(message.previous).get
-            context.previous = Previous(get("run_id"), get("job"), get("result"), get("error"))
-    except UNREADABLE as error:
-        raise Unusable(f"the run's data cannot be decoded: {short_repr(error)}") from None
+class _Canceller:
+    """Cancels the task that made it, once, when any thread calls it."""
 
+    __slots__ = ("_stop", "task")
 
-def _call_within_hooks(
-    handler: Handler, context: Context, message: JobMessage, run_async: RunAsync
-) -> object:
-    span = run_span(message)
-    if span is None and not run_hooks:
-        return _call(handler, context, run_async)
-    with ExitStack() as stack:
-        if span is not None:
-            stack.enter_context(span)
-        for hook in run_hooks:
-            stack.enter_context(hook(context))
-        try:
-            return _call(handler, context, run_async)
-        except BaseException as error:
-            swallowed = error
-            raise
-    raise swallowed
+    def __init__(self, stop: StopRequest) -> None:
+        self._stop = stop
+        self.task = asyncio.current_task()
 
+    def __call__(self) -> None:
+        if task := self.task:
+            with suppress(RuntimeError):  # The loop has closed.
+                task.get_loop().call_soon_threadsafe(self._cancel)
 
-def _call(handler: Handler, context: Context, run_async: RunAsync) -> object:
-    try:
-        value = handler_call.call(handler, context)
-        if value is not None and isawaitable(value):
-            coroutine = _await_until_stopped(value, context._stop)
-            value = run_async(coroutine, context=contextvars.copy_context())
-    except Exception as error:
-        if (explained := handler_call.explain(handler, context, error)) is error:
-            raise
-        raise explained from None
-    return value
-
-
-async def _await_until_stopped(awaitable: Awaitable[object], stop: StopRequest) -> object:
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
-
-    def cancel() -> None:
-        if task is not None and not task.done() and not task.cancelling():
-            stop.was_noticed = True
+    def _cancel(self) -> None:
+        task, self.task = self.task, None
+        if task is not None:
+            self._stop.was_noticed = True
             task.cancel()
-
-    def cancel_from_any_thread() -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(cancel)
-
-    stop.subscribe(cancel_from_any_thread)
-    return await awaitable
-
-
-def _record_failure(report: Report, error: BaseException) -> None:
-    try:
-        text = str(error)
-    except BaseException:
-        text = "(its message cannot be shown)"
-    report.outcome = "failed"
-    if isinstance(error, Retry):
-        report.outcome, report.retry_after = "retry", to_micros(error.after)
-    elif isinstance(error, Unusable):
-        report.final = True
-    else:
-        report.traceback = readable(_traceback_of(error), MAX_TRACEBACK_LENGTH)
-        if isinstance(error, Abort):
-            report.final, report.unschedule = True, error.unschedule
-        if not (text and isinstance(error, Abort)):
-            text = f"{type(error).__name__}: {text}".removesuffix(": ")
-    report.error = readable(text, MAX_ERROR_LENGTH) or None
-
-
-def _traceback_of(error: BaseException) -> str:
-    """Format a traceback, starting at the first frame of the user's code."""
-    start = frames = error.__traceback__
-    while frames is not None:
-        if frames.tb_frame.f_globals.get("__name__") in (__name__, handler_call.__name__):
-            start = frames.tb_next
-        frames = frames.tb_next
-    try:
-        return "".join(traceback.format_exception(type(error), error, start)).rstrip()
-    except BaseException:
-        return "".join(traceback.format_tb(start)).rstrip()

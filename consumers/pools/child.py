@@ -1,11 +1,14 @@
 """The code that runs in each process of the pool. Three sockets lead to the parent:
 
-- jobs: a stream of msgpack values. Settings and then numbered jobs come in; endings go out.
+- jobs: a stream of msgpack values. Settings and then numbered jobs come in. Endings go out,
+  and then a text that says why, if the process has reached a limit and takes no more jobs.
 - tickets: the number of each job to run. The parent can read this end too. Whoever reads a ticket
   owns the job, so the parent can take jobs back, and knows exactly which one a crash interrupted.
-- stops: the number of a job to stop, and the reason.
+- stops: the number of a job to stop, and the reason. The number 0 says that the worker is stopping.
 """
 
+import asyncio
+import contextvars
 import os
 import signal
 import socket
@@ -13,24 +16,30 @@ import struct
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Coroutine, Iterator
+from contextlib import ExitStack, closing, suppress
+from types import FrameType
 from typing import Any
 
 import msgpack
 
 from consumers.builtin import load_builtin_handlers
-from consumers.execution import run_job, slot_runner
+from consumers.execution import Executor, is_inside_handler
+from consumers.failures import Interrupted
+from consumers.lifespans import lifespans
 from consumers.pools.interface import Ending
+from consumers.process_state import ProcessState
 from dispatcher.common.errors import InvalidInput
 from dispatcher.handlers.context import StopRequest
 from dispatcher.handlers.hooks import call_start_hooks
-from dispatcher.process.logs import configure_logging
-from dispatcher.process.module_loader import load_modules
+from dispatcher.process.logs import configure_logging, repair_logging
+from dispatcher.process.module_loader import load_modules, set_up_django
+from dispatcher.process.resources import resident_bytes
 from dispatcher.protocol.codec import decode_job
 
 TICKET = struct.Struct("!Q")
 READ_SIZE = 64 * 1024
+WHOLE_WORKER = 0
 
 
 def _values(source: socket.socket) -> Iterator[Any]:
@@ -67,51 +76,123 @@ def _prepare(settings: dict[str, Any]) -> None:
     sys.path[:] = settings["path"]
     if settings["logging"]:
         configure_logging(*settings["logging"])
+    set_up_django()
     load_modules(settings["modules"])
     load_builtin_handlers(settings["programs"], settings["hosts"], settings["grace"])
     call_start_hooks()
 
 
-def _serve(
-    jobs: socket.socket, tickets: socket.socket, stops: socket.socket, incoming: Iterator[Any]
-) -> None:
-    # Either thread may be first to hear of a job; setdefault gives both the same request.
-    requests: dict[int, StopRequest] = {}
+class _MainLoop:
+    """An event loop on the main thread, where start-up code has made what handlers use."""
 
-    def receive_stops() -> None:
-        for number, reason in _values(stops):
-            requests.setdefault(number, StopRequest()).set(reason)
+    def __init__(self) -> None:
+        # The factory keeps this from being the thread's current loop, which a handler might close.
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self._is_in_use = False
 
-    threading.Thread(target=receive_stops, name="stops", daemon=True).start()
+    def run(self, coroutine: Coroutine[Any, Any, Any], context: contextvars.Context) -> Any:
+        self._is_in_use = True
+        return self._runner.run(coroutine, context=context)
+
+    def receive(self, source: socket.socket, size: int) -> bytes:
+        """Wait for bytes. Meanwhile tasks go on, such as those that keep a client connected."""
+        while self._is_in_use:
+            with suppress(BlockingIOError):
+                return source.recv(size, socket.MSG_DONTWAIT)
+            loop = self._runner.get_loop()
+            loop.add_reader(source, loop.stop)
+            loop.run_forever()
+            loop.remove_reader(source)
+        return source.recv(size)
+
+    def close(self) -> None:
+        self._runner.close()
+
+
+class _Stops:
+    """Receives requests to stop, and interrupts a handler that ignores one for `grace` seconds."""
+
+    def __init__(self, source: socket.socket, executor: Executor, grace: float) -> None:
+        # Either thread may be first to hear of a job; setdefault gives both the same request.
+        self.requests: dict[int, StopRequest] = {}
+        self._is_overdue = False
+        signal.signal(signal.SIGINT, self._on_signal)
+        threading.Thread(
+            None, self._receive, "stops", [source, executor, grace], daemon=True
+        ).start()
+
+    def _receive(self, source: socket.socket, executor: Executor, grace: float) -> None:
+        for number, reason in _values(source):
+            if number == WHOLE_WORKER:
+                executor.stopping.set()
+                continue
+            self.requests.setdefault(number, StopRequest()).set(reason)
+            timer = threading.Timer(grace, self._interrupt, [number])
+            timer.daemon = True
+            timer.start()
+
+    def _interrupt(self, number: int) -> None:
+        if number in self.requests:
+            self._is_overdue = True
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+    def _on_signal(self, _: int, frame: FrameType | None) -> None:
+        is_overdue, self._is_overdue = self._is_overdue, False
+        if is_overdue and is_inside_handler(frame):
+            raise Interrupted
+
+
+def _limit_reached(settings: dict[str, Any], runs: int) -> str | None:
+    if runs == settings["max_runs"]:
+        return "it has reached --max-runs"
+    if settings["max_memory"] and (held := resident_bytes()) > settings["max_memory"]:
+        return f"it holds {held / 1e6:.0f} MB, which is over --max-memory"
+    return None
+
+
+def _serve(sockets: list[socket.socket], life: ExitStack) -> None:
+    jobs, tickets, stop_socket = sockets
+    incoming = _values(jobs)
+    settings = next(incoming)
+    _prepare(settings)
+    loop = life.enter_context(closing(_MainLoop()))
+    executor = Executor(settings["worker"], loop.run)
+    executor.variables = life.enter_context(lifespans.running(loop.run))
+    repair_logging()
+    stops = _Stops(stop_socket, executor, settings["grace"])
+    at_start = ProcessState()
     pack = msgpack.Packer().pack
-    with slot_runner() as runner:
-        while ticket := tickets.recv(TICKET.size):
-            [wanted] = TICKET.unpack(ticket)
-            # Jobs before this one were taken back.
-            job = next((job for job in incoming if job[0] == wanted), None)
-            if job is None:
-                return
-            _, body, delivery, state = job
-            began_at = time.monotonic()
-            stop = requests.setdefault(wanted, StopRequest())
-            report = run_job(decode_job(body), delivery, state, stop, runner.run)
-            del requests[wanted]
-            jobs.sendall(pack(Ending.of(report, time.monotonic() - began_at)))
+    jobs.sendall(pack(None))
+    runs = 0
+    while ticket := loop.receive(tickets, TICKET.size):
+        [wanted] = TICKET.unpack(ticket)
+        # Jobs before this one were taken back.
+        job = next((job for job in incoming if job[0] == wanted), None)
+        if job is None:
+            return
+        _, body, delivery, state = job
+        began_at = time.monotonic()
+        stop = stops.requests.setdefault(wanted, StopRequest())
+        report = executor.run(decode_job(body), delivery, state, stop)
+        del stops.requests[wanted]
+        at_start.restore()
+        jobs.sendall(pack(Ending.of(report, time.monotonic() - began_at)))
+        runs += 1
+        if why := _limit_reached(settings, runs):
+            jobs.sendall(pack(why))
+            return
 
 
 def main() -> None:
     sockets = [socket.socket(fileno=int(number)) for number in sys.argv[-3:]]
-    jobs, tickets, stops = sockets
     _detach(sockets)
     # What a handler printed must not be lost if the process is killed.
     with suppress(AttributeError):
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    incoming = _values(jobs)
-    with suppress(ConnectionError):
+    with ExitStack() as life, suppress(ConnectionError):
         try:
-            _prepare(next(incoming))
+            _serve(sockets, life)
         except InvalidInput as error:
-            jobs.sendall(msgpack.packb(str(error), unicode_errors="backslashreplace"))
-            return
-        jobs.sendall(msgpack.packb(None))
-        _serve(jobs, tickets, stops, incoming)
+            # The parent kills us once it has heard, so the hooks that did start must end first.
+            life.close()
+            sockets[0].sendall(msgpack.packb(str(error), unicode_errors="backslashreplace"))

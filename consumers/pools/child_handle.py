@@ -13,7 +13,7 @@ from typing import Any
 
 import msgpack
 
-from consumers.pools.child import READ_SIZE, TICKET
+from consumers.pools.child import READ_SIZE, TICKET, WHOLE_WORKER
 from consumers.pools.interface import Ending, Work
 from consumers.pools.process_group import ProcessGroup
 from dispatcher.handlers.context import StopReason
@@ -58,6 +58,10 @@ class ChildHandle:
         self.is_ready = False
         self.has_hung_up = False
         self.start_error: str | None = None
+        # It stands in for one that left in good order, and so counts as a slot while it starts.
+        self.is_successor = False
+        # Why it takes no more jobs, once it has said so.
+        self.limit_reached: str | None = None
         self.last_job_seconds = math.inf
         self.stopping: dict[str, tuple[StopReason, float]] = {}
 
@@ -102,8 +106,14 @@ class ChildHandle:
         for ticket, assigned in self.assigned:
             if assigned is work:
                 self.stopping[work.delivery] = (reason, kill_at)
-                with suppress(BlockingIOError, ConnectionError):
-                    self._stops.send(self._pack((ticket, reason)))
+                self._send_stop(ticket, reason)
+
+    def note_stopping(self) -> None:
+        self._send_stop(WHOLE_WORKER, None)
+
+    def _send_stop(self, ticket: int, reason: StopReason | None) -> None:
+        with suppress(BlockingIOError, ConnectionError):
+            self._stops.send(self._pack((ticket, reason)))
 
     def receive(self) -> list[Ending]:
         """Read all that has arrived."""
@@ -118,7 +128,9 @@ class ChildHandle:
             self.has_hung_up = not received
             self._unpacker.feed(received)
             for value in self._unpacker:
-                if self.is_ready:
+                if self.is_ready and isinstance(value, str):
+                    self.limit_reached = value
+                elif self.is_ready:
                     self.assigned.popleft()
                     endings.append(Ending(*value))
                 else:
@@ -131,7 +143,7 @@ class ChildHandle:
         return endings
 
     def dismiss(self) -> None:
-        """Let the child exit by itself, running its exit handlers."""
+        """Let the child exit by itself, running its exit handlers and the ends of its lifespans."""
         self._tickets.close()
 
     def close(self) -> None:

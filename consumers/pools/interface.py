@@ -50,6 +50,9 @@ class Pool(Protocol):
     def stop(self, work: Work, reason: StopReason) -> None:
         """Ask work that has begun to end. It still ends through `poll`."""
 
+    def note_stopping(self) -> None:
+        """Make `context.stopping` true."""
+
     def poll(self, timeout: float | None) -> list[Ending]:
         """Wait for work to end, for `wake`, or for the timeout."""
 

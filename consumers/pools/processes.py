@@ -9,15 +9,15 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from consumers.execution import now_micros, timeout_error
+from consumers import failures
+from consumers.execution import now_micros
 from consumers.pools.child_handle import MAX_ASSIGNED, ChildHandle
 from consumers.pools.interface import Ending, Work
 from consumers.pools.process_group import describe_exit
 from dispatcher.common.errors import DispatcherError
 from dispatcher.handlers.context import StopReason
-from dispatcher.process.logs import run_fields
 from dispatcher.protocol.messages import Report
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ TINY_JOB_SECONDS = 0.002
 # When a child has spent this long on one job, we take back the jobs queued behind that one.
 STALL_SECONDS = 0.02
 MAX_FAILED_STARTS = 5
+# A child that is dismissed has this long to exit, or the grace period if that is more.
 EXIT_SECONDS = 3.0
 # A replacement has this long to start, or this many times the slowest start so far if that is more.
 START_SECONDS = 60.0
@@ -37,6 +38,14 @@ class PoolBroken(DispatcherError):
     """The pool's processes cannot start."""
 
 
+class _Leaver(NamedTuple):
+    """A child that was dismissed. Its endings wait until nothing that it started is running."""
+
+    child: ChildHandle
+    kill_at: float
+    endings: list[Ending]
+
+
 class ProcessPool:
     def __init__(self, size: int, grace: float, settings: dict[str, Any]) -> None:
         self.slots = 0
@@ -45,7 +54,9 @@ class ProcessPool:
         self._settings = settings
         self._children: list[ChildHandle] = []
         self._backlog: deque[Work] = deque()
-        self._has_started = False
+        self._leavers: list[_Leaver] = []
+        self._successors_wanted = 0
+        self._has_started = self._is_stopping = False
         self._failed_starts = 0
         self._slowest_start = 0.0
         self._spawn_at = 0.0
@@ -69,17 +80,24 @@ class ProcessPool:
         return recalled
 
     def stop(self, work: Work, reason: StopReason) -> None:
+        # The child interrupts the handler after one grace period, and has another to tidy up in.
         for child in self._children:
-            child.ask_to_stop(work, reason, time.monotonic() + self._grace)
+            child.ask_to_stop(work, reason, time.monotonic() + 2 * self._grace)
+
+    def note_stopping(self) -> None:
+        self._is_stopping = True
+        for child in self._children:
+            child.note_stopping()
 
     def wake(self) -> None:
         with suppress(OSError):  # Its buffer is full of wake-ups already, or the pool has closed.
             self._waker.send(b"!")
 
     def poll(self, timeout: float | None) -> list[Ending]:
-        if len(self._children) < self._size or any(len(c.assigned) > 1 for c in self._children):
+        is_changing = self._leavers or (len(self._children) < self._size and not self._is_stopping)
+        if is_changing or any(len(child.assigned) > 1 for child in self._children):
             timeout = STALL_SECONDS if timeout is None else min(timeout, STALL_SECONDS)
-        elif self.slots < self._size:
+        elif not all(child.is_ready for child in self._children):
             timeout = 1.0 if timeout is None else timeout
         endings: list[Ending] = []
         for key, events in self._selector.select(timeout):
@@ -104,17 +122,39 @@ class ProcessPool:
         if child.is_ready and not was_ready:
             self._failed_starts = 0
             self._slowest_start = max(self._slowest_start, time.monotonic() - child.spawned_at)
-        if child.has_hung_up:
+        # Even a handler that stopped when asked may have left subprocesses behind.
+        if child.stopping and not child.assigned:
+            self._dismiss(child, endings)
+            return []
+        if child.limit_reached:
+            log.info("replacing process %d, as %s", child.group.process.pid, child.limit_reached)
+            self._dismiss(child, [])
+        elif child.has_hung_up:
             # Python closes its sockets a moment before it exits, and we want its own status.
             with suppress(subprocess.TimeoutExpired):
                 child.group.process.wait(0.2)
-        # Even a handler that stopped when asked may have left subprocesses behind.
-        if child.has_hung_up or (child.stopping and not child.assigned):
             endings += self._remove(child)
         return endings
 
+    def _dismiss(self, child: ChildHandle, endings: list[Ending]) -> None:
+        self._withdraw(child)
+        child.dismiss()
+        self._successors_wanted += 1
+        kill_at = time.monotonic() + max(EXIT_SECONDS, self._grace)
+        self._leavers.append(_Leaver(child, kill_at, endings))
+
+    def _close_leavers(self, now: float) -> list[Ending]:
+        """Kill what is left of those that have exited, or whose time is up by `now`."""
+        endings = []
+        for leaver in self._leavers.copy():
+            if now >= leaver.kill_at or leaver.child.group.process.poll() is not None:
+                self._leavers.remove(leaver)
+                leaver.child.close()
+                endings += leaver.endings
+        return endings
+
     def _check(self, now: float) -> list[Ending]:
-        endings: list[Ending] = []
+        endings = self._close_leavers(now)
         for child in [child for child in self._children if child.assigned]:
             _, kill_at = child.stopping.get(child.assigned[0][1].delivery, (None, math.inf))
             # A subprocess that inherited the socket would hide the child's death.
@@ -122,7 +162,7 @@ class ProcessPool:
                 endings += self._remove(child)
             elif len(child.assigned) > 1 and child.running_for(now) >= STALL_SECONDS:
                 self._backlog.extendleft(reversed(child.take_back()))
-        if self._has_started and self.slots < self._size:
+        if self._has_started:
             self._remove_slow_starters(now)
         return endings
 
@@ -162,16 +202,20 @@ class ProcessPool:
         self._selector.modify(child.jobs, events, child)
 
     def _replenish(self) -> None:
-        while len(self._children) < self._size and time.monotonic() >= self._spawn_at:
+        wanted = 0 if self._is_stopping else self._size
+        while len(self._children) < wanted and time.monotonic() >= self._spawn_at:
+            is_successor = self._successors_wanted > 0
+            self._successors_wanted -= is_successor
             try:
                 child = ChildHandle(self._settings)
             except OSError as error:
                 self._note_failed_start(str(error))
             else:
+                child.is_successor = is_successor
                 self._children.append(child)
                 self._selector.register(child.jobs, selectors.EVENT_READ, child)
                 self._select_events(child)
-        ready = sum(child.is_ready for child in self._children)
+        ready = sum(child.is_ready or child.is_successor for child in self._children)
         self._has_started = self._has_started or ready == self._size
         self.slots = ready if self._has_started else 0
 
@@ -183,11 +227,14 @@ class ProcessPool:
         log.error("a worker process could not start: %s; trying again", cause)
         self._spawn_at = time.monotonic() + min(0.25 * self._failed_starts, 10)
 
-    def _remove(self, child: ChildHandle, cause: str | None = None) -> list[Ending]:
-        """Kill what is left of a child. Only the job that it had begun is lost."""
+    def _withdraw(self, child: ChildHandle) -> None:
         self._children.remove(child)
         self._selector.unregister(child.jobs)
         self._backlog.extendleft(reversed(child.take_back()))
+
+    def _remove(self, child: ChildHandle, cause: str | None = None) -> list[Ending]:
+        """Kill what is left of a child. Only the job that it had begun is lost."""
+        self._withdraw(child)
         status = child.group.kill()
         endings = child.receive()
         child.close()
@@ -204,27 +251,30 @@ class ProcessPool:
         report.started_at, report.finished_at = finished_at - int(seconds * 1e6), finished_at
         report.outcome, report.error = "crashed", cause
         if work.delivery in child.stopping:
-            report.outcome = child.stopping[work.delivery][0]
-            why = timeout_error(message) if report.outcome == "timed_out" else "cancelled"
-            report.error = f"{why}; {cause}"
-        log.warning("%s", report.error, extra=run_fields(message))
+            report.error = "cancelled"
+            failures.record_stop(report, message, child.stopping[work.delivery][0])
+            report.error = f"{report.error}; {cause}"
+        failures.log_failure(message, report, None, self._is_stopping)
         return Ending.of(report, seconds)
 
     def abandon(self) -> list[Ending]:
         self._size = 0
         cause = "the worker was told to stop at once"
-        return [each for child in self._children.copy() for each in self._remove(child, cause)]
+        endings = [each for child in self._children.copy() for each in self._remove(child, cause)]
+        return endings + self._close_leavers(math.inf)
 
     def close(self) -> None:
-        idle = [child for child in self._children if child.is_ready and not child.assigned]
-        for child in idle:
-            child.dismiss()
-        deadline = time.monotonic() + EXIT_SECONDS
-        for child in idle:
-            with suppress(subprocess.TimeoutExpired):
-                child.group.process.wait(max(0, deadline - time.monotonic()))
-        for child in self._children:
-            child.close()
+        for child in self._children.copy():
+            if child.is_ready and not child.assigned:
+                self._dismiss(child, [])
+            else:
+                child.close()
+        for child, kill_at, _ in self._leavers:
+            try:
+                child.group.process.wait(max(0, kill_at - time.monotonic()))
+            except subprocess.TimeoutExpired:
+                log.warning("killing a process that is slow to exit; --grace gives it longer")
+        self._close_leavers(math.inf)
         self._selector.close()
         self._woken.close()
         self._waker.close()

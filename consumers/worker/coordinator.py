@@ -9,14 +9,16 @@ from functools import partial
 
 from consumers.execution import unhandled
 from consumers.pools.interface import Ending, Pool
+from consumers.worker.due_checks import TICK_SECONDS
 from consumers.worker.heartbeats import Heartbeats
 from consumers.worker.held_tasks import HeldTasks
 from consumers.worker.intake import Intake
 from consumers.worker.lone_task import LoneTask
 from consumers.worker.permits import Permits
+from consumers.worker.prefetch import WIDEST
 from consumers.worker.report_sender import Entry, ReportSender
 from consumers.worker.reporting import Reporter
-from consumers.worker.slots import Slots
+from consumers.worker.slots import GIVE_BACK_AFTER_SECONDS, Slots
 from consumers.worker.subscriptions import Subscriptions
 from consumers.worker.task import Task
 from dispatcher.broker.interface import Delivery, Subscription
@@ -28,9 +30,11 @@ from dispatcher.protocol.messages import Command
 
 log = logging.getLogger(__name__)
 
-TICK_SECONDS = 0.05
 ANNOUNCE_AFTER_SECONDS = 1.0
-GIVE_BACK_AFTER_SECONDS = 0.5
+# A `started` report costs a scheduler as much as a result does. So a worker with thousands of jobs
+# waits a second for each thousand, up to a limit, and reports most of them only once.
+ANNOUNCED_PER_SECOND = 1_000
+LATEST_ANNOUNCE_SECONDS = 5.0
 # A released task goes through the store to the back of its queue, so we wait longer to release one.
 RELEASE_AFTER_SECONDS = 3.0
 SHORTEST_FREEZE = 1.0
@@ -62,7 +66,7 @@ class Coordinator:
         self._permits = Permits()
         self._events: deque[Callable[[], None]] = deque()
         self._tick_at = 0.0
-        self._exit_at = math.inf
+        self._hand_back_at = self._abandon_at = self._exit_at = math.inf
 
     # Any thread may call the methods in this part.
 
@@ -90,9 +94,12 @@ class Coordinator:
     def on_reports_settled(self, entries: list[Entry], is_gone: bool) -> None:
         self._post(partial(self._settle, entries, is_gone))
 
-    def drain(self) -> None:
-        """Begin no more jobs, and end once the running ones have been reported."""
-        self._post(self._drain)
+    def drain(self, hand_back_at: float = math.inf, abandon_at: float = math.inf) -> None:
+        """Begin no more jobs, and end once the running ones have been reported.
+
+        Those still running are stopped at the first monotonic time, and given up at the second.
+        """
+        self._post(partial(self._drain, hand_back_at, abandon_at))
 
     def abandon(self) -> None:
         self._post(self._abandon)
@@ -135,7 +142,7 @@ class Coordinator:
     def _collect(self, endings: list[Ending]) -> None:
         now = time.monotonic()
         for ending in endings:
-            if task := self._slots.pooled.pop(ending.delivery, None):
+            if task := self._slots.take_out(ending.delivery):
                 self._prefetch.record(ending.seconds, len(task.body))
                 self._reporter.finish(task, ending, now)
 
@@ -226,7 +233,8 @@ class Coordinator:
 
     def _settle(self, entries: list[Entry], is_gone: bool) -> None:
         self._reporter.settle(entries, is_gone)
-        for task, _, _ in entries if self._slots.reserving else ():
+        for task, _, _ in entries:
+            self._slots.note_acked(task)
             # If a lone task kills us, the scheduler must know, so only a real confirm will do.
             if task.stage == "announcing" and not (task.message.alone and task.unconfirmed):
                 self._clear(task)
@@ -248,6 +256,8 @@ class Coordinator:
         if command.type == "welcome":
             self._heartbeats.welcomed.set()
             self._permits.repeat_soon()
+        elif command.type == "announce":
+            self._heartbeats.announce()
         elif command.type == "stop":
             if command.delivery is None:
                 self._held_tasks.stopped.add(attempt)
@@ -287,23 +297,29 @@ class Coordinator:
     def _forget_source(self, source: Subscription) -> None:
         """Drop the unbegun tasks of a lost subscription, as the broker has requeued them."""
         self._slots.recall()
-        for task in self._slots.waiting.copy():
+        waiting, self._slots.waiting = self._slots.waiting, deque()
+        for task in waiting:
             task.receipts = [each for each in task.receipts if each.subscription is not source]
-            if not task.receipts and not task.has_announced:
-                self._slots.waiting.remove(task)
+            if task.receipts or task.has_announced:
+                self._slots.waiting.append(task)
+            else:
                 self._held_tasks.remove(task)
 
     def _tick(self, now: float) -> None:
-        self._check_running(now)
+        unbegun = self._check_pooled(now)
+        self._check_stop_timeout(now)
         self._check_permits(now)
         if lone := self._lone.task:
             if self._lone.has_waited_too_long(lone, now):
                 self._lone.note_failed_wait(lone, self._slots.pooled)
                 self._release(lone)
             return
-        unbegun = [task for task in self._slots.pooled.values() if task.began_at is None]
-        if any(self._is_overdue(task, now) for task in (*self._slots.waiting, *unbegun)):
-            self._slots.recall()
+        # Unless the pool has more tasks than slots, those that have not begun soon will.
+        is_overfull = self._slots.taken > self._usable_slots()
+        slotless = (*self._slots.waiting, *(unbegun if is_overfull else ()))
+        if any(self._is_overdue(task, now) for task in slotless):
+            if is_overfull:
+                self._slots.recall()
             if self._slots.taken >= self._usable_slots():
                 self._prefetch.pause()
                 self._intake.give_back(
@@ -314,23 +330,43 @@ class Coordinator:
         patience = RELEASE_AFTER_SECONDS if task.has_announced else GIVE_BACK_AFTER_SECONDS
         return now - task.waiting_since >= patience
 
-    def _check_running(self, now: float) -> None:
-        long_running = 0
-        for task in list(self._slots.pooled.values()):
-            if task.began_at is None:
+    def _check_pooled(self, now: float) -> list[Task]:
+        """Look at the pooled tasks that are due a look, and return those that have not begun."""
+        slots, unbegun = self._slots, []
+        crowded = min(len(slots.pooled) / ANNOUNCED_PER_SECOND, LATEST_ANNOUNCE_SECONDS)
+        for task in slots.checks.take_due(now):
+            if task.stage != "pooled":
                 continue
-            seconds, timeout = now - task.began_at, task.message.timeout
-            if seconds >= ANNOUNCE_AFTER_SECONDS:
-                long_running += 1
-                if not task.has_announced:
-                    self._reporter.announce(task)
-            if timeout and seconds * SECOND >= timeout and not task.is_stopping:
-                self._slots.recall()
-                if task.stage == "pooled":
-                    self._stop(task, "timed_out")
-        # Otherwise the ack that follows `started` would bring a message that we have no slot for.
-        if long_running and long_running >= self._pool.slots:
+            if task.began_at is None:
+                unbegun.append(task)
+                slots.check_unbegun_later(task, now)
+            else:
+                self._check_running(task, task.began_at, max(ANNOUNCE_AFTER_SECONDS, crowded), now)
+        if any(map(self._reporter.has_expired, unbegun)):
+            slots.recall()
+        # Otherwise the acks that follow `started` would bring messages that we have no slot for.
+        is_full = len(slots.pooled) >= self._pool.slots
+        if is_full and len(slots.long_running) >= max(1, min(self._pool.slots, WIDEST)):
             self._prefetch.pause()
+        return unbegun
+
+    def _check_running(
+        self, task: Task, began_at: float, announce_after: float, now: float
+    ) -> None:
+        next_at = math.inf
+        if now < began_at + announce_after and task not in self._slots.long_running:
+            next_at = began_at + announce_after
+        else:
+            self._slots.long_running.add(task)
+            if not task.has_announced:
+                self._reporter.announce(task)
+        if (timeout := task.message.timeout) and not task.is_stopping:
+            if now < began_at + timeout / SECOND:
+                next_at = min(next_at, began_at + timeout / SECOND)
+            else:
+                self._stop(task, "timed_out")
+        if next_at < math.inf and task.stage == "pooled":
+            self._slots.checks.add(task, next_at)
 
     def _check_permits(self, now: float) -> None:
         for task in self._permits.expired(now):
@@ -358,19 +394,32 @@ class Coordinator:
         for task in {*self._permits.tasks(), *self._slots.reserving}:
             self._release(task)
 
-    def _drain(self) -> None:
+    def _drain(self, hand_back_at: float = math.inf, abandon_at: float = math.inf) -> None:
         if self.is_draining:
             return
         self.is_draining = True
+        self._hand_back_at, self._abandon_at = hand_back_at, abandon_at
+        self._pool.note_stopping()
         self._stop_beginning()
         if self._slots.pooled:
             log.info("waiting for running jobs: %d", len(self._slots.pooled))
+
+    def _check_stop_timeout(self, now: float) -> None:
+        if now >= self._hand_back_at and self._slots.pooled:
+            self._hand_back_at = math.inf
+            log.warning("handing back running jobs: %d", len(self._slots.pooled))
+            for task in list(self._slots.pooled.values()):
+                self._stop(task, "handed_back")
+        elif now >= self._abandon_at and self._slots.pooled:
+            log.warning("leaving jobs that did not stop: %d", len(self._slots.pooled))
+            self._abandon()
 
     def _abandon(self) -> None:
         self._drain()
         self._collect(self._pool.abandon())
         self._slots.recall()
-        self._slots.pooled.clear()
+        for delivery in list(self._slots.pooled):
+            self._slots.take_out(delivery)
         self._exit_at = min(self._exit_at, time.monotonic() + HURRIED_FLUSH_SECONDS)
 
     def _has_drained(self) -> bool:

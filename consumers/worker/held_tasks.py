@@ -3,6 +3,7 @@
 from collections import OrderedDict
 
 from consumers.worker.task import Attempt, Task
+from dispatcher.protocol.fields import MAX_ENTRIES
 from dispatcher.protocol.messages import Held
 
 REMEMBERED_STOPS = 100_000
@@ -51,6 +52,9 @@ class HeldTasks:
 
     def snapshot(self) -> tuple[list[Held], int | None]:
         """Return all the deliveries that are held, and the shortest of their leases."""
-        tasks = self.by_delivery.copy().values()
+        tasks = list(self.by_delivery.copy().values())
+        if len(tasks) > MAX_ENTRIES:
+            # A longer heartbeat would be refused. The broker still has what was not announced.
+            tasks = sorted(tasks, key=lambda task: not task.has_announced)[:MAX_ENTRIES]
         held = [Held(*task.attempt, task.delivery) for task in tasks]
         return held, min((task.message.lease for task in tasks), default=None)

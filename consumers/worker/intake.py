@@ -47,10 +47,7 @@ class Intake:
         prefetch, slots = self.prefetch, self._slots
         prefetch.widen(usable_slots)
         if not prefetch.is_wide and prefetch.count < usable_slots:
-            occupants = (*slots.pooled.values(), *slots.reserving)
-            counted = sum(
-                task.epoch == prefetch.epoch and bool(task.receipts) for task in occupants
-            )
+            counted = slots.unacked(prefetch.epoch)
             free = usable_slots - slots.taken - len(slots.waiting)
             # A worker's death leaves many runs that must run alone. If we took them all each time
             # and kept one, the rest would soon reach the queue's delivery limit.

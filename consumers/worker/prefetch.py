@@ -47,7 +47,7 @@ class Prefetch:
             return
         (seconds, size), self._means = self._means, None
         for_each_slot = 1 + QUICK_SECONDS / max(seconds, 1e-6)
-        wanted = max(2 * slots, min(WIDEST, int(slots * for_each_slot)))
+        wanted = max(slots + min(slots, WIDEST), min(WIDEST, int(slots * for_each_slot)))
         # Aim at half the limit, because the count may be up to twice what we want.
         wanted = min(wanted, slots + int(AHEAD_BYTES / 2 / size))
         if not (self.is_wide and wanted / 2 < self.count < wanted * 2):

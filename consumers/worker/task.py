@@ -43,6 +43,8 @@ class Task(Work):
     # How many of its reports the sender still has.
     unconfirmed: int = 0
     is_stopping: bool = False
+    # Its place in `DueChecks`.
+    check_tick: int = 0
 
     @property
     def attempt(self) -> Attempt:

@@ -1,17 +1,21 @@
 """Checks a worker's options, puts its parts together, and starts and stops its threads."""
 
 import logging
+import math
 import os
 import re
 import secrets
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable
 from typing import Literal
 
 from consumers.builtin import load_builtin_handlers
+from consumers.event_loop import shared_loop
 from consumers.execution import now_micros
+from consumers.pools.coroutines import AsyncPool
 from consumers.pools.interface import Pool
 from consumers.pools.processes import ProcessPool
 from consumers.pools.threads import ThreadPool
@@ -26,31 +30,62 @@ from consumers.worker.subscriptions import Subscriptions
 from dispatcher.broker.interface import Broker
 from dispatcher.common.errors import DispatcherError, InvalidInput, short_repr
 from dispatcher.common.times import Duration, parse_duration
-from dispatcher.handlers.registry import handler_names, handler_signatures
+from dispatcher.handlers.registry import find_handler, handler_names, handler_signatures
 from dispatcher.process.logs import logging_settings
 from dispatcher.process.module_loader import load_modules
+from dispatcher.process.resources import allow_open_files, parse_size, usable_processors
 from dispatcher.protocol.messages import Heartbeat
 from dispatcher.protocol.topology import DEFAULT_QUEUE, Namespace, checked_name
 
 log = logging.getLogger(__name__)
 
-MAX_CONCURRENCY = 500
-DEFAULT_THREADS = 8
+PoolKind = Literal["process", "thread", "async"]
+
+MAX_CONCURRENCY = {"process": 500, "thread": 500, "async": 50_000}
+DEFAULT_CONCURRENCY = {"thread": 8, "async": 100}
+# The parent has this many sockets and pipes for each process of the pool.
+FILES_PER_PROCESS = 5
 DEFAULT_GRACE = "5s"
 JOIN_SECONDS = 4.0
 
 
-def _processors() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def _checked_concurrency(pool: PoolKind, concurrency: int | None) -> int:
+    if pool not in MAX_CONCURRENCY:
+        raise InvalidInput(f'pool is {short_repr(pool)}; use "process", "thread" or "async"')
+    if pool == "process" and os.name != "posix":
+        raise InvalidInput("the process pool needs Linux or macOS; use --pool thread")
+    most = MAX_CONCURRENCY[pool]
+    if concurrency is None:
+        return DEFAULT_CONCURRENCY.get(pool) or min(usable_processors(), most)
+    if type(concurrency) is not int or not 1 <= concurrency <= most:
+        others = "more workers" if pool == "async" else "more workers, or --pool async"
+        raise InvalidInput(
+            f"concurrency is {short_repr(concurrency)}; use 1 to {most}, or {others}"
+        )
+    return concurrency
+
+
+def _checked_limits(
+    pool: PoolKind, max_runs: int | None, max_memory: str | None
+) -> dict[str, int | None]:
+    if max_runs is not None and (type(max_runs) is not int or not 1 <= max_runs < 2**63):
+        raise InvalidInput(f"--max-runs is {short_repr(max_runs)}; give a whole number, 1 or more")
+    size = None if max_memory is None else parse_size(max_memory, "--max-memory")
+    if (max_runs or size) and pool != "process":
+        raise InvalidInput(
+            f"{'--max-runs' if max_runs else '--max-memory'} replaces a process of the pool, "
+            f"and the {pool} pool has none; use --pool process"
+        )
+    return {"max_runs": max_runs, "max_memory": size}
 
 
 class Worker:
     """Takes jobs from queues, runs their handlers and reports back. It can be started once.
 
-    The thread pool runs any handler registered in this process. The process pool runs those that
-    `modules` register. `grace` is how long a process has to stop a job before it is killed.
+    The thread and async pools run any handler registered in this process. The process pool runs
+    those that `modules` register. With no `queues`, it serves the default queue and those that its
+    handlers declare. If it `owns_process`, it undoes what jobs do to the folder and the like.
+    docs/workers.md describes the other options.
     """
 
     def __init__(
@@ -58,39 +93,37 @@ class Worker:
         broker: Broker,
         namespace: Namespace,
         *,
-        queues: Iterable[str] = (DEFAULT_QUEUE,),
+        queues: Iterable[str] | None = None,
         concurrency: int | None = None,
-        pool: Literal["process", "thread"] = "process",
+        pool: PoolKind = "process",
         modules: Iterable[str] = (),
         grace: Duration = DEFAULT_GRACE,
+        stop_timeout: Duration | None = None,
+        max_runs: int | None = None,
+        max_memory: str | None = None,
+        owns_process: bool = False,
         allow_programs: Iterable[str] = (),
         allow_hosts: Iterable[str] = (),
     ) -> None:
-        if pool not in ("process", "thread"):
-            raise InvalidInput(f'pool is {short_repr(pool)}; use "process" or "thread"')
-        if pool == "process" and os.name != "posix":
-            raise InvalidInput("the process pool needs Linux or macOS; use --pool thread")
-        if concurrency is None:
-            concurrency = (
-                DEFAULT_THREADS if pool == "thread" else min(_processors(), MAX_CONCURRENCY)
-            )
-        elif type(concurrency) is not int or not 1 <= concurrency <= MAX_CONCURRENCY:
-            raise InvalidInput(
-                f"concurrency is {short_repr(concurrency)}; use 1 to {MAX_CONCURRENCY}, "
-                "or more workers"
-            )
         self._host = socket.gethostname()
         self.id = self._new_id()
-        self.concurrency = concurrency
+        self.concurrency = _checked_concurrency(pool, concurrency)
         self.failure: BaseException | None = None
         self.stats = Stats(self._gauges)
         self._pool_kind = pool
         self._modules = list(modules)
         self._grace = parse_duration(grace, "grace").total_seconds()
+        self._stop_timeout = math.inf
+        if stop_timeout is not None:
+            self._stop_timeout = parse_duration(stop_timeout, "--stop-timeout").total_seconds()
+        self._limits = _checked_limits(pool, max_runs, max_memory)
+        self._owns_process = owns_process
+        self._serves_declared_queues = queues is None
         self._programs, self._hosts = list(allow_programs), list(allow_hosts)
         self._held_tasks = HeldTasks()
         self._connection = ReportConnection(broker, namespace, f"worker {self.id} reports")
         self._heartbeats = Heartbeats(self._connection, namespace, self._describe)
+        queues = [DEFAULT_QUEUE] if queues is None else queues
         names = [checked_name(queue, "queue") for queue in queues]
         self._subscriptions = Subscriptions(broker, namespace, self.id, names, self._heartbeats)
         self._sender = ReportSender(self._connection, self.id)
@@ -138,6 +171,11 @@ class Worker:
                 raise InvalidInput("a worker can be started only once; make a new one")
             load_modules(self._modules)
             load_builtin_handlers(self._programs, self._hosts, self._grace)
+            for name in handler_names() if self._serves_declared_queues else ():
+                if handler := find_handler(name):
+                    self.add_queue(handler.declaration.queue)
+            has_processes = self._pool_kind == "process"
+            allow_open_files(self.concurrency, FILES_PER_PROCESS if has_processes else 1)
             pool = self._make_pool()
             coordinator = self._coordinator = self._make_coordinator(pool)
             self._start_thread("coordinator", lambda: self._run(coordinator, pool))
@@ -150,12 +188,15 @@ class Worker:
             if self._coordinator is None:
                 self._stopped.set()
             elif wait:
-                self._coordinator.drain()
+                hand_back_at = time.monotonic() + self._stop_timeout
+                # The process pool ends a job by itself within two grace periods and an exit.
+                periods = 3 if self._pool_kind == "process" else 1
+                self._coordinator.drain(hand_back_at, hand_back_at + periods * self._grace + 1)
             else:
                 self._is_hurried = True
                 self._coordinator.abandon()
         # A handler that stops its own worker cannot wait for itself.
-        if threading.current_thread() not in self._threads:
+        if threading.current_thread() not in self._threads and not shared_loop.is_own_thread:
             self._stopped.wait()
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -169,9 +210,12 @@ class Worker:
         )
 
     def _make_pool(self) -> Pool:
-        if self._pool_kind == "thread":
-            return ThreadPool(self.concurrency, self._start_thread)
+        if self._pool_kind != "process":
+            kind = ThreadPool if self._pool_kind == "thread" else AsyncPool
+            return kind(self.concurrency, self.id, self._start_thread, self._owns_process)
         settings = {
+            **self._limits,
+            "worker": self.id,
             "folder": os.getcwd(),
             "path": [str(entry) for entry in sys.path],
             "modules": self._modules,
@@ -259,6 +303,7 @@ class Worker:
             "ready": ("1 while connected and taking jobs.", self.is_ready),
             "slots": ("Jobs that can run at once.", self.concurrency),
             "busy_slots": ("Jobs running now.", busy),
+            "loop_lag_seconds": ("How long a coroutine waits for its turn.", shared_loop.lag),
             "held": (
                 "Deliveries waiting, running or unreported.",
                 len(self._held_tasks.by_delivery),

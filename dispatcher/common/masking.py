@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.values import readable
 
 MASK = "***"
 
@@ -33,6 +35,26 @@ def masked(value: Any) -> Any:
         text = _QUOTED_PASSWORD.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}@", value))
         return _NAMED_PASSWORD.sub(rf"\1{MASK}", text)
     return value
+
+
+def masked_text(text: str, limit: int) -> str:
+    """Make an error's text safe to store and to log: masked, and cut in the middle if too long."""
+    # The first cut bounds the work. It may split a secret, but the second cut removes that part.
+    return readable(masked(readable(text, 10 * limit)), limit)
+
+
+def mask_exception(error: BaseException) -> None:
+    """Mask the texts in an exception and in its causes, for code that is given the object."""
+    unseen, seen = [error], set()
+    while unseen:
+        each = unseen.pop()
+        seen.add(id(each))
+        # An exception's class may refuse to be changed, as a frozen dataclass does.
+        with suppress(Exception):
+            each.args = tuple(masked(arg) if type(arg) is str else arg for arg in each.args)
+        members = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        linked = (each.__cause__, each.__context__, *members)
+        unseen += [other for other in linked if other is not None and id(other) not in seen]
 
 
 def refuse_masked(value: Any) -> None:

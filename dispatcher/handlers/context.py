@@ -17,7 +17,7 @@ from dispatcher.protocol.codec import encode_follow_up
 from dispatcher.protocol.fields import MAX_FOLLOW_UPS
 from dispatcher.protocol.messages import PackedRequest
 
-StopReason = Literal["cancelled", "timed_out"]
+StopReason = Literal["cancelled", "timed_out", "handed_back"]
 
 MAX_FOLLOW_UP_BYTES = 2 * MAX_VALUE_BYTES
 
@@ -74,17 +74,26 @@ class Context:
     recovering: bool = False
     previous: Previous | None = None
     meta: dict[str, Any] = field(default_factory=dict)
+    worker: str = ""
+    # The job has no retries left, so a failure now is final.
+    is_last_attempt: bool = False
     _stop: StopRequest = field(default_factory=StopRequest, repr=False)
+    _stopping: threading.Event | None = field(default=None, repr=False)
     _follow_ups: list[PackedRequest] = field(default_factory=list, repr=False)
     _follow_up_bytes: int = field(default=0, repr=False)
 
     @property
     def cancelled(self) -> bool:
-        """True once the run was cancelled or has timed out. The handler should then return."""
+        """True once the run is cancelled, timed out or handed back. The handler should return."""
         if self._stop.reason is None:
             return False
         self._stop.was_noticed = True
         return True
+
+    @property
+    def stopping(self) -> bool:
+        """True once the worker was told to stop. A long job can save its place and `Retry`."""
+        return self._stopping is not None and self._stopping.is_set()
 
     def wait(self, duration: Duration) -> bool:
         """Sleep, waking early if the run is cancelled. Returns `cancelled`."""

@@ -7,6 +7,7 @@ import sys
 from datetime import UTC, datetime
 
 from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.masking import masked
 from dispatcher.handlers.context import current_run
 
 LEVELS = ("debug", "info", "warning", "error", "critical")
@@ -14,7 +15,13 @@ LEVELS = ("debug", "info", "warning", "error", "critical")
 # Line separators, direction overrides, surrogates, and control characters except tab and newline.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
+_OUR_PACKAGES = ("consumers", "dispatcher")
+
+log = logging.getLogger(__name__)
+
 _settings: tuple[str, bool] | None = None
+# The root logger's level and handlers, as we last left them.
+_arranged: tuple[int, list[logging.Handler]] | None = None
 
 
 def terminal_safe(text: str) -> str:
@@ -34,6 +41,8 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         message = super().format(record)
+        if record.exc_info:
+            message = masked(message)
         at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         at = at.replace("+00:00", "Z")
         # Any record can name its run with extra=run_fields(...).
@@ -50,23 +59,70 @@ class _Formatter(logging.Formatter):
 
 def configure_logging(level: str | int = "info", json: bool = False) -> None:
     """Send this process's logs to standard error. A second call replaces the first."""
-    global _settings
+    global _settings, _arranged
     name = (logging.getLevelName(level) if isinstance(level, int) else level).strip().lower()
     if name not in LEVELS:
         raise InvalidInput(
             f"log level {short_repr(level)} is unknown; use one of {', '.join(LEVELS)}"
         )
+    logging.getLogger().setLevel(name.upper())
+    _settings, _arranged = (name, json), None
+    repair_logging()
+
+
+def repair_logging() -> None:
+    """Get our lines back after an application has configured logging in its own way."""
+    global _arranged
     root = logging.getLogger()
-    for earlier in root.handlers.copy():
-        if isinstance(earlier.formatter, _Formatter):
-            root.removeHandler(earlier)
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter(json))
-    root.addHandler(handler)
-    root.setLevel(name.upper())
+    if not log.disabled and _arranged == (root.level, root.handlers):
+        return
+    # `dictConfig` and `fileConfig` disable every logger that exists, unless they are told not to.
+    for name, logger in root.manager.loggerDict.copy().items():
+        if isinstance(logger, logging.Logger) and _is_ours(name):
+            logger.disabled = False
+    if _settings is not None:
+        _arrange(root, *_settings)
+    _arranged = (root.level, root.handlers.copy())
+
+
+def _arrange(root: logging.Logger, level: str, json: bool) -> None:
+    """The application's own console handler keeps its lines, unless every line must be JSON."""
+    ours = logging.StreamHandler(sys.stderr)
+    ours.setFormatter(_Formatter(json))
+    for other in root.handlers.copy():
+        is_console = getattr(other, "stream", None) in (sys.stdout, sys.stderr)
+        if isinstance(other.formatter, _Formatter) or (is_console and json):
+            root.removeHandler(other)
+            continue
+        other.addFilter(_add_run_fields)
+        if is_console:
+            other.addFilter(_is_applications_record)
+            ours.addFilter(_is_our_record)
+    root.addHandler(ours)
+    if logging.getLevelName(root.level) != level.upper():
+        for package in _OUR_PACKAGES:
+            logger = logging.getLogger(package)
+            logger.setLevel(logger.level or level.upper())
     # pika logs a page for each lost connection, which we report in a line.
     logging.getLogger("pika").setLevel(logging.CRITICAL)
-    _settings = (name, json)
+
+
+def _is_ours(logger: str) -> bool:
+    return logger.partition(".")[0] in _OUR_PACKAGES
+
+
+def _is_our_record(record: logging.LogRecord) -> bool:
+    return _is_ours(record.name)
+
+
+def _is_applications_record(record: logging.LogRecord) -> bool:
+    return not _is_ours(record.name)
+
+
+def _add_run_fields(record: logging.LogRecord) -> bool:
+    if (context := current_run.get()) is not None and not hasattr(record, "run_id"):
+        vars(record).update(run_fields(context) | vars(record))
+    return True
 
 
 def logging_settings() -> tuple[str, bool] | None:

@@ -1,6 +1,7 @@
 """Importing users' modules from the current folder."""
 
 import importlib
+import importlib.util
 import os
 import sys
 import traceback
@@ -9,6 +10,9 @@ from pathlib import Path
 from types import ModuleType
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
+from dispatcher.common.masking import masked
+from dispatcher.handlers import framework
+from dispatcher.process.logs import repair_logging
 
 _OUR_PACKAGES = ("consumers", "dispatcher")
 # The folder that holds our packages, and this file's path within it.
@@ -23,12 +27,42 @@ def load_modules(names: Iterable[str]) -> list[ModuleType]:
     if not modules:
         return []
     _refuse_clashes(modules, folder)
+    _search(folder)
+    set_up_django()
+    for module in modules:
+        _import(module, folder)
+    repair_logging()
+    return [sys.modules[module] for module in modules]
+
+
+def set_up_django() -> None:
+    """Start Django if DJANGO_SETTINGS_MODULE is set, so that modules can import their models."""
+    settings = os.environ.get("DJANGO_SETTINGS_MODULE")
+    if not settings or importlib.util.find_spec("django") is None:
+        return
+    apps = importlib.import_module("django.apps").apps
+    if apps.loading and not apps.ready:
+        return
+    _search(Path.cwd())
+    try:
+        if not apps.ready:
+            importlib.import_module("django").setup()
+        # Importing this has connections tidied round each job, even if our app is not installed.
+        importlib.import_module("dispatcher.django.connections")
+        if framework.current is not None:
+            framework.current.import_handlers()
+    except (Exception, SystemExit) as error:
+        raise InvalidInput(
+            f"the Django project with the settings {short_repr(settings)} failed to load"
+            f"{_place_and_cause(error, Path.cwd())}"
+        ) from error
+    repair_logging()
+
+
+def _search(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
-    for module in modules:
-        _import(module, folder)
-    return [sys.modules[module] for module in modules]
 
 
 def _module_name(given: str, folder: Path) -> str:
@@ -89,11 +123,17 @@ def _import(module: str, folder: Path) -> None:
         missing = (error.name or "").split(".") if isinstance(error, ModuleNotFoundError) else [""]
         if missing[0] in _OUR_PACKAGES and _is_in_folder("/".join(missing), folder):
             raise _clash(missing[0]) from None
-        frames = traceback.extract_tb(error.__traceback__)[1:]
-        own = [frame for frame in frames if _is_users(Path(frame.filename), folder)]
-        place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
-        cause = " ".join(f"{type(error).__name__}: {error}".split())[:500]
-        raise InvalidInput(f"module {short_repr(module)} failed to load{place}: {cause}") from error
+        raise InvalidInput(
+            f"module {short_repr(module)} failed to load{_place_and_cause(error, folder)}"
+        ) from error
+
+
+def _place_and_cause(error: BaseException, folder: Path) -> str:
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    own = [frame for frame in frames if _is_users(Path(frame.filename), folder)]
+    place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
+    cause = " ".join(masked(f"{type(error).__name__}: {error}").split())[:500]
+    return f"{place}: {cause}"
 
 
 def _is_users(path: Path, folder: Path) -> bool:

@@ -7,7 +7,7 @@ import typer
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.handlers.registry import handler_names
-from dispatcher.process.module_loader import load_modules
+from dispatcher.process.module_loader import load_modules, set_up_django
 
 Broker = Annotated[
     str | None,
@@ -30,6 +30,9 @@ MonitorHost = Annotated[str, typer.Option(metavar="HOST", help="The address to s
 LogLevel = Annotated[
     str, typer.Option("--log-level", metavar="LEVEL", help="debug, info, warning or error.")
 ]
+Reload = Annotated[
+    bool, typer.Option("--reload", help="Start again when code in the current folder changes.")
+]
 LogJson = Annotated[bool, typer.Option("--log-json", help="Log one JSON object a line.")]
 
 
@@ -44,7 +47,8 @@ def require_broker(broker: str | None) -> str:
 
 def require_handlers(modules: Sequence[str]) -> None:
     """Import the modules, and refuse them if they register no handler."""
-    if not modules:
+    set_up_django()
+    if not (modules or handler_names()):
         raise InvalidInput("name the modules with your handlers, as in `dispatcher worker jobs`")
     load_modules(modules)
     if not handler_names():

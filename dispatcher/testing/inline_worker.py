@@ -57,6 +57,8 @@ class InlinePool:
 
     def stop(self, work: Work, reason: StopReason) -> None: ...
 
+    def note_stopping(self) -> None: ...
+
     def abandon(self) -> list[Ending]:
         return []
 

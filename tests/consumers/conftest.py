@@ -22,11 +22,14 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture(autouse=True)
 def own_registrations():
     """Keep each test's handlers and hooks from the next."""
-    handlers, run_hooks = registry._handlers.copy(), hooks.run_hooks.copy()
+    handlers = registry._handlers.copy()
+    lists = (hooks.run_hooks, hooks.async_run_hooks, hooks.lifespan_hooks)
+    earlier = [each.copy() for each in lists]
     yield
     registry._handlers.clear()
     registry._handlers.update(handlers)
-    hooks.run_hooks[:] = run_hooks
+    for each, before in zip(lists, earlier, strict=True):
+        each[:] = before
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from consumers import handler
@@ -42,6 +43,14 @@ def hold(context, folder, until="open"):
     while not (Path(folder) / until).exists() and time.monotonic() < deadline:
         time.sleep(0.01)
     return "done"
+
+
+@handler(name="deaf")
+def deaf():
+    """Ignore even an interruption."""
+    for _ in range(2):
+        with suppress(BaseException):
+            time.sleep(LONGEST)
 
 
 @handler(name="obey")

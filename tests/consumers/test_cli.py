@@ -137,7 +137,7 @@ def test_a_start_hook_sets_up_tracing_and_the_handler_joins_the_trace(worker, sc
     trace_id, span_id = "ab" * 16, "cd" * 8
     trace = pack({"traceparent": f"00-{trace_id}-{span_id}-01"})
     report = scheduler.result(scheduler.send("jobs.traced", trace=trace))
-    assert unpack(report.result) == ["run jobs.traced", trace_id, span_id]
+    assert unpack(report.result) == ["process tests/job", trace_id, span_id]
     assert trace_id in unpack(report.follow_ups[0].trace)["traceparent"]
 
 

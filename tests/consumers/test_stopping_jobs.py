@@ -114,7 +114,8 @@ def test_a_stopped_process_takes_its_subprocesses_with_it(
 
 def test_a_process_that_ignores_its_timeout_is_killed(scheduler, start_worker, folder):
     start_worker(pool="process", concurrency=1, grace="100ms")
-    result = scheduler.result(scheduler.send("hold", folder.data, timeout=0.1))
+    job = scheduler.send("deaf", timeout=0.1)
+    result = scheduler.result(job)
     assert result.outcome == "timed_out"
     assert result.error == "timed out after 100ms; the handler's process was killed by SIGKILL"
     scheduler.round_trip()
