@@ -10,6 +10,7 @@ import typer
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.zones import parse_optional_zone
+from dispatcher.handlers import framework
 from dispatcher.scheduler import Scheduler
 
 DEFAULT_DB = "dispatcher.db"
@@ -75,8 +76,8 @@ def open_scheduler(
     db: str | None, broker: str | None = None, *, create: bool = False, **options: Any
 ) -> Scheduler:
     """Return a scheduler for a `with` block. A missing store is an error unless `create` is set."""
-    db, broker = (db or "").strip() or DEFAULT_DB, (broker or "").strip() or None
-    return Scheduler(db, broker, create=create, **options)
+    store = (db or "").strip() or (framework.current and framework.current.open_store())
+    return Scheduler(store or DEFAULT_DB, (broker or "").strip() or None, create=create, **options)
 
 
 def read_data(text: str | None, option: str = "--data") -> Any:

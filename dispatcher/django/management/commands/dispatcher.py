@@ -1,0 +1,59 @@
+"""`manage.py dispatcher`: the `dispatcher` command, with Django's settings filled in."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandParser
+
+from dispatcher.common.times import format_duration, parse_duration
+from dispatcher.django.settings import read_settings
+
+
+class Command(BaseCommand):
+    help = "Runs a scheduler, a worker or any other `dispatcher` command on this project's store."
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        # The options, such as --help and --version, are not for Django's parser. It has already
+        # acted on --settings and --pythonpath.
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument("--settings")
+        parser.add_argument("--pythonpath")
+        parser.add_argument("--skip-checks", action="store_true")
+        own, rest = parser.parse_known_args(argv[2:])
+        super().run_from_argv([*argv[:2], *["--skip-checks"] * own.skip_checks, "--", *rest])
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("args", nargs=argparse.REMAINDER, help="As for `dispatcher`.")
+
+    def handle(self, *args: str, **options: Any) -> None:
+        from dispatcher.cli.app import app
+
+        with _settings_as_variables(), redirect_stdout(options.get("stdout") or sys.stdout):
+            try:
+                app(list(args[args[:1] == ("--",) :]), prog_name="manage.py dispatcher")
+            except SystemExit as ending:
+                if ending.code:
+                    raise
+
+
+@contextmanager
+def _settings_as_variables() -> Iterator[None]:
+    """Settings come before the environment here, as they do in the application."""
+    given, before = read_settings(), dict(os.environ)
+    retention = given.retention
+    values = {
+        "DISPATCHER_BROKER": given.broker,
+        "DISPATCHER_NAMESPACE": given.namespace,
+        "DISPATCHER_RETENTION": retention and format_duration(parse_duration(retention)),
+    }
+    os.environ.pop("DISPATCHER_DB", None)
+    os.environ.update({name: value for name, value in values.items() if value})
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
