@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
@@ -128,21 +129,38 @@ class PostgresTransaction(Transaction):
         self.cursor.execute(compiled.sql, compiled.arguments(values), prepare=prepare)
 
     def _execute_each(self, statement: Bulk | BulkInsert, rows: Rows) -> None:
-        compiled, columns = self.compile(statement), statement.columns
-        shared, varying = split_batch(columns, rows)
-        types = {name: _TYPE_NAMES[type_.python_type] for name, type_ in columns.items()}
-        outputs = ", ".join(["*", *(f'%b::{types[name]} AS "{name}"' for name in shared)])
-        arrays = ", ".join(f"%b::{types[name]}[]" for name in varying)
-        names = ", ".join(f'"{name}"' for name in varying)
+        compiled = self.compile(statement)
+        shared, varying = split_batch(statement.columns, rows)
+        if len(rows) == 1 and isinstance(statement, BulkInsert) and statement.source is None:
+            # This is every single enqueue. Without an array it is cheaper at both ends.
+            shared, varying = dict(zip(statement.columns, rows[0], strict=True)), {}
+        given = {name: value for name, value in shared.items() if value is not None}
         self.cursor.execute(
-            f"WITH {BATCH} AS (SELECT {outputs} FROM unnest({arrays}) AS given({names})) "
-            + compiled.sql,
-            [*shared.values(), *map(list, varying.values()), *compiled.arguments({})],
+            _with_batch(statement, tuple(given), tuple(varying)) + compiled.sql,
+            [*given.values(), *map(list, varying.values()), *compiled.arguments({})],
             prepare=None if self.keeps_plans and not getattr(statement, "joins", True) else False,
         )
 
     def _insert(self, table: Table) -> Any:
         return postgresql.insert(table)
+
+
+@lru_cache(maxsize=512)
+def _with_batch(
+    statement: Bulk | BulkInsert, shared: tuple[str, ...], varying: tuple[str, ...]
+) -> str:
+    """Return the WITH clause that makes a table of the values. Any other column is NULL."""
+    types = {name: _TYPE_NAMES[type_.python_type] for name, type_ in statement.columns.items()}
+    outputs = [f'%b::{types[name]} AS "{name}"' for name in shared]
+    outputs += [
+        f'NULL::{types[name]} AS "{name}"' for name in types if name not in shared + varying
+    ]
+    if not varying:
+        return f"WITH {BATCH} AS (SELECT {', '.join(outputs)}) "
+    arrays = ", ".join(f"%b::{types[name]}[]" for name in varying)
+    names = ", ".join(f'"{name}"' for name in varying)
+    source = f"unnest({arrays}) AS given({names})"
+    return f"WITH {BATCH} AS (SELECT {', '.join(['*', *outputs])} FROM {source}) "
 
 
 class PostgresDatabase(Database):

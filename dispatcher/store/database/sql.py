@@ -6,6 +6,7 @@ and it keeps the cost of a statement to the driver's.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy import (
@@ -163,7 +164,7 @@ class BulkInsert:
     # A plan that joins must not be kept. One made for an empty table may read all of it.
     joins: bool = False
 
-    @property
+    @cached_property
     def columns(self) -> Mapping[str, Any]:
         return columns_of(self.table, *self.names)
 

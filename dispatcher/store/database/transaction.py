@@ -190,7 +190,11 @@ def split_batch(
     Sending values is most of a bulk statement's cost. The first column always counts as
     varying, since it sets the number of rows.
     """
-    shared: dict[str, Any] = {}
+    if len(rows) == 1:
+        shared = dict(zip(names, rows[0], strict=True))
+        first = next(iter(shared))
+        return shared, {first: [shared.pop(first)]}
+    shared = {}
     varying: dict[str, Sequence[Any]] = {}
     for name, values in zip(names, zip(*rows, strict=True), strict=True):
         if varying and values[0] == values[-1] and values.count(values[0]) == len(values):
