@@ -73,7 +73,41 @@ def with_django_celery_beat(wheel):
     return _cached("beat", wheel.read_bytes(), lambda pip: pip(wheel, "django-celery-beat==2.9.*"))
 
 
-def _cached(name, inputs, install):
+def with_django_6():
+    """The working copy beside Django 6, which needs a newer Python than our oldest."""
+
+    def install(pip):
+        pip("--editable", ".[postgres]", "django>=6,<7", "gunicorn", "pytest-django")
+
+    return _cached("django6", (ROOT / "pyproject.toml").read_bytes(), install, _newer_python)
+
+
+def _newer_python():
+    """Find Python 3.12 or later on this machine, or else install one."""
+    if sys.version_info >= (3, 12):
+        return sys.executable
+    own = ROOT / ".venv-python"
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    for version in ("3.13", "3.12", "3.14"):
+        # A shim on the PATH may not work, and a Python built by hand may lack a module.
+        found = [shutil.which(f"python{version}"), own / f"bin/python{version}"]
+        for python in filter(None, [*found, *pyenv.glob(f"versions/*/bin/python{version}")]):
+            if _succeeds(python, "-c", "import ctypes, sqlite3, ssl, zlib"):
+                return python
+    if _succeeds("micromamba", "create", "-y", "-p", own, "-c", "conda-forge", "python=3.13"):
+        return own / "bin/python"
+    # uv downloads this, or fails and says why.
+    return "3.13"
+
+
+def _succeeds(*command):
+    try:
+        return subprocess.run(command, capture_output=True, timeout=600).returncode == 0
+    except OSError:
+        return False
+
+
+def _cached(name, inputs, install, find_python=lambda: OLDEST_PYTHON):
     folder = ROOT / f".venv-{name}"
     stamp = folder / "built-from"
     digest = hashlib.sha256(inputs + Path(__file__).read_bytes()).hexdigest()
@@ -84,7 +118,7 @@ def _cached(name, inputs, install):
             stamp.exists() and stamp.read_text() == digest and (folder / "bin/python").exists()
         ):
             shutil.rmtree(folder, ignore_errors=True)
-            uv("venv", "--python", OLDEST_PYTHON, folder)
+            uv("venv", "--python", find_python(), folder)
             install(lambda *arguments: uv("pip", "install", "--python", folder, *arguments))
             uv("pip", "check", "--python", folder)
             stamp.write_text(digest)
