@@ -15,7 +15,7 @@ from dispatcher.handlers.request import (
     pack_timing,
     request_for,
 )
-from dispatcher.handlers.tracing import current_trace
+from dispatcher.handlers.tracing import current_trace, enqueue_span
 from dispatcher.operations import cancel_move_retry, enqueue, lookups, records
 from dispatcher.runtime import Runtime
 from dispatcher.scheduler.awaiting import awaitable, awaited
@@ -245,11 +245,15 @@ class Client:
         origin: Origin,
         connection: object = None,
     ) -> list[Run[Any]]:
-        trace = current_trace()
-        packed = [pack_request(request, target, trace) for request in requests]
-        with self._writing(connection) as tx:
-            placed = enqueue.make_runs(tx, packed, origin)
-        handles = self._handles(each.run_id for each in placed)
+        packed = [pack_request(request, target, None) for request in requests]
+        with enqueue_span([request.job for request in packed]) as run_ids:
+            trace = current_trace()
+            for request in packed:
+                request.trace = trace
+            with self._writing(connection) as tx:
+                placed = enqueue.make_runs(tx, packed, origin)
+            run_ids += [each.run_id for each in placed]
+        handles = self._handles(run_ids)
         for handle, each, request in zip(handles, placed, packed, strict=True):
             handle.created, handle.handler = each.created, request.handler
         return handles

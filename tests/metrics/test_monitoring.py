@@ -135,12 +135,16 @@ def test_alert_rules_and_the_manual_name_metrics_that_exist(manual_scheduler):
 
 
 TRACING = """
+import asyncio
 from opentelemetry import baggage, context, trace
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from consumers import Context, handler
 from dispatcher import Scheduler
 
-trace.set_tracer_provider(TracerProvider())
+trace.set_tracer_provider(provider := TracerProvider())
+provider.add_span_processor(SimpleSpanProcessor(spans := InMemorySpanExporter()))
 
 @handler
 def look(context: Context):
@@ -153,10 +157,13 @@ with Scheduler("memory", "embedded") as scheduler:
     scheduler.add_job("look", look, retries=1, backoff="1ms")
     token = context.attach(baggage.set_baggage("tenant", "acme"))
     with trace.get_tracer("shop").start_as_current_span("checkout") as span:
-        run = scheduler.enqueue("look")
+        run = asyncio.run(scheduler.aenqueue("look"))
     context.detach(token)
+    send, _ = spans.get_finished_spans()
+    assert (send.name, send.parent.span_id) == ("send look", span.context.span_id)
+    assert send.attributes["messaging.message.id"] == run.id
     scheduler.start()
-    print(span.context.trace_id, span.context.span_id, "acme")
+    print(span.context.trace_id, send.context.span_id, "acme")
     print(run.result("40s"))
 """
 
