@@ -15,7 +15,7 @@ from dispatcher.protocol.topology import Namespace
 from dispatcher.runtime import Runtime
 from dispatcher.runtime.listeners import Listener, checked_callback
 from dispatcher.scheduler.admin import Admin
-from dispatcher.scheduler.awaiting import to_the_end, unlimited
+from dispatcher.scheduler.awaiting import awaitable, to_the_end, unlimited
 from dispatcher.store.store import Store
 
 if TYPE_CHECKING:
@@ -92,6 +92,18 @@ class Scheduler(Admin):
     async def ashutdown(self, wait: bool = True) -> None:
         """Like `shutdown`, without blocking the event loop. It goes on if it is cancelled."""
         await asyncio.shield(unlimited.call(lambda: self.shutdown(wait)))
+
+    aadd_job = awaitable(Admin.add_job)
+    aadd_trigger = awaitable(Admin.add_trigger)
+    aadd_calendar = awaitable(Admin.add_calendar)
+    aschedule = awaitable(Admin.schedule)
+    aapply = awaitable(Admin.apply)
+    aremove_job = awaitable(Admin.remove_job)
+    aremove_trigger = awaitable(Admin.remove_trigger)
+    aremove_calendar = awaitable(Admin.remove_calendar)
+    apause = awaitable(Admin.pause)
+    aresume = awaitable(Admin.resume)
+    abackfill = awaitable(Admin.backfill)
 
     def wait(self, timeout: Duration | None = None) -> bool:
         """Block until it has stopped, and say whether it has. Raises `EngineFailed` if it died."""
