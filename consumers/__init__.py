@@ -1,7 +1,7 @@
 """Write handlers with this package. It is all that a worker host needs, and opens no database."""
 
 from dispatcher.handlers.context import Context, Previous
-from dispatcher.handlers.hooks import around_run, on_enqueue, on_process_start
+from dispatcher.handlers.hooks import around_run, lifespan, on_enqueue, on_process_start
 from dispatcher.handlers.outcomes import Abort, Retry
 from dispatcher.handlers.registry import Handler, handler
 
@@ -13,6 +13,7 @@ __all__ = [
     "Retry",
     "around_run",
     "handler",
+    "lifespan",
     "on_enqueue",
     "on_process_start",
 ]

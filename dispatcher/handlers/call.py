@@ -24,6 +24,8 @@ class Call(Generic[P, R_co]):
 
     __slots__ = ("_handler", "_options")
 
+    _has_found_scheduler = False
+
     def __init__(self, handler: Handler[P, R_co], options: CallOptions) -> None:
         if not options.keys() <= CallOptions.__optional_keys__:
             refuse_unknown(options, CallOptions.__optional_keys__)
@@ -42,6 +44,18 @@ class Call(Generic[P, R_co]):
         """Have a worker call the function with these arguments."""
         request = self._request(args, kwargs)
         return self._scheduler().enqueue(request, connection=self._options.get("connection"))
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Run[R_co]":
+        """Like `enqueue`, without blocking the event loop. A `connection` must be async."""
+        request = self._request(args, kwargs)
+        if Call._has_found_scheduler:
+            scheduler = self._scheduler()
+        else:
+            # The first time, this imports the store's libraries, and may open a SQLite file.
+            import asyncio
+
+            scheduler = await asyncio.to_thread(self._scheduler)
+        return await scheduler.aenqueue(request, connection=self._options.get("connection"))
 
     def request(self, /, *args: P.args, **kwargs: P.kwargs) -> RunRequest[R_co]:
         """Describe a run without making it, for `context.enqueue` or `enqueue_many`."""
@@ -65,4 +79,7 @@ class Call(Generic[P, R_co]):
         # Imported here, so that a worker loads no database library until a handler enqueues.
         from dispatcher.scheduler.default import scheduler_for
 
-        return scheduler_for(self._options.get("scheduler"))
+        scheduler = scheduler_for(self._options.get("scheduler"))
+        if not Call._has_found_scheduler:
+            Call._has_found_scheduler = True
+        return scheduler

@@ -1,82 +1,90 @@
-"""What type checkers know about `@handler`. Nothing imports this module at run time."""
+"""What type checkers know about `@handler`. Nothing imports this module at run time.
+
+Each protocol for a function matches it twice: `Whole` is all of its parameters, and `Rest` is
+those after the first. That keeps the overloads' parameters equal once they are inferred. If they
+differed, mypy would give up on any handler with an `Any` in its signature.
+"""
 
 # The overloads overlap on purpose: the first that fits is the right one.
 # mypy: disable-error-code="overload-overlap"
 
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import Any, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
 from dispatcher.handlers.context import Context
 from dispatcher.handlers.declarations import HandlerOptions
 from dispatcher.handlers.handler import Handler
 
-P = ParamSpec("P")
+Whole = ParamSpec("Whole")
+Rest = ParamSpec("Rest")
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 Async = Coroutine[Any, Any, R]
 
 
-class WithContext(Protocol[P, R_co]):
-    def __call__(self, context: Context, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+class Options(HandlerOptions, total=False):
+    name: str | None
 
 
-class Decorator(Protocol):
-    """What `handler(...)` returns when it is given only options."""
+class UntypedContext(Protocol[Whole, Rest, R_co]):
+    """Its first parameter is named `context`, and has no annotation."""
 
     @overload
-    def __call__(
-        self, function: Callable[Concatenate[Context, P], Async[R]], /
-    ) -> Handler[P, R, WithContext[P, Async[R]]]: ...
+    def __call__(self, context: object, *args: Rest.args, **kwargs: Rest.kwargs) -> R_co: ...
     @overload
-    def __call__(
-        self, function: Callable[Concatenate[Context, P], R], /
-    ) -> Handler[P, R, WithContext[P, R]]: ...
+    def __call__(self, *args: Whole.args, **kwargs: Whole.kwargs) -> R_co: ...
+
+
+class AnythingFirst(Protocol[Whole, Rest, R_co]):
+    """Its first parameter would take a context only because it takes anything."""
+
     @overload
-    def __call__(
-        self, function: Callable[P, Async[R]], /
-    ) -> Handler[P, R, Callable[P, Async[R]]]: ...
+    def __call__(self, first: object, /, *args: Rest.args, **kwargs: Rest.kwargs) -> R_co: ...
     @overload
-    def __call__(self, function: Callable[P, R], /) -> Handler[P, R, Callable[P, R]]: ...
+    def __call__(self, *args: Whole.args, **kwargs: Whole.kwargs) -> R_co: ...
+
+
+class ContextFirst(Protocol[Whole, Rest, R_co]):
+    """Its first parameter is annotated `Context`."""
+
+    @overload
+    def __call__(self, context: Context, /, *args: Rest.args, **kwargs: Rest.kwargs) -> R_co: ...
+    @overload
+    def __call__(self, *args: Whole.args, **kwargs: Whole.kwargs) -> R_co: ...
 
 
 class HandlerDecorator(Protocol):
     @overload
     def __call__(
-        self,
-        function: Callable[Concatenate[Context, P], Async[R]],
-        /,
-        *,
-        name: str | None = None,
-        **options: Unpack[HandlerOptions],
-    ) -> Handler[P, R, WithContext[P, Async[R]]]: ...
+        self, function: UntypedContext[Whole, Rest, Async[R]], /, **options: Unpack[Options]
+    ) -> Handler[Rest, R, Callable[Whole, Async[R]]]: ...
     @overload
     def __call__(
-        self,
-        function: Callable[Concatenate[Context, P], R],
-        /,
-        *,
-        name: str | None = None,
-        **options: Unpack[HandlerOptions],
-    ) -> Handler[P, R, WithContext[P, R]]: ...
+        self, function: UntypedContext[Whole, Rest, R], /, **options: Unpack[Options]
+    ) -> Handler[Rest, R, Callable[Whole, R]]: ...
     @overload
     def __call__(
-        self,
-        function: Callable[P, Async[R]],
-        /,
-        *,
-        name: str | None = None,
-        **options: Unpack[HandlerOptions],
-    ) -> Handler[P, R, Callable[P, Async[R]]]: ...
+        self, function: AnythingFirst[Whole, Rest, Async[R]], /, **options: Unpack[Options]
+    ) -> Handler[Whole, R, Callable[Whole, Async[R]]]: ...
     @overload
     def __call__(
-        self,
-        function: Callable[P, R],
-        /,
-        *,
-        name: str | None = None,
-        **options: Unpack[HandlerOptions],
-    ) -> Handler[P, R, Callable[P, R]]: ...
+        self, function: AnythingFirst[Whole, Rest, R], /, **options: Unpack[Options]
+    ) -> Handler[Whole, R, Callable[Whole, R]]: ...
     @overload
     def __call__(
-        self, *, name: str | None = None, **options: Unpack[HandlerOptions]
-    ) -> Decorator: ...
+        self, function: ContextFirst[Whole, Rest, Async[R]], /, **options: Unpack[Options]
+    ) -> Handler[Rest, R, Callable[Whole, Async[R]]]: ...
+    @overload
+    def __call__(
+        self, function: ContextFirst[Whole, Rest, R], /, **options: Unpack[Options]
+    ) -> Handler[Rest, R, Callable[Whole, R]]: ...
+    @overload
+    def __call__(
+        self, function: Callable[Whole, Async[R]], /, **options: Unpack[Options]
+    ) -> Handler[Whole, R, Callable[Whole, Async[R]]]: ...
+    @overload
+    def __call__(
+        self, function: Callable[Whole, R], /, **options: Unpack[Options]
+    ) -> Handler[Whole, R, Callable[Whole, R]]: ...
+    @overload
+    def __call__(self, **options: Unpack[Options]) -> Self: ...

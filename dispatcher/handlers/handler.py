@@ -61,12 +61,16 @@ class Handler(Generic[P, R_co, Function_co]):
         self.context_parameter = self.parameters.context
         self.declaration = Declaration.parse(name, module, options, self._trigger_data_to_plain)
         # `functools.wraps` copies these, so a decorator above `@handler` keeps them.
-        for method in ("enqueue", "request", "using"):
+        for method in ("enqueue", "aenqueue", "request", "using"):
             vars(self)[method] = MethodType(getattr(Handler, method), self)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Run[R_co]":
         """Have a worker call the function with these arguments. `using` sets options."""
         return self.using().enqueue(*args, **kwargs)
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Run[R_co]":
+        """Like `enqueue`, without blocking the event loop."""
+        return await self.using().aenqueue(*args, **kwargs)
 
     def request(self, /, *args: P.args, **kwargs: P.kwargs) -> "RunRequest[R_co]":
         """Describe a run without making it, for `context.enqueue` or `enqueue_many`."""

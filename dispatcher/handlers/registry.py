@@ -4,6 +4,7 @@ import inspect
 import sys
 import unicodedata
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -29,7 +30,7 @@ def _register(
     `context`. `options` are those of its job, and its triggers.
     """
     if function is None:
-        return lambda function: _register(function, name=name, **options)
+        return partial(_register, name=name, **options)
     if not callable(function):
         raise InvalidInput(
             f"@handler was given {short_repr(function)}; to set a name, write @handler(name=...)"
@@ -64,6 +65,9 @@ def handler_names() -> list[str]:
 
 def handler_name(function: Callable[..., Any]) -> str:
     """The name that `function`, or the function that it wraps, is registered under."""
+    if (task_name := getattr(function, "module_path", None)) in _handlers:
+        # It is one of Django's tasks, whose function is registered within a wrapper.
+        return str(task_name)
     name = _names.get(inspect.unwrap(function, stop=_names.__contains__))
     if name is None:
         raise InvalidInput(f"{_origin(function)} is not a handler; decorate it with @handler")

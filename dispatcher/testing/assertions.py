@@ -1,23 +1,21 @@
 """Asserting on what ran or was enqueued. A failure shows what happened instead, and why."""
 
-from collections.abc import Mapping, Sequence
-from datetime import datetime
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from dispatcher.common.errors import short_repr
-from dispatcher.common.instants import When, parse_argument
-from dispatcher.common.times import Duration, parse_duration
-from dispatcher.common.values import pack, unpack
+from dispatcher.common.instants import When
+from dispatcher.common.times import Duration
 from dispatcher.diagnosis.wording import counted
-from dispatcher.handlers.registry import JobOrHandler, handler_name
+from dispatcher.handlers.registry import JobOrHandler, find_handler, handler_name
 from dispatcher.operations.records import RunRecord
 from dispatcher.scheduler import Scheduler
+from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Origin, Reason, State
+from dispatcher.testing.matching import Data, Target, Wanted
 
 # pytest then points at the test's own line.
 __tracebackhide__ = True
-
-Data = Mapping[str, Any]
 
 _ALL = 1_000_000
 _MOST_SHOWN = 10
@@ -28,6 +26,7 @@ class AssertingScheduler(Scheduler):
     """`job` is a job's key, or a handler, which stands for every job that has it.
 
     `data` matches a run whose data has those keys with those values, whatever else it has.
+    A handler's `request(...)` stands for the handler, its data and the options that it states.
     """
 
     def ran(self, job: JobOrHandler | None = None) -> list[RunRecord]:
@@ -46,31 +45,24 @@ class AssertingScheduler(Scheduler):
 
     def assert_ran(
         self,
-        job: JobOrHandler,
+        job: Target,
         data: Data | None = None,
         *,
         at: When | None = None,
         times: int | None = None,
     ) -> list[RunRecord]:
         """Assert a success, or exactly `times` of them, due at `at`. Return the matching runs."""
-        found = _matching(self.ran(job), data, at)
-        self._expect("successful run", job, found, times, {"data": data, "at": at})
-        return found
+        return self._expect("successful run", self.ran, Wanted.of(job, data, at=at), times)
 
     def assert_not_ran(
-        self, job: JobOrHandler, data: Data | None = None, *, at: When | None = None
+        self, job: Target, data: Data | None = None, *, at: When | None = None
     ) -> None:
         """Assert that no attempt began. A run that failed counts as having run."""
-        began = [
-            run
-            for run in self._history(job)
-            if run.started_at or run.attempts or run.state in _DONE
-        ]
-        self._expect("started run", job, _matching(began, data, at), 0, {"data": data, "at": at})
+        self._expect("started run", self._began, Wanted.of(job, data, at=at), 0)
 
     def assert_enqueued(
         self,
-        job: JobOrHandler,
+        job: Target,
         data: Data | None = None,
         *,
         at: When | None = None,
@@ -79,17 +71,10 @@ class AssertingScheduler(Scheduler):
         times: int | None = None,
     ) -> list[RunRecord]:
         """Assert an enqueued run, or exactly `times`. `after` counts from when it was enqueued."""
-        delay = None if after is None else parse_duration(after, "after")
-        found = [
-            run
-            for run in _matching(self.enqueued(job), data, at)
-            if key in (None, run.key) and delay in (None, run.scheduled_for - run.created_at)
-        ]
-        wanted = {"data": data, "at": at, "after": after, "key": key}
-        self._expect("enqueued run", job, found, times, wanted)
-        return found
+        wanted = Wanted.of(job, data, at=at, after=after, key=key)
+        return self._expect("enqueued run", self.enqueued, wanted, times)
 
-    def assert_not_enqueued(self, job: JobOrHandler, data: Data | None = None) -> None:
+    def assert_not_enqueued(self, job: Target, data: Data | None = None) -> None:
         """Assert that no such run was enqueued, other than cancelled ones."""
         self.assert_enqueued(job, data, times=0)
 
@@ -102,8 +87,12 @@ class AssertingScheduler(Scheduler):
                 f"{counted(len(failed), 'run')} failed. The first:\n{self.why(first)}\n{traceback}"
             )
 
+    def _began(self, job: JobOrHandler) -> list[RunRecord]:
+        history = self._history(job)
+        return [run for run in history if run.started_at or run.attempts or run.state in _DONE]
+
     def _jobs(self, job: JobOrHandler) -> list[str]:
-        if callable(job):
+        if not isinstance(job, str):
             name = handler_name(job)
             return [each.key for each in self.jobs() if each.handler == name]
         # A mistyped key raises, or `assert_not_ran` would pass for it.
@@ -112,20 +101,29 @@ class AssertingScheduler(Scheduler):
     def _history(self, job: JobOrHandler | None) -> list[RunRecord]:
         keys: Sequence[str | None] = [None] if job is None else self._jobs(job)
         listed = [run for key in keys for run in self.runs(job=key, limit=_ALL)]
-        runs = [run if run.reason == Reason.MERGED else self.get_run(run) for run in listed]
+        runs = [run if run.reason == Reason.MERGED else self._in_full(run) for run in listed]
         return sorted(runs, key=lambda run: (run.scheduled_for, run.id))
 
+    def _in_full(self, listed: RunRecord) -> RunRecord:
+        if (run := self.get_run(listed)).state != "waiting":
+            return run
+        # It is in no queue yet, but a test asks about the one that its call chose.
+        with self.store.read() as tx:
+            return replace(run, queue=runs_by_id(tx, [run.id])[0].own_queue or run.queue)
+
     def _expect(
-        self, noun: str, job: JobOrHandler, found: list[RunRecord], times: int | None, wanted: Data
-    ) -> None:
+        self,
+        noun: str,
+        candidates: Callable[[JobOrHandler], list[RunRecord]],
+        wanted: Wanted,
+        times: int | None,
+    ) -> list[RunRecord]:
+        job = wanted.job
+        handlers = {each.key: find_handler(each.handler or "") for each in self.jobs()}
+        found = [run for run in candidates(job) if wanted.matches(run, handlers.get(run.job))]
         if found if times is None else len(found) == times:
-            return
-        name = handler_name(job) if callable(job) else job
-        conditions = ", ".join(
-            f"{key}={value.isoformat() if isinstance(value, datetime) else short_repr(value, 200)}"
-            for key, value in wanted.items()
-            if value is not None
-        )
+            return found
+        name, conditions = job if isinstance(job, str) else handler_name(job), wanted.conditions
         expected = f"at least one {noun}" if times is None else counted(times, noun)
         lines = [
             f"expected {expected} of {name!r}{conditions and f' with {conditions}'}, "
@@ -138,19 +136,8 @@ class AssertingScheduler(Scheduler):
         elif others := sorted({run.job for run in self.runs(limit=1000)})[:_MOST_SHOWN]:
             lines.append(f"It has no runs. These jobs do: {', '.join(others)}.")
         if not too_many and noun != "enqueued run":
-            lines += [str(self.why(key, wanted["at"])) for key in self._jobs(job)[:1]]
+            lines += [str(self.why(key, wanted.at)) for key in self._jobs(job)[:1]]
         raise AssertionError("\n".join(lines))
-
-
-def _matching(runs: list[RunRecord], data: Data | None, at: When | None) -> list[RunRecord]:
-    # Compare the data as it is stored. For example, a tuple comes back as a list.
-    wanted = unpack(pack(dict(data or {})))
-    due = None if at is None else parse_argument(at, "at")
-    return [
-        run
-        for run in runs
-        if due in (None, run.scheduled_for) and wanted.items() <= (run.data or {}).items()
-    ]
 
 
 def _describe(run: RunRecord) -> str:

@@ -2,7 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from contextvars import ContextVar, copy_context
+from typing import Any
 
+from consumers.event_loop import shared_loop
+from consumers.lifespans import lifespans
 from consumers.pools.interface import Ending, Work
 from consumers.worker import Worker
 from consumers.worker.coordinator import Coordinator
@@ -29,6 +34,9 @@ class InlinePool:
         self._execute = execute
         self._now = now
         self._backlog: deque[Work] = deque()
+        self._life = ExitStack()
+        # The context variables that `@lifespan` hooks set. It is None until they have started.
+        self._variables: dict[ContextVar[Any], Any] | None = None
 
     def submit(self, batch: Sequence[Work]) -> None:
         self._backlog += batch
@@ -44,14 +52,21 @@ class InlinePool:
         return [self._run(work) for work in self.recall()]
 
     def _run(self, work: Work) -> Ending:
-        report = self._execute(work.message, work.delivery, work.state)
+        context = copy_context()
+        if self._variables is None:
+            started = self._life.enter_context(lifespans.running(shared_loop.run))
+            self._variables = {name: started[name] for name in started if name not in context}
+        for name, value in self._variables.items():
+            if name not in context:
+                context.run(name.set, value)
+        report = context.run(self._execute, work.message, work.delivery, work.state)
         report.started_at = report.finished_at = self._now()
         return Ending.of(report)
 
     def wake(self) -> None:
         self.needs_poll = True
 
-    # Nothing runs outside `poll`, so there is nothing to start, stop, abandon or close.
+    # Nothing runs outside `poll`, so there is nothing to start, stop or abandon.
 
     def start(self) -> None: ...
 
@@ -62,7 +77,9 @@ class InlinePool:
     def abandon(self) -> list[Ending]:
         return []
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        self._life.close()
+        self._variables = None
 
 
 class InlineWorker(Worker):
@@ -110,9 +127,14 @@ class InlineWorker(Worker):
             self._sender.step(self._coordinator.on_reports_settled)
         return had_work
 
+    def end_lifespans(self) -> None:
+        """They start again before the next job."""
+        self._pool.close()
+
     def stop(self, wait: bool = True) -> None:
         self._coordinator.drain()
         self._work()
+        self.end_lifespans()
         self._subscriptions.disconnect()
         self._heartbeats.say_goodbye()
         self._connection.close()

@@ -1,7 +1,7 @@
 """The pytest plugin. It loads the scheduler only for a test that uses the fixture."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -17,9 +17,17 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture
 def manual_scheduler(request: pytest.FixtureRequest) -> Iterator["ManualScheduler"]:
-    """The real engine on a manual clock and an empty store, with handlers run inline."""
+    """The real engine on a manual clock and an empty store, with handlers run inline.
+
+    It takes every enqueue in the process, whichever scheduler the code under test uses.
+    """
     from dispatcher.testing import ManualScheduler
 
+    # pytest-django's transaction has to begin before the store is used, and end after.
+    for name in ("db", "transactional_db"):
+        if name in request.fixturenames and request.config.pluginmanager.hasplugin("django"):
+            request.getfixturevalue(name)
     marker = request.node.get_closest_marker("manual_scheduler")
-    with ManualScheduler(**(marker.kwargs if marker else {})) as scheduler:
+    options: dict[str, Any] = {"capture": True, **(marker.kwargs if marker else {})}
+    with ManualScheduler(**options) as scheduler:
         yield scheduler

@@ -3,21 +3,27 @@
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, Self, cast
 
 from consumers.execution import execute
 from dispatcher.broker.interface import Message
-from dispatcher.common.errors import InvalidInput
+from dispatcher.common.errors import InvalidInput, NoResult, RunFailed
 from dispatcher.common.instants import When, parse_argument
 from dispatcher.common.times import Duration, from_micros, parse_duration
+from dispatcher.handlers import framework
+from dispatcher.handlers.context import current_run
 from dispatcher.lifecycle.unhandled_runs import UNHANDLED_FOR_AT_MOST
 from dispatcher.protocol.topology import Namespace
+from dispatcher.scheduler.awaiting import turn_at
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.store import timers
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.store import Store
 from dispatcher.testing.assertions import AssertingScheduler
+from dispatcher.testing.capture import capturing
 from dispatcher.testing.clock import ManualClock
 from dispatcher.testing.engine import ManualEngine
 from dispatcher.testing.inline_worker import Execute, InlineWorker
@@ -35,27 +41,56 @@ class ManualScheduler(AssertingScheduler):
 
     It is started from the first. A publish job's message is accepted wherever it is sent, unless
     `strict_routing` asks for its queue or exchange to exist on `broker`.
+
+    Within a `with` block, handlers' `enqueue` comes here. With `capture`, so do the calls of every
+    other `Scheduler`. That is the default unless `db` is given, which they may share on purpose.
     """
+
+    is_test_kit = True
 
     def __init__(
         self,
-        db: str | os.PathLike[str] = "memory",
+        db: str | os.PathLike[str] | None = None,
         *,
         start: When = DEFAULT_START,
         retention: Duration = "36500d",
         execute: Execute = execute,
         strict_routing: bool = False,
+        capture: bool | None = None,
     ) -> None:
+        self._captures_others = db in (None, "memory") if capture is None else capture
+        self._captures: list[AbstractContextManager[None]] = []
         self.clock = ManualClock(start)
         self.broker = RecordingBroker(self.clock, _NAMESPACE, strict_routing)
         super().__init__(
-            db, self.broker, namespace=_NAMESPACE.name, retention=retention, clock=self.clock
+            _store_for(db),
+            self.broker,
+            namespace=_NAMESPACE.name,
+            retention=retention,
+            clock=self.clock,
         )
         self._new_worker = partial(InlineWorker, self.broker, _NAMESPACE, self.clock, execute)
         self._worker = self._new_worker()
         self._is_working = False
         self.runtime.before_poll = self.run_due
         self._assemble()
+
+    def __enter__(self) -> Self:
+        self._captures.append(capturing(self, self._captures_others))
+        self._captures[-1].__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.shutdown()
+        finally:
+            self._captures.pop().__exit__(None, None, None)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()
 
     def _assemble(self) -> None:
         self._engine = self.runtime.engine = ManualEngine(
@@ -73,6 +108,11 @@ class ManualScheduler(AssertingScheduler):
         if self.runtime.engine is None:
             self._assemble()
         super().start()
+
+    def shutdown(self, wait: bool = True) -> None:
+        """Stop firing, and end any `@lifespan` hooks."""
+        self._worker.end_lifespans()
+        super().shutdown(wait)
 
     @property
     def now(self) -> datetime:
@@ -149,6 +189,19 @@ class ManualScheduler(AssertingScheduler):
         return [_ManualRun(run_id, self) for run_id in ids]
 
 
+def _store_for(db: str | os.PathLike[str] | None) -> str | os.PathLike[str] | Store:
+    if db is None and framework.current and (store := framework.current.store_for_test()):
+        return cast(Store, store)
+    return _ThrowawayStore("memory") if db is None or db == "memory" else db
+
+
+class _ThrowawayStore(Store):
+    """No connection of the code under test reaches this store, so each call commits at once."""
+
+    def write(self, connection: object = None) -> AbstractContextManager[Transaction]:  # type: ignore[override]
+        return super().write()
+
+
 class _ManualRun(Run):
     __slots__ = ("_scheduler",)
 
@@ -160,10 +213,28 @@ class _ManualRun(Run):
         """Do what is due and, given a `timeout`, advance the clock by up to that. Never sleep."""
         scheduler = self._scheduler
         end = scheduler.now + parse_duration(timeout or "0s", "timeout")
-        scheduler.advance_to(end, until=lambda: self.record().finished_at)
-        if self.record().finished_at is None:
+        scheduler.advance_to(end, until=self._has_ended)
+        if not self._has_ended():
             raise TimeoutError(
                 f"run {self.id} has not ended; advance the clock, or give result() a timeout "
                 f"to advance it by.\n{scheduler.why(self.id)}"
             )
         return super().result()
+
+    async def aresult(self, timeout: Duration | None = None) -> Any:
+        """Like `result`. Handlers run on another thread, so the test's event loop goes on."""
+        if current_run.get():
+            # This says that a handler cannot wait here. It would otherwise wait for its own turn.
+            return self.result(timeout)
+        async with turn_at(self._scheduler):
+            return await self._store.in_thread(partial(self.result, timeout))
+
+    def _has_ended(self) -> bool:
+        """A run that was merged into another has ended when that one has."""
+        try:
+            super().result("0s")
+        except TimeoutError:
+            return False
+        except (RunFailed, NoResult):
+            pass
+        return True
