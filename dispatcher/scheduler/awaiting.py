@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import CancelledError as Interrupted
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
 from dispatcher.common.errors import InvalidInput
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
-C = TypeVar("C", bound="Client")
 
 # A cancelled call's statement is interrupted once it has waited this long, as for a locked row.
 STUCK_SECONDS = 2.0
@@ -42,14 +41,12 @@ def turn_at(shared: object) -> asyncio.Lock:
     return _turns.setdefault(id(shared), asyncio.Lock())
 
 
-def awaitable(
-    method: Callable[Concatenate[C, P], T], writes: bool = True
-) -> Callable[Concatenate[C, P], Coroutine[Any, Any, T]]:
+def awaitable(method: Callable[P, T], writes: bool = True) -> Callable[P, Coroutine[Any, Any, T]]:
     """Return the awaitable form of a method of `Scheduler`, which honours any override of it."""
     name = method.__name__
 
-    async def call(self: C, /, *arguments: P.args, **options: P.kwargs) -> T:
-        return await awaited(self, name, arguments, options, writes)  # type: ignore[no-any-return]
+    async def call(*arguments: Any, **options: Any) -> Any:
+        return await awaited(arguments[0], name, arguments[1:], options, writes)
 
     call.__name__ = call.__qualname__ = f"a{name}"
     call.__doc__ = f"Like `{name}`, without blocking the event loop."

@@ -145,7 +145,7 @@ class _Watcher(threading.Thread):
             for waiter in waiters:
                 if waiter.is_out_of_time or not (is_outage and waiter.was_seen):
                     # One error that is raised in many tasks would gather all their tracebacks.
-                    self._answer(waiter, None, copy(error))
+                    self._answer(waiter, None, copy(error) if is_outage else error)
             return
         for waiter in waiters:
             seen, waiter.was_seen = found.get(waiter.run_id), True

@@ -20,12 +20,13 @@ from psycopg.types.string import ByteaLoader, TextLoader
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.store.database.callers_connection import AsyncDriver, described, kind_of
+from dispatcher.store.schema import history, runs
 
 Arguments = Sequence[Any] | None
 
 _PLACEHOLDER = re.compile("%[sb%]")
 _WRITES = re.compile(r"\b(INSERT INTO|DELETE FROM|UPDATE \S+ SET)\b")
-_READS_RUNS = re.compile(r"\b(FROM|JOIN|UPDATE) [^(]*?dispatcher_(live_runs|history)")
+_READS_RUNS = re.compile(rf"\b(FROM|JOIN|UPDATE) [^(]*?({runs.name}|{history.name})")
 
 
 class CallersCursor(ABC):
