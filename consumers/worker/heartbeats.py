@@ -9,8 +9,10 @@ from consumers.worker.report_connection import ReportConnection
 from dispatcher.broker.backoff import Backoff
 from dispatcher.broker.interface import Message, Unsent
 from dispatcher.common.times import SECOND
+from dispatcher.definitions.announcement import digest_of
+from dispatcher.handlers.announcing import announcement, declarations, users_modules
 from dispatcher.protocol.codec import CONTENT_TYPE, encode_heartbeat
-from dispatcher.protocol.messages import Heartbeat
+from dispatcher.protocol.messages import MAX_ANNOUNCEMENT_BYTES, Heartbeat, Packed
 from dispatcher.protocol.topology import Namespace
 
 log = logging.getLogger(__name__)
@@ -48,7 +50,11 @@ class Heartbeats:
         self._hellos_sent = 0
         self._is_closed = False
         self._is_failing = False
+        # The test kit limits the handlers whose jobs and triggers are announced.
+        self.in_full: frozenset[str] | None = None
         self._announced: str | None = None
+        self._modules: frozenset[str] | None = None
+        self._announcement: tuple[object, str, bytes] = (None, "", b"")
 
     def say_hello(self, inbox: str) -> None:
         """Ask the schedulers to send their outstanding cancel requests to a new inbox."""
@@ -135,6 +141,7 @@ class Heartbeats:
     def _beat(self, hello: bool = False, leaving: bool = False) -> Unsent | None:
         heartbeat, shortest_lease = self._describe()
         heartbeat.hello, heartbeat.leaving = hello, leaving
+        self._add_announcement(heartbeat)
         if shortest_lease is not None:
             self.keep_up_with(shortest_lease)
         message = Message(self._exchange, "", encode_heartbeat(heartbeat), _PROPERTIES)
@@ -142,3 +149,22 @@ class Heartbeats:
         # The wait still ends by the time of the next heartbeat.
         patience = 0.0 if leaving else min(self._failover.failing_for, self._interval)
         return self._connection.send([message], max(CONFIRM_SECONDS, patience))[0]
+
+    def _add_announcement(self, heartbeat: Heartbeat) -> None:
+        if self._modules is None:
+            # A module that is imported later might be seen with only some of its handlers.
+            self._modules = users_modules()
+        sources = (declarations(), heartbeat.queues, self.in_full)
+        if sources != self._announcement[0]:
+            packed = announcement(heartbeat.queues, self._modules, self.in_full).packed
+            self._announcement = (sources, digest_of(packed), packed)
+            if len(packed) > MAX_ANNOUNCEMENT_BYTES:
+                log.error(
+                    "handlers declare over 8 MiB, so none of it is announced; declare less data"
+                )
+        _, digest, packed = self._announcement
+        if len(packed) <= MAX_ANNOUNCEMENT_BYTES:
+            heartbeat.announces = digest
+            # If this one is lost, a scheduler asks again.
+            if digest != self._announced:
+                heartbeat.announcement, self._announced = Packed(packed), digest

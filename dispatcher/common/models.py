@@ -36,7 +36,7 @@ class Longest(NamedTuple):
     length: int
 
 
-Priority = Annotated[int, Between(0, 255)]
+Priority = Annotated[int, Between(-100, 255)]
 
 _WANTED = {
     str: "a valid string",

@@ -13,7 +13,7 @@ from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.keys import parse_key, parse_name
 from dispatcher.common.models import Between, Longest, Priority, about, without_none
 from dispatcher.common.times import SECOND, format_duration, parse_duration, to_micros
-from dispatcher.common.values import unpack
+from dispatcher.common.values import EMPTY_MAP, pack, unpack
 from dispatcher.definitions.stored import StoredOptions
 from dispatcher.formats.publish import Publish
 from dispatcher.formats.rendering import check_data
@@ -27,8 +27,9 @@ LONGEST_LEASE = timedelta(hours=1)
 # a rate limit may have only this much time's worth of runs there, and then waits as long again.
 RATE_HEADROOM = 2 * SECOND
 
+CHAINS = ("on_success", "on_failure")
 _NEED_A_WORKER = ("queue", "lease", "recover", "persist_state")
-_NEED_A_REPLY = ("overlap", "max_concurrent", "retries", "timeout", "on_success", "on_failure")
+_NEED_A_REPLY = ("overlap", "max_concurrent", "retries", "timeout", *CHAINS)
 
 
 def _keys(values: tuple[str, ...], name: str) -> tuple[str, ...]:
@@ -63,6 +64,7 @@ Keys = Annotated[tuple[str, ...], Longest(1000), _keys]
 Names = Annotated[tuple[str, ...], Longest(100), _names]
 Description = Annotated[str, Longest(2000)]
 Overlap = Literal["allow", "wait", "skip", "replace"]
+OptionOrigin = Literal["decorator", "file", "add_job", "schedule"]
 
 
 class JobOptions(StoredOptions):
@@ -239,9 +241,15 @@ class JobDefinition:
     key: str
     options: JobOptions
     data: bytes
+    # The options as each origin gave them. `options` is these merged; see layers.py.
+    layers: bytes = EMPTY_MAP
+    # Nobody states this job, and other jobs run its handler with options of their own.
+    has_rivals: bool = False
 
     @classmethod
-    def parse(cls, key: object, fields: Mapping[str, Any]) -> Self:
+    def parse(
+        cls, key: object, fields: Mapping[str, Any], origin: OptionOrigin = "add_job"
+    ) -> Self:
         key = parse_key(key, "job key")
         with about(f"job {key!r}"):
             given = without_none(fields)
@@ -251,7 +259,9 @@ class JobDefinition:
                     raise InvalidInput("replies is for publish jobs; a handler always reports")
                 replies = given.pop("replies")
                 given["publish"] = {**given["publish"], "replies": replies}
-            job = cls(key, JobOptions.parse(given), data)
+            options = JobOptions.parse(given)
+            stated = {name: value for name, value in options.to_fields().items() if name in given}
+            job = cls(key, options, data, pack({origin: stated}))
             job.check_run_data(data)
             return job
 

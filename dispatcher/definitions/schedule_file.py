@@ -5,12 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date, datetime, time
 from pathlib import Path
 from typing import Any, Self
 
 from dispatcher.common.errors import InvalidInput, refuse_unknown, short_repr
 from dispatcher.common.keys import parse_name
 from dispatcher.common.models import about
+from dispatcher.common.values import MAX_NESTING
+from dispatcher.definitions.announcement import DeclarationRow
 from dispatcher.definitions.calendar import CalendarDefinition
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.queue import QueueDefinition
@@ -32,6 +35,7 @@ class Definitions:
     triggers: Sequence[TriggerDefinition] = ()
     queues: Sequence[QueueDefinition] = ()
     source: str | None = None
+    declarations: Sequence[DeclarationRow] = ()
 
     def __post_init__(self) -> None:
         for kind, keys in self.keys().items():
@@ -84,8 +88,8 @@ class Definitions:
         calendars, jobs, triggers, delays, queues = (_entries(document, name) for name in _SECTIONS)
         return cls(
             [CalendarDefinition.parse(name, fields, folder) for name, fields in calendars],
-            [JobDefinition.parse(key, fields) for key, fields in jobs]
-            + [JobDefinition.parse(*delay_job(name, fields)) for name, fields in delays],
+            [JobDefinition.parse(key, fields, "file") for key, fields in jobs]
+            + [JobDefinition.parse(*delay_job(name, fields), "file") for name, fields in delays],
             list(TriggerDefinition.parse_all(triggers)),
             [QueueDefinition.parse(name, fields) for name, fields in queues],
             parse_name(document["source"], "source") if "source" in document else source,
@@ -122,4 +126,18 @@ def _entries(document: Mapping[str, Any], section: str) -> Iterator[tuple[str, M
                     f"TOML splits the key {short_repr(f'{key}.{inner}')} at its dot; "
                     f'put it in quotes, as in [{section}."a.b"]'
                 )
-        yield key, fields
+        yield (
+            key,
+            {**fields, "data": _dates_as_text(fields["data"])} if "data" in fields else fields,
+        )
+
+
+def _dates_as_text(value: Any, depth: int = 0) -> Any:
+    """msgpack has no dates or local times. A worker converts this text by annotation."""
+    if isinstance(value, date | time) and not (isinstance(value, datetime) and value.tzinfo):
+        return value.isoformat()
+    if isinstance(value, dict) and depth < MAX_NESTING:
+        return {key: _dates_as_text(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list) and depth < MAX_NESTING:
+        return [_dates_as_text(item, depth + 1) for item in value]
+    return value

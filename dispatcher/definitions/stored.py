@@ -68,12 +68,20 @@ class StoredOptions(Model):
     @classmethod
     def _understood(cls, fields: Mapping[str, Any], **kept: Any) -> tuple[Self, list[str]]:
         """Add to `kept` each option that is valid with it. Also return the names of the rest."""
+        kept |= cls.valid_with(kept, fields)
+        return cls.parse(kept), [name for name in fields if kept.get(name) != fields[name]]
+
+    @classmethod
+    def valid_with(cls, kept: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
+        """Return as many of `fields` as can be added to the options in `kept`."""
+        valid: dict[str, Any] = {}
         # An option may need one that comes after it, so each gets a second try.
         for name in (*fields, *fields):
-            with suppress(InvalidInput):
-                cls.parse(kept | {name: fields[name]})
-                kept[name] = fields[name]
-        return cls.parse(kept), [name for name in fields if kept.get(name) != fields[name]]
+            if name not in valid:
+                with suppress(InvalidInput):
+                    cls.parse({**kept, **valid, name: fields[name]})
+                    valid[name] = fields[name]
+        return valid
 
 
 class UnknownSchedule(Schedule):

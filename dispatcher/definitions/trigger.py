@@ -70,6 +70,8 @@ class TriggerDefinition:
     schedule: Schedule
     options: TriggerOptions
     data: bytes
+    # A declared trigger has this, which names its handler.
+    source: str | None = None
 
     @classmethod
     def parse(cls, key: object, fields: Mapping[str, Any], schedule: object = None) -> Self:

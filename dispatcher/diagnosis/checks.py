@@ -7,7 +7,7 @@ from itertools import islice
 from dispatcher.common.errors import StoreRefused, StoreUnavailable
 from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.zones import HOUR
-from dispatcher.diagnosis import old_snapshots
+from dispatcher.diagnosis import declarations, old_snapshots
 from dispatcher.diagnosis.explain_waiting import END_TRANSACTION
 from dispatcher.diagnosis.job_queues import target_of
 from dispatcher.diagnosis.queues import MOST_QUEUES, SENTENCE_CAP, backlog_in, stuck_publisher
@@ -57,6 +57,7 @@ def store_findings(store: Store, most_jobs: int = CAP) -> list[Finding]:
                 _triggers(snapshot),
                 _queues(snapshot),
                 _handlers(snapshot, most_jobs),
+                declarations.check(snapshot),
                 _publishing(snapshot),
                 _versions(snapshot),
                 _reports(snapshot),

@@ -11,6 +11,7 @@ from dispatcher.engine.sender import Sender, Veto
 from dispatcher.engine.service import AT_ONCE, OUTAGES, Service, log
 from dispatcher.engine.service_group import OnFailure, ServiceGroup
 from dispatcher.engine.services.admit_runs import AdmitRuns
+from dispatcher.engine.services.apply_declarations import ApplyDeclarations
 from dispatcher.engine.services.apply_deferred_reports import ApplyDeferredReports
 from dispatcher.engine.services.collect_reports import CollectReports
 from dispatcher.engine.services.collector_watchdog import CollectorWatchdog
@@ -31,6 +32,7 @@ from dispatcher.engine.services.track_fronts import TrackFronts
 from dispatcher.engine.services.watch_timers import WatchTimers
 from dispatcher.engine.windows import Windows
 from dispatcher.protocol.topology import Namespace
+from dispatcher.store.declarations import dismiss_announcers
 from dispatcher.store.store import Store
 from dispatcher.store.timers import Timers
 
@@ -71,7 +73,10 @@ class Engine:
         self.recall = RecallRuns(store, tending, windows)
         self.deferred = ApplyDeferredReports(store, self._control)
         self.admit = AdmitRuns(store)
-        self.collect = CollectReports(store, consuming, self._control, self.deferred)
+        self.declarations = ApplyDeclarations(store)
+        self.collect = CollectReports(
+            store, consuming, self._control, self.deferred, self.declarations
+        )
         self.delayed = ReceiveDelayed(store, receiving, self._control)
         self.cancels = SendCancels(store, self._control)
         self.recover = RecoverRuns(store, self._control, self.collect.latest_started)
@@ -90,7 +95,7 @@ class Engine:
             lambda: self.is_firing,
         )
         making_work = (self.fire, self.admit, self.collect, self.deferred, self.delayed)
-        for service in (*making_work, self.recover, self.publish, self.recall):
+        for service in (*making_work, self.recover, self.publish, self.recall, self.declarations):
             service.after_work = self.poke
         self.measure.after_work = self.publish.wakeup.set
         fronts = TrackFronts(store)
@@ -107,6 +112,7 @@ class Engine:
                 self.relay,
                 self.collect,
                 CollectorWatchdog(self.collect),
+                self.declarations,
                 self.deferred,
                 self.delayed,
                 self.cancels,
@@ -145,6 +151,9 @@ class Engine:
         self.heartbeat.join()
         if self._embedded:
             reclaim_everything(self._store)
+            # The embedded worker of an earlier process may have died without saying so.
+            with self._store.work("long") as tx:
+                dismiss_announcers(tx)
 
     def start(self) -> None:
         self._upkeep.start()

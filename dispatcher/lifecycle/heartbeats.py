@@ -4,7 +4,7 @@ from collections.abc import Sequence, Set
 
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.protocol.messages import Command, Heartbeat, Report
-from dispatcher.store import finished_runs, leases, nodes, runs
+from dispatcher.store import declarations, finished_runs, leases, nodes, runs
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import RunRow, State
 
@@ -18,7 +18,27 @@ def note_workers(tx: Transaction, beats: Sequence[Heartbeat]) -> None:
         details = {name: getattr(beat, name) for name in _DETAILS}
         details["clock_offset"] = beat.sent_at - tx.now
         rows.append((beat.worker, "worker", beat.leaving, details))
-    nodes.beat(tx, rows)
+    # A worker that is stopping takes no more runs, so its declarations need not stand.
+    announcing = {
+        beat.worker: beat.announces
+        for beat in _latest(beats)
+        if beat.announces and not (beat.leaving or beat.draining)
+    }
+    nodes.beat(tx, rows, announcing)
+
+
+def note_announcements(
+    tx: Transaction, beats: Sequence[Heartbeat], commands: dict[str, list[Command]]
+) -> None:
+    """Store the announcements that came, and ask for those that the store lacks."""
+    if not (digests := {beat.announces for beat in beats if beat.announces}):
+        return
+    missing = digests - declarations.known(tx, digests)
+    came = {b.announces: b.announcement for b in beats if b.announces in missing and b.announcement}
+    declarations.add_announcements(tx, {str(digest): body for digest, body in came.items()})
+    for beat in _latest(beats):
+        if beat.announces in missing - came.keys() and not (beat.leaving or beat.draining):
+            commands.setdefault(beat.worker, []).append(Command("announce"))
 
 
 def check_holdings(

@@ -1,12 +1,18 @@
 """Finds the job that a request is for, and creates a handler's job if it is missing."""
 
-from dispatcher.common.errors import NotFound, did_you_mean
+from contextlib import nullcontext
+
+from dispatcher.common.errors import InvalidInput, NotFound, did_you_mean
+from dispatcher.common.values import EMPTY_MAP
 from dispatcher.definitions.job import JobDefinition
+from dispatcher.definitions.layers import job_from_layers, with_declared
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.protocol.messages import PackedRequest
-from dispatcher.store import definition_index, jobs
+from dispatcher.store import declarations, definition_index, jobs
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import LogEntry
+
+_MOST_NAMED = 5
 
 
 def not_found(tx: Transaction, kind: str, key: str) -> NotFound:
@@ -15,14 +21,40 @@ def not_found(tx: Transaction, kind: str, key: str) -> NotFound:
 
 
 def job_for(changes: ChangeSet, request: PackedRequest) -> JobDefinition:
-    job = changes.definition(request.job)
-    if job is None and request.handler == request.job:
-        if jobs.add_if_missing(
-            changes.tx, JobDefinition.parse(request.job, {"handler": request.handler})
-        ):
-            definition_index.log(changes.tx, [LogEntry("job", request.job, "added")])
-        changes.forget_job(request.job)
-        job = changes.definition(request.job)
+    tx, job = changes.tx, changes.definition(request.job)
+    if request.handler == request.job:
+        if not request.job_is_chosen and (job is None or job.has_rivals):
+            _refuse_if_ambiguous(tx, request.job)
+        if job is None:
+            # Other enqueuers would wait for a row that a caller's open transaction had made.
+            with tx.begin_apart() if tx.begin_apart else nullcontext(tx) as apart:
+                job = _create(apart, request)
+            changes.know_definition(job)
     if job is None:
-        raise not_found(changes.tx, "job", request.job)
+        raise not_found(tx, "job", request.job)
+    if request.job_is_chosen and request.handler not in (None, job.options.handler):
+        does = f"runs {job.options.handler}" if job.options.handler else "publishes a message"
+        raise InvalidInput(f"job {job.key!r} {does}, not {request.handler}; choose another job")
+    return job
+
+
+def _refuse_if_ambiguous(tx: Transaction, handler: str) -> None:
+    if rivals := jobs.keys_with_own_options(tx, handler, _MOST_NAMED + 1):
+        names = ", ".join(map(repr, rivals[:_MOST_NAMED])) + ", ..." * (len(rivals) > _MOST_NAMED)
+        raise InvalidInput(
+            f"{handler} is run by {names}, whose options this call would not get; "
+            f"choose with job={rivals[0]!r}, or with job={handler!r} to do without them"
+        )
+
+
+def _create(tx: Transaction, request: PackedRequest) -> JobDefinition:
+    # What workers have declared outranks this caller's release of the decorator.
+    row = declarations.get(tx, [request.job]).get(request.job)
+    is_announced = row and row.declared and not row.declared.is_retired
+    declared = row.options if row and is_announced else request.declared or EMPTY_MAP
+    job = with_declared(job_from_layers(request.job, {}), declared)
+    if not jobs.add_if_missing(tx, job):
+        return jobs.definitions(tx, [job.key]).get(job.key, job)
+    definition_index.index_jobs(tx, [job])
+    definition_index.log(tx, [LogEntry("job", job.key, "added")])
     return job

@@ -10,6 +10,7 @@ from dispatcher.common.keys import Selector, parse_key
 from dispatcher.common.times import aware_instant, to_micros
 from dispatcher.common.values import unpack
 from dispatcher.definitions.job import stored_options as job_options
+from dispatcher.definitions.layers import origins_of
 from dispatcher.definitions.trigger import listed_calendar, listed_schedule, stored_options
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
@@ -124,6 +125,7 @@ def jobs(
             None if row.state is None else unpack(row.state),
             next(map(Pause.of, pauses.of(None, row.key)), None),
             row.source,
+            origins_of(row.layers),
         )
         for row in rows
     ]

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, cast, overload
 
 from dispatcher.common.times import from_micros, to_micros
 from dispatcher.common.values import unpack
+from dispatcher.definitions.job import OptionOrigin
 from dispatcher.schedules import Calendar, Schedule
 from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.nodes import NodeRow
@@ -162,6 +163,8 @@ class JobRecord:
     state: Any
     pause: Pause | None
     source: str | None
+    # This says where each option came from. One that it lacks has its default.
+    origins: Mapping[str, OptionOrigin] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -264,6 +267,8 @@ class Change:
     fires_after: Sequence[datetime] = ()
     description: str | None = None
     notes: Sequence[str] = ()
+    # For a job, this says where each option that is set comes from.
+    origins: Mapping[str, OptionOrigin] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

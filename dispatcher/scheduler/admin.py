@@ -3,18 +3,28 @@
 import os
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+from dispatcher.common.data import fingerprint
+from dispatcher.common.errors import InvalidInput
 from dispatcher.common.instants import When, parse_optional_instant, parse_period
 from dispatcher.common.keys import Kind, Selector, parse_key, parse_name
 from dispatcher.common.times import Duration, aware_instant, from_micros, parse_duration, to_micros
-from dispatcher.common.values import readable
+from dispatcher.common.values import EMPTY_MAP, readable
 from dispatcher.definitions.calendar import CalendarDefinition
 from dispatcher.definitions.job import JobDefinition
+from dispatcher.definitions.keywords import (
+    AnyJobKeywords,
+    CalendarKeywords,
+    ScheduleKeywords,
+    TriggerKeywords,
+)
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition
-from dispatcher.handlers.registry import JobOrHandler, handler_name
+from dispatcher.handlers.announcing import announcement_here
+from dispatcher.handlers.registry import JobOrHandler, handler_for
 from dispatcher.operations import backfill, lookups, pause, records
 from dispatcher.operations.apply import apply, plan
 from dispatcher.operations.apply.write import Progress
@@ -35,56 +45,114 @@ class Admin(Client):
     Defining something replaces any definition with the same key, and keeps its progress.
     """
 
-    def add_job(self, key: str, handler: JobOrHandler | None = None, **options: Any) -> None:
+    def add_job(
+        self,
+        key: str,
+        handler: JobOrHandler | None = None,
+        *,
+        connection: object = None,
+        **options: Unpack[AnyJobKeywords],
+    ) -> None:
         """Define a job, with a handler or `publish=`. Options are those of the schedule file."""
-        name = handler_name(handler) if callable(handler) else handler
-        self._define(Definitions(jobs=[JobDefinition.parse(key, {"handler": name, **options})]))
+        name, fields, declared = _for_handler(handler, options)
+        wanted = Definitions(jobs=[JobDefinition.parse(key, {"handler": name, **fields})])
+        with self._writing(connection, "add_job") as tx:
+            apply.define_job(tx, wanted, declared, is_scheduled=False)
 
     def add_trigger(
-        self, key: str, job: str | Sequence[str], schedule: Schedule | None = None, **options: Any
+        self,
+        key: str,
+        job: str | Sequence[str],
+        schedule: Schedule | None = None,
+        *,
+        connection: object = None,
+        **options: Unpack[TriggerKeywords],
     ) -> None:
         """Define a trigger that fires one job or several. Options are the schedule file's."""
         trigger = TriggerDefinition.parse(key, {"job": job, **options}, schedule)
-        self._define(Definitions(triggers=[trigger]))
+        with self._writing(connection, "add_trigger") as tx:
+            apply.apply(tx, Definitions(triggers=[trigger]))
 
-    def add_calendar(self, name: str, **fields: Any) -> None:
+    def add_calendar(
+        self, name: str, *, connection: object = None, **fields: Unpack[CalendarKeywords]
+    ) -> None:
         """Define a calendar. Its fields are those of the schedule file."""
-        self._define(Definitions(calendars=[CalendarDefinition.parse(name, fields, Path())]))
+        calendar = CalendarDefinition.parse(name, fields, Path())
+        with self._writing(connection, "add_calendar") as tx:
+            apply.apply(tx, Definitions(calendars=[calendar]))
 
     def schedule(
-        self, handler: JobOrHandler, schedule: Schedule, *, key: str | None = None, **options: Any
+        self,
+        handler: JobOrHandler,
+        schedule: Schedule,
+        *,
+        key: str | None = None,
+        connection: object = None,
+        **options: Unpack[ScheduleKeywords],
     ) -> str:
-        """Define a job and its trigger under one key, by default the handler's name. Return it."""
-        name = handler_name(handler) if callable(handler) else handler
-        both = apply.job_with_trigger(key or name, name, schedule, options)
-        self._define(both)
-        return both.jobs[0].key
+        """Define a job and its trigger under one key, by default the handler's name. Return it.
+
+        `data` is the trigger's. The job keeps any other options that `add_job` or a file gave it.
+        """
+        name, fields, declared = _for_handler(handler, options)
+        both = apply.job_with_trigger(key or name, name, schedule, fields)
+        [trigger] = both.triggers
+        fires = (trigger.schedule, fingerprint(trigger.data))
+        if not key and self._scheduled.get(trigger.key, fires) != fires:
+            raise InvalidInput(
+                f"{name} is already scheduled with other times or data, which this would replace; "
+                f"give each its own key=, or write key={trigger.key!r} to replace it"
+            )
+        with self._writing(connection, "schedule") as tx:
+            apply.define_job(tx, both, declared, is_scheduled=True)
+        if not key or trigger.key in self._scheduled:
+            self._scheduled[trigger.key] = fires
+        return trigger.key
+
+    @cached_property
+    def _scheduled(self) -> dict[str, object]:
+        """The times and data that `schedule` was given here, for each call that gave no key."""
+        return {}
 
     def apply(
-        self, file: ScheduleFile, *, prune: bool = False, progress: Progress | None = None
+        self,
+        file: ScheduleFile,
+        *,
+        prune: bool = False,
+        progress: Progress | None = None,
+        connection: object = None,
     ) -> records.Applied:
         """Apply a schedule file, or its decoded content, in one transaction."""
         wanted = Definitions.given(file)
-        with self._writing() as tx:
+        with self._writing(connection, "apply") as tx:
             return apply.apply(tx, wanted, prune, progress)
 
-    def plan(self, file: ScheduleFile, *, prune: bool = False) -> records.Applied:
-        """Return what `apply` would change, with triggers' next fires before and after."""
-        wanted = Definitions.given(file)
+    def plan(
+        self, file: ScheduleFile | None = None, *, prune: bool = False, declared: bool = False
+    ) -> records.Applied:
+        """Return what `apply` would change, with triggers' next fires before and after.
+
+        With `declared`, add what workers with this process's handlers would change.
+        """
+        wanted = Definitions() if file is None else Definitions.given(file)
+        code = announcement_here() if declared else None
         with self.store.read() as tx:
-            return plan.plan(tx, wanted, prune)
+            return plan.plan(tx, wanted, prune, code)
 
-    def remove_job(self, selector: str) -> records.Applied:
-        """Remove jobs with their triggers, and cancel their unfinished runs. History stays."""
-        return self._remove("job", selector)
+    def remove_job(self, selector: str, *, connection: object = None) -> records.Applied:
+        """Remove jobs with their triggers, and cancel their unfinished runs. History stays.
 
-    def remove_trigger(self, selector: str) -> records.Applied:
+        A job that running workers declare too goes back to what its decorator says.
+        """
+        return self._remove("job", selector, connection)
+
+    def remove_trigger(self, selector: str, *, connection: object = None) -> records.Applied:
         """Remove the triggers that a selector matches. Their jobs and history stay."""
-        return self._remove("trigger", selector)
+        return self._remove("trigger", selector, connection)
 
-    def remove_calendar(self, name: str) -> records.Applied:
+    def remove_calendar(self, name: str, *, connection: object = None) -> records.Applied:
         """Remove a calendar. This is refused while a trigger uses it."""
-        return self._remove("calendar", name)
+        return self._remove("calendar", name, connection)
 
     def pause(
         self,
@@ -93,17 +161,20 @@ class Admin(Client):
         kind: Kind | None = None,
         reason: str | None = None,
         duration: Duration | None = None,
+        connection: object = None,
     ) -> list[records.Pause]:
         """Pause a key, "group/*" or "tag:name". `kind` limits that to jobs or to triggers."""
         chosen, why = Selector.parse(selector), reason and readable(str(reason), 500)
         micros = None if duration is None else to_micros(parse_duration(duration, "duration"))
-        with self._writing() as tx:
+        with self._writing(connection, "pause") as tx:
             return pause.pause(tx, chosen, kind, why or None, micros)
 
-    def resume(self, selector: str, *, kind: Kind | None = None) -> records.Resumed:
+    def resume(
+        self, selector: str, *, kind: Kind | None = None, connection: object = None
+    ) -> records.Resumed:
         """End a selector's pause, and the pauses of the single keys that it matches."""
         chosen = Selector.parse(selector)
-        with self._writing() as tx:
+        with self._writing(connection, "resume") as tx:
             return pause.resume(tx, chosen, kind)
 
     def backfill_instants(self, trigger: str, start: When, end: When) -> list[datetime]:
@@ -115,10 +186,12 @@ class Admin(Client):
             timeline, aware_instant(first, "start"), last or from_micros(now), now
         )
 
-    def backfill(self, trigger: str, start: When, end: When) -> list[Run]:
+    def backfill(
+        self, trigger: str, start: When, end: When, *, connection: object = None
+    ) -> list[Run]:
         """Make a run of each of the trigger's jobs for each of `backfill_instants`."""
         instants = self.backfill_instants(trigger, start, end)
-        with self._writing() as tx:
+        with self._writing(connection, "backfill") as tx:
             return self._handles(backfill.make_runs(tx, lookups.trigger_row(tx, trigger), instants))
 
     def jobs(
@@ -188,10 +261,21 @@ class Admin(Client):
 
         return explain(self.store, key, at)
 
-    def _define(self, wanted: Definitions) -> None:
-        with self._writing() as tx:
-            apply.apply(tx, wanted)
+    def _remove(self, kind: str, selector: str, connection: object) -> records.Applied:
+        with self._writing(connection, f"remove_{kind}") as tx:
+            removed = apply.remove(tx, kind, selector)
+        for change in removed.changes:
+            self._scheduled.pop(change.key, None)
+        return removed
 
-    def _remove(self, kind: str, selector: str) -> records.Applied:
-        with self._writing() as tx:
-            return apply.remove(tx, kind, selector)
+
+def _for_handler(
+    handler: JobOrHandler | None, options: Mapping[str, Any]
+) -> tuple[Any, Mapping[str, Any], bytes | None]:
+    """Return a handler's name, the options with plain data, and what its decorator declares."""
+    if not callable(handler):
+        return handler, options, None
+    found = handler_for(handler)
+    if isinstance(data := options.get("data"), Mapping):
+        options = {**options, "data": found.to_plain(data)}
+    return found.name, options, found.declaration.packed_options or EMPTY_MAP

@@ -8,6 +8,7 @@ from sqlalchemy import Text, select
 
 from dispatcher.common.events import Event
 from dispatcher.common.times import from_micros
+from dispatcher.definitions.job import JobDefinition
 from dispatcher.store.database.sql import BulkInsert, among, bulk_update, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import new_id
@@ -24,6 +25,7 @@ class Relation(StrEnum):
     OBSERVES = "observes"  # a trigger, a calendar
     CHAINS_TO = "chains_to"  # a job, a job
     TAGGED = "tagged"  # a job, a tag
+    DECLARES = "declares"  # a handler, a trigger
 
 
 _RELATION = references.c.relation == param("relation", Text)
@@ -53,6 +55,18 @@ def set_references(
     if of := list(of):
         tx.change(_FORGET, relation=relation, owners=of)
     tx.change_each(_ADD_REFERENCES, [(owner, relation.value, target) for owner, target in pairs])
+
+
+def index_jobs(tx: Transaction, written: Sequence[JobDefinition]) -> None:
+    keys = [job.key for job in written]
+    tags = [(job.key, tag) for job in written for tag in job.options.tags]
+    chains = [
+        (job.key, follower)
+        for job in written
+        for follower in job.options.on_success + job.options.on_failure
+    ]
+    set_references(tx, Relation.TAGGED, keys, tags)
+    set_references(tx, Relation.CHAINS_TO, keys, chains)
 
 
 _FROM_SOURCE = {

@@ -1,20 +1,23 @@
 """Stored jobs: their definitions, their state, and when their limit queues are next served."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Text, func, select
+from sqlalchemy import Text, case, func, select
 
 from dispatcher.common.keys import group_of
 from dispatcher.definitions.job import JobDefinition, JobOptions, stored_options
+from dispatcher.definitions.layers import how_stated
 from dispatcher.store.database.sql import (
     Bulk,
     BulkInsert,
     Greatest,
     among,
+    any_row,
     bulk_update,
     columns_of,
+    constant,
     param,
 )
 from dispatcher.store.database.transaction import Transaction
@@ -24,20 +27,49 @@ from dispatcher.store.schema import jobs
 
 _KEYS = among(jobs.c.key, "keys")
 
-_STORED = select(jobs.c.key, jobs.c.options, jobs.c.data, jobs.c.source).where(_KEYS)
+_STORED = select(*jobs.c["key", "options", "data", "layers", "source"]).where(_KEYS)
 _OPTIONS = select(jobs.c.key, jobs.c.options).where(_KEYS)
+_OTHER = jobs.alias("other")
+_HAS_OWN_OPTIONS = _OTHER.c.stated == constant("options")
+_HAS_RIVALS = case(
+    (jobs.c.stated.is_(None), any_row(_OTHER.c.handler == jobs.c.key, _HAS_OWN_OPTIONS))
+)
+_DEFINITIONS = select(jobs.c.key, jobs.c.options, jobs.c.data, _HAS_RIVALS).where(_KEYS)
+_RUNNING = select(jobs.c.key).where(among(jobs.c.handler, "handlers"))
+_WITH_OWN_OPTIONS = (
+    select(_OTHER.c.key)
+    .where(_OTHER.c.handler == param("handler", Text), _HAS_OWN_OPTIONS)
+    .order_by(_OTHER.c.key)
+    .limit(LIMIT)
+)
 
 
 def stored(tx: Transaction, keys: Iterable[str]) -> dict[str, Any]:
-    """Rows of key, options, data and source, with options and data still packed."""
+    """Rows of key, options, data, layers and source, with the values still packed."""
     return {row.key: row for row in tx.rows(_STORED, keys=list(keys))}
 
 
 def definitions(tx: Transaction, keys: Iterable[str]) -> dict[str, JobDefinition]:
+    """Read what it takes to make runs, which leaves out the layers."""
     return {
-        key: JobDefinition(key, stored_options(packed), data)
-        for key, packed, data, _ in tx.tuples(_STORED, keys=list(keys))
+        key: JobDefinition(key, stored_options(packed), data, has_rivals=bool(has_rivals))
+        for key, packed, data, has_rivals in tx.tuples(_DEFINITIONS, keys=list(keys))
     }
+
+
+def whole(tx: Transaction, keys: Collection[str]) -> dict[str, JobDefinition]:
+    return {
+        key: JobDefinition(key, stored_options(row.options), row.data, row.layers)
+        for key, row in (stored(tx, keys).items() if keys else ())
+    }
+
+
+def keys_running(tx: Transaction, handlers: Collection[str]) -> list[str]:
+    return tx.column(_RUNNING, handlers=list(handlers)) if handlers else []
+
+
+def keys_with_own_options(tx: Transaction, handler: str, limit: int) -> list[str]:
+    return tx.column(_WITH_OWN_OPTIONS, handler=handler, limit=limit)
 
 
 def options(tx: Transaction, keys: Iterable[str]) -> dict[str, JobOptions]:
@@ -53,20 +85,24 @@ def readable_options(tx: Transaction, keys: Iterable[str]) -> dict[str, JobOptio
     return found
 
 
-_COLUMNS = ("key", "group_name", "options", "data", "source")
+_COLUMNS = ("key", "group_name", "options", "data", "source", "layers", "handler", "stated")
 _INSERT = BulkInsert(jobs, _COLUMNS)
 _UPSERT = BulkInsert(jobs, _COLUMNS, lambda new: {name: new[name] for name in _COLUMNS[2:]})
 _DELETE = jobs.delete().where(_KEYS)
 
 
-def put(tx: Transaction, rows: Iterable[tuple[str, bytes, bytes, str | None]]) -> None:
-    """Write each key, options, data and source, keeping the job's state."""
-    tx.change_each(_UPSERT, [(key, group_of(key), *rest) for key, *rest in rows])
+def _row(job: JobDefinition, source: str | None) -> tuple[object, ...]:
+    layering = (job.layers, job.options.handler, how_stated(job.layers))
+    return (job.key, group_of(job.key), job.packed_options, job.data, source, *layering)
+
+
+def put(tx: Transaction, rows: Iterable[tuple[JobDefinition, str | None]]) -> None:
+    """Write each job with its source, keeping the job's state."""
+    tx.change_each(_UPSERT, [_row(*each) for each in rows])
 
 
 def add_if_missing(tx: Transaction, job: JobDefinition) -> bool:
-    row = (job.key, group_of(job.key), job.packed_options, job.data, None)
-    return tx.change_each(_INSERT, [row]) == 1
+    return tx.change_each(_INSERT, [_row(job, None)]) == 1
 
 
 def delete(tx: Transaction, keys: Iterable[str]) -> None:

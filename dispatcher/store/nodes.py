@@ -1,6 +1,6 @@
 """Schedulers and workers: when each started, and when it was last heard from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Text, select
@@ -23,6 +23,8 @@ class NodeRow(NamedTuple):
     stopped: bool
     details: dict[str, Any]
     lease_from: int | None
+    announces: str | None
+    present_at: int | None
 
     def slots_for(self, queue: str | None, handler: str | None = None) -> int:
         """How many runs from this queue, and with this handler if one is given, it can run."""
@@ -40,16 +42,33 @@ class NodeRow(NamedTuple):
 _BEAT = BulkInsert(
     nodes,
     NodeRow._fields,
-    lambda new: {name: new[name] for name in ("heartbeat_at", "stopped", "details", "lease_from")},
+    lambda new: {name: new[name] for name in NodeRow._fields[3:]},
 )
 _BY_ID = select(nodes).where(nodes.c.id == param("id", Text))
 _SINCE = select(nodes).where(nodes.c.heartbeat_at >= param("since"))
 
 
-def beat(tx: Transaction, heard: Sequence[tuple[str, str, bool, dict[str, Any]]]) -> None:
-    """Record the id, kind, whether it has stopped, and details of each node heard from."""
+def beat(
+    tx: Transaction,
+    heard: Sequence[tuple[str, str, bool, dict[str, Any]]],
+    announcing: Mapping[str, str] | None = None,
+) -> None:
+    """Record the id, kind, whether it has stopped, and details of each node heard from.
+
+    `announcing` has the digest of each worker's announcement.
+    """
+    presence = {node: (digest, tx.now) for node, digest in (announcing or {}).items()}
     rows = [
-        (node, kind, tx.now, tx.now, stopped, pack(details), tx.now)
+        (
+            node,
+            kind,
+            tx.now,
+            tx.now,
+            stopped,
+            pack(details),
+            tx.now,
+            *presence.get(node, (None, None)),
+        )
         for node, kind, stopped, details in sorted(heard, key=lambda each: each[0])
     ]
     tx.change_each(_BEAT, rows)

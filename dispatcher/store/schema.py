@@ -73,6 +73,11 @@ jobs = Table(
     # runs.
     Column("admit_at", BigInteger),
     Column("rate_next_at", BigInteger),
+    # `options` is these merged. The next two follow from them. See definitions/layers.py.
+    Column("layers", LargeBinary),
+    Column("handler", Key),
+    Column("stated", Key),
+    Index("dispatcher_jobs_handler", "handler", "stated", "key"),
     Index("dispatcher_jobs_group", "group_name", "key"),
     _partial("dispatcher_jobs_admit", "admit_at", where="admit_at IS NOT NULL"),
 )
@@ -101,6 +106,25 @@ triggers = Table(
         "dispatcher_triggers_due", "wake_at", text("priority DESC"), where="wake_at IS NOT NULL"
     ),
     _partial("dispatcher_triggers_set_aside", "key", where="error IS NOT NULL"),
+)
+
+# The declaration that stands for each handler. `DeclarationRow` explains the columns.
+declarations = Table(
+    "dispatcher_declarations",
+    metadata,
+    Column("key", Key, primary_key=True),
+    _required("options", LargeBinary),
+    _required("triggers", LargeBinary),
+    Column("announced", LargeBinary),
+    Column("origin", Key),
+    Column("problem", Text),
+)
+
+announcements = Table(
+    "dispatcher_announcements",
+    metadata,
+    Column("digest", Key, primary_key=True),
+    _required("content", LargeBinary),
 )
 
 # References between definitions are keyed by target, so that "what uses this?" is one lookup.
@@ -407,6 +431,11 @@ nodes = Table(
     _required("details", LargeBinary),
     # A worker's lease counts from here: its last heartbeat, plus any gap in the markers.
     Column("lease_from", BigInteger),
+    # The digest of a worker's announcement, and when it was last heard, plus any gap in the
+    # markers. A worker that is stopping has neither.
+    Column("announces", Key),
+    Column("present_at", BigInteger),
+    _partial("dispatcher_nodes_present", "present_at", where="present_at IS NOT NULL"),
     Index("dispatcher_nodes_heartbeat", "heartbeat_at"),
 )
 

@@ -123,7 +123,7 @@ def test_a_mistake_on_the_command_line(engine, arguments, cause):
         ('[jobs.b]\nhandler = "b"\nretrys = 3', "did you mean 'retries'?"),
         ('[job.b]\nhandler = "b"', "did you mean 'jobs'?"),
         ('[triggers.t]\njob = "frist"\nevery = "1h"', "'frist'"),
-        ('[jobs.b]\nhandler = "b"\ndata = { day = 2027-01-01 }', "day"),
+        ('[jobs.b]\nhandler = "b"\ndata = { day = 99999999999999999999 }', "day"),
         (f'[jobs.b]\nhandler = "b"\ndata = {{ text = "{"x" * 2**20}" }}', "1 MiB"),
         ('[triggers.t]\njob = "first"\nat = "01/02/2027"', "ambiguous"),
         ('[triggers.t]\njob = "first"\nat = 2027-01-02T09:00:00', "has no offset"),

@@ -121,7 +121,7 @@ def test_listings(engine):
         "JOB       HANDLER   STATE   OPTIONS",
         "broken    cli.fail  active",
         "echo      cli.echo  active",
-        "ops/dump  cli.echo  active  tags=nightly retries=2",
+        "ops/dump  cli.echo  active  tags=nightly retries=2 (file)",
     ]
     assert [job["key"] for job in objects("jobs", "tag:nightly")] == ["ops/dump"]
     assert "ops/nightly  active  2026-03-03 04:30:00  At 23:30" in out("triggers")

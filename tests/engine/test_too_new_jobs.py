@@ -1,16 +1,20 @@
 """A job with an option from a newer release: its runs wait, in whatever state they are."""
 
+from dataclasses import replace
+
 import pytest
 
 from dispatcher.common.values import pack, unpack
+from dispatcher.definitions.job import stored_options
 from dispatcher.store import jobs
 from tests.engine.scripted_cluster import Scripted
 
 
 def store_options(cluster, change):
     with cluster.api.store.write() as tx:
-        row = jobs.stored(tx, ["j"])["j"]
-        jobs.put(tx, [("j", pack(change(unpack(row.options))), row.data, row.source)])
+        job = jobs.whole(tx, ["j"])["j"]
+        options = stored_options(pack(change(unpack(job.packed_options))))
+        jobs.put(tx, [(replace(job, options=options), None)])
 
 
 @pytest.mark.parametrize("options", [{}, {"overlap": "wait"}])

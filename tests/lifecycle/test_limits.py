@@ -87,7 +87,7 @@ def test_replace_leaves_a_backfill_alone(scheduler):
     scheduler.schedule("poll", Cron("0 0 1 * *"), data=SLOW, overlap="replace")
     runs = scheduler.backfill("poll", at("") - timedelta(days=70), at(""))
     scheduler.run_due()
-    runs.append(scheduler.fire("poll"))
+    runs.append(scheduler.fire("poll", SLOW))
     scheduler.advance("20m")
     assert states(runs) == ["succeeded"] * 4
 

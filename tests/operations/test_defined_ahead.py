@@ -44,7 +44,7 @@ def test_what_ran_while_the_clock_was_ahead_is_not_repeated(ahead, schedule):
 def test_one_that_was_edited_fires_by_itself(scheduler, before):
     scheduler.schedule("note", before)
     scheduler.clock.set(at("1d"))
-    scheduler.schedule("note", Every("1h"))
+    scheduler.schedule("note", Every("1h"), key="note")
     put_right(scheduler, "2h")
     assert [each for each in ran(scheduler) if each < at("20h")] == [at("1h"), at("2h")]
 

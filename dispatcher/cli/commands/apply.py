@@ -3,7 +3,7 @@
 import gc
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,10 +18,26 @@ from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.diagnosis.wording import counted
 from dispatcher.operations.apply.write import Progress
 from dispatcher.operations.records import Applied, Change
+from dispatcher.process.options import require_handlers
+from dispatcher.schedules import Schedule
 
 _MOST_LISTED = 40
 _BIG_FILE_BYTES = 200_000
-_PLANNED = {"added": "add", "changed": "change", "removed": "remove", "moved": "move"}
+_PLANNED = {
+    "added": "add",
+    "changed": "change",
+    "removed": "remove",
+    "moved": "move",
+    "incomplete": "mend",
+}
+
+Sources = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[FILE] [MODULE...]",
+        help="A schedule file, modules with handlers in the current folder, or both.",
+    ),
+]
 
 
 def apply(file: File, prune: Prune = False, db: Db = None, as_json: Json = False) -> None:
@@ -54,26 +70,33 @@ def _no_cycle_collection() -> Iterator[None]:
         gc.enable()
 
 
-def plan(file: File, prune: Prune = False, db: Db = None, as_json: Json = False) -> None:
-    """Show what apply would do, and change nothing.
+def plan(
+    sources: Sources = None, prune: Prune = False, db: Db = None, as_json: Json = False
+) -> None:
+    """Show what a file or modules would change, and change nothing.
 
     Each trigger that it touches comes with its next fires, before and after.
 
     Example: dispatcher plan schedule.toml --prune
     """
-    wanted = read_file(file, prune)
+    file, modules = split_sources(sources, prune)
+    wanted = read_file(file, prune) if file else None
+    if declared := bool(modules) or wanted is None:
+        require_handlers(modules)
     with open_scheduler(db) as scheduler:
         if scheduler.store.exists():
-            planned = scheduler.plan(wanted, prune=prune)
+            planned = scheduler.plan(wanted, prune=prune, declared=declared)
         else:
             with open_scheduler("memory", create=True) as empty:
-                planned = empty.plan(wanted, prune=prune)
+                planned = empty.plan(wanted, prune=prune, declared=declared)
             note(f"There is no store at {scheduler.store.database.address}; apply would create it.")
     if as_json:
         print_json(*planned.changes)
         return
     for change in planned.changes:
         _print_change(_PLANNED[change.action], change)
+        if change.action == "added":
+            _print_origins(change)
         _print_fires(change)
     counts = Counter(f"to {_PLANNED[change.action]}" for change in planned.changes)
     say(f"Plan: {_totals(counts, planned.unchanged)}.")
@@ -107,6 +130,18 @@ def remove(
         _print_change(change.action, change)
 
 
+def split_sources(sources: list[str] | None, prune: bool) -> tuple[Path | None, list[str]]:
+    """Return the schedule file, if the first argument is one, and the modules."""
+    first, *rest = sources or [""]
+    path = Path(first)
+    is_module = path.suffix == ".py" or path.is_dir() or not (path.exists() or "/" in first)
+    if not is_module or path.suffix.lower() == ".toml":
+        return path, rest
+    if prune:
+        raise InvalidInput("--prune is for a schedule file; give one first, or leave --prune out")
+    return None, sources or []
+
+
 def read_file(file: Path, prune: bool) -> Definitions:
     wanted = Definitions.read(file)
     # A failed template or download leaves an empty file, and pruning would cancel every run.
@@ -118,8 +153,11 @@ def read_file(file: Path, prune: bool) -> Definitions:
     return wanted
 
 
-def report_applied(applied: Applied, wanted: Definitions) -> None:
-    schedules, now = {each.key: each.schedule for each in wanted.triggers}, datetime.now(UTC)
+def report_applied(
+    applied: Applied, wanted: Definitions, declared: Mapping[str, Schedule] | None = None
+) -> None:
+    schedules = {**(declared or {}), **{each.key: each.schedule for each in wanted.triggers}}
+    now = datetime.now(UTC)
     for change in applied.changes[:_MOST_LISTED]:
         schedule = schedules.get(change.key) if change.kind == "trigger" else None
         _print_change(change.action, change)
@@ -143,11 +181,20 @@ def _print_change(verb: str, change: Change) -> None:
         before, after = (clipped(value_text(each), 200) for each in values)
         if before == after:
             after = "the same, but for a hidden part"
-        say(f"    {name}: {before} -> {after}")
+        origin = change.origins.get(name)
+        say(f"    {name}: {before} -> {after}" + f" ({origin})" * bool(origin))
+
+
+def _print_origins(change: Change) -> None:
+    if "decorator" in change.origins.values():
+        for origin in dict.fromkeys(change.origins.values()):
+            names = [name for name in change.origins if change.origins[name] == origin]
+            say_wrapped(f"    from the {origin}: ", ", ".join(names))
 
 
 def _print_fires(change: Change) -> None:
     if change.kind != "trigger":
+        _print_notes(change.notes)
         return
     if change.description:
         say_wrapped("    ", change.description)

@@ -10,6 +10,7 @@ import typer
 from dispatcher.cli.options import Db, Json, Timezone, open_scheduler
 from dispatcher.cli.output import pause_text, print_listing, time_text
 from dispatcher.cli.tables import Table
+from dispatcher.definitions.announcement import declarer_of
 from dispatcher.definitions.job import JobOptions
 from dispatcher.operations.as_json import to_plain
 from dispatcher.operations.records import JobRecord, NodeRecord, TriggerRecord
@@ -86,10 +87,15 @@ def _pages(fetch: Callable[..., list[Any]], selector: str | None) -> Iterator[li
 
 
 def _job_row(job: JobRecord) -> list[str]:
+    by_origin: dict[str, list[str]] = {}
+    for name, value in to_plain(job.options).items():
+        is_set = name in job.origins or value != _usual_options().get(name)
+        if is_set and name not in ("handler", "publish", "description"):
+            # Only `persist_state` sets another option.
+            origin = job.origins.get(name) or job.origins.get("persist_state") or ""
+            by_origin.setdefault(origin, []).append(f"{name}={_option_text(value)}")
     options = [
-        f"{name}={_option_text(value)}"
-        for name, value in to_plain(job.options).items()
-        if name not in ("handler", "publish", "description") and value != _usual_options().get(name)
+        " ".join(words) + f" ({origin})" * bool(origin) for origin, words in by_origin.items()
     ]
     publish = job.options.get("publish") or {}
     target = publish.get("routing_key") or publish.get("exchange") or ""
@@ -113,6 +119,8 @@ def _trigger_row(trigger: TriggerRecord, zone: tzinfo) -> list[str]:
     words = [trigger.schedule.describe()]
     if names := trigger.options.get("calendars"):
         words.append(f"calendars: {', '.join(names)}")
+    if declarer_of(trigger.source):
+        words.append("from the decorator")
     if trigger.pause:
         words.append(pause_text(trigger.pause))
     if trigger.error:

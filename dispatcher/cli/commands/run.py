@@ -11,11 +11,15 @@ import typer
 
 from dispatcher.broker import open_broker
 from dispatcher.broker.addresses import EMBEDDED
-from dispatcher.cli.commands.apply import read_file, report_applied
-from dispatcher.cli.options import Db, File, Prune, open_scheduler
+from dispatcher.cli.commands.apply import Sources, read_file, report_applied, split_sources
+from dispatcher.cli.options import Db, Prune, open_scheduler
 from dispatcher.cli.output import say
 from dispatcher.common.errors import EngineFailed, InvalidInput, WebMissing, short_repr
+from dispatcher.definitions.schedule_file import Definitions
+from dispatcher.handlers.announcing import announcement_here, declared_queues
 from dispatcher.handlers.registry import handler_names
+from dispatcher.operations.apply.declare import adopt
+from dispatcher.operations.records import Applied
 from dispatcher.process.logs import configure_logging
 from dispatcher.process.module_loader import load_modules
 from dispatcher.process.options import (
@@ -25,11 +29,12 @@ from dispatcher.process.options import (
     MonitorHost,
     MonitorPort,
     Namespace,
+    Reload,
     require_broker,
     require_handlers,
 )
+from dispatcher.process.reloading import reloading
 from dispatcher.process.signals import serve_until_signalled
-from dispatcher.protocol.topology import DEFAULT_QUEUE
 from dispatcher.scheduler import Scheduler
 
 if TYPE_CHECKING:
@@ -83,11 +88,7 @@ def run(
 
 
 def dev(
-    file: File,
-    modules: Annotated[
-        list[str],
-        typer.Argument(metavar="MODULE...", help="Modules with handlers, in the current folder."),
-    ],
+    sources: Sources = None,
     prune: Prune = False,
     db: Db = None,
     broker: Broker = None,
@@ -104,29 +105,52 @@ def dev(
         ),
     ] = None,
     no_web: Annotated[bool, typer.Option("--no-web", help="Leave the dashboard out.")] = False,
+    reload: Reload = False,
     log_level: LogLevel = "info",
     log_json: LogJson = False,
 ) -> None:
-    """Apply a file and run everything in one process.
+    """Run everything in one process, and apply a file if given one.
 
     That is a scheduler, a worker and the dashboard. It needs no RabbitMQ, but uses one if a
     broker is set.
 
-    Example: dispatcher dev schedule.toml jobs
+    Example: dispatcher dev jobs
     """
     _start_logging(log_level, log_json)
     broker = (broker or "").strip() or EMBEDDED
-    wanted = read_file(file, prune)
-    require_handlers(modules)
-    with ExitStack() as stack:
-        scheduler = _open(
-            stack, db, broker, listeners or (), namespace=namespace, concurrency=concurrency
-        )
-        link = None if no_web else _dashboard(stack, scheduler, port)
-        report_applied(scheduler.apply(wanted, prune=prune), wanted)
-        if link:
-            say(link)
-        _serve(scheduler, None if broker == EMBEDDED else _worker_for(scheduler, concurrency))
+    file, modules = split_sources(sources, prune)
+    with reloading(reload, [file] if file else []):
+        wanted = read_file(file, prune) if file else None
+        require_handlers(modules)
+        with ExitStack() as stack:
+            scheduler = _open(
+                stack, db, broker, listeners or (), namespace=namespace, concurrency=concurrency
+            )
+            link = None if no_web else _dashboard(stack, scheduler, port)
+            _define(scheduler, wanted, prune)
+            if link:
+                say(link)
+            _serve(scheduler, None if broker == EMBEDDED else _worker_for(scheduler, concurrency))
+
+
+def _define(scheduler: Scheduler, wanted: Definitions | None, prune: bool) -> None:
+    # The declarations go first, since the file may name their jobs.
+    with scheduler.store.write() as tx:
+        declared = adopt(tx, announcement_here())
+    applied = Applied([], 0) if wanted is None else scheduler.apply(wanted, prune=prune)
+    changes = [*declared.changes, *applied.changes]
+    added = [c.key for c in declared.changes if c.kind == "trigger" and c.action != "removed"]
+    schedules = {key: scheduler.get_trigger(key).schedule for key in added}
+    if changes or wanted is not None:
+        report_applied(Applied(changes, applied.unchanged), wanted or Definitions(), schedules)
+    loaded = set(handler_names())
+    for job in scheduler.jobs():
+        if job.handler and job.handler not in loaded:
+            log.warning(
+                "job %r needs the handler %r, which is not loaded; add its module to the command",
+                job.key,
+                job.handler,
+            )
 
 
 def _start_logging(level: str, as_json: bool) -> None:
@@ -194,7 +218,7 @@ def _worker_for(scheduler: Scheduler, concurrency: int | None) -> "Worker":
     return Worker(
         scheduler.runtime.open_broker(),
         scheduler.runtime.namespace,
-        queues=sorted({DEFAULT_QUEUE, *filter(None, queues)}),
+        queues=sorted({*declared_queues(), *filter(None, queues)}),
         concurrency=concurrency,
         pool="thread",
     )

@@ -14,10 +14,11 @@ from dispatcher.engine.broker_links import ReconnectingLink
 from dispatcher.engine.queue_reader import QueueReader
 from dispatcher.engine.report_decoding import Inbound, decode, inboxes
 from dispatcher.engine.service import AT_ONCE, IDLE, Service, bisect_failures, log
+from dispatcher.engine.services.apply_declarations import excuse_gaps
 from dispatcher.engine.services.apply_deferred_reports import defer, send_commands
 from dispatcher.engine.services.send_markers import note_markers
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.heartbeats import check_holdings, note_workers
+from dispatcher.lifecycle.heartbeats import check_holdings, note_announcements, note_workers
 from dispatcher.lifecycle.reports import ReportBatch
 from dispatcher.protocol.messages import Heartbeat, Marker, Report, Reports
 from dispatcher.store.backlog import BATCH_BYTES
@@ -34,6 +35,7 @@ class CollectReports(Service):
         consuming: ReconnectingLink,
         control: ReconnectingLink,
         deferred: Service,
+        declarations: Service,
     ) -> None:
         super().__init__()
         # `RecoverRuns` reads these to find lost messages. See `ReportBatch.latest_started`.
@@ -42,6 +44,7 @@ class CollectReports(Service):
         self._consuming = consuming
         self._control = control
         self._deferred = deferred
+        self._declarations = declarations
         self._reader = QueueReader(consuming, self.wakeup.set)
         self._subscription: Subscription | None = None
         self._batch: list[Inbound] = []
@@ -123,10 +126,14 @@ class CollectReports(Service):
             changes.write()
             blocked += check_holdings(changes, beats, reported, reports.commands)
             defer(tx, blocked, inbox_of)
+            note_announcements(tx, beats, reports.commands)
+            excuse_gaps(tx, markers)
             marked = note_markers(tx, markers, self._resubscribed)
         self._resubscribed = self._resubscribed and not marked
         if blocked:
             self._deferred.wakeup.set()
+        if any(beat.announcement or beat.draining or beat.leaving for beat in beats):
+            self._declarations.wakeup.set()
         if reports.latest_started:
             self.latest_started.append(reports.latest_started)
         send_commands(self._control, reports.commands, inbox_of)

@@ -1,34 +1,38 @@
 """Adds, replaces and removes definitions. A lock lets one such transaction run at a time."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from dispatcher.common.errors import refuse_unknown
 from dispatcher.common.keys import Selector, parse_name
-from dispatcher.definitions.job import JobDefinition, JobOptions
+from dispatcher.common.values import pack, unpack
+from dispatcher.definitions.announcement import DeclarationRow
+from dispatcher.definitions.job import CHAINS, JobDefinition, JobOptions
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition, TriggerOptions
 from dispatcher.lifecycle.defined_ahead import bring_back, find_jump
 from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.operations.apply.diff import Comparison
-from dispatcher.operations.apply.references import Removals, removal_of_jobs, selected_keys
+from dispatcher.operations.apply.layering import over_stored, pruning, removing
+from dispatcher.operations.apply.references import Removals, selected_keys
 from dispatcher.operations.apply.write import Progress, write_changes
 from dispatcher.operations.records import Applied
 from dispatcher.schedules import SCHEDULE_FIELDS, Schedule
-from dispatcher.store import definition_index
+from dispatcher.store import declarations, definition_index
 from dispatcher.store.database.transaction import Transaction
 
 
 def job_with_trigger(
     key: str, handler: str, schedule: Schedule, options: Mapping[str, Any]
 ) -> Definitions:
-    """Divide the options between a job and its trigger. One that both have goes to the job."""
-    of_job = (JobOptions.options.keys() | {"data"}) - {"handler", "publish"}
-    refuse_unknown(options, of_job | TriggerOptions.options.keys() | SCHEDULE_FIELDS)
+    """Divide the options between a job and its trigger. The data is the trigger's."""
+    of_job = JobOptions.options.keys() - {"handler", "publish"}
+    refuse_unknown(options, of_job | TriggerOptions.options.keys() | SCHEDULE_FIELDS | {"data"})
     job_fields = {name: value for name, value in options.items() if name in of_job}
     trigger_fields = {name: value for name, value in options.items() if name not in of_job}
     return Definitions(
-        jobs=[JobDefinition.parse(key, {"handler": handler, **job_fields})],
+        jobs=[JobDefinition.parse(key, {"handler": handler, **job_fields}, "schedule")],
         triggers=[TriggerDefinition.parse(key, {"job": key, **trigger_fields}, schedule)],
     )
 
@@ -39,9 +43,25 @@ def apply(
     tx.lock("definitions")
     if wanted.triggers and (jump := find_jump(tx, is_vouched_for=True)):
         bring_back(tx, jump, {trigger.key for trigger in wanted.triggers})
-    comparison = Comparison(tx, wanted, Removals.pruned_by(tx, wanted) if prune else Removals())
+    comparison = Comparison(tx, *pruning(tx, wanted) if prune else (wanted, Removals()))
     write_changes(comparison, progress)
     return comparison.outcome
+
+
+def define_job(
+    tx: Transaction, wanted: Definitions, declared: bytes | None, is_scheduled: bool
+) -> None:
+    """Apply one job. Its function's `declared` options serve until a worker announces its own."""
+    tx.lock("definitions")
+    if is_scheduled:
+        wanted = over_stored(tx, wanted)
+    if declared is not None and (handler := wanted.jobs[0].options.handler):
+        row = declarations.get(tx, [handler]).get(handler, DeclarationRow(handler))
+        # The jobs that it chains to may not exist until a worker announces them.
+        declared = pack({k: v for k, v in unpack(declared).items() if k not in CHAINS})
+        if row.announced is None and row.options != declared:
+            wanted = replace(wanted, declarations=[row._replace(options=declared)])
+    apply(tx, wanted)
 
 
 def remove(tx: Transaction, kind: str, selector: str) -> Applied:
@@ -52,10 +72,8 @@ def remove(tx: Transaction, kind: str, selector: str) -> Applied:
         if not definition_index.existing(tx, kind, [name]):
             raise not_found(tx, kind, name)
         removals = Removals(calendars={name})
-    elif kind == "trigger":
-        removals = Removals(triggers=selected_keys(tx, kind, Selector.parse(selector)))
     else:
-        wanted, removals = removal_of_jobs(tx, selected_keys(tx, kind, Selector.parse(selector)))
+        wanted, removals = removing(tx, kind, selected_keys(tx, kind, Selector.parse(selector)))
     comparison = Comparison(tx, wanted, removals)
     write_changes(comparison)
     return comparison.outcome

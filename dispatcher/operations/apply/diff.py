@@ -11,8 +11,10 @@ from dispatcher.common.keys import group_of
 from dispatcher.common.models import about
 from dispatcher.common.times import from_micros, to_micros
 from dispatcher.common.values import EMPTY_MAP, unpack
+from dispatcher.definitions.announcement import declarer_of
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.job import stored_options as job_options
+from dispatcher.definitions.layers import is_stated, origins_of
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.stored import StoredOptions, TooNew
 from dispatcher.definitions.trigger import (
@@ -24,6 +26,7 @@ from dispatcher.definitions.trigger import (
     timeline_of,
 )
 from dispatcher.lifecycle import firing
+from dispatcher.operations.apply.layering import layered_jobs
 from dispatcher.operations.apply.references import Removals, check_references
 from dispatcher.operations.chunks import chunks
 from dispatcher.operations.records import Applied, Change
@@ -42,6 +45,9 @@ class Comparison:
         self.removals = removals
         self.changes: list[Change] = []
         self.source = wanted.source
+        self.declarations = wanted.declarations
+        # These jobs behave as before, but their options now come from elsewhere.
+        self.restated: list[tuple[JobDefinition, str | None]] = []
         # These definitions are unchanged, but this file becomes their source.
         self.adopted: dict[str, list[str]] = defaultdict(list)
         # These are the kind, key and unknown options of each newer definition that is replaced.
@@ -73,7 +79,7 @@ class Comparison:
         """Return the timeline that the trigger will have once the changes are written."""
         return timeline_of(row.anchored, stored_options(row.options), self._all_calendars)
 
-    def _note(self, kind: str, key: str, stored: Any, differ: Any) -> bool:
+    def _note(self, kind: str, key: str, stored: Any, differ: Any, adopts: bool = True) -> bool:
         """Record what becomes of one definition, and return whether it is to be written.
 
         `differ` holds its fields before and after, if they differ.
@@ -84,7 +90,7 @@ class Comparison:
             self.changes.append(Change(kind, key, "changed", _differences(*differ)))
         else:
             self._unchanged += 1
-            if self.source not in (None, stored.source):
+            if adopts and self.source not in (None, stored.source):
                 self.adopted[kind].append(key)
         return stored is None or bool(differ)
 
@@ -96,7 +102,7 @@ class Comparison:
         return differ
 
     def _owner(self, stored: Any) -> str | None:
-        return self.source or (stored.source if stored else None)
+        return self.source or (stored.source if stored and not declarer_of(stored.source) else None)
 
     def _compare_calendars(self, wanted: Definitions) -> dict[str, tuple[bytes, str | None]]:
         stored = definition_index.stored_calendars(self.tx, (each.key for each in wanted.calendars))
@@ -120,7 +126,7 @@ class Comparison:
 
     def _compare_jobs(self, wanted: Definitions) -> dict[str, tuple[JobDefinition, str | None]]:
         written = {}
-        for chunk in chunks(wanted.jobs):
+        for chunk in chunks(list(layered_jobs(self.tx, wanted))):
             stored = jobs.stored(self.tx, (job.key for job in chunk))
             for job in chunk:
                 old, differ = stored.get(job.key), None
@@ -131,8 +137,13 @@ class Comparison:
                         or old.data != job.data
                     ):
                         differ = (_with_data(was, old.data), _with_data(job.options, job.data))
-                if self._note("job", job.key, old, differ):
-                    written[job.key] = (job, self._owner(old))
+                # A job that only its decorator defines belongs to no file.
+                owner = self._owner(old) if is_stated(job.layers) else None
+                if self._note("job", job.key, old, differ, adopts=False):
+                    written[job.key] = (job, owner)
+                    self.changes[-1] = replace(self.changes[-1], origins=origins_of(job.layers))
+                elif old and (old.layers, old.source) != (job.layers, owner):
+                    self.restated.append((job, owner))
         return written
 
     def _compare_triggers(self, wanted: Definitions) -> list[TriggerDefinition]:
@@ -143,6 +154,8 @@ class Comparison:
                 old = stored.get(trigger.key)
                 new = self._row_for(trigger, old)
                 differ = old and _defined(old) != _defined(new) and (_fields(old), _fields(new))
+                if old and not differ and declarer_of(old.source) != declarer_of(new.source):
+                    differ = ({"source": old.source}, {"source": new.source})
                 if self._note("trigger", trigger.key, old, differ):
                     redefined.append(trigger)
                     self.after[trigger.key] = new
@@ -171,7 +184,7 @@ class Comparison:
             options,
             trigger.data,
             0,
-            self._owner(old),
+            trigger.source or self._owner(old),
             anchored,
             anchored_at,
             now,

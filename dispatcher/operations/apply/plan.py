@@ -5,14 +5,19 @@ from dataclasses import replace
 from datetime import datetime
 
 from dispatcher.common.times import from_micros
+from dispatcher.definitions.announcement import Announcement
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.stored import TooNew
 from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
+from dispatcher.operations.apply.declare import Declaring
 from dispatcher.operations.apply.diff import Comparison
+from dispatcher.operations.apply.layering import pruning
 from dispatcher.operations.apply.references import Removals
+from dispatcher.operations.apply.standing import Standing
 from dispatcher.operations.records import Applied, Change
 from dispatcher.schedules import At, Timeline
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.declarations import Announcer
 
 FIRES_SHOWN = 3
 
@@ -26,8 +31,17 @@ def next_fires(timeline: Timeline, after: datetime, count: int) -> list[datetime
     return fires
 
 
-def plan(tx: Transaction, wanted: Definitions, prune: bool) -> Applied:
-    comparison = Comparison(tx, wanted, Removals.pruned_by(tx, wanted) if prune else Removals())
+def plan(
+    tx: Transaction, wanted: Definitions, prune: bool, code: Announcement | None = None
+) -> Applied:
+    """With `code`, add what would change once every worker announced that."""
+    wanted, removals = pruning(tx, wanted) if prune else (wanted, Removals())
+    if code is not None:
+        standing = Standing(tx, [Announcer("", "", tx.now, True)], {"": code})
+        declaring = Declaring(tx, standing, sorted(standing.changes), wanted)
+        wanted = declaring.wanted
+        removals.triggers.update(declaring.removals.triggers)
+    comparison = Comparison(tx, wanted, removals)
     changes = [
         _with_fires(comparison, change) if change.kind == "trigger" else change
         for change in comparison.changes
@@ -38,6 +52,11 @@ def plan(tx: Transaction, wanted: Definitions, prune: bool) -> Applied:
         change = _with_fires(comparison, Change("trigger", key, "moved"))
         if change.fires_before != change.fires_after:
             changes.append(change)
+    changes += [
+        Change("handler", row.key, "incomplete", notes=[row.problem])
+        for row in wanted.declarations
+        if row.problem
+    ]
     return replace(comparison.outcome, changes=changes)
 
 

@@ -80,8 +80,8 @@ def check_references(
     named_calendars = {
         name: ("trigger", each.key) for each in redefined for name in each.options.calendars
     }
-    _require(tx, "job", named_jobs, chains.keys(), removals.jobs)
-    _require(tx, "calendar", named_calendars, calendars, removals.calendars)
+    require(tx, "job", named_jobs, chains.keys(), removals.jobs)
+    require(tx, "calendar", named_calendars, calendars, removals.calendars)
 
     rewritten = removals.triggers | {each.key for each in redefined}
     uses = (
@@ -97,7 +97,7 @@ def check_references(
         _refuse_loops(tx, chains, removals.jobs)
 
 
-def _require(
+def require(
     tx: Transaction,
     kind: str,
     named: dict[str, tuple[str, str]],

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 
+from dispatcher.common.values import unpack
 from dispatcher.definitions.stored import TooNew
 from dispatcher.definitions.trigger import stored_options
 from dispatcher.lifecycle import firing, transitions
@@ -12,6 +13,7 @@ from dispatcher.operations.chunks import CHUNK, chunks
 from dispatcher.operations.records import Change
 from dispatcher.store import (
     backlog,
+    declarations,
     definition_index,
     jobs,
     pauses,
@@ -43,6 +45,7 @@ def write_changes(comparison: Comparison, progress: Progress | None = None) -> N
         tx, [(name, *rest) for name, rest in comparison.calendars.items()]
     )
     queues.put(tx, comparison.queues)
+    _write_declarations(comparison)
     _write_jobs(comparison)
     _write_triggers(comparison, progress)
     _remove(comparison)
@@ -58,19 +61,22 @@ def _loses_schedule(comparison: Comparison, row: TriggerRow) -> bool:
     return row.key not in comparison.after or comparison.after[row.key].schedule != row.schedule
 
 
+def _write_declarations(comparison: Comparison) -> None:
+    rows = comparison.declarations
+    declarations.put(comparison.tx, rows)
+    declares = [(row.key, key) for row in rows for key in unpack(row.triggers)]
+    handlers = [row.key for row in rows]
+    definition_index.set_references(comparison.tx, Relation.DECLARES, handlers, declares)
+
+
 def _write_jobs(comparison: Comparison) -> None:
     tx = comparison.tx
     for chunk in chunks(sorted(comparison.jobs)):
         written = [comparison.jobs[key] for key in chunk]
-        jobs.put(tx, [(job.key, job.packed_options, job.data, owner) for job, owner in written])
-        tags = [(job.key, tag) for job, _ in written for tag in job.options.tags]
-        chains = [
-            (job.key, follower)
-            for job, _ in written
-            for follower in job.options.on_success + job.options.on_failure
-        ]
-        definition_index.set_references(tx, Relation.TAGGED, chunk, tags)
-        definition_index.set_references(tx, Relation.CHAINS_TO, chunk, chains)
+        jobs.put(tx, written)
+        definition_index.index_jobs(tx, [job for job, _ in written])
+    for restated in chunks(comparison.restated):
+        jobs.put(tx, restated)
     changed = {
         each.key: each.differences
         for each in comparison.changes

@@ -7,6 +7,7 @@ the unfinished runs in batches. Its last step sets `oldest_schema`, which lets p
 import time
 from typing import Any
 
+import msgpack
 import sqlalchemy as sa
 from alembic import context, op
 
@@ -44,6 +45,21 @@ _DERIVED = {
     "ready_at": "coalesce(sent_at, next_action_at, created_at)",
     "sent_at": "CASE WHEN state IN ('queued', 'running') THEN coalesce(sent_at, created_at) END",
     "started_at": "CASE WHEN state = 'running' THEN started_at END",
+}
+# The first release stored every option of a job. These values count as not stated.
+_JOB_DEFAULTS = {
+    "tags": [],
+    "queue": "default",
+    "priority": 0,
+    "overlap": "allow",
+    "max_concurrent": 1,
+    "retries": 0,
+    "backoff": "10s",
+    "lease": "30s",
+    "recover": True,
+    "persist_state": False,
+    "on_success": [],
+    "on_failure": [],
 }
 _UNFINISHED = ("running", "queued", "pending", "waiting")
 _TOO_OLD = "this store has been migrated, so upgrade dispatcher-mq and restart this program"
@@ -175,6 +191,8 @@ def _change_tables() -> None:
         op.drop_index(f"dispatcher_runs_{name}")
     _create_live_runs()
     _index_live_runs()
+    _add_declarations()
+    _give_jobs_layers()
 
     for name, type_ in (
         ("meta", sa.LargeBinary()),
@@ -215,6 +233,66 @@ def _change_tables() -> None:
         _required("taken", sa.BigInteger()),
         _required("taken_at", sa.BigInteger()),
     )
+
+
+def _add_declarations() -> None:
+    op.create_table(
+        "dispatcher_declarations",
+        sa.Column("key", Key, primary_key=True),
+        _required("options", sa.LargeBinary()),
+        _required("triggers", sa.LargeBinary()),
+        sa.Column("announced", sa.LargeBinary()),
+        sa.Column("origin", Key),
+        sa.Column("problem", sa.Text()),
+    )
+    op.create_table(
+        "dispatcher_announcements",
+        sa.Column("digest", Key, primary_key=True),
+        _required("content", sa.LargeBinary()),
+    )
+    op.add_column("dispatcher_nodes", sa.Column("announces", Key))
+    op.add_column("dispatcher_nodes", sa.Column("present_at", sa.BigInteger()))
+    present = sa.text("present_at IS NOT NULL")
+    op.create_index(
+        "dispatcher_nodes_present",
+        "dispatcher_nodes",
+        ["present_at"],
+        sqlite_where=present,
+        postgresql_where=present,
+    )
+
+
+def _give_jobs_layers() -> None:
+    for name, type_ in (("layers", sa.LargeBinary()), ("handler", Key), ("stated", Key)):
+        op.add_column("dispatcher_jobs", sa.Column(name, type_))
+    found = op.get_bind().exec_driver_sql(
+        "SELECT j.key, j.options, length(j.data) > 1, j.source, t.key FROM dispatcher_jobs j "
+        "LEFT JOIN dispatcher_triggers t ON t.key = j.key AND t.jobs = j.key AND t.source IS NULL"
+    )
+    update = (
+        "UPDATE dispatcher_jobs SET layers = :layers, handler = :handler, stated = :stated "
+        "WHERE key = :key"
+    )
+    if rows := [_layers_of(*row) for row in found]:
+        op.get_bind().execute(sa.text(update), rows)
+    op.create_index("dispatcher_jobs_handler", "dispatcher_jobs", ["handler", "stated", "key"])
+
+
+def _layers_of(
+    key: str, packed: bytes, has_data: bool, source: str | None, own_trigger: str | None
+) -> dict[str, Any]:
+    options = msgpack.unpackb(packed, strict_map_key=False)
+    given = {name: value for name, value in options.items() if value != _JOB_DEFAULTS.get(name)}
+    is_scheduled = own_trigger and "handler" in given
+    origin = "file" if source else "schedule" if is_scheduled else "add_job"
+    layers, stated = {origin: given}, None if origin == "schedule" else "key"
+    if given.keys() - {"handler", "description"}:
+        stated = "options"
+    elif origin == "add_job" and given == {"handler": key} and not has_data:
+        # An enqueue made this job.
+        layers, stated = {}, None
+    handler = options.get("handler")
+    return {"key": key, "layers": msgpack.packb(layers), "handler": handler, "stated": stated}
 
 
 def _create_live_runs() -> None:

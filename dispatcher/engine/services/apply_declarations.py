@@ -1,0 +1,51 @@
+"""Applies the options and triggers that workers announce."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from itertools import pairwise
+
+from dispatcher.engine.service import AT_ONCE, IDLE, Service, log
+from dispatcher.engine.services.send_markers import LONGEST_SILENCE
+from dispatcher.operations.apply.declare import adopt
+from dispatcher.operations.apply.standing import Standing
+from dispatcher.store import declarations, leases
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.queries.definitions import recent_changes
+from dispatcher.store.store import Store
+
+
+class ApplyDeclarations(Service):
+    def __init__(self, store: Store) -> None:
+        super().__init__()
+        self._store = store
+        # What the last decision depended on. While that stays the same, there is nothing to do.
+        self._decided_on: object = None
+
+    def step(self) -> timedelta:
+        with self._store.read() as tx:
+            if not (workers := declarations.announcers(tx)):
+                self._decided_on = None
+                return IDLE
+            known = declarations.known(tx, {worker.digest for worker in workers})
+            # Another definition may be what a declaration was waiting for.
+            facts = (workers, known, recent_changes(tx, None, 1, None))
+            if facts == self._decided_on:
+                return IDLE
+            has_work = bool(Standing(tx, workers).changes)
+        changes = []
+        if has_work:
+            with self._store.work() as tx:
+                changes = list(adopt(tx).changes)
+        self._decided_on = facts
+        for change in changes:
+            log.info("%s %s %r, as workers declare", change.action, change.kind, change.key)
+        return AT_ONCE if changes else IDLE
+
+
+def excuse_gaps(tx: Transaction, markers: Sequence[int]) -> None:
+    """Keep workers from looking dead because no scheduler was listening. Call it before noting."""
+    if markers:
+        last = leases.marker_at(tx)
+        for earlier, later in pairwise([last, *sorted(sent for sent in markers if sent > last)]):
+            if later - earlier > LONGEST_SILENCE:
+                declarations.excuse_silence(tx, earlier, later - earlier)

@@ -1,0 +1,129 @@
+"""Decides which declaration stands for each handler, given what the workers announce.
+
+A stored declaration stands while any worker announces it. It then gives way to the one that most
+live workers announce. A worker that loads a handler's module without it announces its retirement.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from dispatcher.common.values import pack
+from dispatcher.definitions.announcement import Announcement, Declared
+from dispatcher.store import declarations
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.declarations import Announcer
+
+
+class Choice(NamedTuple):
+    declared: Declared
+    # The digest of an announcement that had the handler.
+    origin: str
+
+
+class Standing:
+    """Making one reads the store, and changes nothing."""
+
+    def __init__(
+        self,
+        tx: Transaction,
+        workers: Sequence[Announcer],
+        unstored: Mapping[str, Announcement] | None = None,
+    ) -> None:
+        self.rows = declarations.every(tx)
+        self._stored = {
+            name: Choice(declared, row.origin)
+            for name, row in self.rows.items()
+            if (declared := row.declared) and row.origin
+        }
+        digests = {each.digest for each in workers} | {c.origin for c in self._stored.values()}
+        self._contents = declarations.contents(tx, digests) | dict(unstored or ())
+        self._workers: dict[str, list[Announcer]] = defaultdict(list)
+        for worker in workers:
+            if worker.digest in self._contents:
+                self._workers[worker.digest].append(worker)
+        self.handlers = {name for each in self._workers for name in self._contents[each].handlers}
+        # These are the declarations to apply: new ones, and those that had a problem.
+        self.changes: dict[str, Choice] = {}
+        # For each handler, the live workers whose declaration does not stand.
+        self.dissenters: dict[str, list[str]] = {}
+        for name in sorted(self.handlers | self._stored.keys()):
+            self._decide(name)
+        self._hold_back_renamed()
+
+    def _decide(self, name: str) -> None:
+        stored = self._stored.get(name)
+        said = {digest: self._said(digest, name, stored) for digest in self._workers}
+        if stored is not None and stored.declared in said.values():
+            others = [
+                digest for digest, each in said.items() if each not in (None, stored.declared)
+            ]
+            if dissenters := [worker.id for worker in self._live(others)]:
+                self.dissenters[name] = dissenters
+            if self.rows[name].problem:
+                self.changes[name] = stored
+            return
+        alike: dict[bytes, list[str]] = defaultdict(list)
+        for digest, declared in said.items():
+            if declared is not None and self._live([digest]):
+                alike[pack(declared.to_fields())].append(digest)
+
+        def support(digests: list[str]) -> tuple[bool, int, int]:
+            workers, has_handler = self._live(digests), name in self._contents[digests[0]].handlers
+            return has_handler, len(workers), max(each.started_at for each in workers)
+
+        if alike:
+            digest = max(alike.values(), key=support)[0]
+            declared = said[digest]
+            assert declared is not None
+            origin = stored.origin if stored and declared.is_retired else digest
+            self.changes[name] = Choice(declared, origin)
+
+    def _live(self, digests: Iterable[str]) -> list[Announcer]:
+        return [worker for digest in digests for worker in self._workers[digest] if worker.is_live]
+
+    def _said(self, digest: str, name: str, stored: Choice | None) -> Declared | None:
+        """Return what this announcement declares for the handler, if it says anything."""
+        announcement = self._contents[digest]
+        if name in announcement.handlers or stored is None:
+            return announcement.handlers.get(name)
+        module = stored.declared.module
+        # Keeping a handler retired takes better evidence, as a mistake there would never mend.
+        if self._loads(announcement, stored, for_certain=stored.declared.is_retired):
+            return Declared(module, is_retired=True)
+        return None
+
+    def _loads(self, announcement: Announcement, stored: Choice, for_certain: bool) -> bool:
+        """Whether it has the handler's module, and not another service's of the same name."""
+        module, origin = stored.declared.module, self._contents.get(stored.origin)
+        if origin is None or module not in announcement.modules:
+            return False
+        names = announcement.names_in(module)
+        if names & origin.names_in(module):
+            return True
+        return bool(announcement.queues & origin.queues) and not (for_certain and names)
+
+    def _hold_back_renamed(self) -> None:
+        """A new handler's triggers wait for those that they may replace, or both would fire."""
+        staying = {
+            name: stored
+            for name, stored in self._stored.items()
+            if stored.declared.triggers and name in self.dissenters
+        }
+        for name, (declared, digest) in list(self.changes.items()):
+            if not declared.triggers or (name in self._stored and self._stored[name][0].triggers):
+                continue
+            announcement = self._contents.get(digest, Announcement({}))
+            if any(
+                stored.declared.module == declared.module
+                and other not in announcement.handlers
+                and self._loads(announcement, stored, not _fire_alike(declared, stored.declared))
+                for other, stored in staying.items()
+            ):
+                del self.changes[name]
+                self.dissenters[name] = [worker.id for worker in self._live([digest])]
+
+
+def _fire_alike(one: Declared, other: Declared) -> bool:
+    first, second = ([{**each, "key": None} for each in d.triggers] for d in (one, other))
+    return any(each in second for each in first)
