@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from dispatcher.common.data import fingerprint
 from dispatcher.common.times import SECOND
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
@@ -28,6 +29,7 @@ MOST_WAITS_FOR_CALLS = 5
 PAYLOADS_AT_ONCE = 50
 
 _MERGES = (OnDuplicate.MERGE, OnDuplicate.MERGE_AT)
+_REPEATS = (*_MERGES, OnDuplicate.KEEP)
 
 
 class Placed(NamedTuple):
@@ -45,7 +47,7 @@ def place_calls(changes: ChangeSet, calls: Sequence[RunRow]) -> dict[str, Placed
     tx = changes.tx
     placed: dict[str, Placed] = {}
     if tx.is_borrowed and not tx.excludes_writers:
-        may_read = keyed_runs.note_open_calls(tx, calls, (*_MERGES, OnDuplicate.KEEP))
+        may_read = keyed_runs.note_open_calls(tx, calls, _REPEATS)
         return _store_unsettled(changes, calls, may_read)
     for pause in (0, *PAUSES_FOR_LOCKS):
         if pause:
@@ -82,30 +84,44 @@ def _effect(
     changes: ChangeSet, call: RunRow, last: RunRow | None
 ) -> Literal["own_run", "nothing", "changes_run"]:
     """Say what a call does, given the last run in its key's line."""
-    if last is None or last.cancel is not None:
+    # A follow-up meets its own parent if that has succeeded late, and has yet to end.
+    if last is None or last.cancel is not None or last.id == call.parent:
         return "own_run"
     if last.state != State.RUNNING and has_expired(last, changes.options(last.job), changes.now):
         return "own_run"
-    if call.on_duplicate == OnDuplicate.KEEP:
+    if call.unique_for:
         return "nothing"
     if not last.was_published:
-        return "changes_run"
-    # A stored call was not yet visible to a run that was sent after the call was made.
-    missed_it = not call.data and (last.sent_at or 0) > call.created_at
-    is_repeat = call.on_duplicate in _MERGES and call.fingerprint == last.fingerprint
-    return "nothing" if is_repeat and not missed_it else "own_run"
+        return "nothing" if call.on_duplicate == OnDuplicate.KEEP else "changes_run"
+    # A run that set out between a stored call and its commit has not seen what that committed.
+    missed_it = not call.data and (last.started_at or last.sent_at or 0) > call.created_at
+    return "nothing" if _is_repeat(call, last) and not missed_it else "own_run"
+
+
+def _is_repeat(call: RunRow, run: RunRow) -> bool:
+    is_equal = call.fingerprint == run.fingerprint
+    return call.on_duplicate == OnDuplicate.KEEP or (call.on_duplicate in _MERGES and is_equal)
 
 
 def _successes(changes: ChangeSet, rows: Iterable[RunRow]) -> dict[JobAndKey, RunRow]:
-    unique = [run.job_and_key for run in rows if run.unique_for and not run.holds_key]
-    return keyed_runs.last_successes(changes.tx, unique)
+    """Find the last success of each key for which one could stand for a call."""
+    wanted = (
+        run.job_and_key
+        for run in rows
+        if not run.holds_key and (run.unique_for or (run.on_duplicate in _REPEATS and not run.data))
+    )
+    return keyed_runs.last_successes(changes.tx, wanted)
 
 
-def _repeats(call: RunRow, success: RunRow | None) -> RunRow | None:
-    """Return the success, if it is recent enough to stand for this call."""
-    if success is None or call.unique_for is None or call.was_published:
+def _success_for(call: RunRow, success: RunRow | None, last: RunRow | None) -> RunRow | None:
+    """Return the success if it stands for this call: it is recent, or was running at the time."""
+    if success is None or call.holds_key or call.was_published or success.id == call.parent:
         return None
-    return success if call.created_at - call.unique_for < (success.finished_at or 0) else None
+    began, ended = success.started_at or 0, success.finished_at or 0
+    if call.unique_for:
+        return success if call.created_at - call.unique_for < ended else None
+    was_running = last is None and began <= call.created_at < ended
+    return success if was_running and _is_repeat(call, success) else None
 
 
 def _store_unsettled(
@@ -118,11 +134,13 @@ def _store_unsettled(
     for call in calls:
         last = lasts.get(pair := call.job_and_key)
         effect = _effect(changes, call, last)
-        if served_by := last if effect == "nothing" else _repeats(call, successes.get(pair)):
+        success = _success_for(call, successes.get(pair), last)
+        if call.unique_for and (served_by := last if effect == "nothing" else success):
             placed[call.id] = Placed(served_by.id, False)
             continue
+        # Even a repeat is stored, as a call that cannot be seen from here may come before it.
         changes.new_runs.append(call)
-        if last and call.on_duplicate in _MERGES and call.fingerprint == last.fingerprint:
+        if last and effect != "own_run" and _is_repeat(call, last):
             placed[call.id] = Placed(last.id, False)
         else:
             # The call's own id leads to whichever run it ends up in.
@@ -145,6 +163,12 @@ def _settle(
         (stored[run_id] for run_id, pair in in_line.items() if pair in keys),
         key=lambda run: not run.holds_key,
     )
+    # Otherwise expired successors would pile up behind a run that is stuck.
+    rows = [run for run in rows if run.holds_key or not transitions.expire(changes, run)]
+    # Release 0.1.0 stored no fingerprints.
+    backlog.load_payloads(changes.tx, old := [run for run in rows if run.fingerprint is None])
+    for run in old:
+        run.fingerprint = fingerprint(run.data)
     rows += [call for call in new_calls if call.job_and_key in keys]
     lines = _Lines(changes, _successes(changes, rows), set(stored))
     placed = {run.id: lines.add(run) for run in rows}
@@ -172,7 +196,7 @@ class _Lines:
     def add(self, row: RunRow) -> Placed:
         last = self._lasts.get(pair := row.job_and_key)
         effect = _effect(self._changes, row, last) if row.on_duplicate else "own_run"
-        success = None if row.holds_key else _repeats(row, self._successes.get(pair))
+        success = _success_for(row, self._successes.get(pair), last)
         if (served_by := success or (None if effect == "own_run" else last)) is None:
             row.on_duplicate, self._lasts[pair] = None, row
             if not row.holds_key:
@@ -195,11 +219,11 @@ class _Lines:
         if call.on_duplicate == OnDuplicate.MERGE:
             due_at = min(due_at, run.scheduled_for)
         elif call.on_duplicate == OnDuplicate.DEBOUNCE and job and job.max_wait_micros:
-            due_at = min(due_at, run.created_at + job.max_wait_micros)
+            due_at = min(due_at, max(run.created_at + job.max_wait_micros, call.created_at))
         if call.on_duplicate not in _MERGES:
             run.priority, run.own_queue, run.expires = call.priority, call.own_queue, call.expires
             self._replacers[run] = call
-        run.fingerprint, run.checked = call.fingerprint, call.checked
+        run.fingerprint, run.checked, run.unique_for = call.fingerprint, call.checked, None
         self._sources[run] = call
         # A run that is due keeps its place, or a stream of calls could keep it from ever starting.
         keeps_place = max(due_at, run.scheduled_for) <= changes.now and queue == run.own_queue

@@ -84,6 +84,10 @@ def _lock(tx: Transaction, target: Target) -> list[RunRow]:
     if target.run_id is None:
         return runs.lock(tx, target.unfinished_ids(tx))
     for run in runs.lock(tx, [target.run_id]) or finished_runs.read(tx, [target.run_id]):
+        if run.on_duplicate is not None:
+            # The call stands for the run that it is about to be merged into.
+            line = _lock(tx, Target(None, run.key or "", run.job))
+            return [each for each in line if not each.was_published]
         return _lock(tx, Target(run.merged_into)) if run.merged_into else [run]
     raise no_such_run(target.run_id)
 
@@ -129,7 +133,10 @@ def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
     With `strict`, a run that cannot be retried is an error; otherwise it is passed over.
     """
     changes = ChangeSet(tx)
-    found = changes.track(finished_runs.lock(tx, ids) + runs.read(tx, ids))
+    ended = finished_runs.lock(tx, ids)
+    if merged := {run.id: run.merged_into for run in ended if run.merged_into}:
+        return retry(tx, list(dict.fromkeys(merged.get(each, each) for each in ids)), strict)
+    found = changes.track(ended + runs.read(tx, ids))
     if strict and (missing := set(ids) - {run.id for run in found}):
         raise no_such_run(min(missing))
     taken = keyed_runs.last_unfinished(tx, [run.job_and_key for run in found if run.key])
@@ -138,6 +145,8 @@ def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
         job = changes.options(run.job)
         if run.state not in (State.FAILED, State.CANCELLED):
             problem = f"it is {run.state}; only a failed or cancelled run can be"
+        elif run.reason == Reason.REFUSED and run.state == State.FAILED:
+            problem = "it is the record of a follow-up that was refused; enqueue that again"
         elif job is None:
             problem = f"its job {run.job!r} has been removed; define it again first"
         elif run.key and (holder := taken.setdefault(run.job_and_key, run)) is not run:

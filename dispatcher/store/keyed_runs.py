@@ -1,7 +1,7 @@
 """Finds runs by their keys, and takes the locks that keep calls with one key apart."""
 
 import zlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import starmap
 from typing import Any
 
@@ -120,12 +120,14 @@ def ids_in_line(tx: Transaction, keys: Iterable[JobAndKey]) -> dict[str, JobAndK
     return {row.id: (row.job, row.key) for row in tx.select_each(_LINES, list(keys))}
 
 
-def _newest(table: Any, selected: Select[Any], order: str, *conditions: Any) -> Bulk:
+def _newest(
+    table: Any, selected: Select[Any], order: Callable[[Any], Any], *conditions: Any
+) -> Bulk:
     def build(row: Any) -> Select[Any]:
         other = table.alias("other")
         wanted = (each(other) for each in conditions)
         ids = select(other.c.id).where(_same_key(other, row), *wanted)
-        newest = ids.order_by(other.c[order].desc()).limit(literal_column("1"))
+        newest = ids.order_by(*order(other.c)).limit(literal_column("1"))
         return selected.add_columns(row["key"].label("asked")).where(
             table.c.id == newest.correlate_except(other).scalar_subquery()
         )
@@ -133,16 +135,20 @@ def _newest(table: Any, selected: Select[Any], order: str, *conditions: Any) -> 
     return Bulk(_PAIR, build)
 
 
+def _latest_first(columns: Any) -> Any:
+    return [columns.finished_at.desc()]
+
+
 def _is_keyed_history(_: Any) -> Any:
     return text(KEYED_HISTORY)
 
 
-_LAST = _newest(runs, SELECT_RUNS, "id")
-_LAST_FINISHED = _newest(history, SELECT_HISTORY, "finished_at", _is_keyed_history)
+_LAST = _newest(runs, SELECT_RUNS, lambda c: (c.holds_key, c.id.desc()))
+_LAST_FINISHED = _newest(history, SELECT_HISTORY, _latest_first, _is_keyed_history)
 _LAST_SUCCESS = _newest(
     history,
     SELECT_HISTORY,
-    "finished_at",
+    _latest_first,
     _is_keyed_history,
     lambda table: in_state(State.SUCCEEDED, State.DELIVERED, table=table),
 )

@@ -266,7 +266,9 @@ runs = Table(
         unique=True,
     ),
     _partial("dispatcher_live_backfilled", "trigger", "scheduled_for", where="origin = 'backfill'"),
-    _partial("dispatcher_live_key", "key", "job", "id", where="key IS NOT NULL"),
+    _partial(
+        "dispatcher_live_key", "key", "job", text("holds_key DESC"), "id", where="key IS NOT NULL"
+    ),
     _partial(
         "dispatcher_live_timer",
         "state",

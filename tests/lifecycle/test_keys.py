@@ -6,6 +6,7 @@ import pytest
 
 from consumers import Context, handler
 from dispatcher import InvalidInput, NotFound, RunRequest
+from dispatcher.protocol.messages import PackedRequest
 from dispatcher.testing import ManualScheduler
 from tests.engine.scripted_cluster import Scripted
 from tests.support import sample_handlers as handlers
@@ -162,6 +163,38 @@ def test_debounce_with_no_key_joins_equal_data(scheduler):
     assert "debounce holds it" in str(scheduler.why(runs[0]))
     scheduler.advance("5s")
     assert data_run() == [{"a": 1, "b": 2}, {"a": 2}]
+
+
+def test_a_debounced_call_does_not_expire_for_the_age_of_the_run_that_takes_it(scheduler):
+    scheduler.add_job("j", "note", debounce="5s", expires="1m")
+    scheduler.enqueue("j", {"n": 1}, key="k", after="1h")
+    scheduler.advance("10m")
+    assert scheduler.enqueue("j", {"n": 2}, key="k").result("1m") == {"n": 2}
+
+
+def test_expired_successors_do_not_pile_up_behind_a_long_run():
+    cluster = Scripted(expires="10s", lease="1h")
+    cluster.api.enqueue("j", key="k")
+    cluster.settle()
+    cluster.take_all()
+    for number in range(5):
+        cluster.clock.advance("11s")
+        cluster.api.enqueue("j", {"n": number}, key="k")
+    assert len(cluster.api.runs(state="waiting")) == 1
+
+
+def test_a_late_success_can_follow_itself_up_under_its_own_key():
+    cluster = Scripted(lease="3s")
+    cluster.api.enqueue("j", key="k")
+    cluster.settle()
+    cluster.take_all()
+    [given_up] = cluster.lose_the_worker()
+    cluster.take_all()
+    again = PackedRequest("j", after=60_000_000, key="k")
+    cluster.say(given_up, "result", outcome="succeeded", follow_ups=[again])
+    cluster.reports_and_answers_flow()
+    cluster.finish_all()
+    assert [run.reason for run in cluster.api.runs(state="waiting")] == ["delayed"]
 
 
 def test_a_stream_of_replacements_does_not_send_a_run_to_the_back():

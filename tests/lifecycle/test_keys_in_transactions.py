@@ -11,8 +11,11 @@ import pytest
 
 from consumers import handler
 from dispatcher import RunRequest, Scheduler
+from dispatcher.common.times import to_micros
 from dispatcher.store import keyed_runs
+from tests.engine.cluster import NAMES
 from tests.engine.scripted_cluster import Scripted
+from tests.support.run_history import at
 from tests.support.waiting import wait_until
 
 
@@ -89,7 +92,7 @@ def test_a_rolled_back_call_changes_nothing(cluster, connect):
     assert (first.record().state, first.record().data) == ("queued", {"n": 1})
 
 
-@pytest.mark.parametrize("on_duplicate", ["merge", "replace"])
+@pytest.mark.parametrize("on_duplicate", ["merge", "replace", "keep"])
 def test_a_call_that_its_run_could_not_wait_for_gets_a_successor(cluster, connect, on_duplicate):
     first, caller = cluster.api.enqueue("j", key="k"), connect()
     cluster.api.enqueue("j", key="k", on_duplicate=on_duplicate, connection=caller)
@@ -98,6 +101,60 @@ def test_a_call_that_its_run_could_not_wait_for_gets_a_successor(cluster, connec
     caller.commit()
     cluster.settle()
     assert [run.reason for run in real_runs(cluster)] == [None, "successor"]
+
+
+def test_a_repeat_wins_over_an_earlier_call_that_it_could_not_see(cluster, connect):
+    cluster.api.enqueue("j", {"switch": "on"}, key="k")
+    cluster.settle()
+    one, two = connect(), connect()
+    cluster.api.enqueue("j", {"switch": "off"}, key="k", connection=one)
+    cluster.api.enqueue("j", {"switch": "on"}, key="k", connection=two)
+    one.commit()
+    two.commit()
+    cluster.settle()
+    assert cluster.api.get_run(key="k", job="j").data == {"switch": "on"}
+
+
+def test_a_call_that_commits_late_is_last_in_line(cluster, connect):
+    caller = connect()
+    late = cluster.api.enqueue("j", {"n": 1}, key="k", on_duplicate="replace", connection=caller)
+    cluster.api.enqueue("j", {"n": 2}, key="k")
+    cluster.settle()
+    caller.commit()
+    cluster.settle()
+    assert cluster.api.get_run(key="k", job="j").id == late.id
+
+
+@pytest.mark.parametrize(("was_running", "runs"), [(True, 1), (False, 2)])
+def test_a_run_that_ends_before_the_commit_stands_only_if_it_was_running(
+    cluster, connect, was_running, runs
+):
+    cluster.api.enqueue("j", key="k")
+    cluster.settle()
+    if was_running:
+        cluster.take_all()
+    cluster.api.enqueue("j", key="k", connection=(caller := connect()))
+    cluster.clock.advance("1s")
+    for message in iter(lambda: cluster.take_one(NAMES.jobs("default")), None):
+        cluster.receive(message, 1)
+        cluster.in_transit.clear()
+    now = to_micros(cluster.clock.now())
+    cluster.say(cluster.held.pop(), "result", outcome="succeeded", started_at=now)
+    cluster.reports_and_answers_flow()
+    caller.commit()
+    cluster.settle()
+    assert len(real_runs(cluster)) == runs
+
+
+def test_a_stored_calls_handle_steers_the_run_that_takes_it(cluster, connect):
+    first, caller = cluster.api.enqueue("j", {"n": 1}, key="k", after="1h"), connect()
+    again = cluster.api.enqueue("j", {"n": 2}, key="k", after="1h", connection=caller)
+    caller.commit()
+    cluster.api.move(again, after="5h")
+    cluster.settle()
+    assert first.record().scheduled_for == at("5h")
+    cluster.api.cancel(again)
+    assert cluster.api.retry(again) == [first]
 
 
 def test_unique_for_holds_for_a_call_that_commits_after_the_first_has_run(cluster, connect):

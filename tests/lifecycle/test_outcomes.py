@@ -106,7 +106,7 @@ def test_a_refused_follow_up_is_a_failed_run_and_its_parent_succeeds(scheduler):
     ]
     assert "there is no job 'nobody'" in str(scheduler.why(refused[0]))
     scheduler.add_job("nobody", "note")
-    assert scheduler.retry(refused[0])[0].result() == {"n": 2}
+    assert scheduler.retry_failed() == []
 
 
 def test_a_missing_handler_uses_no_attempt_and_fails_after_a_day(sqlite_url):

@@ -387,7 +387,7 @@ def _index_live_runs() -> None:
     index("job", "job", "state", "id", where="(sent_at IS NULL OR limited)")
     index("instant", "trigger", "scheduled_for", "job", where="origin = 'trigger'", unique=True)
     index("backfilled", "trigger", "scheduled_for", where="origin = 'backfill'")
-    index("key", "key", "job", "id", where="key IS NOT NULL")
+    index("key", "key", "job", sa.text("holds_key DESC"), "id", where="key IS NOT NULL")
     index("timer", "state", "next_action_at", by_priority, where="next_action_at IS NOT NULL")
     in_turn = ("job", "state", sa.text("admitted DESC"), by_priority, "scheduled_for", "id")
     index("limit_queue", *in_turn, where=f"{waiting} AND next_action_at IS NULL")
