@@ -67,7 +67,8 @@ async def awaited(
     def call_with(connection: object) -> Any:
         return method(*arguments, **options | {"connection": connection})
 
-    if connection is None:
+    if not kind_of(connection):
+        # Either there is no connection, or it is for the store to refuse.
         return await client.store.in_thread(lambda: method(*arguments, **options), writes)
     if kind_of(connection) == "Django":
         from asgiref.sync import sync_to_async
@@ -79,8 +80,8 @@ async def awaited(
         return await sync_to_async(lambda: call_with(connections[alias]))()
     if not is_async(connection):
         raise InvalidInput(
-            f"connection is a {described(connection)}, and a{name} needs one open async "
-            f"connection or session; use `{name}(...)` with a connection that blocks"
+            f"connection is not async ({described(connection)}); "
+            f"use `{name}(...)` with it, or give an async connection or session"
         )
     if kind_of(connection) == "async scoped session":
         connection = connection()

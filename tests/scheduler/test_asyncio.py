@@ -4,6 +4,8 @@ import asyncio
 import contextvars
 import inspect
 import multiprocessing
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,6 +20,7 @@ from dispatcher.common.errors import StoreUnavailable
 from dispatcher.handlers.hooks import enqueue_hooks
 from dispatcher.scheduler import awaiting, result_watcher, run_handle
 from dispatcher.store import threads
+from dispatcher.testing import ManualScheduler
 from tests.support.connections import ASYNC, caller_for, in_loop, url_with
 from tests.support.servers import PrivatePostgres
 from tests.support.waiting import wait_until
@@ -360,3 +363,49 @@ async def test_a_shutdown_waits_for_a_job_that_needs_the_applications_loop(sqlit
         run = await scheduler.aenqueue(calls_back)
         await until(began.is_set)
     assert await run.aresult("0s") == "back"
+
+
+@in_loop
+async def test_the_test_kit_runs_what_is_awaited():
+    @handler(name="asyncio.waits")
+    async def waits():
+        await (await double.aenqueue(1)).aresult()
+
+    async with ManualScheduler() as kit:
+        runs = [await double.aenqueue(n) for n in range(3)]
+        assert await asyncio.gather(*(run.aresult() for run in runs)) == [0, 2, 4]
+        later, began = await double.using(after="1h").aenqueue(5), kit.now
+        with pytest.raises(TimeoutError, match="advance the clock"):
+            await later.aresult()
+        assert await later.aresult("2h") == 10
+        assert (kit.now - began).total_seconds() == 3600
+        with pytest.raises(RunFailed, match="a handler cannot wait"):
+            await (await waits.aenqueue()).aresult()
+
+
+FIRST_CALL = """
+import asyncio, sys, threading
+from consumers import handler
+
+@handler
+def work(n: int): ...
+
+def note(event, arguments):
+    is_slow = event == "import" and arguments[0] in ("sqlalchemy", "psycopg", "alembic", "pydantic")
+    if is_slow or event == "sqlite3.connect":
+        print(threading.current_thread() is threading.main_thread())
+
+async def main():
+    sys.addaudithook(note)
+    await work.aenqueue(1)
+
+asyncio.run(main())
+"""
+
+
+def test_the_first_call_imports_and_opens_the_store_off_the_loop(db_url, tmp_path, monkeypatch):
+    monkeypatch.setenv("DISPATCHER_DB", db_url)
+    (script := tmp_path / "first.py").write_text(FIRST_CALL)
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    assert set(done.stdout.split()) == {"False"}

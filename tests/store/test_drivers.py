@@ -82,6 +82,17 @@ async def test_autocommit_commits_each_call_whole(scheduler, url, job, driver, w
         assert states(scheduler, job) == ["pending"] * 2
 
 
+@pytest.mark.parametrize("driver", ["asyncpg", "psycopg_async"])
+@in_loop
+async def test_a_sessions_nested_transaction_may_be_its_first(scheduler, url, job, driver):
+    async with caller_for(url, driver, "session") as caller, caller.connection.begin():
+        nested = await caller.connection.begin_nested()
+        await caller.call(scheduler, "enqueue", job)
+        await nested.rollback()
+        kept = await caller.call(scheduler, "enqueue", job)
+    assert [run.id for run in scheduler.runs(job=job)] == [kept.id]
+
+
 @in_loop
 async def test_keys_moves_cancels_and_retries(scheduler, url, job, driver, monkeypatch):
     as_json = (list, psycopg2.extensions.ISQLQuote)
@@ -191,7 +202,7 @@ def test_a_connection_in_pipeline_mode(scheduler, url, job):
 @in_loop
 async def test_what_is_not_one_connection_to_this_kind_of_store_is_refused(scheduler, url, job):
     async with asyncpg.create_pool(url, min_size=0) as pool:
-        with pytest.raises(InvalidInput, match=r"asyncpg\.Pool.* one open async connection"):
+        with pytest.raises(InvalidInput, match=r"asyncpg\.Pool.* one open connection"):
             await scheduler.aenqueue(job, connection=pool)
     with (
         closing(sqlite3.connect(":memory:")) as connection,

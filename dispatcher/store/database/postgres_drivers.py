@@ -61,8 +61,8 @@ def cursor_for(connection: Any, address: str) -> CallersCursor:
         case "asyncpg":
             return _Asyncpg(connection)
     raise InvalidInput(
-        f"connection is a {described(connection)}, but the store is PostgreSQL; pass one open "
-        f"connection to {address}, of psycopg, psycopg2, asyncpg, SQLAlchemy or Django"
+        f"connection has the type {described(connection)}, but the store is PostgreSQL; pass one "
+        f"open connection to {address}, of psycopg, psycopg2, asyncpg, SQLAlchemy or Django"
     )
 
 

@@ -212,8 +212,9 @@ class SqliteDatabase(Database):
             connection = AiosqliteConnection(connection)
         elif kind != "sqlite3":
             raise InvalidInput(
-                f"connection is a {described(connection)}, but the store is SQLite; pass one open "
-                f"connection to {self.address}, of sqlite3, aiosqlite, SQLAlchemy or Django"
+                f"connection has the type {described(connection)}, but the store is SQLite; pass "
+                f"one open connection to {self.address}, "
+                "of sqlite3, aiosqlite, SQLAlchemy or Django"
             )
         cursor = connection.cursor()
         cursor.row_factory = None

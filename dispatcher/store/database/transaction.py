@@ -106,7 +106,8 @@ class Transaction(ABC):
 
     def join_store(self, store_id: str) -> bool:
         """Begin our part of a caller's transaction. Say whether it reaches this store."""
-        return self.has_table(meta.name) and self.scalar(STORE_ID) == store_id
+        # A snapshot from before the store was made sees its tables, but no row in them.
+        return self.has_table(meta.name) and self.scalar(STORE_ID) in (store_id, None)
 
     def tuples(self, statement: ClauseElement, **values: Any) -> list[tuple[Any, ...]]:
         self._execute(self.compile(statement), values)
