@@ -62,7 +62,8 @@ async def awaited(
     writes: bool = True,
 ) -> Any:
     """Await the client's blocking method of this name."""
-    method, connection = getattr(client, name), options.get("connection")
+    method = getattr(client, name)
+    connection: Any = options.get("connection")
 
     def call_with(connection: object) -> Any:
         return method(*arguments, **options | {"connection": connection})

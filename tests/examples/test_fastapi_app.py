@@ -32,7 +32,9 @@ def test_only_committed_orders_get_receipts_before_and_after_a_restart(
         web.wait_for("Uvicorn running")
         placed = {}
         with (
-            httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=90, trust_env=False, headers=CLOSE) as shop,
+            httpx.Client(
+                base_url=f"http://127.0.0.1:{port}", timeout=90, trust_env=False, headers=CLOSE
+            ) as shop,
             ThreadPoolExecutor(20) as customers,
             Scheduler(server.url) as scheduler,
         ):

@@ -3,6 +3,8 @@
 import asyncio
 import sqlite3
 from contextlib import closing
+from functools import partial
+from uuid import UUID, uuid4
 
 import asyncpg
 import psycopg
@@ -11,7 +13,8 @@ import psycopg2.extras
 import pytest
 from sqlalchemy import create_engine
 
-from dispatcher import InvalidInput, NotFound, RunRequest, Scheduler
+from consumers import handler
+from dispatcher import Every, InvalidInput, NotFound, RunRequest, Scheduler
 from tests.support.connections import ASYNC, BLOCKING, caller_for, in_loop, url_with
 from tests.support.postgres import fresh_database
 
@@ -125,6 +128,67 @@ async def test_keys_moves_cancels_and_retries(scheduler, url, job, driver, monke
             assert runs[-1].record().state == state
 
 
+@in_loop
+async def test_definitions_and_pauses(scheduler, url, job, driver):
+    def stored():
+        jobs, triggers = scheduler.jobs(f"{job}/*"), scheduler.triggers(f"{job}/*")
+        calendars = [each for each in scheduler.calendars() if each.name == job]
+        return len(jobs), len(triggers), len(calendars), len(scheduler.pauses())
+
+    a, b, every_hour = f"{job}/a", f"{job}/b", {"every": "1h", "start": "2020-01-01T00:00Z"}
+    file = {
+        "jobs": {f"{job}/{n}": {"handler": "note", "tags": ["x"], "retries": n} for n in range(3)},
+        "triggers": {f"{job}/{n}": {"job": f"{job}/{n}", "every": f"{n + 1}h"} for n in range(3)},
+    }
+    async with caller_for(url, driver) as caller:
+        call = partial(caller.call, scheduler)
+        for end, left in ((caller.rollback, (0, 0, 0, 0)), (caller.commit, (5, 5, 1, 2))):
+            await call("add_calendar", job, weekdays=["sun"])
+            await call("add_job", a, "note", data={"odd": ODD})
+            await call("add_trigger", a, a, calendars=[job], **every_hour)
+            await call("schedule", "note", Every("1h"), key=b)
+            await call("apply", file)
+            await call("pause", f"{job}/*", reason=ODD[0], duration="1h")
+            await end()
+            assert stored() == left
+        for end, left in ((caller.rollback, (5, 5, 1, 2)), (caller.commit, (0, 0, 0, 0))):
+            assert len(await call("backfill", a, "2020-01-01T01:00Z", "2020-01-01T03:00Z")) == 3
+            await call("add_job", a, "note", max_concurrent=1, queue="other")
+            await call("add_trigger", a, a, every="2h")
+            await call("add_calendar", job, weekdays=["sat"])
+            await call("resume", f"{job}/*")
+            await call("remove_trigger", a)
+            await call("remove_job", f"{job}/*")
+            await call("remove_calendar", job)
+            await end()
+            assert stored() == left
+    assert states(scheduler, a) == ["cancelled"] * 3
+
+
+@in_loop
+async def test_a_handlers_first_call_makes_its_job(scheduler, url, driver, namespace):
+    @handler(name=namespace, retries=2, debounce="5s")
+    def reindex(record: UUID): ...
+
+    async with caller_for(url, driver) as caller:
+        for end in (caller.rollback, caller.commit):
+            await caller.call(scheduler, "enqueue", reindex.request(uuid4()))
+            await end()
+    assert states(scheduler, namespace) == ["waiting"]
+
+
+@in_loop
+async def test_a_first_call_makes_the_store_behind_an_older_snapshot(postgres_url):
+    @handler(name="drivers.first")
+    def first(): ...
+
+    async with Scheduler(postgres_url) as scheduler, caller_for(postgres_url, "asyncpg") as caller:
+        await caller.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; CREATE TABLE t ()")
+        run = await caller.call(scheduler, "enqueue", first)
+        await caller.commit()
+        assert run.record().state == "pending"
+
+
 @pytest.mark.parametrize("wrapper", ["plain", "session"])
 @in_loop
 async def test_the_wrong_form_of_a_call_names_the_right_one(scheduler, url, job, driver, wrapper):
@@ -135,6 +199,7 @@ async def test_the_wrong_form_of_a_call_names_the_right_one(scheduler, url, job,
             ("enqueue", [job]),
             ("enqueue_many", [job, [{}]]),
             ("cancel", ["x"]),
+            ("pause", [job]),
         ):
             with pytest.raises(InvalidInput, match=rf"{right}{name}\(\.\.\.\)"):
                 await caller.call(scheduler, name, *arguments)
