@@ -3,7 +3,15 @@
 from statistics import median
 
 from benchmarks import backlogs, fillings, ours, store_costs
-from benchmarks.peers import apscheduler_peer, celery_peer, dramatiq_peer, pika_peer, quartz_peer
+from benchmarks.peers import (
+    apscheduler_peer,
+    celery_peer,
+    dramatiq_peer,
+    pgqueuer_peer,
+    pika_peer,
+    quartz_peer,
+    taskiq_peer,
+)
 from benchmarks.report import Row
 
 US = "Dispatcher"
@@ -73,6 +81,25 @@ def _drain(lab, size, pool, slots, peer, module, target):
     work = f"{count:,} no-op jobs, {pool} pool of {slots}, {NO_WINDOW}"
     headline = f"No-op jobs, {pool} pool"
     yield Row(work, "/s", got[US]["rate"], peer, got[peer]["rate"], target, headline=headline)
+
+
+def coroutines(lab):
+    """One-second coroutines through one worker process, until every result is stored."""
+    count, slots, store = (
+        lab.scaled(30_000, least=300),
+        lab.scaled(10_000, least=100),
+        lab.stores[-1],
+    )
+    peers = {"Taskiq": (taskiq_peer, 1.5), "PgQueuer": (pgqueuer_peer, 1)}
+    got = lab.take_turns(
+        {US: (ours.coroutines, store, count, slots)},
+        {peer: (module.coroutines, count, slots) for peer, (module, _) in peers.items()},
+    )
+    work = f"{count:,} one-second coroutines, {slots:,} at once, {store}"
+    for peer, (_, target) in peers.items():
+        theirs = got[peer]["rate"]
+        yield Row(work, "/s", got[US]["rate"], peer, theirs, target, headline="Coroutines")
+    yield Row(f"{work}: the worker's peak memory", " MB", got[US]["memory"], at_most=300)
 
 
 def results(lab):
@@ -219,7 +246,7 @@ def snapshot(lab):
 CASES = {
     case.__name__: case
     for case in (
-        *(burst, varied, bare, processes, threads, results),
+        *(burst, varied, bare, processes, threads, coroutines, results),
         *(enqueue, workers, apply, lateness, startup, growth),
         *(writes, backlog, snapshot),
     )

@@ -15,7 +15,7 @@ DAY_MICROS = 86_400_000_000
 
 def jobs(database):
     with Scheduler(database.url) as scheduler:
-        for name in ("noop", "nap", "clock"):
+        for name in ("noop", "nap", "async_nap", "clock"):
             scheduler.add_job(name, name)
 
 

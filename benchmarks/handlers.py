@@ -2,9 +2,13 @@
 
 import time
 
+from benchmarks.async_nap import async_nap
 from consumers import handler
 
 NAP_SECONDS = 0.05
+
+
+handler(async_nap, name="async_nap")
 
 
 @handler(name="noop")

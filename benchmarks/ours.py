@@ -12,6 +12,7 @@ import sys
 import time
 
 from benchmarks import fillings
+from benchmarks.async_nap import first_began_at
 from benchmarks.trial import PATIENCE_SECONDS, apart, cpu_seconds, cron_times, peak_megabytes
 from dispatcher import Scheduler
 from dispatcher.protocol.topology import DEFAULT_QUEUE, JOB_DELIVERY_LIMIT, Namespace
@@ -108,6 +109,23 @@ def drain(trial, store, count, pool, concurrency):
     ours.launch("run")
     ours.wait_for_results("noop", count)
     return {"rate": rate}
+
+
+def coroutines(trial, store, count, slots):
+    """The backlog is in the store, and the scheduler publishes it as the worker makes room."""
+    ours = Deployment(trial, store, fillings.jobs)
+    ours.enqueue("async_nap", count)
+    scheduler = ours.start_scheduler()
+    worker = ours.launch_worker("async", slots)
+    began = first_began_at(trial)
+    before = cpu_seconds(worker), cpu_seconds(scheduler)
+    done = ours.wait_for_results("async_nap", count, began)
+    return {
+        "rate": count / (done - began),
+        "memory": peak_megabytes(worker),
+        "worker's µs": (cpu_seconds(worker) - before[0]) / count * 1e6,
+        "scheduler's µs": (cpu_seconds(scheduler) - before[1]) / count * 1e6,
+    }
 
 
 def results(trial, store, count):

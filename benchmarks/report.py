@@ -71,7 +71,7 @@ def machine(lab):
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     model = re.search(r"Model name:\s*(\w.*)", _output("lscpu"))
     processor = f"{model[1]}, {platform.machine()}" if model else platform.machine()
-    packages = ("dispatcher-mq", "pika", "APScheduler", "Celery", "Dramatiq")
+    packages = ("dispatcher-mq", "pika", "APScheduler", "Celery", "Dramatiq", "Taskiq", "PgQueuer")
     versions = [
         f"Python {platform.python_version()}",
         f"RabbitMQ {lab.rabbit.ctl('version').strip()} (one node, one Erlang scheduler)",

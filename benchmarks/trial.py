@@ -137,9 +137,12 @@ class Trial(ExitStack):
             time.sleep(max(0.005, waited / 100))
         return time.time()
 
-    def wait_for_line(self, pattern):
-        self.wait(lambda: re.search(pattern, self._scratch.output()), f"the line {pattern!r}")
+    def has_line(self, pattern):
         return re.search(pattern, self._scratch.output())
+
+    def wait_for_line(self, pattern):
+        self.wait(lambda: self.has_line(pattern), f"the line {pattern!r}")
+        return self.has_line(pattern)
 
     def wait_for_consumers(self, queue, count):
         self.wait(lambda: self._status(queue).consumer_count >= count, f"consumers of {queue}")
