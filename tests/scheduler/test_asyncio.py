@@ -22,6 +22,7 @@ from dispatcher.scheduler import awaiting, result_watcher, run_handle
 from dispatcher.store import threads
 from dispatcher.testing import ManualScheduler
 from tests.support.connections import ASYNC, caller_for, in_loop, url_with
+from tests.support.pgbouncer import PrivatePgBouncer
 from tests.support.servers import PrivatePostgres
 from tests.support.waiting import wait_until
 
@@ -409,3 +410,22 @@ def test_the_first_call_imports_and_opens_the_store_off_the_loop(db_url, tmp_pat
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     assert set(done.stdout.split()) == {"False"}
+
+
+@in_loop
+async def test_asyncpg_and_results_through_a_pooler(postgres_url):
+    with PrivatePgBouncer(postgres_url) as pooler:
+        async with (
+            Scheduler(pooler.url, "embedded") as scheduler,
+            asyncpg.create_pool(pooler.url, min_size=3, statement_cache_size=0) as pool,
+        ):
+
+            async def request(n):
+                async with pool.acquire() as connection, connection.transaction():
+                    call = double.using(key=str(n), connection=connection, scheduler=scheduler)
+                    run = await call.aenqueue(n)
+                return await run.aresult("60s")
+
+            await scheduler.astart()
+            assert await asyncio.gather(*map(request, range(30))) == list(range(0, 60, 2))
+            assert not scheduler.store.wakeups.covers_results
