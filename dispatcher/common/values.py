@@ -92,7 +92,7 @@ def _check(value: Any, depth: int, room: int, key_types: tuple[type, ...]) -> in
                 room -= _scalar_size(key)
             else:
                 raise _Refused(f"has the key {short_repr(key)}", "keys must be text")
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, (list, tuple)):
         items = enumerate(value)
     else:
         return room - _scalar_size(value)
@@ -116,7 +116,7 @@ def _check(value: Any, depth: int, room: int, key_types: tuple[type, ...]) -> in
 
 
 def _scalar_size(value: object) -> int:
-    if isinstance(value, str | bytes | bytearray):
+    if isinstance(value, (str, bytes, bytearray)):
         return len(value)
     if isinstance(value, int):
         if not -(2**63) <= value < 2**64:

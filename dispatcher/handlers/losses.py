@@ -10,6 +10,9 @@ from typing import Any
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
 
 _SEQUENCES = (list, tuple, deque)
+_CONTAINERS = frozenset({dict, list})
+# A root model has no keys of its own: it reads its whole input.
+_ROOT: dict[str, str] = {}
 
 
 class OtherRelease(InvalidInput):
@@ -72,34 +75,35 @@ def _attributes(record: Any) -> dict[str, Any]:
 
 def dropped_field(plain: Any, value: Any) -> str | None:
     """Name a field of `plain` that pydantic ignored when it made `value`."""
-    pairs: Iterable[tuple[object, Any, Any]] = ()
-    if type(plain) is list and isinstance(value, (*_SEQUENCES, set, frozenset)):
-        # A set has lost its order, so its items can be paired only if they are of one type.
-        if isinstance(value, _SEQUENCES) or len(set(map(type, value))) == 1:
-            pairs = zip(range(len(plain)), plain, value, strict=False)
-    elif type(plain) is not dict:
+    if type(plain) not in _CONTAINERS:
         return None
-    elif getattr(value, "__pydantic_root_model__", False):
+    pairs: Iterable[tuple[object, Any, Any]] = ()
+    kind: Any = type(value)
+    names, is_open = _input_names(kind)
+    if names is _ROOT:
         return dropped_field(plain, value.root)
+    if type(plain) is list:
+        # A set has lost its order, so its items can be paired only if they are of one type.
+        is_uniform = isinstance(value, set | frozenset) and len(set(map(type, value))) == 1
+        if is_uniform or isinstance(value, _SEQUENCES):
+            pairs = zip(range(len(plain)), plain, value, strict=False)
+    elif names is not None:
+        for key, item in plain.items():
+            if not (is_open or key in names):
+                return _unknown(key, kind.__name__, names)
+            if type(item) in _CONTAINERS and (
+                dropped := dropped_field(item, getattr(value, names.get(key, ""), None))
+            ):
+                return f"{path_text([key])}{dropped}"
     elif isinstance(value, Mapping):
         if len(value) < len(plain) and value.keys() <= plain.keys():
             return _unknown(next(key for key in plain if key not in value), "its type", ())
         # Keys that were converted keep their order, and a TypedDict keeps its keys.
         items = map(value.get, plain) if value.keys() == plain.keys() else value.values()
         pairs = zip(plain, plain.values(), items, strict=False)
-    elif _is_record(value):
-        names, is_open = _input_names(type(value))  # type: ignore[arg-type]
-        if not (is_open or plain.keys() <= names.keys()):
-            unknown = next(key for key in plain if key not in names)
-            return _unknown(unknown, type(value).__name__, names)
-        pairs = (
-            (key, item, getattr(value, names.get(key, ""), None))
-            for key, item in plain.items()
-            if type(item) in (dict, list)
-        )
-    for key, item, made in pairs:
-        if type(item) in (dict, list) and (dropped := dropped_field(item, made)):
-            return f"{path_text([key])}{dropped}"
+    for position, item, made in pairs:
+        if type(item) in _CONTAINERS and (dropped := dropped_field(item, made)):
+            return f"{path_text([position])}{dropped}"
     return None
 
 
@@ -109,8 +113,12 @@ def _unknown(key: object, owner: str, names: Iterable[str]) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _input_names(kind: Any) -> tuple[dict[str, str], bool]:
+def _input_names(kind: Any) -> tuple[dict[str, str] | None, bool]:
     """Map each key that a record reads to its attribute, and say whether it takes others too."""
+    if not _is_record(kind):
+        return None, True
+    if getattr(kind, "__pydantic_root_model__", False):
+        return _ROOT, True
     names = {name: name for name in getattr(kind, "__dataclass_fields__", ())}
     names |= dict.fromkeys(getattr(kind, "model_computed_fields", ()), "")
     for name, field in getattr(kind, "__pydantic_fields__", {}).items():

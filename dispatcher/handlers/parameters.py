@@ -47,7 +47,7 @@ class Parameters:
             elif parameter.kind in _BY_NAME:
                 self._named[name] = parameter
         named = self._named.values()
-        self._required = [each.name for each in named if each.default is each.empty]
+        self._required = {each.name for each in named if each.default is each.empty}
         self._positional = [each.name for each in named if each.kind is not each.KEYWORD_ONLY]
         # A handler whose only parameter is the context reads `context.data` instead.
         self.takes_data = bool(named or self._rest) or self.context is None
@@ -69,7 +69,7 @@ class Parameters:
         return converter
 
     def by_name(self, args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
-        """Return a call's arguments as data, if the function could be called with them."""
+        """Return a call's arguments as data. `to_plain` checks for unknown ones."""
         if len(args) > len(self._positional):
             raise InvalidInput(
                 f"{self._handler} was given {len(args)} by position, but its positional "
@@ -79,15 +79,15 @@ class Parameters:
         if twice := data.keys() & kwargs:
             raise InvalidInput(f"{self._handler} was given {min(twice)!r} twice; give it once")
         data |= kwargs
-        if misfit := self.misfit(data):
-            raise InvalidInput(misfit)
+        if not self._required <= data.keys():
+            raise InvalidInput(self.misfit(data))
         return data
 
     def misfit(self, data: Mapping[Any, object]) -> str | None:
         """Say why `data` cannot be the handler's keyword arguments, if it can't."""
         if unknown := self._unknown(data):
             return unknown
-        if missing := [repr(each) for each in self._required if each not in data]:
+        if missing := [repr(each) for each in sorted(self._required - data.keys())]:
             return f"data lacks {', '.join(missing)}, which {self._handler} requires"
         return None
 
@@ -124,7 +124,7 @@ class Parameters:
         }
 
     def _field(self, name: str) -> str:
-        return f"{self._handler}'s argument {short_repr(name)}"
+        return f"{self._handler}'s argument {name!r:.80}"
 
     @cached_property
     def _is_plain(self) -> bool:

@@ -43,8 +43,9 @@ class Adapter:
 
     def __init__(self, hint: Any) -> None:
         self._name = name_of(hint)
-        self._adapter: TypeAdapter[Any] = TypeAdapter(_for_pydantic(hint, ()))
-        self._adapter.rebuild()
+        adapter: TypeAdapter[Any] = TypeAdapter(_for_pydantic(hint, ()))
+        adapter.rebuild()
+        self._validate, self._dump = adapter.validator.validate_python, adapter.serializer.to_python
 
     def dump(self, value: object, field: str) -> Any:
         """Return the plain form of a value, once it has been seen to come back equal."""
@@ -52,9 +53,7 @@ class Adapter:
         for mode, by_alias in _WAYS:
             try:
                 plain = _plain(
-                    self._adapter.dump_python(
-                        value, mode=mode, by_alias=by_alias, round_trip=True, warnings=False
-                    )
+                    self._dump(value, mode=mode, by_alias=by_alias, round_trip=True, warnings=False)
                 )
                 if lost := difference(value, self.load(plain, field)):
                     raise InvalidInput(f"{field}{lost}")
@@ -72,7 +71,7 @@ class Adapter:
         """Return the annotated form. With `whole`, a field that would be dropped is refused."""
         try:
             # Even a strict model has to take text for a UUID, since that is how one travels.
-            value = self._adapter.validate_python(plain, strict=False, by_name=True)
+            value = self._validate(plain, strict=False, by_name=True)
         except ValidationError as error:
             raise self._refusal(error, field) from None
         if whole and (dropped := dropped_field(plain, value)):
@@ -94,19 +93,20 @@ class Adapter:
 
 def _plain(value: Any) -> Any:
     """Finish what pydantic's dump began. Equal sets give equal lists."""
-    if (kind := type(value)) in _AS_THEY_ARE:
-        return value
+    if (kind := type(value)) is UUID or kind is Decimal:
+        return str(value)
     if kind is int:
         return value if -(2**63) <= value < 2**64 else str(value)
     if isinstance(value, dict):
-        return {
-            key if type(key) is str else _plain_key(key): _plain(item)
-            for key, item in value.items()
-        }
-    if isinstance(value, list | tuple | deque):
-        return [_plain(item) for item in value]
-    if kind is UUID or kind is Decimal:
-        return str(value)
+        plain = {}
+        for key, item in value.items():
+            name = key if type(key) is str else _plain_key(key)
+            plain[name] = item if type(item) in _AS_THEY_ARE else _plain(item)
+        return plain
+    if isinstance(value, (list, tuple, deque)):
+        return list(map(_plain, value))
+    if kind in _AS_THEY_ARE or (kind is datetime and value.utcoffset() is not None):
+        return value
     if isinstance(value, Enum):
         return _plain(value.value)
     if isinstance(value, set | frozenset):
@@ -116,6 +116,7 @@ def _plain(value: Any) -> Any:
         except TypeError:
             return sorted(items, key=lambda item: fingerprint(pack(item)))
     if isinstance(value, datetime) and value.utcoffset() is not None:
+        # msgpack refuses a subclass, such as pendulum's.
         return datetime.combine((utc := value.astimezone(UTC)).date(), utc.timetz())
     return bytes(value) if kind is bytearray else to_jsonable_python(value)
 
