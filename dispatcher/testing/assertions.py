@@ -137,6 +137,12 @@ class AssertingScheduler(Scheduler):
             lines.append(f"It has no runs. These jobs do: {', '.join(others)}.")
         if not too_many and noun != "enqueued run":
             lines += [str(self.why(key, wanted.at)) for key in self._jobs(job)[:1]]
+        if (
+            not history
+            and (found_handler := find_handler(name))
+            and found_handler.declaration.triggers
+        ):
+            lines.append("Its decorator's triggers fire once the test calls declare(HANDLER).")
         raise AssertionError("\n".join(lines))
 
 

@@ -93,10 +93,13 @@ class InlineWorker(Worker):
         namespace: Namespace,
         clock: Clock,
         execute: Execute,
+        declared: Callable[[], frozenset[str]],
         queues: Iterable[str] = (),
     ) -> None:
         super().__init__(broker, namespace, queues=queues, concurrency=1, pool="thread")
         self._clock = clock
+        self._declared = declared
+        self._heartbeats.in_full = frozenset()
         self._pool = InlinePool(execute, self._now)
         self._coordinator = self._make_coordinator(self._pool)
         self._last_beat: object = None
@@ -114,7 +117,8 @@ class InlineWorker(Worker):
         # A scheduler that is running answers a hello before our next step, so never wait longer.
         self._heartbeats.welcomed.set()
         self._subscriptions.step(self._coordinator)
-        beat = (self._now(), self.queues, handler_names())
+        self._heartbeats.in_full = declared = self._declared()
+        beat = (self._now(), self.queues, handler_names(), declared)
         if has_news := beat != self._last_beat:
             self._last_beat = beat
             self._heartbeats.step()

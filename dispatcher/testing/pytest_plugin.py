@@ -22,6 +22,7 @@ def manual_scheduler(request: pytest.FixtureRequest) -> Iterator["ManualSchedule
     It takes every enqueue in the process, whichever scheduler the code under test uses.
     """
     from dispatcher.testing import ManualScheduler
+    from dispatcher.testing.declared import has_triggers
 
     # pytest-django's transaction has to begin before the store is used, and end after.
     for name in ("db", "transactional_db"):
@@ -30,4 +31,6 @@ def manual_scheduler(request: pytest.FixtureRequest) -> Iterator["ManualSchedule
     marker = request.node.get_closest_marker("manual_scheduler")
     options: dict[str, Any] = {"capture": True, **(marker.kwargs if marker else {})}
     with ManualScheduler(**options) as scheduler:
+        if has_triggers(request.module):
+            scheduler.declare(request.module)
         yield scheduler

@@ -3,14 +3,14 @@
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Self, cast
 
 from consumers.execution import execute
 from dispatcher.broker.interface import Message
-from dispatcher.common.errors import InvalidInput, NoResult, RunFailed
+from dispatcher.common.errors import InvalidInput, NoResult, RunFailed, StoreUnavailable
 from dispatcher.common.instants import When, parse_argument
 from dispatcher.common.times import Duration, from_micros, parse_duration
 from dispatcher.handlers import framework
@@ -25,6 +25,7 @@ from dispatcher.store.store import Store
 from dispatcher.testing.assertions import AssertingScheduler
 from dispatcher.testing.capture import capturing
 from dispatcher.testing.clock import ManualClock
+from dispatcher.testing.declared import DeclaredHandlers, Source
 from dispatcher.testing.engine import ManualEngine
 from dispatcher.testing.inline_worker import Execute, InlineWorker
 from dispatcher.testing.recording_broker import Published, RecordingBroker
@@ -69,7 +70,10 @@ class ManualScheduler(AssertingScheduler):
             retention=retention,
             clock=self.clock,
         )
-        self._new_worker = partial(InlineWorker, self.broker, _NAMESPACE, self.clock, execute)
+        self._declared = DeclaredHandlers()
+        self._new_worker = partial(
+            InlineWorker, self.broker, _NAMESPACE, self.clock, execute, self._declared.names
+        )
         self._worker = self._new_worker()
         self._is_working = False
         self.runtime.before_poll = self.run_due
@@ -82,7 +86,9 @@ class ManualScheduler(AssertingScheduler):
 
     def __exit__(self, *_: object) -> None:
         try:
-            self.shutdown()
+            # A test may end with a failed query, which leaves a store in its transaction unusable.
+            with suppress(StoreUnavailable):
+                self.shutdown()
         finally:
             self._captures.pop().__exit__(None, None, None)
 
@@ -123,6 +129,15 @@ class ManualScheduler(AssertingScheduler):
     def published(self) -> list[Published]:
         """What publish jobs have sent, oldest first."""
         return self.broker.published
+
+    def declare(self, *sources: Source) -> None:
+        """Start the triggers of these handlers, or of these modules' handlers, as a worker would.
+
+        A handler that is defined inside the test needs no such call.
+        """
+        for source in sources:
+            self._declared.add(source)
+        self.run_due()
 
     def reply(self, message: Published, result: Any = None, *, error: str | None = None) -> None:
         """Answer a message as its consumer would, with a result or an error."""

@@ -2,9 +2,11 @@
 
 import asyncio
 import sqlite3
+import sys
 from contextlib import closing
 from contextvars import ContextVar
 from decimal import Decimal
+from types import ModuleType
 from uuid import UUID
 
 import aiosqlite
@@ -14,7 +16,7 @@ from sqlalchemy import create_engine
 import dispatcher
 from consumers import Context, handler, lifespan
 from dispatcher import InvalidInput, Scheduler
-from dispatcher.handlers import hooks
+from dispatcher.handlers import hooks, registry
 from dispatcher.scheduler import default
 from dispatcher.testing import ManualScheduler
 
@@ -133,3 +135,30 @@ def test_lifespans_run_round_the_kits_jobs():
     finally:
         hooks.lifespan_hooks.clear()
     assert events == ["closed"]
+
+
+def test_declared_triggers_fire_only_in_tests_that_ask(monkeypatch):
+    monkeypatch.setattr(registry, "_handlers", {})
+    module = ModuleType("nightly")
+    monkeypatch.setitem(sys.modules, "nightly", module)
+    exec(
+        "from consumers import handler\n@handler(cron='30 2 * * *')\ndef tidy(): ...", vars(module)
+    )
+
+    with ManualScheduler() as kit:
+
+        @handler(cron="0 12 * * *")
+        def own(): ...
+
+        kit.advance("1d")
+        kit.assert_ran(own, times=1)
+        with pytest.raises(AssertionError, match=r"declare\(HANDLER\)"):
+            kit.assert_ran(module.tidy)
+
+    for source in (module.tidy, module, "nightly"):
+        with ManualScheduler() as kit:
+            kit.declare(source)
+            kit.advance("2d")
+            assert [run.job for run in kit.ran()] == ["nightly.tidy"] * 2
+    with ManualScheduler() as kit, pytest.raises(InvalidInput, match="has no handlers"):
+        kit.declare("json")
