@@ -30,10 +30,6 @@ from fastapi import FastAPI
 from dispatcher import Scheduler
 app, scheduler, token = FastAPI(), Scheduler("memory"), "a-token-of-enough-length"
 """,
-    "getting-started.md": """
-from dispatcher import Scheduler
-Scheduler("dispatcher.db").apply("schedule.toml")
-""",
     "guarantees.md": "from consumers import Context, handler",
     "workers.md": "make_connection_pool = object",
 }
@@ -46,6 +42,8 @@ register(Scheduler("memory"))
 from dispatcher.testing import ManualScheduler
 with ManualScheduler() as manual:
     test_an_outage_costs_all_but_the_latest_report(manual)
+with ManualScheduler() as manual:
+    test_checking_out_sends_a_receipt(manual)
 """,
     "workers.md": """
 from dispatcher.testing import ManualScheduler
