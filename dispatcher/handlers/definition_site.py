@@ -45,9 +45,12 @@ class DefinitionSite:
         """Return what the decorators above `@handler` made of it, if they wrapped it."""
         scope: Mapping[str, Any] = self._frame.f_locals if self._frame else self._globals
         found = scope.get(self._name)
-        if isinstance(found, type(handler)):
+        # A user's own decorator may call `handler` and return the function that it was given.
+        given = inspect.unwrap(handler.function, stop=lambda each: each is found)
+        if found is given or isinstance(found, type(handler)):
             return None
-        if callable(found) and _leads_to(found, handler, set()):
+        target = handler.function if self._has_decorator_above else handler
+        if callable(found) and _leads_to(found, target, set()):
             return found  # type: ignore[no-any-return]
         if self._has_decorator_above:
             raise InvalidInput(

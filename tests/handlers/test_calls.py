@@ -114,6 +114,25 @@ def test_decorators_above_the_handler_run_in_the_worker(manual_scheduler):
     assert events == ["wrapper", 1, "begin", "wrapper", 2, "commit", "bare wrapper", 3]
 
 
+def test_a_users_own_decorator_may_register_the_function_and_return_it(manual_scheduler):
+    def job(function):
+        handler(function)
+        return function
+
+    @logged
+    @job
+    def inside_a_wrapper():
+        return 1
+
+    @lambda function: function
+    @job
+    def left_as_it_is():
+        return 2
+
+    runs = [manual_scheduler.enqueue(each) for each in (inside_a_wrapper, left_as_it_is)]
+    assert ([run.result() for run in runs], events) == ([1, 2], ["wrapper"])
+
+
 def test_a_decorator_above_that_cannot_be_followed_is_refused(manual_scheduler):
     class Locked:
         def __init__(self, function):
