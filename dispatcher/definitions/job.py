@@ -1,7 +1,7 @@
 """A job: a handler or a message to publish, its data and its options."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -264,6 +264,21 @@ class JobDefinition:
             job = cls(key, options, data, pack({origin: stated}))
             job.check_run_data(data)
             return job
+
+    @classmethod
+    def parse_all(cls, entries: Iterable[tuple[str, Mapping[str, Any]]]) -> Iterator[Self]:
+        """Read a file's jobs. Those that differ only in key and data are checked once."""
+        by_shape: dict[str, Self] = {}
+        for key, fields in entries:
+            shape = repr([item for item in fields.items() if item[0] != "data"])
+            if (alike := by_shape.get(shape)) is None:
+                yield by_shape.setdefault(shape, cls.parse(key, fields, "file"))
+                continue
+            key = parse_key(key, "job key")
+            with about(f"job {key!r}"):
+                job = cls(key, alike.options, pack_data(fields.get("data")), alike.layers)
+                job.check_run_data(job.data)
+            yield job
 
     @property
     def packed_options(self) -> bytes:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any, Self
 
@@ -88,8 +89,7 @@ class Definitions:
         calendars, jobs, triggers, delays, queues = (_entries(document, name) for name in _SECTIONS)
         return cls(
             [CalendarDefinition.parse(name, fields, folder) for name, fields in calendars],
-            [JobDefinition.parse(key, fields, "file") for key, fields in jobs]
-            + [JobDefinition.parse(*delay_job(name, fields), "file") for name, fields in delays],
+            list(JobDefinition.parse_all(chain(jobs, starmap(delay_job, delays)))),
             list(TriggerDefinition.parse_all(triggers)),
             [QueueDefinition.parse(name, fields) for name, fields in queues],
             parse_name(document["source"], "source") if "source" in document else source,
