@@ -32,6 +32,7 @@ from dispatcher.scheduler.client import Client, RunOrId
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.schedules import Schedule
 from dispatcher.store import nodes, pauses
+from dispatcher.store.database.transaction import Transaction
 
 if TYPE_CHECKING:
     from dispatcher.diagnosis import Explanation
@@ -180,18 +181,14 @@ class Admin(Client):
     def backfill_instants(self, trigger: str, start: When, end: When) -> list[datetime]:
         """List the trigger's past instants from `start` to `end`, both included, in its zone."""
         with self.store.read() as tx:
-            timeline, now = lookups.timeline(tx, trigger), tx.now
-        first, last = parse_period(start, end, timeline.schedule.zone, now, ("start", "end"))
-        return backfill.instants(
-            timeline, aware_instant(first, "start"), last or from_micros(now), now
-        )
+            return _instants(tx, trigger, start, end)
 
     def backfill(
         self, trigger: str, start: When, end: When, *, connection: object = None
     ) -> list[Run]:
         """Make a run of each of the trigger's jobs for each of `backfill_instants`."""
-        instants = self.backfill_instants(trigger, start, end)
         with self._writing(connection, "backfill") as tx:
+            instants = _instants(tx, trigger, start, end)
             return self._handles(backfill.make_runs(tx, lookups.trigger_row(tx, trigger), instants))
 
     def jobs(
@@ -267,6 +264,12 @@ class Admin(Client):
         for change in removed.changes:
             self._scheduled.pop(change.key, None)
         return removed
+
+
+def _instants(tx: Transaction, trigger: str, start: When, end: When) -> list[datetime]:
+    timeline, now = lookups.timeline(tx, trigger), tx.now
+    first, last = parse_period(start, end, timeline.schedule.zone, now, ("start", "end"))
+    return backfill.instants(timeline, aware_instant(first, "start"), last or from_micros(now), now)
 
 
 def _for_handler(
