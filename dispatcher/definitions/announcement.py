@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from dispatcher.common.keys import parse_key
 from dispatcher.common.values import EMPTY_MAP, pack, unpack
 
 # A declared trigger's source is this, followed by its handler's name.
@@ -19,6 +20,10 @@ def declarer_of(source: str | None) -> str | None:
 
 def digest_of(packed: bytes) -> str:
     return hashlib.blake2b(packed, digest_size=16).hexdigest()
+
+
+def _with_checked_key(trigger: Mapping[str, Any]) -> dict[str, Any]:
+    return {**trigger, "key": parse_key(trigger["key"])} if "key" in trigger else dict(trigger)
 
 
 class Declared(NamedTuple):
@@ -40,7 +45,7 @@ class Declared(NamedTuple):
         return cls(
             str(fields["module"]),
             dict(fields.get("options", {})),
-            tuple(map(dict, fields.get("triggers", ()))),
+            tuple(map(_with_checked_key, fields.get("triggers", ()))),
             bool(fields.get("makes_job")),
             bool(fields.get("is_retired")),
         )

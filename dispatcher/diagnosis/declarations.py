@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from dispatcher.common.values import unpack
+from dispatcher.definitions.announcement import declarer_of
 from dispatcher.diagnosis.results import Finding
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, named
 from dispatcher.operations.apply.standing import Standing
-from dispatcher.store import declarations
+from dispatcher.store import declarations, triggers
 
 
 def check(snapshot: Snapshot) -> Iterator[Finding]:
@@ -34,4 +36,11 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
         )
         for workers, handlers in by_workers.items()
     ]
-    yield from found or [Finding("declarations", "ok", "Workers agree on what handlers declare.")]
+    yield from found or [Finding("declarations", "ok", _all_is_well(snapshot, standing))]
+
+
+def _all_is_well(snapshot: Snapshot, standing: Standing) -> str:
+    keys = [key for row in standing.rows.values() for key in unpack(row.triggers)]
+    stated = [row.key for row in triggers.get(snapshot.tx, keys) if not declarer_of(row.source)]
+    overridden = f" A file or a call overrides the declared trigger {named(stated)}."
+    return "Workers agree on what handlers declare." + overridden * bool(stated)

@@ -46,6 +46,7 @@ def test_with_no_worker_or_only_silent_ones_nothing_changes(fleet):
     fleet.stop(fleet.start(OLD))
     fleet.wait(20)
     fleet.start(None)
+    fleet.start(release(tidy=Declared("shop", triggers=({"key": "\0", "every": "1s"},))))
     fleet.start(pack({"handlers": 7, "modules": ["shop"], "queues": ["default"]}))
     fleet.wait(20)
     assert fleet.crons() == {"shop.tidy": DAILY}

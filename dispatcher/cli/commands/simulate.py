@@ -1,4 +1,4 @@
-"""The `simulate` command: how often a schedule file's triggers would fire."""
+"""The `simulate` command: how often a file's or modules' triggers would fire."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -6,13 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dispatcher.cli.options import File, Json, Timezone
-from dispatcher.cli.output import fire_text, print_json, say, second_text
+from dispatcher.cli.commands.apply import Sources, split_sources
+from dispatcher.cli.options import Json, Timezone, open_scheduler
+from dispatcher.cli.output import fire_text, note, print_json, say, second_text
 from dispatcher.cli.tables import print_table
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import parse_end, parse_optional_instant
+from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.diagnosis.wording import counted
+from dispatcher.handlers.announcing import announcement_here
+from dispatcher.operations.apply.declare import as_if_deployed
 from dispatcher.operations.as_json import to_plain
+from dispatcher.process.options import require_handlers
 
 if TYPE_CHECKING:
     from dispatcher.testing.simulation import BusyMoment, Simulation
@@ -21,7 +26,7 @@ DEFAULT_PERIOD = timedelta(days=30)
 
 
 def simulate(
-    file: File,
+    sources: Sources = None,
     start: Annotated[
         str | None, typer.Option("--from", metavar="TIME", help="Default: now.")
     ] = None,
@@ -34,9 +39,9 @@ def simulate(
     zone: Timezone = None,
     as_json: Json = False,
 ) -> None:
-    """Count a file's fires, and find its busiest moments.
+    """Count fires, and find the busiest moments.
 
-    It needs no store, broker or handlers. Times with no offset are in --timezone, or UTC.
+    It needs no store or broker. Times with no offset are in --timezone, or UTC.
 
     Example: dispatcher simulate schedule.toml --from 2027-01-01 --to 2027-01-31
     """
@@ -48,7 +53,7 @@ def simulate(
     last = first + DEFAULT_PERIOD if end is None else parse_end(end, "--to", zone)
     if last is None:
         raise InvalidInput(f"--to {short_repr(end)} is too far off; give a nearer one")
-    found = simulation.simulate(file, first, last)
+    found = simulation.simulate(_definitions(sources), first, last)
     if as_json:
         _print_json(found)
         return
@@ -75,6 +80,20 @@ def simulate(
     if found.busiest_until < last:
         until = second_text(found.busiest_until, zone)
         say(f"\nWith so many fires, the busiest moments were sought only up to {until}.")
+
+
+def _definitions(sources: list[str] | None) -> Definitions:
+    file, modules = split_sources(sources, prune=False)
+    wanted = Definitions.read(file) if file else Definitions()
+    if file and not modules:
+        return wanted
+    require_handlers(modules)
+    with open_scheduler("memory", create=True) as empty, empty.store.read() as tx:
+        wanted = as_if_deployed(tx, announcement_here(), wanted).wanted
+    for row in wanted.declarations:
+        if row.problem:
+            note(f"Handler {row.key!r}: {row.problem}")
+    return wanted
 
 
 def _print_busiest(unit: str, moments: Sequence["BusyMoment"], zone: tzinfo) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from itertools import pairwise
 
-from dispatcher.engine.service import AT_ONCE, IDLE, Service, log
+from dispatcher.engine.service import AT_ONCE, IDLE, OUTAGES, Service, log
 from dispatcher.engine.services.send_markers import LONGEST_SILENCE
 from dispatcher.operations.apply.declare import adopt
 from dispatcher.operations.apply.standing import Standing
@@ -12,6 +12,8 @@ from dispatcher.store import declarations, leases
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.queries.definitions import recent_changes
 from dispatcher.store.store import Store
+
+AFTER_A_FAULT = timedelta(minutes=1)
 
 
 class ApplyDeclarations(Service):
@@ -22,6 +24,16 @@ class ApplyDeclarations(Service):
         self._decided_on: object = None
 
     def step(self) -> timedelta:
+        try:
+            return self._apply()
+        except OUTAGES:
+            raise
+        except Exception:
+            # What a worker announces must not be able to stop the scheduler.
+            log.exception("workers' declarations could not be applied")
+            return AFTER_A_FAULT
+
+    def _apply(self) -> timedelta:
         with self._store.read() as tx:
             if not (workers := declarations.announcers(tx)):
                 self._decided_on = None

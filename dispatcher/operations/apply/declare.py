@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -44,6 +44,12 @@ def adopt(tx: Transaction, also: Announcement | None = None) -> Applied:
     changes = _apply(tx, standing, sorted(standing.changes))
     declarations.prune_announcements(tx)
     return Applied(changes, 0)
+
+
+def as_if_deployed(tx: Transaction, code: Announcement, beside: Definitions) -> "Declaring":
+    """Work out what would be applied once every worker announced `code`."""
+    standing = Standing(tx, [Announcer("", "", tx.now, True)], {"": code})
+    return Declaring(tx, standing, sorted(standing.changes), beside)
 
 
 def _apply(tx: Transaction, standing: Standing, names: Sequence[str]) -> list[Change]:
@@ -124,7 +130,9 @@ class Declaring:
     def _declare(self, row: DeclarationRow, keyed: Mapping[str, Any]) -> DeclarationRow:
         name, declared = row.key, self._standing.changes[row.key].declared
         if declared.makes_job or keyed:
-            self._needed_jobs.add(_job_key(name))
+            # A name that cannot be a key has no job, but other jobs may still run the handler.
+            with suppress(InvalidInput):
+                self._needed_jobs.add(parse_key(name))
         for key, fields in keyed.items():
             with self._noting_problem(name):
                 self._add_trigger(name, key, fields)
@@ -168,7 +176,3 @@ class Declaring:
             yield
         except InvalidInput as error:
             self._problems.setdefault(name, readable(str(error), 1000))
-
-
-def _job_key(handler: str) -> str:
-    return parse_key(handler, "its job's key")

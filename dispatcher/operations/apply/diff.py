@@ -244,6 +244,10 @@ class Comparison:
             return old.cursor_at if old.error else max(old.cursor_at, now)
         if isinstance(schedule := stored_schedule(row.anchored), At):
             return min(now, to_micros(schedule.instant) - 1)
+        if old is None and declarer_of(row.source):
+            # It may replace a renamed handler's trigger, which may have fired since `now` was read.
+            fired_to = (self.before[key].cursor_at for key in self.removals.triggers)
+            return max([now, *(at for at in fired_to if at < now + firing.CLOCK_TOLERANCE)])
         if old is None or old.cursor_at == firing.UNSCHEDULED:
             return now
         return max(old.cursor_at, now)

@@ -9,15 +9,13 @@ from dispatcher.definitions.announcement import Announcement
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.stored import TooNew
 from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
-from dispatcher.operations.apply.declare import Declaring
+from dispatcher.operations.apply.declare import as_if_deployed
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.apply.layering import pruning
 from dispatcher.operations.apply.references import Removals
-from dispatcher.operations.apply.standing import Standing
 from dispatcher.operations.records import Applied, Change
 from dispatcher.schedules import At, Timeline
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.declarations import Announcer
 
 FIRES_SHOWN = 3
 
@@ -37,8 +35,7 @@ def plan(
     """With `code`, add what would change once every worker announced that."""
     wanted, removals = pruning(tx, wanted) if prune else (wanted, Removals())
     if code is not None:
-        standing = Standing(tx, [Announcer("", "", tx.now, True)], {"": code})
-        declaring = Declaring(tx, standing, sorted(standing.changes), wanted)
+        declaring = as_if_deployed(tx, code, wanted)
         wanted = declaring.wanted
         removals.triggers.update(declaring.removals.triggers)
     comparison = Comparison(tx, wanted, removals)
