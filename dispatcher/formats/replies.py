@@ -6,7 +6,8 @@ from typing import Any
 
 from dispatcher.broker.interface import Message
 from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.common.values import MAX_VALUE_BYTES, pack_checked, readable
+from dispatcher.common.masking import masked_text
+from dispatcher.common.values import MAX_VALUE_BYTES, pack_checked
 from dispatcher.protocol.codec import MalformedMessage
 from dispatcher.protocol.messages import Packed, Report
 
@@ -85,10 +86,10 @@ def _succeeded(report: Report, result: object) -> Report:
 
 def _failed(report: Report, error: str, traceback: object = None, final: bool = False) -> Report:
     report.outcome = "failed"
-    report.error = readable(error, MAX_ERROR_LENGTH)
+    report.error = masked_text(error, MAX_ERROR_LENGTH)
     report.final = final
     if isinstance(traceback, str):
-        report.traceback = readable(traceback, MAX_TRACEBACK_LENGTH)
+        report.traceback = masked_text(traceback, MAX_TRACEBACK_LENGTH)
     return report
 
 

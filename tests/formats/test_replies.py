@@ -35,6 +35,7 @@ def test_a_byte_order_mark_and_capitals_do_not_count():
         ({"status": "failed", "error": "locked"}, "locked", False),
         ({"status": "failed", "error": "gone", "final": True}, "gone", True),
         ({"status": "failed", "error": {"code": 7}}, '{"code": 7}', False),
+        ({"status": "failed", "error": "amqp://u:secret@h"}, "amqp://u:***@h", False),
         ({"status": "failed", "error": "a\0b\ud800"}, "a\\x00b\\ud800", False),
         ({"status": "failed"}, "the consumer reported a failure, with no error text", False),
         (
