@@ -88,10 +88,6 @@ class ChangeSet:
     def know_definition(self, job: JobDefinition) -> None:
         self._definitions[job.key], self._options[job.key] = job, job.options
 
-    def forget_job(self, job: str) -> None:
-        self._definitions.pop(job, None)
-        self._options.pop(job, None)
-
     def worker(self, name: str) -> NodeRow | None:
         """Return a worker's row, or None if it has sent no heartbeat."""
         if name not in self._workers:

@@ -19,6 +19,8 @@ from dispatcher.store.run_row import Cancel, Origin, Reason, RunRow, State
 # This outlasts any publish, yet lets another scheduler take over promptly from a dead one.
 PUBLISH_LEASE = 15 * SECOND
 MOST_LOSSES = 3
+MOST_SUSPECTS = 100
+SPREAD_PER_RUN = SECOND // 50
 # Workers without the handler may take some of the offers.
 OFFERS_PER_FREE_SLOT = 4
 LONGEST_BACKOFF = 3600 * SECOND
@@ -211,8 +213,11 @@ def lose(
 ) -> None:
     """End an attempt whose process or whole worker died, so that its outcome is unknown."""
     job, worker = changes.options(run.job), changes.worker(run.worker or "")
+    crowd = worker.details.get("busy", 0) if worker is not None and with_worker else 0
+    # Thousands of runs would take hours to run alone. Spread out once, few meet the culprit again.
+    is_spread = crowd > MOST_SUSPECTS and run.losses == 1 and run.attempt == run.failures + 2
     # A worker that was told to stop was probably killed for being slow to, through no run's fault.
-    if not (handed_back or (worker is not None and worker.details.get("draining"))):
+    if not (is_spread or handed_back or (worker is not None and worker.details.get("draining"))):
         run.losses += 1
         # Any run on that worker may have killed it. The last attempt shows whether this one does.
         run.alone = with_worker and run.losses == MOST_LOSSES - 1
@@ -225,7 +230,8 @@ def lose(
         run.reason, run.detail = Reason.WORKER_LOST, None
         finish(changes, run, State.FAILED)
     else:
-        retry(changes, run, Reason.WORKER_LOST, 0)
+        pause = random.randrange(crowd * SPREAD_PER_RUN) if is_spread else 0
+        retry(changes, run, Reason.WORKER_LOST, pause)
 
 
 def retry(changes: ChangeSet, run: RunRow, reason: Reason, pause: int) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import or_, select
 
+from dispatcher.common.times import SECOND
 from dispatcher.store.database.sql import BulkInsert, among, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.schema import pauses
@@ -28,7 +29,7 @@ _ANY = select(pauses.c.id).where(_SINCE).limit(1)
 _ALL = select(pauses).where(_SINCE)
 _MATCHING = _ALL.where(among(pauses.c.selector, "selectors"))
 # Resuming waits for this lock, so it sees and wakes the runs that this transaction holds back.
-_MATCHING_SHARED = _MATCHING.with_for_update(read=True)
+_MATCHING_SHARED = _MATCHING.with_for_update(read=True, skip_locked=True)
 _INSERT = BulkInsert(pauses, PauseRow._fields)
 _END = pauses.update().where(among(pauses.c.id, "ids")).values(until=param("now"))
 
@@ -45,8 +46,14 @@ def matching(
     tx: Transaction, selectors: Iterable[str], since: int, lock: bool = False
 ) -> list[PauseRow]:
     """Pauses with these selectors that had not ended by `since`."""
-    statement = _MATCHING_SHARED if lock else _MATCHING
-    return [PauseRow(*row) for row in tx.tuples(statement, selectors=list(selectors), since=since)]
+    values = {"selectors": list(selectors), "since": since}
+    found = [PauseRow(*row) for row in tx.tuples(_MATCHING, **values)]
+    if not (lock and found):
+        return found
+    locked = {row[0]: PauseRow(*row) for row in tx.tuples(_MATCHING_SHARED, **values)}
+    # The others are being ended, perhaps in a caller's transaction, so they hold only briefly.
+    soon = tx.now + SECOND
+    return [locked.get(row.id) or row._replace(until=min(row.until or soon, soon)) for row in found]
 
 
 def insert(tx: Transaction, rows: Sequence[PauseRow]) -> None:

@@ -332,7 +332,7 @@ def test_a_duration_that_cannot_be_read(fronts, text, words):
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"priority": 256}, "0 to 255"),
+        ({"priority": 256}, "-100 to 255"),
         ({"data": [1]}, "give a mapping"),
         ({"key": " "}, "not empty"),
     ],

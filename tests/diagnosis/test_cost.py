@@ -37,7 +37,7 @@ def add_history(scheduler, seconds):
         row.finished_at, row.reason = due, "misfire" if state == "skipped" else None
         rows.append(row)
     with scheduler.store.write() as tx:
-        finished_runs.insert_ranges(tx, rows)
+        finished_runs.insert(tx, rows)
 
 
 def test_twenty_times_the_runs_take_no_more_work(manual_scheduler, steps):

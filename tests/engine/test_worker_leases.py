@@ -138,3 +138,21 @@ def test_a_limited_jobs_failed_run_can_be_retried(db_url, options):
     cluster.api.retry(run.id)
     cluster.pass_seconds(2)
     assert (run.record().state, run.record().attempt) == ("queued", 2)
+
+
+def test_the_many_runs_of_a_worker_that_dies_twice_are_spread_out_before_any_runs_alone():
+    cluster = Scripted(lease="3s")
+    cluster.worker = {"concurrency": 50_000, "busy": 50_000}
+    runs = cluster.enqueue_and_start(8)
+    for _ in range(2):
+        cluster.take_all()
+        cluster.beat()
+        cluster.lose_the_worker()
+    cluster.take_all()
+    assert len(cluster.held) < 8
+    assert {run.record().attempt for run in runs} == {3}
+    cluster.finish_all()
+    cluster.clock.advance("1000s")
+    cluster.settle()
+    cluster.take_all()
+    assert [work.message.alone for work in cluster.held] == [False] * len(cluster.held) != []

@@ -57,7 +57,7 @@ def test_enqueue_and_cancel_share_the_callers_fate(scheduler, connection):
     run = scheduler.enqueue("j", {"raw": b"\0"}, key="k", after="1h", connection=connection)
     assert states() == []
     # Neither a duplicate nor a refusal spoils the transaction.
-    assert scheduler.enqueue("j", key="k", on_duplicate="keep", connection=connection) == run
+    assert scheduler.enqueue("j", key="k", unique_for="1h", connection=connection) == run
     with pytest.raises(NotFound):
         scheduler.enqueue("absent", connection=connection)
     connection.commit()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
+from dispatcher.common.errors import StoreBusy
 from dispatcher.common.times import SECOND
 from dispatcher.common.values import describe_error
 from dispatcher.engine.run_batches import work_on_runs
@@ -32,7 +33,10 @@ class AdmitRuns(Service):
         self._served = 0
 
     def step(self) -> timedelta:
-        timed = work_on_runs(self._store, _claim, _route)
+        try:
+            timed = work_on_runs(self._store, _claim, _route)
+        except StoreBusy:
+            timed = work_on_runs(self._store, _claim, _route_around_locked_jobs)
         with self._store.read() as tx:
             due = jobs.due_limit_queues(tx, LIMIT_QUEUES_PER_STEP)
         self._served = 0
@@ -58,6 +62,17 @@ class AdmitRuns(Service):
 
 def _claim(tx: Transaction) -> list[RunRow]:
     return waiting_runs.claim_due(tx, BATCH) or claim_understood(tx, BATCH)
+
+
+def _route_around_locked_jobs(changes: ChangeSet, due: list[RunRow]) -> None:
+    """Put off the runs of any job that a caller's open transaction has changed."""
+    free = jobs.claim_limit_queues(changes.tx, {run.job for run in due})
+    locked = {run.job for run in due if changes.options(run.job)} - free.keys()
+    for run in due:
+        if run.job in locked:
+            run.next_action_at = changes.now + SECOND
+            changes.update(run)
+    _route(changes, [run for run in due if run.job not in locked])
 
 
 def _route(changes: ChangeSet, due: list[RunRow]) -> None:
