@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from benchmarks import backlogs, fillings, ours, store_costs
+from benchmarks import backlogs, fillings, ours, store_costs, typed_calls
 from benchmarks.peers import (
     apscheduler_peer,
     celery_peer,
@@ -155,6 +155,15 @@ def enqueue(lab):
         yield Row(f"Idle scheduler, {store}", "% of a core", got["idle"], at_most=2)
 
 
+def typed(lab):
+    """The caller's processor time for a typed `enqueue` with a model, and for a plain one."""
+    count = lab.scaled(2000, least=20)
+    entries = {store: (typed_calls.costs, store, count) for store in lab.stores}
+    for store, got in lab.take_turns(entries).items():
+        work = f"Typed `enqueue` with a model, {store}"
+        yield Row(work, " µs", got["typed"], "a plain one", got["plain"], at_most=1.3)
+
+
 def apply(lab):
     """`dispatcher apply` of 100,000 triggers, and `enqueue_many`; APScheduler adds 3,000 jobs."""
     count, peer = lab.scaled(100_000), "APScheduler"
@@ -247,7 +256,7 @@ CASES = {
     case.__name__: case
     for case in (
         *(burst, varied, bare, processes, threads, coroutines, results),
-        *(enqueue, workers, apply, lateness, startup, growth),
+        *(enqueue, typed, workers, apply, lateness, startup, growth),
         *(writes, backlog, snapshot),
     )
 }
