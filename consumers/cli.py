@@ -1,7 +1,9 @@
 """The `worker` command, for `dispatcher worker` and `python -m consumers`."""
 
 import gc
+import os
 import sys
+import threading
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
@@ -10,11 +12,15 @@ import typer
 from dispatcher.common.errors import DispatcherError, InvalidInput
 from dispatcher.process import options
 from dispatcher.process.logs import configure_logging, terminal_safe
+from dispatcher.process.module_loader import set_up_django
 from dispatcher.process.reloading import reloading
 from dispatcher.process.signals import serve_until_signalled
 
 if TYPE_CHECKING:
     from consumers.worker import Worker
+
+# Exit handlers, such as those that send the last errors and spans, have this long.
+LAST_SECONDS = 5.0
 
 
 def worker(
@@ -117,6 +123,7 @@ def worker(
         with reloading(reload):
             if not (allow_program or allow_host):
                 options.require_handlers(modules or [])
+            set_up_django()
             if pool == "async":
                 # Thousands of waiting coroutines make each collection slow, and find no garbage.
                 gc.freeze()
@@ -126,6 +133,8 @@ def worker(
                 raise service.failure
     except DispatcherError as error:
         _exit_with(error)
+    if stop_timeout is not None and not service.failure:
+        _exit_soon()
     if service.failure:
         _exit_with(service.failure)
 
@@ -145,6 +154,13 @@ def _serve(service: "Worker", port: int | None, host: str) -> None:
             stack.enter_context(monitor)
         service.start()
         serve_until_signalled(service.wait, service.stop, lambda: service.stop(wait=False))
+
+
+def _exit_soon() -> None:
+    """Python waits for the threads that a job left behind, but the stop timeout must hold."""
+    timer = threading.Timer(LAST_SECONDS, os._exit, [0])
+    timer.daemon = True
+    timer.start()
 
 
 def _exit_with(error: BaseException) -> NoReturn:

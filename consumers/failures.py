@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from types import TracebackType
 
 from consumers.handler_call import Unusable
-from dispatcher.common.masking import mask_exception, masked_text
+from dispatcher.common.masking import masked_exception, masked_text, text_of
 from dispatcher.common.times import format_duration, from_micros, to_micros
 from dispatcher.handlers.context import StopReason
 from dispatcher.handlers.outcomes import Abort, Retry
@@ -33,10 +33,7 @@ class RunLost(Exception):
 
 
 def record_exception(report: Report, error: BaseException) -> None:
-    try:
-        text = str(error)
-    except BaseException:
-        text = "(its message cannot be shown)"
+    text = text_of(error)
     report.outcome = "failed"
     if isinstance(error, Retry):
         report.outcome, report.retry_after = "retry", to_micros(error.after)
@@ -98,7 +95,7 @@ def log_failure(
         frames = None if error is None else _users_frames(error)
         kind = RunTimedOut if report.outcome == "timed_out" else RunLost
         error = kind(report.error).with_traceback(frames)
-    mask_exception(error)
+    error = masked_exception(error)
     # Sentry 3 makes no event of a log line by default. Where it does, it drops the repeat.
     if sentry := sys.modules.get("sentry_sdk"):
         with suppress(Exception):

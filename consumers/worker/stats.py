@@ -7,6 +7,7 @@ from typing import Any
 
 from consumers.pools.interface import Ending
 from dispatcher.common.errors import short_repr
+from dispatcher.handlers.registry import find_handler
 from dispatcher.process.logs import run_fields
 from dispatcher.process.metrics import OTHER, Histogram, counter, gauge
 from dispatcher.protocol.messages import JobMessage
@@ -42,7 +43,11 @@ class Stats:
         self._lines += 1
         if self._lines <= LINES_PER_SECOND or log.isEnabledFor(logging.DEBUG):
             run = run_fields(message)
-            if is_unhandled:
+            if is_unhandled and find_handler(message.handler):
+                log.warning(
+                    "its data does not fit %s here; handed back", message.handler, extra=run
+                )
+            elif is_unhandled:
                 log.warning(
                     "no handler named %s; handed back", short_repr(message.handler), extra=run
                 )

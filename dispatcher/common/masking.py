@@ -43,18 +43,34 @@ def masked_text(text: str, limit: int) -> str:
     return readable(masked(readable(text, 10 * limit)), limit)
 
 
-def mask_exception(error: BaseException) -> None:
-    """Mask the texts in an exception and in its causes, for code that is given the object."""
-    unseen, seen = [error], set()
+def masked_exception(error: BaseException) -> BaseException:
+    """Mask the texts in an exception and in its causes, for code that is given the object.
+
+    Returns it, or a stand-in with its name and traceback if a text is not made from `args`.
+    """
+    unseen, seen, shows_secret = [error], set(), False
     while unseen:
         each = unseen.pop()
         seen.add(id(each))
         # An exception's class may refuse to be changed, as a frozen dataclass does.
         with suppress(Exception):
             each.args = tuple(masked(arg) if type(arg) is str else arg for arg in each.args)
+        shows_secret = shows_secret or masked(text := text_of(each)) != text
         members = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
         linked = (each.__cause__, each.__context__, *members)
         unseen += [other for other in linked if other is not None and id(other) not in seen]
+    if not shows_secret:
+        return error
+    kind = type(type(error).__name__, (Exception,), {"__module__": type(error).__module__})
+    stand_in: BaseException = kind(masked(text_of(error)))
+    return stand_in.with_traceback(error.__traceback__)
+
+
+def text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except BaseException:
+        return "(its message cannot be shown)"
 
 
 def refuse_masked(value: Any) -> None:

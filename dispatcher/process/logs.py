@@ -17,7 +17,8 @@ _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud
 
 _OUR_PACKAGES = ("consumers", "dispatcher")
 
-log = logging.getLogger(__name__)
+# If an application has disabled the loggers of a package, it has disabled one of these.
+_SAMPLES = [logging.getLogger(f"{package}.logs") for package in _OUR_PACKAGES]
 
 _settings: tuple[str, bool] | None = None
 # The root logger's level and handlers, as we last left them.
@@ -74,7 +75,8 @@ def repair_logging() -> None:
     """Get our lines back after an application has configured logging in its own way."""
     global _arranged
     root = logging.getLogger()
-    if not log.disabled and _arranged == (root.level, root.handlers):
+    is_enabled = not any(logger.disabled for logger in _SAMPLES)
+    if is_enabled and _arranged == (root.level, root.handlers):
         return
     # `dictConfig` and `fileConfig` disable every logger that exists, unless they are told not to.
     for name, logger in root.manager.loggerDict.copy().items():

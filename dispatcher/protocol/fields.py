@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, NewType
 
 from dispatcher.common.errors import short_repr
+from dispatcher.common.masking import masked_text
 from dispatcher.common.times import LONGEST_DURATION, to_micros
-from dispatcher.common.values import MAX_NESTING, MAX_VALUE_BYTES, readable, unpack
+from dispatcher.common.values import MAX_NESTING, MAX_VALUE_BYTES, unpack
 from dispatcher.protocol.scanning import MAP_HEADS, NIL, UNREADABLE, MalformedMessage, split_list
 
 MAX_ENTRIES = 100_000
@@ -38,12 +39,12 @@ def identifier(value: object, name: str, limit: int = 128) -> str:
 
 
 def prose(limit: int) -> Rule:
-    """Text for people, which is shortened and escaped instead of refused."""
+    """Text for people, which is masked, shortened and escaped instead of refused."""
 
     def read(value: object, name: str) -> str:
         if type(value) is not str:
             raise unexpected(value, name, "text")
-        return readable(value, limit)
+        return masked_text(value, limit)
 
     return Rule(read)
 

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,7 @@ def broker(request):
 on_both_brokers = pytest.mark.parametrize("broker", ["embedded", "rabbit"], indirect=True)
 on_rabbit = pytest.mark.parametrize("broker", ["rabbit"], indirect=True)
 in_both_pools = pytest.mark.parametrize("pool", ["thread", "process"])
+in_every_pool = pytest.mark.parametrize("pool", ["thread", "process", "async"])
 
 
 @pytest.fixture
@@ -82,13 +84,13 @@ def start_worker(scheduler, monkeypatch):
     monkeypatch.chdir(ROOT)
     workers = []
 
-    def start(*, pool="thread", concurrency=2, wait=True, broker=None, **options):
+    def start(*, pool="thread", concurrency=2, wait=True, broker=None, modules=(), **options):
         worker = Worker(
             broker or scheduler.broker,
             scheduler.namespace,
             pool=pool,
             concurrency=concurrency,
-            modules=[sample_jobs.__name__],
+            modules=[sample_jobs.__name__, *modules],
             **options,
         )
         workers.append(worker)
@@ -101,6 +103,19 @@ def start_worker(scheduler, monkeypatch):
     yield start
     for worker in workers:
         worker.stop(wait=False)
+
+
+@pytest.fixture
+def write_module(tmp_path, monkeypatch):
+    """Write a module with a name of its own, which workers and their processes can import."""
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def write(source):
+        name = f"jobs_{uuid.uuid4().hex}"
+        (tmp_path / f"{name}.py").write_text(f"FOLDER = {str(tmp_path)!r}\n{source}")
+        return name
+
+    return write
 
 
 @pytest.fixture

@@ -46,10 +46,11 @@ def hold(context, folder, until="open"):
 
 
 @handler(name="deaf")
-def deaf():
+def deaf(context, folder):
     """Ignore even an interruption."""
     for _ in range(2):
         with suppress(BaseException):
+            note(folder, context.run_id)
             time.sleep(LONGEST)
 
 
@@ -63,6 +64,38 @@ def obey(context, folder):
 async def nap(context, folder):
     note(folder, context.run_id)
     await asyncio.sleep(LONGEST)
+
+
+@handler(name="leave_a_thread")
+async def leave_a_thread(context, folder):
+    await asyncio.to_thread(hold, context, folder)
+
+
+@handler(name="tidy")
+def tidy(context, folder):
+    try:
+        note(folder, context.run_id)
+        time.sleep(LONGEST)
+    finally:
+        note(folder, "tidied")
+
+
+@handler(name="until_stopping")
+def until_stopping(context, folder):
+    note(folder, context.run_id)
+    deadline = time.monotonic() + LONGEST
+    while not context.stopping and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return [context.stopping, context.cancelled, context.worker]
+
+
+_ballast = []
+
+
+@handler(name="grow")
+def grow(megabytes):
+    _ballast.append(b"x" * (megabytes * 10**6))
+    return os.getpid()
 
 
 @handler(name="spawn")

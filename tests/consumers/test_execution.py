@@ -12,7 +12,7 @@ from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.values import pack, unpack
 from dispatcher.protocol import codec
-from dispatcher.protocol.messages import JobMessage, PackedRequest, Reports
+from dispatcher.protocol.messages import JobMessage, PackedRequest, Report, Reports
 
 DUE = datetime(2027, 1, 1, 9, tzinfo=UTC)
 
@@ -113,6 +113,7 @@ class OwnAbort(Abort):
     ("error", "text"),
     [
         (ValueError("a\0b\ud800"), "ValueError: a\\x00b\\ud800"),
+        (OSError("postgresql://app:hunter2@db/shop"), "OSError: postgresql://app:***@db/shop"),
         (SystemExit(2), "SystemExit: 2"),
         (KeyboardInterrupt(), "KeyboardInterrupt"),
         (asyncio.CancelledError(), "CancelledError"),
@@ -127,6 +128,52 @@ def test_any_exception_fails_only_its_run_readably(error, text):
     for function in (raising(error), coroutine):
         report = run(function)
         assert (report.outcome, report.error) == ("failed", text)
+
+
+@pytest.mark.parametrize("status", [None, 0])
+def test_an_exit_with_no_error_is_a_success(status):
+    async def coroutine():
+        raise SystemExit(status)
+
+    for function in (raising(SystemExit(status)), coroutine):
+        assert run(function).outcome == "succeeded"
+
+
+def test_a_secret_in_an_error_or_its_cause_reaches_no_report_or_log(caplog):
+    secret = "hunter" + "2"
+
+    def connect():
+        raise RuntimeError(f"token={secret}") from OSError(f"amqp://app:{secret}@broker")
+
+    reports = [run(connect, retries_left=left) for left in (1, 0)]
+    assert [record.levelname for record in caplog.records] == ["WARNING", "ERROR"]
+    error = caplog.records[1].exc_info[1]
+    assert caplog.text.count("OSError: amqp://app:***@broker") == 2
+    assert secret not in f"{reports} {caplog.text} {error} {error.__cause__}"
+
+
+def test_an_exception_whose_text_cannot_be_masked_is_logged_by_a_stand_in(caplog):
+    run(raising(OSError(111, "Refused", "redis://app:hunter2@cache")), retries_left=0)
+    error = caplog.records[0].exc_info[1]
+    assert type(error).__name__ == "ConnectionRefusedError"
+    assert str(error) == "[Errno 111] Refused: 'redis://app:***@cache'"
+    assert "raise error" in caplog.text
+
+
+def test_a_secret_from_another_kind_of_worker_is_masked_as_it_is_read():
+    sent = Report("result", "r", 1, "d", outcome="failed", error="amqp://app:hunter2@broker")
+    [read] = codec.decode_inbound(codec.encode_reports(Reports("w", [sent]))).reports
+    assert read.error == "amqp://app:***@broker"
+
+
+def test_async_handlers_share_a_loop_from_run_to_run():
+    loops = []
+
+    async def look():
+        loops.append(asyncio.get_running_loop())
+
+    assert run(look).outcome == run(look).outcome == "succeeded"
+    assert loops[0] is loops[1]
 
 
 def test_a_traceback_starts_at_the_handler_and_is_bounded():

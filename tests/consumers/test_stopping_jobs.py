@@ -9,7 +9,7 @@ import pytest
 from consumers.worker import coordinator, subscriptions
 from dispatcher.common.values import unpack
 from dispatcher.protocol.messages import Command
-from tests.consumers.conftest import in_both_pools, is_running, on_both_brokers
+from tests.consumers.conftest import in_every_pool, is_running, on_both_brokers
 from tests.support.in_process import delete_queue
 from tests.support.waiting import wait_until
 
@@ -43,7 +43,7 @@ def test_a_worker_does_not_wait_for_a_welcome_that_nobody_can_send(
     assert start_worker().is_ready
 
 
-@in_both_pools
+@in_every_pool
 @pytest.mark.parametrize("name", ["obey", "nap"])
 def test_a_handler_that_listens_is_cancelled_or_timed_out(
     scheduler, start_worker, folder, pool, name
@@ -114,7 +114,7 @@ def test_a_stopped_process_takes_its_subprocesses_with_it(
 
 def test_a_process_that_ignores_its_timeout_is_killed(scheduler, start_worker, folder):
     start_worker(pool="process", concurrency=1, grace="100ms")
-    job = scheduler.send("deaf", timeout=0.1)
+    job = scheduler.send("deaf", folder.data, timeout=0.1)
     result = scheduler.result(job)
     assert result.outcome == "timed_out"
     assert result.error == "timed out after 100ms; the handler's process was killed by SIGKILL"
