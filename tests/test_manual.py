@@ -31,12 +31,21 @@ from dispatcher import Scheduler
 app, scheduler, token = FastAPI(), Scheduler("memory"), "a-token-of-enough-length"
 """,
     "guarantees.md": "from consumers import Context, handler",
-    "workers.md": "make_connection_pool = object",
 }
 AFTER = {
     "command-line.md": """
 from dispatcher import Scheduler
 register(Scheduler("memory"))
+""",
+    "monitoring.md": """
+from consumers import handler
+from dispatcher.testing import ManualScheduler
+with ManualScheduler() as manual:
+    request_id.set("r-1")
+    run = manual.enqueue(handler(lambda: request_id.get(), name="look"), after="1s")
+    request_id.set(None)
+    manual.advance("1s")
+    assert run.result() == "r-1"
 """,
     "testing.md": """
 from dispatcher.testing import ManualScheduler
