@@ -34,6 +34,15 @@ MOST_CALLS = 3000
 PATIENCE = 120
 
 
+def due_seconds(edges):
+    return {
+        second
+        for (first, last), code in zip(pairwise(edges), (OLD, NEW, OLD), strict=True)
+        for second in range(math.floor(first) + 1, math.floor(last) + 1)
+        if second % code["period"] == 0
+    }
+
+
 @pytest.mark.timeout(600)
 def test_it_loses_and_doubles_no_fire_and_fails_no_run(
     postgres_url, amqp_url, namespace, tmp_path, monkeypatch
@@ -100,14 +109,12 @@ def test_it_loses_and_doubles_no_fire_and_fails_no_run(
         log = [each for each in reversed(scheduler.changes("shop.tidy")) if each.kind == "trigger"]
 
     assert [each.action for each in log] == ["added", "changed", "changed", "changed"]
+    fired = Counter(run.scheduled_for.timestamp() for run in runs if run.trigger)
     edges = [each.changed_at.timestamp() for each in log]
-    due = [
-        second
-        for (first, last), code in zip(pairwise(edges), (OLD, NEW, OLD), strict=True)
-        for second in range(math.floor(first) + 1, math.floor(last) + 1)
-        if second % code["period"] == 0
-    ]
-    assert sorted(run.scheduled_for.timestamp() for run in runs if run.trigger) == due
+    # A change takes effect a moment after its logged time, when it has locked the trigger.
+    early, late = due_seconds(edges), due_seconds([edges[0], *(at + 2 for at in edges[1:])])
+    assert early & late <= fired.keys() <= early | late
+    assert set(fired.values()) == {1}
     assert len([run for run in runs if not run.trigger]) == len(calls) + 80
     assert {run.state for run in runs} == {"succeeded"}
     ran = Counter(marks.read_text().split())
