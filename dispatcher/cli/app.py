@@ -1,5 +1,6 @@
 """Registers the commands, and turns their errors into one line and an exit status."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
@@ -24,9 +25,11 @@ from dispatcher.cli.commands import (
     web,
     why_doctor,
 )
+from dispatcher.cli.django_project import is_in_django_project, run_as_management_command
 from dispatcher.cli.output import complain, say
 from dispatcher.common.errors import DispatcherError, short_repr
 from dispatcher.common.masking import masked
+from dispatcher.handlers import framework
 
 # The base class of Typer's errors, which is Click's own in older versions of Typer.
 _TyperError: Any = typer.BadParameter.__mro__[-len(Exception.__mro__) - 1]
@@ -50,6 +53,11 @@ def _one_line_errors(command: str) -> Iterator[None]:
 
 
 class _Commands(TyperGroup):
+    def main(self, args: Any = None, *others: Any, **options: Any) -> Any:
+        if framework.current is None and is_in_django_project():
+            return run_as_management_command(sys.argv[1:] if args is None else args)
+        return super().main(args, *others, **options)
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         with _one_line_errors(ctx.command_path):
             return super().parse_args(ctx, args or ["--help"])
