@@ -16,7 +16,12 @@ REST = "_args"
 
 def as_json(value: object) -> Any:
     """Return a value as any backend would give it back, or raise TypeError or ValueError."""
-    return json.loads(json.dumps(normalize_json(value)))
+    try:
+        text = json.dumps(value)
+    except TypeError:
+        # Django takes a few more types, such as bytes, but is several times as slow.
+        text = json.dumps(normalize_json(value))
+    return json.loads(text)
 
 
 class TaskArguments:

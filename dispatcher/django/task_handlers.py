@@ -153,17 +153,20 @@ class TaskHandler:
 
 def new_result(task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     times = dict.fromkeys(("enqueued_at", "started_at", "finished_at", "last_attempted_at"))
-    return TaskResult(
+    result = TaskResult(
         task=task,
         id="",
         status=Status.READY,
-        args=args,
-        kwargs=kwargs,
+        args=[],
+        kwargs={},
         backend=task.backend,
         errors=[],
         worker_ids=[],
         **times,
     )
+    # The constructor would walk through the arguments again, which is slow for large ones.
+    task_results.update(result, args=args, kwargs=kwargs)
+    return result
 
 
 def _end(result: Any, value: object) -> Any:

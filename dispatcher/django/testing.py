@@ -9,8 +9,12 @@ from django.db import connections
 from dispatcher.common.errors import StoreUnavailable
 from dispatcher.django.connections import is_on_event_loop
 from dispatcher.django.stores import ApplicationStore, database_for
+from dispatcher.scheduler import default
 from dispatcher.store.database.lent import LentDatabase, copy_sqlite_store, empty_store
 from dispatcher.store.store import Store
+
+# This is libpq's status for a transaction that a failed statement has aborted.
+_IN_ERROR = 3
 
 
 def store_in_test_database(alias: str, schema: str | None, home: Any = None) -> Store:
@@ -23,7 +27,8 @@ def store_in_test_database(alias: str, schema: str | None, home: Any = None) -> 
     def lend() -> object:
         is_home = home is not None and (home.in_atomic_block or is_on_event_loop())
         connection = home if is_home else connections[alias]
-        if connection.needs_rollback:
+        status = getattr(getattr(connection.connection, "info", None), "transaction_status", None)
+        if connection.needs_rollback or status == _IN_ERROR:
             raise StoreUnavailable("a failed query has broken the test's transaction")
         if not is_home or connection.connection is None:
             # Django refuses here if the test may not use the database.
@@ -34,7 +39,9 @@ def store_in_test_database(alias: str, schema: str | None, home: Any = None) -> 
 
 
 def empty_store_for_test(alias: str, schema: str | None) -> Store | None:
-    """Return None if the test may not use the database."""
+    """Return None if the test may not use the database, or another kit is using the store."""
+    if default.capturing is not None:
+        return None
     connection = connections[alias]
     try:
         connection.cursor().close()

@@ -3,12 +3,13 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandParser
+from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import format_duration, parse_duration
 from dispatcher.django.settings import read_settings
 
@@ -24,7 +25,9 @@ class Command(BaseCommand):
         parser.add_argument("--pythonpath")
         parser.add_argument("--skip-checks", action="store_true")
         own, rest = parser.parse_known_args(argv[2:])
-        super().run_from_argv([*argv[:2], *["--skip-checks"] * own.skip_checks, "--", *rest])
+        # The checks import the project's code, and --reload has to outlast a mistake in that.
+        skipping = ["--skip-checks"] if own.skip_checks or "--reload" in rest else []
+        super().run_from_argv([*argv[:2], *skipping, "--", *rest])
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("args", nargs=argparse.REMAINDER, help="As for `dispatcher`.")
@@ -43,17 +46,25 @@ class Command(BaseCommand):
 @contextmanager
 def _settings_as_variables() -> Iterator[None]:
     """Settings come before the environment here, as they do in the application."""
-    given, before = read_settings(), dict(os.environ)
-    retention = given.retention
+    try:
+        given = read_settings()
+        retention = given.retention and parse_duration(given.retention, "DISPATCHER['RETENTION']")
+    except InvalidInput as error:
+        raise CommandError(str(error)) from None
     values = {
         "DISPATCHER_BROKER": given.broker,
         "DISPATCHER_NAMESPACE": given.namespace,
-        "DISPATCHER_RETENTION": retention and format_duration(parse_duration(retention)),
+        "DISPATCHER_RETENTION": format_duration(retention) if retention else None,
     }
-    os.environ.pop("DISPATCHER_DB", None)
-    os.environ.update({name: value for name, value in values.items() if value})
+    before = _set_variables({"DISPATCHER_DB": None} | {k: v for k, v in values.items() if v})
     try:
         yield
     finally:
-        os.environ.clear()
-        os.environ.update(before)
+        _set_variables(before)
+
+
+def _set_variables(values: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Set or remove environment variables, and return what they were."""
+    before = {name: os.environ.pop(name, None) for name in values}
+    os.environ.update({name: value for name, value in values.items() if value is not None})
+    return before
