@@ -3,7 +3,7 @@
 from collections.abc import Sequence, Set
 
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.protocol.messages import Command, Heartbeat, Report
+from dispatcher.protocol.messages import Command, Heartbeat, Held, Report
 from dispatcher.store import declarations, finished_runs, leases, nodes, runs
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import RunRow, State
@@ -53,13 +53,12 @@ def check_holdings(
     """
     blocked = []
     for beat in _latest(beats):
-        stops, doubted = _check_held(changes.tx, beat)
+        running = leases.running_on(changes.tx, beat.worker)
+        in_order = {(run_id, attempt) for run_id, _, attempt in running}
+        others = [each for each in beat.held if each[:2] not in in_order]
+        stops, doubted = _check_held(changes.tx, beat.worker, others)
         held = {each.run_id for each in beat.held} | just_reported
-        dropped = {
-            run.id: run.delivery
-            for run in leases.running_on(changes.tx, beat.worker)
-            if run.id not in held and run.next_action_at is None
-        }
+        dropped = {run_id: delivery for run_id, delivery, _ in running if run_id not in held}
         for run in runs.claim(changes.tx, doubted.keys() | dropped.keys()):
             if report := doubted.pop(run.id, None):
                 end_doubt(changes, run, beat.worker, report.delivery)
@@ -79,20 +78,22 @@ def _latest(beats: Sequence[Heartbeat]) -> list[Heartbeat]:
     return list({beat.worker: beat for beat in beats}.values())
 
 
-def _check_held(tx: Transaction, beat: Heartbeat) -> tuple[list[Command], dict[str, Report]]:
+def _check_held(
+    tx: Transaction, worker: str, held: list[Held]
+) -> tuple[list[Command], dict[str, Report]]:
     """Return commands to stop what should not go on, and a report for each run that is in doubt."""
-    ids = {each.run_id for each in beat.held}
+    ids = {each.run_id for each in held}
     known = {run.id: run for run in runs.read(tx, ids)}
     known |= {run.id: run for run in finished_runs.read(tx, ids - known.keys())}
     stops, doubted = [], {}
-    for run_id, attempt, delivery in beat.held:
+    for run_id, attempt, delivery in held:
         # An unknown run belongs to another store that shares this worker.
         if (run := known.get(run_id)) is None:
             continue
         is_current = run.attempt == attempt and run.finished_at is None
         if not is_current or run.cancel is not None or run.result is not None:
             stops.append(Command("stop", run_id, attempt, delivery))
-        if is_current and _would_end_doubt(run, beat.worker, delivery):
+        if is_current and _would_end_doubt(run, worker, delivery):
             doubted[run_id] = Report("parked", run_id, attempt, delivery)
     return stops, doubted
 

@@ -93,8 +93,18 @@ def claim_unmarked(tx: Transaction, lease: int, limit: int) -> list[RunRow]:
     return found
 
 
-def running_on(tx: Transaction, worker: str) -> list[RunRow]:
-    return load(tx, _OF_WORKER, worker=worker)
+_IS_TO_GO_ON = runs.c.cancel.is_(None) & runs.c.result.is_(None)
+_UNDOUBTED_ON = _OF_WORKER.with_only_columns(
+    runs.c.id, runs.c.delivery, case((_IS_TO_GO_ON, runs.c.attempt))
+).where(_UNDOUBTED)
+
+
+def running_on(tx: Transaction, worker: str) -> list[tuple[str, str, int | None]]:
+    """Return the id, delivery and attempt of each run that is under this worker's lease.
+
+    The attempt is None if the run should be stopped. A worker may have 50,000, so rows are narrow.
+    """
+    return tx.tuples(_UNDOUBTED_ON, worker=worker)
 
 
 _LEASED = claiming(
