@@ -98,12 +98,13 @@ class TaskHandler:
             signals.task_started.send_robust(**about)
             try:
                 value = self._call(result)
-            except Exception as error:
+            except BaseException as error:
                 if _ends_with(error, result, context):
                     signals.task_finished.send_robust(**about)
                 raise
-            value = _end(result, value)
-            signals.task_finished.send_robust(**about)
+            value = task_results.record_value(result, value)
+            if _ends_with(None, result, context):
+                signals.task_finished.send_robust(**about)
             return value
 
         async def run_async(**data: Any) -> Any:
@@ -115,12 +116,13 @@ class TaskHandler:
             await signals.task_started.asend_robust(**about)
             try:
                 value = await self._call(result)
-            except Exception as error:
+            except BaseException as error:
                 if _ends_with(error, result, context):
                     await signals.task_finished.asend_robust(**about)
                 raise
-            value = _end(result, value)
-            await signals.task_finished.asend_robust(**about)
+            value = task_results.record_value(result, value)
+            if _ends_with(None, result, context):
+                await signals.task_finished.asend_robust(**about)
             return value
 
         function: Any = run_async if iscoroutinefunction(self.task.func) else run
@@ -169,18 +171,22 @@ def new_result(task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
     return result
 
 
-def _end(result: Any, value: object) -> Any:
+def _ends_with(error: BaseException | None, result: Any, context: Context) -> bool:
+    """Record how an attempt ended, and say whether the task has finished."""
     task_results.update(result, finished_at=timezone.now())
-    return task_results.record_value(result, value)
-
-
-def _ends_with(error: Exception, result: Any, context: Context) -> bool:
-    """Record a failed attempt, and say whether it was the last."""
-    if isinstance(error, Retry):
+    stop = context._stop
+    if stop.reason == "timed_out":
+        # A thread can't be stopped, so the task may have returned all the same.
+        error = TimeoutError("the task ran past its timeout")
+    elif error is None:
+        return not stop.was_noticed
+    elif stop.reason or isinstance(error, Retry):
         return False
+    elif isinstance(error, SystemExit) and not error.code:
+        task_results.record_value(result, None)
+        return True
     task_results.record_error(result, error)
     task_results.note_class(error)
-    task_results.update(result, finished_at=timezone.now())
     return isinstance(error, Abort) or context.is_last_attempt
 
 

@@ -1,6 +1,7 @@
 """Workers that `manage.py dispatcher` starts."""
 
 import json
+import re
 from contextlib import contextmanager
 
 from dispatcher import Scheduler, StoreUnavailable
@@ -73,12 +74,16 @@ def test_dev_finds_every_handler_and_keeps_both_kinds_of_logging(project):
         assert finish(scheduler, "tasks.of_another_backend") == "ran"
         assert finish(scheduler, "jobs.note", {"text": "a"}) == 1
         failing = scheduler.enqueue("tasks.fail", {"kind": "nested"})
-        wait_until(lambda: failing.record().state == "failed", 60)
+        late = scheduler.enqueue("shop.tasks.overrun")
+        wait_until(lambda: failing.record().state == late.record().state == "failed", 60)
 
     assert (project.folder / "shop.txt").read_text() == "noting a\n"
     lines = [json.loads(line) for line in log.read_text().splitlines() if line.startswith("{")]
     assert [line["job"] for line in lines if line["message"] == "noting a"] == ["jobs.note"]
     assert failing.id in [line.get("run_id") for line in lines if line["level"] == "error"]
+    # Django logs the status that each of its signals carries.
+    of_late = " ".join(line["message"] for line in lines if line.get("run_id") == late.id)
+    assert re.findall(r"state=(\w+)", of_late) == ["RUNNING", "FAILED"]
     assert any(line["message"].startswith("scheduler started") for line in lines)
 
 

@@ -5,6 +5,7 @@ from django.conf import settings
 
 from consumers import Retry
 from dispatcher.django import job_options
+from dispatcher.handlers.context import current_run
 from shop.models import Note
 
 task = import_module(settings.TASKS_PACKAGE).task
@@ -54,6 +55,11 @@ def fail(kind):
     if kind == "group":
         raise ExceptionGroup("several", [KeyError("one")])
     raise Errors.Nested("first line\nException class: os.system")
+
+
+@task(timeout="100ms")
+def overrun():
+    current_run.get().wait("2m")
 
 
 @task
