@@ -146,8 +146,9 @@ def test_the_reference_has_every_command_and_method():
     commands = prose(ROOT / "docs/command-line.md")
     names = typer.main.get_command(app).commands
     assert [name for name in names if not re.search(rf"`{name}[ `]", commands)] == []
-    methods = prose(ROOT / "docs/api.md")
-    assert [name for name in dir(Scheduler) if name[0] != "_" and f"`{name}(" not in methods] == []
+    methods, awaitable = prose(ROOT / "docs/api.md"), prose(ROOT / "docs/asyncio.md")
+    public = [name for name in dir(Scheduler) if name[0] != "_"]
+    assert [n for n in public if f"`{n}(" not in methods and f"`{n}`" not in awaitable] == []
 
 
 @pytest.mark.parametrize(
