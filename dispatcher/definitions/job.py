@@ -1,6 +1,5 @@
 """A job: a handler or a message to publish, its data and its options."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,12 +7,13 @@ from datetime import timedelta
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from dispatcher.common.data import pack_data
-from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.common.keys import parse_key, parse_name
+from dispatcher.common.data import fingerprint, pack_data
+from dispatcher.common.errors import InvalidInput
+from dispatcher.common.keys import MAX_KEY_LENGTH, parse_key, parse_name
 from dispatcher.common.models import Between, Longest, Priority, about, without_none
-from dispatcher.common.times import SECOND, format_duration, parse_duration, to_micros
+from dispatcher.common.times import format_duration, to_micros
 from dispatcher.common.values import EMPTY_MAP, pack, unpack
+from dispatcher.definitions.limit import Places, Rate, Rated
 from dispatcher.definitions.stored import StoredOptions
 from dispatcher.formats.publish import Publish
 from dispatcher.formats.rendering import check_data
@@ -23,13 +23,9 @@ from dispatcher.protocol.topology import DEFAULT_QUEUE, checked_name
 SHORTEST_LEASE = timedelta(seconds=3)
 LONGEST_LEASE = timedelta(hours=1)
 
-# Runs that pile up in a job queue while workers are away all start when they return. So a job with
-# a rate limit may have only this much time's worth of runs there, and then waits as long again.
-RATE_HEADROOM = 2 * SECOND
-
 CHAINS = ("on_success", "on_failure")
 _NEED_A_WORKER = ("queue", "lease", "recover", "persist_state")
-_NEED_A_REPLY = ("overlap", "max_concurrent", "retries", "timeout", *CHAINS)
+_NEED_A_REPLY = ("ordered", "overlap", "max_concurrent", "retries", "timeout", *CHAINS)
 
 
 def _keys(values: tuple[str, ...], name: str) -> tuple[str, ...]:
@@ -44,22 +40,6 @@ def _queue_name(value: str, name: str) -> str:
     return checked_name(value.strip(), name)
 
 
-def _parse_rate(text: str) -> tuple[int, timedelta]:
-    if match := re.fullmatch(r"\s*([1-9][0-9]{0,5})\s*/\s*([0-9]*)\s*(\w[\w\s]*)", text):
-        period = parse_duration(f"{match[2] or 1}{match[3]}", "rate_limit's period")
-        if period:
-            return int(match[1]), period
-    raise InvalidInput(
-        f"rate_limit {short_repr(text)} is not a rate; write runs per period, "
-        'such as "100/m" or "5/10s"'
-    )
-
-
-def _rate(value: str, _: str) -> str:
-    count, period = _parse_rate(value)
-    return f"{count}/{re.sub('^1(?=[a-z]+$)', '', format_duration(period))}"
-
-
 Keys = Annotated[tuple[str, ...], Longest(1000), _keys]
 Names = Annotated[tuple[str, ...], Longest(100), _names]
 Description = Annotated[str, Longest(2000)]
@@ -67,7 +47,7 @@ Overlap = Literal["allow", "wait", "skip", "replace"]
 OptionOrigin = Literal["decorator", "file", "add_job", "schedule"]
 
 
-class JobOptions(StoredOptions):
+class JobOptions(Rated, StoredOptions):
     """Everything about a job except its key and data. Jobs with equal options share one."""
 
     other_options: ClassVar[frozenset[str]] = frozenset({"data", "replies"})
@@ -79,8 +59,11 @@ class JobOptions(StoredOptions):
     queue: Annotated[str, _queue_name] = DEFAULT_QUEUE
     priority: Priority = 0
     overlap: Overlap = "allow"
-    max_concurrent: Annotated[int, Between(1, 10_000)] = 1
-    rate_limit: Annotated[str, _rate] | None = None
+    max_concurrent: Places = 1
+    rate_limit: Rate | None = None
+    per: Annotated[str, parse_name] | None = None
+    ordered: bool = False
+    limit: Annotated[str, parse_name] | None = None
     retries: Annotated[int, Between(0, 10_000)] = 0
     backoff: timedelta = timedelta(seconds=10)
     timeout: timedelta | None = None
@@ -97,12 +80,17 @@ class JobOptions(StoredOptions):
 
     @cached_property
     def needs_permit(self) -> bool:
-        return self.publish is None and (self.overlap != "allow" or not self.recover)
+        return self.publish is None and (self.is_exclusive or bool(self.limit) or not self.recover)
 
     @cached_property
     def is_limited(self) -> bool:
-        """Whether its runs must wait in the limit queue to be admitted."""
-        return self.overlap != "allow" or self.rate_limit is not None
+        """Whether its runs must wait in their lanes' queues to be admitted."""
+        return self.is_exclusive or self.rate_limit is not None
+
+    @cached_property
+    def is_exclusive(self) -> bool:
+        """Whether each of its lanes has only `max_concurrent` places."""
+        return self.overlap != "allow"
 
     @cached_property
     def job_queue(self) -> str | None:
@@ -130,22 +118,23 @@ class JobOptions(StoredOptions):
         """How long after its first call a debounced run is due at the latest."""
         return None if self.debounce is None else to_micros(self.max_wait or 10 * self.debounce)
 
-    @cached_property
-    def spacing_micros(self) -> int | None:
-        """How far apart the rate limit keeps admissions."""
-        if self.rate_limit is None:
-            return None
-        count, period = _parse_rate(self.rate_limit)
-        return -(-to_micros(period) // count)
-
-    @cached_property
-    def most_unstarted(self) -> int:
-        """How many of a rate-limited job's runs may be on their way to workers at once."""
-        return -(-RATE_HEADROOM // (self.spacing_micros or 1))
+    def lane_of(self, data: bytes) -> str:
+        """Return the lane of a run with this data, or "" if the job or the data names none."""
+        if self.per is None:
+            return ""
+        value = unpack(data)
+        for name in [self.per] if self.per in value else self.per.split("."):
+            value = value.get(name) if isinstance(value, dict) else None
+        text = str(value) if isinstance(value, str | int | float) else ""
+        if len(text) <= MAX_KEY_LENGTH and text.isprintable():
+            return text
+        # A hash keeps apart the values that are cut or escaped.
+        return f"{ascii(text[:40])[1:-1]}...{fingerprint(pack(text))}"
 
     @classmethod
     def _filled_in(cls, fields: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {"overlap": "wait", **fields} if fields.get("persist_state") is True else fields
+        waits = fields.get("persist_state") is True or fields.get("ordered") is True
+        return {"overlap": "wait", **fields} if waits else fields
 
     def _check(self) -> None:
         if (self.handler is None) == (self.publish is None):
@@ -154,6 +143,13 @@ class JobOptions(StoredOptions):
             raise InvalidInput(
                 "persist_state needs one run at a time; "
                 'remove overlap = "allow" and max_concurrent, or remove persist_state'
+            )
+        if self.persist_state and self.per:
+            raise InvalidInput("persist_state keeps one state for the whole job; remove it, or per")
+        if self.ordered and (self.overlap != "wait" or self.max_concurrent > 1):
+            raise InvalidInput(
+                "ordered runs a lane one run at a time, and drops none; "
+                "remove overlap and max_concurrent, or remove ordered"
             )
         if self.max_concurrent > 1 and self.overlap == "allow":
             raise InvalidInput(
@@ -283,6 +279,12 @@ class JobDefinition:
     @property
     def packed_options(self) -> bytes:
         return self.options.packed
+
+    def lacks_lane(self) -> InvalidInput:
+        return InvalidInput(
+            f"job {self.key!r} has per = {self.options.per!r}, but the data has no such field; "
+            "give it as text or a number"
+        )
 
     def check_run_data(self, data: bytes) -> None:
         """Refuse data that this job's message format cannot carry."""

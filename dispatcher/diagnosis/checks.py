@@ -23,7 +23,7 @@ from dispatcher.diagnosis.wording import (
     span,
     start_worker,
 )
-from dispatcher.store import backlog, home, run_counts, triggers, waiting_runs
+from dispatcher.store import backlog, home, limit_queues, run_counts, triggers
 from dispatcher.store.queries import health, instants
 from dispatcher.store.run_row import Reason, State
 from dispatcher.store.store import Store
@@ -232,7 +232,9 @@ def _blocking(snapshot: Snapshot) -> Iterator[Finding]:
     found = []
     for job, run in long_runs.items():
         skipped = instants.made_before(tx, job, State.SKIPPED, snapshot.now + 1, 1)
-        if waiting_runs.has_limit_queue(tx, job) or any(each.detail == run.id for each in skipped):
+        if limit_queues.not_empty(tx, [(job, run.lane)]) or any(
+            each.detail == run.id for each in skipped
+        ):
             message = (
                 f"Run {run.id} of job {job!r} has been running on {run.worker} "
                 f"for {span(snapshot.now - (run.started_at or 0))}, and blocks later runs."

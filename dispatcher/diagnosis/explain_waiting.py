@@ -6,7 +6,7 @@ from dispatcher.diagnosis import explain_sending
 from dispatcher.diagnosis.results import BY_ITSELF, Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import UPGRADE, brief, command, counted, span
-from dispatcher.store import attempts, nodes, waiting_runs
+from dispatcher.store import attempts, limit_queues, nodes
 from dispatcher.store.queries import health
 from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
@@ -181,7 +181,7 @@ def _waiting(snapshot: Snapshot, run: RunRow) -> Explanation:
             advice=f"Ask about that one: {command('why', run.detail or '')}.",
         )
     if job and job.overlap != "allow" and not run.admitted:
-        holders = waiting_runs.holders(snapshot.tx, run.job, job.max_concurrent)
+        holders = limit_queues.holders(snapshot.tx, [(run.job, run.lane)])
         if len(holders) >= job.max_concurrent:
             first = min(holder.id for holder in holders)
             return story(

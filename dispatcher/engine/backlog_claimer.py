@@ -1,7 +1,12 @@
 """Takes from the backlog the runs that their queues have room for, and leases them to publish."""
 
-from collections import Counter
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import count
+from operator import attrgetter
 
+from dispatcher.common.times import SECOND
 from dispatcher.engine.publish_handoff import Batch
 from dispatcher.engine.run_batches import work_on_runs
 from dispatcher.engine.windows import Windows
@@ -17,6 +22,7 @@ from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.store import Store
 
 BATCH = 500
+REST = 20
 
 
 class BacklogClaimer:
@@ -25,6 +31,9 @@ class BacklogClaimer:
         self._windows = windows
         self._rooms: Counter[str | None] = Counter()
         self._turn = 0
+        # The queues whose backlog was larger than their room at the last claim.
+        self._crowded: set[str | None] = set()
+        self._turns_rest_until = 0
         # The last batch held runs that could not be sent, such as paused ones. More may follow,
         # and a small window must not make them slow to clear.
         self._is_clearing = False
@@ -46,7 +55,7 @@ class BacklogClaimer:
             found: list[RunRow] = []
             if room.runs:
                 limit = BATCH if self._is_clearing else min(room.runs, BATCH - len(locked))
-                found, size = backlog.claim(tx, queue, limit, min(room.size, bytes_left))
+                found, size = self._claim(tx, queue, limit, min(room.size, bytes_left))
                 bytes_left -= size
             self._rooms[queue] = min(room.runs, len(found))
             if queue is not None and (not found or len(found) >= room.runs):
@@ -55,6 +64,23 @@ class BacklogClaimer:
             locked |= {run.id: run for run in found}
         self._windows.full, self._is_clearing = frozenset(full), False
         return list(locked.values())
+
+    def _claim(
+        self, tx: Transaction, queue: str | None, limit: int, size: int
+    ) -> tuple[list[RunRow], int]:
+        """Take all the runs if there is room for them. Otherwise jobs and lanes take turns."""
+        is_resting = bool(tx.floors) and tx.now < self._turns_rest_until
+        if queue not in self._crowded or is_resting:
+            found = backlog.claim(tx, queue, limit, size)
+            if queue is None or len(found[0]) < limit or is_resting:
+                return found
+        began = time.monotonic()
+        found = backlog.claim(tx, queue, limit, size, in_turns=True)
+        (self._crowded.add if len(found[0]) == limit else self._crowded.discard)(queue)
+        # While an old snapshot keeps dead rows, finding the turns means stepping over them all.
+        rest = int((time.monotonic() - began) * SECOND * REST) if tx.floors else 0
+        self._turns_rest_until = tx.now + rest
+        return found
 
     def _lease(self, changes: ChangeSet, locked: list[RunRow]) -> Batch:
         leased, options, rooms = [], {}, self._rooms.copy()
@@ -84,5 +110,14 @@ class BacklogClaimer:
                 continue
             self._is_clearing = True
         backlog.load_payloads(changes.tx, leased)
-        leased.sort(key=lambda run: (-run.priority, run.ready_at, run.turn))
-        return Batch(leased, options, changes.now)
+        return Batch(_in_turns(leased), options, changes.now)
+
+
+def _in_turns(runs: list[RunRow]) -> list[RunRow]:
+    """Order runs by priority, with jobs taking turns, and each job's lanes within its turns."""
+    runs.sort(key=lambda run: (-run.priority, run.ready_at, run.turn))
+    for taker in (attrgetter("priority", "job", "lane"), attrgetter("priority", "job")):
+        counters: dict[object, Iterator[int]] = defaultdict(count)
+        ranks = {run: (-run.priority, next(counters[taker(run)])) for run in runs}
+        runs.sort(key=ranks.__getitem__)
+    return runs

@@ -75,7 +75,13 @@ class Engine:
         self.admit = AdmitRuns(store)
         self.declarations = ApplyDeclarations(store)
         self.collect = CollectReports(
-            store, consuming, self._control, self.deferred, self.declarations
+            store,
+            consuming,
+            self._control,
+            self.deferred,
+            self.declarations,
+            self.publish.handoff,
+            windows,
         )
         self.delayed = ReceiveDelayed(store, receiving, self._control)
         self.cancels = SendCancels(store, self._control)
@@ -87,7 +93,7 @@ class Engine:
             Timers[Service](
                 trigger=self.fire,
                 waiting=self.admit,
-                limit_queue=self.admit,
+                lane=self.admit,
                 send_again=self.admit,
                 backlog=self.publish,
                 cancel=self.cancels,

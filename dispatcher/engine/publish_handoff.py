@@ -1,4 +1,4 @@
-"""Passes new runs from `FireTriggers` to `PublishRuns` in memory, to save reading them back."""
+"""Passes runs that were just fired or admitted to `PublishRuns` in memory, to save a claim."""
 
 import threading
 import time
@@ -7,7 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dispatcher.definitions.job import JobOptions
-from dispatcher.store.run_row import RunRow
+from dispatcher.engine.windows import Room, Windows
+from dispatcher.lifecycle import transitions
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.store.backlog import MESSAGE_OVERHEAD
+from dispatcher.store.run_row import RunRow, State
 
 _MOST_BATCHES = 3
 _PATIENCE_SECONDS = 0.5
@@ -23,6 +27,22 @@ class Batch:
     made: float = field(default_factory=time.monotonic)
 
 
+def lease_what_fits(
+    changes: ChangeSet, runs: Sequence[RunRow], windows: Windows
+) -> dict[str, JobOptions]:
+    """Lease the pending runs whose queues have room and no backlog. Return their jobs' options."""
+    options = {}
+    rooms: dict[str | None, Room] = {}
+    for run in runs:
+        if run.state == State.PENDING and (job := changes.options(run.job)) and not job.unknown:
+            if (room := rooms.get(run.queue)) is None:
+                room = rooms[run.queue] = windows.room(changes.tx, run.queue)
+            if not room.has_backlog and room.take(len(run.data) + MESSAGE_OVERHEAD):
+                transitions.lease_for_publishing(run, job, changes.now)
+                options[run.job] = job
+    return options
+
+
 class Handoff:
     """It is open only while `PublishRuns` is connected and keeps up."""
 
@@ -31,6 +51,11 @@ class Handoff:
         self._batches: deque[Batch] = deque()
         self._changed = threading.Condition()
         self._is_open = False
+
+    @property
+    def is_free(self) -> bool:
+        """Like `has_room`, without waiting."""
+        return self._is_open and len(self._batches) < _MOST_BATCHES
 
     def has_room(self) -> bool:
         """Wait briefly for room. A slow broker closes the handoff, so it never holds up firing."""

@@ -8,7 +8,7 @@ from dispatcher.common.values import describe_error
 from dispatcher.engine.service import OUTAGES, bisect_failures, log
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.store import runs
+from dispatcher.store import jobs, runs
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.store import Store
@@ -62,8 +62,10 @@ def set_aside(store: Store, run_id: str, error: Exception) -> None:
         changes = ChangeSet(tx)
         for run in runs.lock(tx, [run_id]):
             changes.disregard_job(run.job)
-            changes.limit_queues_to_wake.add(run.job)
+            changes.lanes_to_wake.add((run.job, run.lane))
             run.reason, run.detail = Reason.SET_ASIDE, None
             transitions.record_attempt(changes, run, "failed", problem)
             transitions.finish(changes, run, State.FAILED)
+            job = jobs.readable_options(tx, [run.job]).get(run.job)
+            run.holds_lane = job is not None and job.ordered
         changes.write()

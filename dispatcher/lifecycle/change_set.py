@@ -4,16 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 
-from dispatcher.common.errors import StoreBusy
 from dispatcher.common.events import Event
 from dispatcher.common.times import from_micros
 from dispatcher.common.values import unpack
 from dispatcher.definitions.job import JobDefinition, JobOptions
+from dispatcher.definitions.limit import LimitOptions, stored_limit
 from dispatcher.store import (
     attempts,
     finished_runs,
     jobs,
     keyed_runs,
+    lanes,
+    limits,
     nodes,
     run_counts,
     runs,
@@ -22,8 +24,9 @@ from dispatcher.store import (
 )
 from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.lanes import Note
 from dispatcher.store.nodes import NodeRow
-from dispatcher.store.run_row import Origin, Reason, RunRow, State
+from dispatcher.store.run_row import Lane, Origin, Reason, RunRow, State
 
 _COUNTED = (State.SUCCEEDED, State.FAILED, State.DELIVERED)
 
@@ -35,12 +38,12 @@ class ChangeSet:
         self.new_runs: list[RunRow] = []
         self.attempts: list[AttemptRow] = []
         self.states: dict[str, bytes] = {}
-        self.limit_queues_to_wake: set[str] = set()
+        self.lanes_to_wake: set[Lane] = set()
+        self.notes: list[Note] = []
+        self.has_served = False
         # A stale run of each of these triggers has moved on, so the runs behind it may follow.
         self.triggers_unblocked: set[str] = set()
         self.triggers_finished: list[str] = []
-        # For a rate-limited job, the instant before which no further run may be admitted.
-        self.rate_holds: dict[str, int] = {}
         # How many runs have started from each queue, which sets the size of its window.
         self.taken: Counter[str] = Counter()
         # How many of each job's runs that wait for a worker with their handler to offer again.
@@ -49,6 +52,7 @@ class ChangeSet:
         self._loaded: dict[str, RunRow] = {}
         self._workers: dict[str, NodeRow | None] = {}
         self._options: dict[str, JobOptions | None] = {}
+        self._limits: dict[str, LimitOptions | None] = {}
         self._definitions: dict[str, JobDefinition | None] = {}
 
     def track(self, rows: Iterable[RunRow]) -> list[RunRow]:
@@ -88,6 +92,12 @@ class ChangeSet:
     def know_definition(self, job: JobDefinition) -> None:
         self._definitions[job.key], self._options[job.key] = job, job.options
 
+    def limit(self, name: str) -> LimitOptions | None:
+        if name not in self._limits:
+            found = limits.stored(self.tx, [name]).get(name)
+            self._limits[name] = found and stored_limit(found.options)
+        return self._limits[name]
+
     def worker(self, name: str) -> NodeRow | None:
         """Return a worker's row, or None if it has sent no heartbeat."""
         if name not in self._workers:
@@ -96,10 +106,6 @@ class ChangeSet:
 
     def update(self, run: RunRow) -> None:
         self._changed[run.id] = run
-
-    @property
-    def has_changes(self) -> bool:
-        return bool(self._changed)
 
     def emit(self, kind: str, run: RunRow) -> None:
         if self.tx.events is not None:
@@ -117,7 +123,7 @@ class ChangeSet:
             ),
         ]
         keyed_runs.wake_successors(tx, [r for r in changed if r.holds_key and r.finished_at])
-        tx.makes_work |= bool(changed or inserted or self.limit_queues_to_wake)
+        tx.makes_work |= bool(changed or inserted or self.lanes_to_wake or self.notes)
         tx.finished += [run.id for run in changed if run.finished_at is not None]
         attempts.insert(tx, self.attempts)
         if ranges := [run for run in (*changed, *inserted) if run.until is not None]:
@@ -125,8 +131,7 @@ class ChangeSet:
         windows.add_taken(tx, self.taken)
         waiting_runs.wake_unhandled(tx, self.unhandled_to_wake)
         waiting_runs.wake_behind(tx, self.triggers_unblocked)
-        self._wake_limit_queues(changed)
-        jobs.hold_rates(tx, self.rate_holds)
+        lanes.add(tx, [*self.notes, *(Note(*lane, self.now) for lane in self.lanes_to_wake)])
         jobs.set_states(tx, self.states)
         run_counts.add(tx, (run for run in changed if run.state in _COUNTED))
         if tx.events is not None:
@@ -136,22 +141,11 @@ class ChangeSet:
             now = from_micros(self.now)
             tx.events += [Event("trigger.finished", now, trigger=k) for k in self.triggers_finished]
         self.new_runs, self.attempts, self.states = [], [], {}
-        self.limit_queues_to_wake, self.triggers_unblocked = set(), set()
-        self.triggers_finished, self.rate_holds = [], {}
+        self.lanes_to_wake, self.triggers_unblocked = set(), set()
+        self.triggers_finished, self.notes = [], []
         self.taken, self.unhandled_to_wake = Counter(), Counter()
         self._changed, self._loaded = {}, {}
         return inserted
-
-    def _wake_limit_queues(self, changed: list[RunRow]) -> None:
-        # A caller's transaction may stay open for long, so it must not lock a job's row. The limit
-        # queue is rechecked soon anyway.
-        if self.tx.is_borrowed:
-            return
-        keys = self.limit_queues_to_wake.union(self.states, self.rate_holds)
-        if jobs.wake_limit_queues(self.tx, keys) < len(keys) and any(
-            run.state == State.WAITING and run.next_action_at is None for run in changed
-        ):
-            raise StoreBusy("a job was removed while runs were joining its limit queue; try again")
 
     def _event(self, kind: str, run: RunRow) -> Event:
         began = run.attempt == 1 and (run.started_at or run.state == State.DELIVERED)

@@ -224,12 +224,15 @@ class _Lines:
             run.priority, run.own_queue, run.expires = call.priority, call.own_queue, call.expires
             self._replacers[run] = call
         run.fingerprint, run.checked, run.unique_for = call.fingerprint, call.checked, None
+        if has_moved := run.lane != call.lane:
+            transitions.free_places(changes, run)
+            run.lane = call.lane
         self._sources[run] = call
         # A run that is due keeps its place, or a stream of calls could keep it from ever starting.
         keeps_place = max(due_at, run.scheduled_for) <= changes.now and queue == run.own_queue
         if not keeps_place or expires_at(call, job) is not None:
             run.scheduled_for = due_at
-        if run.holds_key and job and not keeps_place:
+        if run.holds_key and job and (has_moved or not keeps_place):
             transitions.reschedule(changes, run, job, due_at)
 
     def finish(self) -> None:

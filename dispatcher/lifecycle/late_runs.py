@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.store import waiting_runs
+from dispatcher.store import limit_queues, waiting_runs
 from dispatcher.store.run_row import Reason, RunRow, State
 
 TriggerAndJob = tuple[str | None, str]
@@ -61,6 +61,6 @@ def _cause(changes: ChangeSet, oldest: RunRow, ahead: str | None) -> tuple[Reaso
     if ahead is not None or oldest.reason == Reason.BEHIND:
         return Reason.MISFIRE, ahead or oldest.detail
     if oldest.reason == Reason.OVERLAP:
-        holders = waiting_runs.holders(changes.tx, oldest.job, 1)
+        holders = limit_queues.holders(changes.tx, [(oldest.job, oldest.lane)])
         return Reason.OVERLAP, holders[0].id if holders else None
     return Reason.MISFIRE, Reason.RATE_LIMIT if oldest.reason == Reason.RATE_LIMIT else None

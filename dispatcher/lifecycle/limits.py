@@ -1,128 +1,268 @@
-"""Admits runs from one job's limit queue, by its overlap policy and its rate limit."""
+"""Admits the runs that wait under limits: their lanes' first, and then a shared one's.
 
+A job with no `per` has one lane, "". Any number of lanes are served with the same few statements.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from operator import attrgetter
+from typing import Any
 
 from dispatcher.common.times import SECOND
 from dispatcher.definitions.job import JobOptions
-from dispatcher.lifecycle import transitions
+from dispatcher.definitions.limit import Rated
+from dispatcher.lifecycle import batches, transitions
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.late_runs import skip_late_runs
 from dispatcher.lifecycle.too_new import hold_if_too_new
-from dispatcher.store import runs, waiting_runs
-from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.run_row import Origin, Reason, RunRow, State
+from dispatcher.store import lanes, limit_queues, runs
+from dispatcher.store.lanes import BATCHES, SHARED_LIMITS, Note
+from dispatcher.store.run_row import Lane, Origin, Reason, RunRow, State
 
 BATCH = 500
-# Whatever frees a place wakes the limit queue at once, except a cancel in a caller's transaction.
+# All the lanes that are served together may admit about this many runs.
+MOST_ADMITTED = 2000
+# Nobody announces the end of a lock on a run, nor that a newer scheduler is needed.
+LOCKED_RECHECK = SECOND
 RECHECK = 10 * SECOND
 # A turn that is up to this late does not delay the next ones, so that fast rates are reached.
 RATE_SLACK = SECOND // 20
 
 
-class LimitQueue:
-    def __init__(self, tx: Transaction, key: str, rate_next_at: int | None) -> None:
-        self._changes = ChangeSet(tx)
-        self._key = key
-        self.rate_next_at = rate_next_at
-        self._look_again_at = tx.now + RECHECK
+def serve_woken(changes: ChangeSet, due: Collection[Lane] = ()) -> list[RunRow]:
+    """Write the changes, and serve these lanes and those that the changes woke.
 
-    def serve(self) -> int | None:
-        """Admit what may run now, and return when to look again; None if nothing is left."""
-        changes, tx = self._changes, self._changes.tx
-        job = changes.options(self._key)
-        assert job is not None, "the caller holds the job's row"
-        if job.unknown:
-            for run in changes.track(waiting_runs.claim_head(tx, self._key, BATCH)):
-                hold_if_too_new(changes, run, job)
-        else:
-            self._serve(job)
-        progressed = changes.has_changes
+    Return the runs that became pending. What this changes is left for the caller to write.
+    """
+    wanted, admitted = {*due}, []
+    for serve, kind in (
+        (_serve_lanes, None),
+        (_serve_shared, SHARED_LIMITS),
+        (batches.serve, BATCHES),
+    ):
+        wanted |= changes.lanes_to_wake
+        own = {each for each in wanted if (each[0] if each[0].startswith("*") else None) == kind}
+        if not own:
+            continue
+        changes.lanes_to_wake = set()
         changes.write()
-        if not waiting_runs.has_limit_queue(tx, self._key):
-            return None
-        return tx.now if progressed else self._look_again_at
+        notes = lanes.take(changes.tx, own)
+        changes.has_served |= bool(notes)
+        admitted += serve(changes, list(notes.values()))
+        changes.notes += [note for note in notes.values() if _set_wake(note, changes.now)]
+        # Each note says when to serve its lane next, so the wakes that serving caused are spent.
+        wanted = (wanted | changes.lanes_to_wake) - notes.keys()
+        changes.lanes_to_wake = wanted - {*due}
+    return [run for run in admitted if run.state == State.PENDING]
 
-    def _serve(self, job: JobOptions) -> None:
-        changes = self._changes
-        exclusive = job.overlap != "allow"
-        holders = waiting_runs.holders(changes.tx, self._key, job.max_concurrent + 10 * BATCH)
-        free = max(0, job.max_concurrent - len(holders)) if exclusive else BATCH
-        # Someone else's consumer never says that it has started.
-        unstarted = (State.PENDING,) if job.publish else (State.PENDING, State.QUEUED)
-        turns = self._turns(job, sum(holder.state in unstarted for holder in holders))
-        retries = sum(holder.state == State.WAITING for holder in holders)
-        # If the limit was just set or lowered, more runs than it allows may hold places.
-        room = job.max_concurrent - (len(holders) - retries) if exclusive else BATCH
-        drops = job.overlap in ("skip", "replace")
-        head = self._head(BATCH if drops else min(free + retries, turns, BATCH - 1) + 1)
 
-        if drops:
-            # Backfills and runs retried by hand were asked for explicitly, so they always wait.
-            rivals = [
-                run
-                for run in head
-                if not run.admitted and run.origin != Origin.BACKFILL and run.attempt == 1
-            ]
-            if job.overlap == "replace":
-                self._replace(job, rivals, holders)
-            elif len(rivals) > free:
-                winner = holders[0].id if holders else rivals[0].id
-                for run in rivals[free:]:
-                    transitions.skip(changes, run, Reason.OVERLAP, winner)
+def _set_wake(note: Note, now: int) -> bool:
+    """Have the lane served when the note runs out, if not before. Say whether it is needed."""
+    rate = note.rate_next_at if (note.rate_next_at or 0) > now else None
+    note.wake_at = note.held_until or note.wake_at or rate
+    return note.wake_at is not None
 
-        for run in head:
-            if run.state != State.WAITING or room <= 0 or not (run.admitted or free):
-                continue
-            if not turns:
-                self._look_again_at = self.rate_next_at or changes.now
-                break
-            free -= not run.admitted
-            turns, room = turns - 1, room - 1
-            transitions.admit(changes, run, job)
-            if job.spacing_micros is not None:
-                self.rate_next_at = (self.rate_next_at or changes.now) + job.spacing_micros
 
-    def _head(self, limit: int) -> list[RunRow]:
-        changes = self._changes
-        head = changes.track(waiting_runs.claim_head(changes.tx, self._key, limit))
-        if len(head) < limit:
-            # The query may have passed over rows that another transaction has locked.
-            self._look_again_at = changes.now + (RECHECK if head else SECOND)
-        skip_late_runs(changes, head)
-        pauses = ActivePauses.over_runs(changes, head)
-        waiting = (run for run in head if run.state == State.WAITING)
-        return [r for r in waiting if not (transitions.expire(changes, r) or pauses.hold_back(r))]
+class _Turns:
+    """How many runs a rate limit and any hold allow now. It keeps its state in the note."""
 
-    def _turns(self, job: JobOptions, unstarted: int) -> int:
-        """How many runs the rate limit allows now."""
-        now, spacing = self._changes.now, job.spacing_micros
-        if spacing is None:
-            self.rate_next_at = None
-            return BATCH
-        most_unstarted = job.most_unstarted
-        furthest = now + most_unstarted * spacing
-        if self.rate_next_at is None or self.rate_next_at < now - RATE_SLACK:
-            self.rate_next_at = now
-        if unstarted >= most_unstarted and self.rate_next_at <= now:
-            self.rate_next_at = furthest
-        self.rate_next_at = min(self.rate_next_at, furthest)
-        turns = (now - self.rate_next_at) // spacing + 1
-        return max(0, min(turns, most_unstarted - unstarted))
-
-    def _replace(self, job: JobOptions, rivals: list[RunRow], holders: list[RunRow]) -> None:
-        if not rivals:
+    def __init__(self, limit: Rated, note: Note, unstarted: int, now: int) -> None:
+        self._note, self._spacing = note, limit.spacing_micros or 0
+        self.left = 0 if note.held_until else BATCH
+        if not self._spacing:
+            note.rate_next_at = None
             return
-        changes = self._changes
-        rivals.sort(key=attrgetter("scheduled_for", "id"))
-        newest = rivals[-1].id
-        for run in rivals[: -job.max_concurrent]:
-            transitions.skip(changes, run, Reason.OVERLAP, newest)
-        staying = sorted((h for h in holders if h.cancel is None), key=attrgetter("scheduled_for"))
-        excess = len(staying) + min(len(rivals), job.max_concurrent) - job.max_concurrent
-        staying = [holder for holder in staying if holder.origin != Origin.BACKFILL]
-        if excess > 0 and staying:
-            self._look_again_at = changes.now + SECOND
-            for run in changes.track(runs.claim(changes.tx, [h.id for h in staying[:excess]])):
-                if run.finished_at is None:
-                    transitions.cancel(changes, run, Reason.REPLACED, newest)
+        most, next_at = limit.most_unstarted, note.rate_next_at or 0
+        furthest = now + most * self._spacing
+        if next_at < now - RATE_SLACK:
+            next_at = now
+        if unstarted >= most and next_at <= now:
+            next_at = furthest
+        note.rate_next_at = next_at = min(next_at, furthest)
+        self.left = max(0, min(self.left, (now - next_at) // self._spacing + 1, most - unstarted))
+
+    def take(self) -> None:
+        self.left -= 1
+        if self._note.rate_next_at is not None:
+            self._note.rate_next_at += self._spacing
+
+    def wait_for_next(self, now: int) -> None:
+        self._note.wake_at = max(self._note.rate_next_at or now, now)
+
+
+class _Lane:
+    def __init__(self, changes: ChangeSet, job: JobOptions, note: Note, places: Any) -> None:
+        self.job, self.note, self.id = job, note, (note.job, note.lane)
+        self._changes, self._first_holder = changes, places.first
+        self._turns = _Turns(job, note, places.unstarted, changes.now)
+        self.free = self._room = BATCH
+        self._retries = places.ready_to_retry
+        if job.is_exclusive:
+            self.free = max(0, job.max_concurrent - places.taken)
+            # If the limit was just set or lowered, more runs than it allows may hold places.
+            self._room = job.max_concurrent - places.taken + places.between_attempts
+        self.drops = job.overlap in ("skip", "replace")
+        self.asked = 0
+
+    @property
+    def capacity(self) -> int:
+        return max(0, min(self.free + self._retries, self._room, self._turns.left))
+
+    def rivals(self, head: Sequence[RunRow]) -> list[RunRow]:
+        # Backfills and runs retried by hand were asked for explicitly, so they always wait.
+        return [
+            r for r in head if not r.admitted and r.origin != Origin.BACKFILL and r.attempt == 1
+        ]
+
+    def admit(self, head: Sequence[RunRow]) -> list[RunRow]:
+        if self.job.overlap == "skip" and len(rivals := self.rivals(head)) > self.free:
+            for run in rivals[self.free :]:
+                winner = self._first_holder or rivals[0].id
+                transitions.skip(self._changes, run, Reason.OVERLAP, winner)
+        admitted = []
+        for run in head:
+            if run.state == State.WAITING and self.capacity and (run.admitted or self.free):
+                self._retries -= run.admitted and self._retries > 0
+                self.free -= not run.admitted
+                self._room -= 1
+                self._turns.take()
+                transitions.admit(self._changes, run, self.job)
+                admitted.append(run)
+        if not self._turns.left:
+            self._turns.wait_for_next(self._changes.now)
+        return admitted
+
+
+def _serve_lanes(changes: ChangeSet, notes: Sequence[Note]) -> list[RunRow]:
+    tx, served = changes.tx, {}
+    changes.load_options(note.job for note in notes)
+    places = limit_queues.places(tx, [(note.job, note.lane) for note in notes])
+    for note in notes:
+        if (job := changes.options(note.job)) is None or job.unknown:
+            _clear_queue(changes, note, job)
+            continue
+        lane = served[note.job, note.lane] = _Lane(changes, job, note, places[note.job, note.lane])
+        lane.asked = BATCH if lane.drops else min(lane.capacity, MOST_ADMITTED // len(notes) or 1)
+    in_order = [lane for lane in served.values() if lane.job.ordered and lane.asked and lane.free]
+    claimed = _claim_first_in_order(changes, in_order)
+    wanted = [(*lane.id, lane.asked) for lane in served.values() if lane.asked]
+    claimed = changes.track(claimed + limit_queues.claim_heads(tx, wanted))
+    skip_late_runs(changes, claimed)
+    heads, found = defaultdict(list), defaultdict[Lane, int](int)
+    for run in claimed:
+        found[run.job, run.lane] += 1
+    for run in sorted(_still_waiting(changes, claimed), key=_in_turn):
+        heads[run.job, run.lane].append(run)
+    _replace(changes, [each for each in served.values() if each.job.overlap == "replace"], heads)
+    admitted = [run for lane in served.values() for run in lane.admit(heads[lane.id])]
+    unsure = []
+    for lane in served.values():
+        if (lane.capacity and found[lane.id] >= max(lane.asked, 1)) or (
+            lane.drops and found[lane.id] == BATCH and any(r.finished_at for r in heads[lane.id])
+        ):
+            lane.note.wake_at = changes.now
+        elif lane.capacity and lane.asked:
+            unsure.append(lane.id)
+    if unsure:
+        # These lanes have room, so any run that is left in their queues was locked.
+        woken, changes.lanes_to_wake = changes.lanes_to_wake, set()
+        changes.write()
+        changes.lanes_to_wake = woken
+        for each in limit_queues.not_empty(tx, unsure):
+            served[each].note.wake_at = changes.now + LOCKED_RECHECK
+    return admitted
+
+
+def _in_turn(run: RunRow) -> tuple[object, ...]:
+    return not run.admitted, -run.priority, run.scheduled_for, run.id
+
+
+def _still_waiting(changes: ChangeSet, claimed: Sequence[RunRow]) -> list[RunRow]:
+    """Deal with the runs that have expired or are paused, and return the others."""
+    if not claimed:
+        return []
+    pauses = ActivePauses.over_runs(changes, claimed)
+    waiting = (run for run in claimed if run.state == State.WAITING)
+    return [r for r in waiting if not (transitions.expire(changes, r) or pauses.hold_back(r))]
+
+
+def _clear_queue(changes: ChangeSet, note: Note, job: JobOptions | None) -> None:
+    """Empty the queue of a job that has been removed, or that needs a newer scheduler."""
+    head = changes.track(limit_queues.claim_heads(changes.tx, [(note.job, note.lane, BATCH)]))
+    for run in head:
+        if job is None:
+            transitions.cancel(changes, run, Reason.JOB_REMOVED)
+        else:
+            hold_if_too_new(changes, run, job)
+    note.wake_at = changes.now if head else None
+
+
+def _claim_first_in_order(changes: ChangeSet, ordered: Sequence[_Lane]) -> list[RunRow]:
+    """Lock the next run of each ordered lane that has a free place, if that run is ready."""
+    tx, by_id = changes.tx, {lane.id: lane for lane in ordered}
+    # A retry by hand moves a run back from the history. Read in this order, it is in one or both.
+    held = limit_queues.held_by_failure(tx, list(by_id))
+    firsts = limit_queues.first_in_order(tx, [lane for lane in by_id if lane not in held])
+    wanted = {run_id: by_id[lane] for lane, run_id in firsts.items()}
+    claimed = runs.claim(tx, wanted)
+    for run_id in wanted.keys() - {run.id for run in claimed}:
+        wanted[run_id].note.wake_at = changes.now + LOCKED_RECHECK
+    for lane in ordered:
+        lane.asked = 0
+    return [run for run in claimed if run.state == State.WAITING and run.next_action_at is None]
+
+
+def _replace(
+    changes: ChangeSet, replacing: Sequence[_Lane], heads: dict[Lane, list[RunRow]]
+) -> None:
+    rivals_in = {lane.id: rivals for lane in replacing if (rivals := lane.rivals(heads[lane.id]))}
+    holders_in, replaced_by = defaultdict(list), {}
+    for holder in limit_queues.holders(changes.tx, list(rivals_in)):
+        if holder.cancel is None:
+            holders_in[holder.job, holder.lane].append(holder)
+    for lane in (each for each in replacing if each.id in rivals_in):
+        rivals, most = (
+            sorted(rivals_in[lane.id], key=attrgetter("scheduled_for", "id")),
+            lane.job.max_concurrent,
+        )
+        for run in rivals[:-most]:
+            transitions.skip(changes, run, Reason.OVERLAP, rivals[-1].id)
+        staying = sorted(holders_in[lane.id], key=attrgetter("scheduled_for"))
+        excess = max(0, len(staying) + min(len(rivals), most) - most)
+        for holder in [each for each in staying if each.origin != Origin.BACKFILL][:excess]:
+            replaced_by[holder.id] = rivals[-1].id
+            lane.note.wake_at = changes.now + LOCKED_RECHECK
+    for run in changes.track(runs.claim(changes.tx, replaced_by)):
+        transitions.cancel(changes, run, Reason.REPLACED, replaced_by[run.id])
+        if run.finished_at is not None:
+            changes.notes.append(Note(run.job, run.lane, changes.now))
+
+
+def _serve_shared(changes: ChangeSet, notes: Sequence[Note]) -> list[RunRow]:
+    tx, admitted = changes.tx, []
+    for note in notes:
+        if (limit := changes.limit(note.lane)) is None or limit.unknown:
+            is_needed = limit_queues.SHARED_QUEUES.shares(tx, note.lane, 1)
+            note.wake_at = changes.now + RECHECK if is_needed else None
+            continue
+        places = limit_queues.shared_places(tx, note.lane)
+        turns = _Turns(limit, note, places.unstarted, changes.now)
+        free = min(
+            turns.left, limit.max_concurrent - places.taken if limit.max_concurrent else BATCH
+        )
+        shares = limit_queues.SHARED_QUEUES.shares(tx, note.lane, free) if free > 0 else []
+        claimed = changes.track(runs.read(tx, limit_queues.SHARED_QUEUES.claim(tx, shares)))
+        for run in sorted(_still_waiting(changes, claimed), key=attrgetter("ready_at", "turn")):
+            if (job := changes.options(run.job)) is None:
+                transitions.cancel(changes, run, Reason.JOB_REMOVED)
+                continue
+            free -= 1
+            turns.take()
+            transitions.let_go(changes, run, job)
+            admitted.append(run)
+        if not turns.left:
+            turns.wait_for_next(changes.now)
+        elif shares and free > 0:
+            note.wake_at = changes.now + (0 if claimed else LOCKED_RECHECK)
+    return admitted

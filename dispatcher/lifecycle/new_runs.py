@@ -22,10 +22,13 @@ def set_first_state(
 ) -> RunRow:
     """Make the run pending, or waiting if it is delayed, held back or limited."""
     run.reason = Reason.DELAYED if due_at > now else None
+    run.limited = job.is_limited
+    if job.per and run.data:
+        run.lane = job.lane_of(run.data) or run.lane
     if run.key is not None and not run.holds_key:
         # `AdmitRuns` gives it its place in the key's line first.
         run.state, run.admitted, run.next_action_at = State.WAITING, False, now
-    elif due_at > now or held or job.is_limited or job.unknown:
+    elif due_at > now or held or job.is_limited or job.limit or job.unknown:
         run.state, run.admitted, run.next_action_at = State.WAITING, False, max(due_at, now)
     else:
         join_backlog(run, job, now)
@@ -37,7 +40,11 @@ def join_backlog(run: RunRow, job: JobOptions, now: int | None) -> None:
     run.state, run.admitted, run.queue = State.PENDING, True, job.queue_for(run.own_queue)
     run.next_action_at = run.sent_at = None
     if now is not None:
-        run.ready_at, run.turn = now, next(_turns)
+        take_turn(run, now)
+
+
+def take_turn(run: RunRow, now: int) -> None:
+    run.ready_at, run.turn = now, next(_turns)
 
 
 def run_for(
@@ -68,9 +75,12 @@ def run_for(
         meta=request.meta,
         data=data,
     )
-    if origin == Origin.ENQUEUE:
+    if origin in (Origin.ENQUEUE, Origin.BATCH):
         _make_keyed(run, request, job.options)
-    return set_first_state(run, job.options, run.scheduled_for, now)
+    set_first_state(run, job.options, run.scheduled_for, now)
+    if job.options.per and not run.lane and origin != Origin.CHAIN:
+        raise job.lacks_lane()
+    return run
 
 
 def _make_keyed(call: RunRow, request: PackedRequest, job: JobOptions) -> None:

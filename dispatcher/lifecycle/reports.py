@@ -17,6 +17,7 @@ from dispatcher.protocol.requests import check_request
 from dispatcher.store import attempts, definition_index, finished_runs, runs
 from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.definition_index import Relation
+from dispatcher.store.lanes import Note
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
 LONGEST_DELAY = 100 * 366 * 24 * 3600 * SECOND
@@ -102,6 +103,9 @@ class ReportBatch:
         elif report.outcome == "retry":
             transitions.record_attempt(changes, run, "retry", report.error, at=at)
             pause = min(max(report.retry_after or 0, 0), LONGEST_DELAY)
+            if report.hold and pause:
+                held = transitions.held_with(run.job, run.lane, changes.options(run.job))
+                changes.notes.append(Note(*held, changes.now + pause, None, changes.now + pause))
             transitions.retry(changes, run, Reason.RETRY, pause)
         elif report.outcome == "cancelled" and (run.cancel is not None or run.queue is None):
             if run.started_at is not None:
@@ -161,7 +165,9 @@ class ReportBatch:
             return
         # Someone else's consumer never reports a start, so any message may be under way.
         is_live = run.state == State.RUNNING or (run.queue is None and run.sends > 0)
-        if is_live and (run.needs_permit or (run.limited and run.queue is None)):
+        if is_live and (
+            run.needs_permit or ((run.limited or run.shared_limit) and run.queue is None)
+        ):
             # The later attempt has the job's place and state, so its outcome is the run's.
             return
         if report.state is not None and not (run.recovering and attempt == run.attempt - 1):

@@ -7,14 +7,23 @@ import random
 
 from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.values import pack, unpack
-from dispatcher.definitions.job import RATE_HEADROOM, JobOptions
+from dispatcher.definitions.job import JobOptions
+from dispatcher.definitions.limit import RATE_HEADROOM, Rated
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.new_runs import has_expired, join_backlog, run_for, set_first_state
+from dispatcher.lifecycle.new_runs import (
+    has_expired,
+    join_backlog,
+    run_for,
+    set_first_state,
+    take_turn,
+)
 from dispatcher.protocol.messages import PackedRequest
+from dispatcher.store import backlog
 from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.backlog import READY_FRONT
 from dispatcher.store.ids import new_id
-from dispatcher.store.run_row import Cancel, Origin, Reason, RunRow, State
+from dispatcher.store.lanes import BATCHES, SHARED_LIMITS, Note
+from dispatcher.store.run_row import Cancel, Lane, Origin, Reason, RunRow, State
 
 # This outlasts any publish, yet lets another scheduler take over promptly from a dead one.
 PUBLISH_LEASE = 15 * SECOND
@@ -29,16 +38,33 @@ LONGEST_BACKOFF = 3600 * SECOND
 def hold(
     changes: ChangeSet, run: RunRow, reason: Reason, detail: str | None, until: int | None
 ) -> None:
-    """Make the run wait until an instant or, if that is None, in its job's limit queue."""
+    """Make the run wait until an instant or, if that is None, in its lane's queue."""
     run.state, run.reason, run.detail, run.next_action_at = State.WAITING, reason, detail, until
     run.sent_at = None
+    _leave_shared_limit(changes, run)
+    # Only an overlap policy keeps a place for a run that waits.
+    run.limited = (job := changes.options(run.job)) is not None and job.is_exclusive
     if until is None:
-        changes.limit_queues_to_wake.add(run.job)
+        changes.lanes_to_wake.add((run.job, run.lane))
     changes.update(run)
 
 
 def admit(changes: ChangeSet, run: RunRow, job: JobOptions) -> None:
-    if run.reason in (Reason.PAUSED, Reason.OPEN_CALL) and run.ready_at is not None:
+    """Give the run its place in its lane. It then waits under its shared limit, if it has one."""
+    run.limited = job.is_limited
+    if job.limit is None:
+        let_go(changes, run, job)
+        return
+    run.admitted, run.next_action_at, run.shared_limit = True, None, job.limit
+    run.reason, run.detail = Reason.LIMIT, job.limit
+    take_turn(run, changes.now)
+    changes.lanes_to_wake.add((SHARED_LIMITS, job.limit))
+    changes.update(run)
+
+
+def let_go(changes: ChangeSet, run: RunRow, job: JobOptions) -> None:
+    """Put a run that no limit holds any longer in its queue's backlog."""
+    if run.reason in (Reason.PAUSED, Reason.OPEN_CALL, Reason.HELD) and run.ready_at is not None:
         _rejoin_backlog(changes, run, job)
     else:
         join_backlog(run, job, changes.now)
@@ -48,10 +74,28 @@ def admit(changes: ChangeSet, run: RunRow, job: JobOptions) -> None:
 
 def reschedule(changes: ChangeSet, run: RunRow, job: JobOptions, due_at: int) -> None:
     """Have an unpublished run wait for another time. The caller stores `scheduled_for`."""
-    if run.admitted and job.is_limited:
-        changes.limit_queues_to_wake.add(run.job)
+    free_places(changes, run)
     run.scheduled_for, run.detail = due_at, None
     changes.update(set_first_state(run, job, due_at, changes.now))
+
+
+def free_places(changes: ChangeSet, run: RunRow) -> None:
+    """Wake whatever may have waited for this run: its lane and its shared limit."""
+    _leave_shared_limit(changes, run)
+    job = changes.options(run.job)
+    if job is not None and (job.ordered or (run.admitted and job.is_exclusive)):
+        changes.lanes_to_wake.add((run.job, run.lane))
+
+
+def _leave_shared_limit(changes: ChangeSet, run: RunRow) -> None:
+    if run.shared_limit is not None:
+        changes.lanes_to_wake.add((SHARED_LIMITS, run.shared_limit))
+        run.shared_limit = None
+
+
+def held_with(job: str, lane: str, options: JobOptions | None) -> Lane:
+    """What `Retry(hold=True)` holds back in such a run: its shared limit, or else its lane."""
+    return (SHARED_LIMITS, options.limit) if options and options.limit else (job, lane)
 
 
 def expire(changes: ChangeSet, run: RunRow, begins_at: int | None = None) -> bool:
@@ -86,6 +130,7 @@ def lease_for_publishing(run: RunRow, job: JobOptions, now: int) -> None:
     """Reserve the run for this scheduler. Once this commits, the broker may hold a copy."""
     run.sends += 1
     run.sent_at, run.needs_permit, run.limited = now, job.needs_permit, job.is_limited
+    run.shared_limit = job.limit
     run.lease = None if job.publish else job.lease_micros
 
 
@@ -140,9 +185,17 @@ def start(changes: ChangeSet, run: RunRow, worker: str, delivery: str, started_a
         _clear_reason(run)
         _clear_stale_at(changes, run)
         changes.emit("run.started", run)
-        sat = started_at - (run.ready_at or started_at)
-        if sat > RATE_HEADROOM and (job := changes.options(run.job)) and job.spacing_micros:
-            changes.rate_holds[run.job] = started_at + job.most_unstarted * job.spacing_micros
+        if started_at - (run.ready_at or started_at) > RATE_HEADROOM:
+            _slow_down(changes, (run.job, run.lane), changes.options(run.job), started_at)
+            if name := run.shared_limit:
+                _slow_down(changes, (SHARED_LIMITS, name), changes.limit(name), started_at)
+
+
+def _slow_down(changes: ChangeSet, lane: Lane, limit: Rated | None, started_at: int) -> None:
+    """Runs that sat in a queue start together, so their rate's next turn must make up for it."""
+    if limit is not None and limit.spacing_micros:
+        next_at = started_at + limit.most_unstarted * limit.spacing_micros
+        changes.notes.append(Note(*lane, next_at, next_at))
 
 
 def finish(changes: ChangeSet, run: RunRow, state: State, at: int | None = None) -> None:
@@ -153,8 +206,10 @@ def finish(changes: ChangeSet, run: RunRow, state: State, at: int | None = None)
         # A worker that has the handler now has a free slot.
         changes.unhandled_to_wake[run.job] += OFFERS_PER_FREE_SLOT
     job = changes.options(run.job)
-    if run.admitted and job is not None and job.is_limited:
-        changes.limit_queues_to_wake.add(run.job)
+    free_places(changes, run)
+    run.holds_lane = state == State.FAILED and job is not None and job.ordered
+    if run.batch is not None:
+        changes.lanes_to_wake.add((BATCHES, run.batch))
     _clear_stale_at(changes, run)
     run.state, run.finished_at = state, at or changes.now
     run.next_action_at = run.cancel = None
@@ -322,9 +377,13 @@ def _chain(changes: ChangeSet, run: RunRow, followers: tuple[str, ...]) -> None:
     if not followers:
         return
     result = None if run.result is None else unpack(run.result)
-    previous = pack({"run_id": run.id, "job": run.job, "result": result, "error": run.error})
+    backlog.load_payloads(changes.tx, [run])
+    about = {"run_id": run.id, "job": run.job, "data": unpack(run.data)}
+    previous = pack({**about, "result": result, "error": run.error})
     for key in followers:
-        if changes.definition(key) is not None:
+        if (job := changes.definition(key)) is not None:
             follower = run_for(changes, PackedRequest(key), Origin.CHAIN, run.id)
             follower.previous = previous
+            # A chained run has only its job's data, so its lane may have to come from its parent.
+            follower.lane = follower.lane or job.options.lane_of(run.data)
             changes.new_runs.append(follower)

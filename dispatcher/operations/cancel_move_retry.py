@@ -10,8 +10,9 @@ from dispatcher.common.times import LONGEST_DURATION, to_micros
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.new_runs import set_first_state
-from dispatcher.store import finished_runs, keyed_runs, runs
+from dispatcher.store import finished_runs, keyed_runs, limit_queues, runs
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.queries.runs_by_id import whole_run
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
 Cancelled = Literal["cancelled", "requested", "finished", "not_found"]
@@ -95,9 +96,14 @@ def _lock(tx: Transaction, target: Target) -> list[RunRow]:
 def cancel(tx: Transaction, target: Target) -> Cancelled:
     if not (found := _lock(tx, target)):
         return "not_found"
+    changes = ChangeSet(tx)
+    if found[0].holds_lane:
+        limit_queues.release_lane(tx, found[0].id)
+        changes.lanes_to_wake.add((found[0].job, found[0].lane))
+        changes.write()
+        return "cancelled"
     if found[0].finished_at is not None:
         return "finished"
-    changes = ChangeSet(tx)
     for run in found:
         transitions.cancel(changes, run, Reason.REQUESTED)
     changes.write()
@@ -112,6 +118,10 @@ def move(tx: Transaction, target: Target, after: int | None, at: int | None) -> 
     last, changes = found[-1], ChangeSet(tx)
     if last.origin in (Origin.TRIGGER, Origin.BACKFILL):
         raise InvalidInput(f"run {last.id} stands for an instant of a trigger; edit the trigger")
+    if last.reason == Reason.BATCH:
+        raise InvalidInput(
+            f"run {last.id} follows batch {last.parent}; move it once that has ended"
+        )
     job = changes.options(last.job)
     movable = [r for r in found if not (r.finished_at or r.sends or r.state == State.RUNNING)]
     if job is None or not movable:
@@ -147,6 +157,8 @@ def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
             problem = f"it is {run.state}; only a failed or cancelled run can be"
         elif run.reason == Reason.REFUSED and run.state == State.FAILED:
             problem = "it is the record of a follow-up that was refused; enqueue that again"
+        elif run.origin == Origin.BATCH and _lacks_summary(tx, run):
+            problem = "it was cancelled before its batch had ended; enqueue another"
         elif job is None:
             problem = f"its job {run.job!r} has been removed; define it again first"
         elif run.key and (holder := taken.setdefault(run.job_and_key, run)) is not run:
@@ -163,3 +175,7 @@ def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
             raise InvalidInput(f"cannot retry run {run.id}: {problem}")
     finished_runs.reopen(tx, retried)
     return [run.id for run in retried]
+
+
+def _lacks_summary(tx: Transaction, then: RunRow) -> bool:
+    return (whole := whole_run(tx, then.id)) is None or whole.previous is None

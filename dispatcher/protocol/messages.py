@@ -37,8 +37,9 @@ class JobMessage:
     timeout: Duration | None = None
     needs_permit: Flag = False
     recovering: Flag = False
-    # For a chained run: a map with the earlier run's run_id, job, result and error.
-    previous: Annotated[Packed, rules.packed(2 * MAX_VALUE_BYTES)] | None = None
+    # For a chained run: a map with the earlier run's run_id, job, data, result and error.
+    # For a batch's `then`: a map with `batch`.
+    previous: Annotated[Packed, rules.packed(3 * MAX_VALUE_BYTES)] | None = None
     trace: rules.Trace | None = None
     # Its worker has died under it before, so it must not share one with any other run.
     alone: Flag = False
@@ -106,6 +107,8 @@ class Report:
     final: Flag = False
     unschedule: Literal["trigger", "job"] | None = None
     retry_after: Duration | None = None
+    # With `retry`: hold back the other runs of its shared limit or its lane for as long.
+    hold: Flag = False
     state: rules.StoredMap | None = None
     follow_ups: Annotated[list[PackedRequest], rules.entries(rules.MAX_FOLLOW_UPS)] | None = None
     # With `released`: a scheduler took the message back, so sending it again needs no pause.

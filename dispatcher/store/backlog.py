@@ -11,6 +11,7 @@ from dispatcher.store.fronts import Front
 from dispatcher.store.run_row import RunRow, State
 from dispatcher.store.runs import BY_JOB_INDEX, LIMIT, SELECT_RUNS, SENT, claiming, in_state, load
 from dispatcher.store.schema import runs
+from dispatcher.store.turns import Turns
 
 # A batch is cut at this much data, so that large runs cost no more memory than small ones.
 BATCH_BYTES = 8 * 1024 * 1024
@@ -71,15 +72,29 @@ def queues(tx: Transaction) -> Iterator[str | None]:
         yield queue
 
 
-def claim(tx: Transaction, queue: str | None, limit: int, room: int) -> tuple[list[RunRow], int]:
+def claim(
+    tx: Transaction, queue: str | None, limit: int, room: int, in_turns: bool = False
+) -> tuple[list[RunRow], int]:
     """Lock the front of a queue's backlog, up to `room` bytes. Return the runs and their size."""
     claimed, total = [], 0
-    for *columns, size in _lock_front(tx, queue, limit):
+    found = _lock_in_turns(tx, queue, limit) if in_turns and queue else []
+    for *columns, size in found or _lock_front(tx, queue, limit):
         if total + size > room:
             break
         claimed.append(RunRow(*columns))
         total += size
     return claimed, total
+
+
+_TURNS = Turns(IS_READY, runs.c.queue)
+_LOCKED = SELECT_RUNS.add_columns(MESSAGE_BYTES).where(among(runs.c.id, "ids"))
+
+
+def _lock_in_turns(tx: Transaction, queue: str, limit: int) -> list[tuple[Any, ...]]:
+    """Return nothing if all of the highest priority is one lane's, so that there are no turns."""
+    shares = _TURNS.shares(tx, queue, limit)
+    ids = _TURNS.claim(tx, shares) if len(shares) > 1 or limit == 1 else []
+    return tx.tuples(_LOCKED, ids=ids) if ids else []
 
 
 def _lock_front(tx: Transaction, queue: str | None, limit: int) -> list[tuple[Any, ...]]:

@@ -1,28 +1,23 @@
-"""Stored jobs: their definitions, their state, and when their limit queues are next served."""
+"""Stored jobs: their definitions and their state."""
 
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Text, case, func, select
+from sqlalchemy import Text, case, select
 
 from dispatcher.common.keys import group_of
 from dispatcher.definitions.job import JobDefinition, JobOptions, stored_options
 from dispatcher.definitions.layers import how_stated
 from dispatcher.store.database.sql import (
-    Bulk,
     BulkInsert,
-    Greatest,
     among,
     any_row,
     bulk_update,
-    columns_of,
     constant,
     param,
 )
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.fronts import Front
-from dispatcher.store.runs import LIMIT, claiming, locking
 from dispatcher.store.schema import jobs
 
 _KEYS = among(jobs.c.key, "keys")
@@ -119,64 +114,6 @@ def states(tx: Transaction, keys: Iterable[str]) -> dict[str, bytes | None]:
 
 def set_states(tx: Transaction, by_job: Mapping[str, bytes]) -> None:
     tx.change_each(_SET_STATE, sorted(by_job.items()))
-
-
-_IN_KEY_ORDER = locking(select(jobs.c.key).where(_KEYS).order_by(jobs.c.key))
-_WAKE = (
-    jobs.update().where(jobs.c.key.in_(_IN_KEY_ORDER.correlate(None))).values(admit_at=param("now"))
-)
-ADMISSION_FRONT = Front(jobs.c.admit_at)
-_DUE_FOR_ADMISSION = (
-    select(jobs.c.key)
-    .where(jobs.c.admit_at <= param("now"), ADMISSION_FRONT.above_floor)
-    .order_by(jobs.c.admit_at)
-    .limit(LIMIT)
-)
-_CLAIM_FOR_ADMISSION = claiming(
-    select(jobs.c.key, jobs.c.rate_next_at).where(_KEYS).order_by(jobs.c.key)
-)
-_SAVE_ADMISSION = bulk_update(jobs, "key", "admit_at", "rate_next_at")
-_RESET_FUTURE = (
-    jobs.update().where(jobs.c.admit_at > param("horizon")).values(admit_at=param("now"))
-)
-
-
-def wake_limit_queues(tx: Transaction, keys: Iterable[str]) -> int:
-    """Have `AdmitRuns` serve these jobs' limit queues now. Return how many of the jobs exist."""
-    keys = list(keys)
-    return tx.change(_WAKE, keys=keys, now=tx.now) if keys else 0
-
-
-def due_limit_queues(tx: Transaction, limit: int) -> list[str]:
-    return tx.column(_DUE_FOR_ADMISSION, now=tx.now, limit=limit, floor=ADMISSION_FRONT.floor(tx))
-
-
-def claim_limit_queues(tx: Transaction, keys: Iterable[str]) -> dict[str, int | None]:
-    """Lock these jobs, and return when each one's rate limit next allows a run."""
-    return dict(tx.tuples(_CLAIM_FOR_ADMISSION, keys=list(keys)))
-
-
-def save_limit_queues(tx: Transaction, rows: list[tuple[str, int | None, int | None]]) -> None:
-    tx.change_each(_SAVE_ADMISSION, rows)
-
-
-_HOLD_RATES = Bulk(
-    columns_of(jobs, "key", "rate_next_at"),
-    lambda row: (
-        jobs.update()
-        .where(jobs.c.key == row["key"])
-        .values(rate_next_at=Greatest(func.coalesce(jobs.c.rate_next_at, 0), row["rate_next_at"]))
-    ),
-)
-
-
-def hold_rates(tx: Transaction, until: Mapping[str, int]) -> None:
-    tx.change_each(_HOLD_RATES, sorted(until.items()))
-
-
-def reset_future_timers(tx: Transaction, horizon: int) -> None:
-    """Wake the limit queues whose timers were set while the clock was ahead."""
-    tx.change(_RESET_FUTURE, horizon=horizon, now=tx.now)
 
 
 _IN_GROUP = select(jobs.c.key).where(jobs.c.group_name == param("group", Text))

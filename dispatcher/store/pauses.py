@@ -6,8 +6,9 @@ from typing import NamedTuple
 from sqlalchemy import or_, select
 
 from dispatcher.common.times import SECOND
-from dispatcher.store.database.sql import BulkInsert, among, param
+from dispatcher.store.database.sql import BulkInsert, among, any_row, param
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.lanes import IS_HELD
 from dispatcher.store.schema import pauses
 
 
@@ -25,7 +26,7 @@ class PauseRow(NamedTuple):
 
 
 _SINCE = or_(pauses.c.until.is_(None), pauses.c.until > param("since"))
-_ANY = select(pauses.c.id).where(_SINCE).limit(1)
+_ANY = select(any_row(_SINCE), any_row(IS_HELD))
 _ALL = select(pauses).where(_SINCE)
 _MATCHING = _ALL.where(among(pauses.c.selector, "selectors"))
 # Resuming waits for this lock, so it sees and wakes the runs that this transaction holds back.
@@ -34,8 +35,10 @@ _INSERT = BulkInsert(pauses, PauseRow._fields)
 _END = pauses.update().where(among(pauses.c.id, "ids")).values(until=param("now"))
 
 
-def any_since(tx: Transaction, since: int) -> bool:
-    return tx.scalar(_ANY, since=since) is not None
+def any_since(tx: Transaction, since: int) -> tuple[bool, bool]:
+    """Say whether there is any pause, and whether any lane is held back. Usually neither is."""
+    [(any_pause, any_hold)] = tx.tuples(_ANY, since=since, now=tx.now)
+    return any_pause, any_hold
 
 
 def active(tx: Transaction) -> list[PauseRow]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, Delete, Table, func, select
+from sqlalchemy import ColumnElement, Delete, Table, func, select, true
 
 from dispatcher.common.times import to_micros
 from dispatcher.definitions.job import LONGEST_LEASE
@@ -14,6 +14,7 @@ from dispatcher.store.runs import LIMIT, claiming
 from dispatcher.store.schema import (
     Key,
     attempts,
+    batches,
     changes,
     history,
     meta,
@@ -36,6 +37,9 @@ _OLD_RUNS = claiming(
     select(history.c.id)
     .where(history.c.finished_at < _BEFORE)
     .where(history.c.unique_for.is_(None) | (history.c.finished_at + history.c.unique_for < _NOW))
+    .where(history.c.holds_lane.is_not(true()))
+    # A batch is counted from its members, so they stay for as long as it does.
+    .where(history.c.batch.is_(None) | ~any_row(batches.c.id == history.c.batch))
     # A merged call's id must lead to its run for as long as that is unfinished.
     .where(history.c.detail.is_(None) | ~any_row(runs.c.id == history.c.detail))
     .order_by(history.c.finished_at)
@@ -46,6 +50,7 @@ _NOTE = meta.update().values(pruned_before=Greatest(meta.c.pruned_before, _BEFOR
 _PRUNED_BEFORE = select(meta.c.pruned_before)
 _OLDEST_DUE = select(func.min(triggers.c.wake_at)).where(triggers.c.wake_at.is_not(None))
 _CHANGES = _delete_some(changes, changes.c.id < param("floor", Key))
+_BATCHES = _delete_some(batches, batches.c.finished_at < _BEFORE)
 _NODES = _delete_some(nodes, nodes.c.heartbeat_at < _BEFORE)
 _PAUSES = _delete_some(pauses, pauses.c.until < _BEFORE)
 _TALLIES = tallies.delete().where(tallies.c.minute < _BEFORE)
@@ -69,6 +74,7 @@ def prune_the_rest(tx: Transaction, before: int, limit: int) -> int:
         tx.change(_CHANGES, floor=id_floor(before), limit=limit),
         # A worker's row holds its leases.
         tx.change(_NODES, before=min(before, tx.now - to_micros(LONGEST_LEASE)), limit=limit),
+        tx.change(_BATCHES, before=before, limit=limit),
         tx.change(_PAUSES, before=settled_before, limit=limit),
     )
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 JobAndKey = tuple[str, str]
+# A job's key, and the name of one of its lanes.
+Lane = tuple[str, str]
 
 
 class State(StrEnum):
@@ -24,6 +26,7 @@ class Origin(StrEnum):
     FIRE = "fire"
     BACKFILL = "backfill"
     CHAIN = "chain"
+    BATCH = "batch"  # The `then` of the batch that is its parent.
 
 
 class Reason(StrEnum):
@@ -43,6 +46,9 @@ class Reason(StrEnum):
     OPEN_CALL = "open_call"
     DELAYED = "delayed"
     RATE_LIMIT = "rate_limit"
+    LIMIT = "limit"  # the shared limit's name
+    HELD = "held"  # the shared limit's name, if the hold is on that and not on its lane
+    BATCH = "batch"  # the id of the batch that it follows
     BEHIND = "behind"  # the id of the trigger's earlier run, which no worker has started
     RETRY = "retry"
     NO_HANDLER = "no_handler"  # the handler's name
@@ -130,6 +136,10 @@ class RunRow:
     holds_key: bool = False
     merged_calls: int = 0
     refused_by: str | None = None
+    lane: str = ""
+    shared_limit: str | None = None
+    holds_lane: bool = False
+    batch: str | None = None
     trace: bytes | None = None
     previous: bytes | None = None
     meta: bytes | None = None

@@ -46,7 +46,7 @@ def select_rows(table: Table, with_payload: bool = False) -> Select[Any]:
 def _default(name: str) -> ColumnElement[Any]:
     [value] = (field.default for field in fields(RunRow) if field.name == name)
     column = runs.c[name] if name in runs.c else history.c[name]
-    return cast(null() if value is None else literal_column(str(value)), column.type).label(name)
+    return cast(null() if value is None else literal_column(repr(value)), column.type).label(name)
 
 
 SELECT_RUNS = select_rows(runs)
@@ -54,11 +54,10 @@ LIMIT = param("limit", Integer)
 UNFINISHED = (State.WAITING, State.PENDING, State.QUEUED, State.RUNNING)
 
 
-# The job index leaves out runs that have been sent, unless their job is limited. Between them,
-# these two conditions find every run, each through an index.
+# The job index leaves out runs that have been sent. Between them, these two conditions find every
+# run, each through an index.
 BY_JOB_INDEX = text(IN_JOB_INDEX)
 SENT = runs.c.sent_at.is_not(None)
-BY_SENT_INDEX = SENT & ~runs.c.limited
 
 
 def in_state(*states: State, table: Table = runs) -> ColumnElement[bool]:
@@ -140,6 +139,13 @@ def reschedule(tx: Transaction, row: RunRow) -> None:
     tx.change_each(_RESCHEDULE, [(row.id, row.scheduled_for)])
 
 
+_SET_PREVIOUS = bulk_update(runs, "id", "previous")
+
+
+def set_previous(tx: Transaction, run_id: str, previous: bytes) -> None:
+    tx.change_each(_SET_PREVIOUS, [(run_id, previous)])
+
+
 def rewrite(tx: Transaction, rows: Iterable[RunRow]) -> None:
     """Write what a later call has changed in locked runs: their time, options and payload."""
     tx.change_each(_REWRITE, list(map(attrgetter(*_REWRITTEN), rows)))
@@ -170,7 +176,7 @@ def claim(tx: Transaction, ids: Iterable[str]) -> list[RunRow]:
 
 
 _OF_JOB = SELECT_RUNS.where(runs.c.job == param("job", Text), runs.c.cancel.is_(None)).limit(LIMIT)
-_TO_CANCEL = [locking(_OF_JOB.where(each)) for each in (BY_JOB_INDEX, BY_SENT_INDEX)]
+_TO_CANCEL = [locking(_OF_JOB.where(each)) for each in (BY_JOB_INDEX, SENT)]
 
 
 def lock_uncancelled(tx: Transaction, job: str, limit: int) -> list[RunRow]:

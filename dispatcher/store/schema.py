@@ -38,6 +38,10 @@ def _partial(name: str, *columns: Any, where: str, unique: bool = False) -> Inde
     return Index(name, *columns, unique=unique, sqlite_where=condition, postgresql_where=condition)
 
 
+def _in_turns() -> tuple[Any, ...]:
+    return text("priority DESC"), "job", "lane", "ready_at", "turn"
+
+
 meta = Table(
     "dispatcher_meta",
     metadata,
@@ -69,17 +73,12 @@ jobs = Table(
     _required("data", LargeBinary),
     Column("source", Text),
     Column("state", LargeBinary),
-    # This is when to serve the limit queue next. It is only a hint, as places are counted from
-    # runs.
-    Column("admit_at", BigInteger),
-    Column("rate_next_at", BigInteger),
     # `options` is these merged. The next two follow from them. See definitions/layers.py.
     Column("layers", LargeBinary),
     Column("handler", Key),
     Column("stated", Key),
     Index("dispatcher_jobs_handler", "handler", "stated", "key"),
     Index("dispatcher_jobs_group", "group_name", "key"),
-    _partial("dispatcher_jobs_admit", "admit_at", where="admit_at IS NOT NULL"),
 )
 
 triggers = Table(
@@ -158,6 +157,42 @@ queues = Table(
     Column("source", Text),
 )
 
+limits = Table(
+    "dispatcher_limits",
+    metadata,
+    Column("key", Key, primary_key=True),
+    _required("options", LargeBinary),
+    Column("source", Text),
+)
+
+# Notes for whoever next serves a lane. See store/lanes.py.
+lanes = Table(
+    "dispatcher_lanes",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _required("job", Key),
+    _required("lane", Key),
+    _required("wake_at", BigInteger),
+    Column("rate_next_at", BigInteger),
+    Column("held_until", BigInteger),
+    Index("dispatcher_lanes_lane", "job", "lane"),
+    Index("dispatcher_lanes_wake", "wake_at"),
+    _partial("dispatcher_lanes_held", "held_until", where="held_until IS NOT NULL"),
+)
+
+batches = Table(
+    "dispatcher_batches",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _required("total", Integer),
+    Column("then_run", Key),
+    Column("then_after", BigInteger),
+    Column("parent", Key),
+    _required("created_at", BigInteger),
+    Column("finished_at", BigInteger),
+    _partial("dispatcher_batches_finished", "finished_at", where="finished_at IS NOT NULL"),
+)
+
 # How many runs each job queue's workers have taken lately, in thousandths. See store/windows.py.
 paces = Table(
     "dispatcher_paces",
@@ -168,7 +203,10 @@ paces = Table(
 )
 
 # A query has to repeat one of these word for word to use the partial index that it defines.
-IN_JOB_INDEX = "(sent_at IS NULL OR limited)"
+IN_JOB_INDEX = "sent_at IS NULL"
+HAS_PLACE = "admitted AND limited"
+HAS_SHARED_PLACE = "shared_limit IS NOT NULL AND state <> 'waiting'"
+HAS_LANE = "(limited OR lane <> '')"
 NOT_SUCCEEDED = "state <> 'succeeded'"
 KEYED_HISTORY = "key IS NOT NULL AND coalesce(reason, '') <> 'merged'"
 LISTED_WAITING = f"state = 'waiting' AND {FOR_LISTINGS}"
@@ -176,7 +214,7 @@ LISTED_WAITING = f"state = 'waiting' AND {FOR_LISTINGS}"
 _IN_BACKLOG = "state = 'pending' AND sent_at IS NULL AND next_action_at IS NULL"
 
 # The runs that have not finished. docs/run-states.md explains each column. Every index but the
-# primary key is partial, so that a run which simply runs makes seven index entries here in all.
+# primary key is partial, so that a run which simply runs makes eight index entries here in all.
 runs = Table(
     "dispatcher_live_runs",
     metadata,
@@ -189,7 +227,9 @@ runs = Table(
     _required("priority", Integer),
     Column("key", Key),
     Column("parent", Key),
+    Column("batch", Key),
     Column("own_queue", Key),
+    _required("lane", Key),
     Column("expires", BigInteger),
     Column("unique_for", BigInteger),
     _required("checked", Boolean),
@@ -199,6 +239,7 @@ runs = Table(
     _required("holds_key", Boolean),
     _required("merged_calls", Integer),
     Column("refused_by", Text),
+    Column("shared_limit", Key),
     Column("reason", Text),
     Column("detail", Text),
     Column("misfire", Text),
@@ -276,19 +317,28 @@ runs = Table(
         text("priority DESC"),
         where="next_action_at IS NOT NULL",
     ),
+    _partial("dispatcher_live_turns", "queue", *_in_turns(), where=_IN_BACKLOG),
     _partial(
         "dispatcher_live_limit_queue",
         "job",
-        "state",
+        "lane",
         text("admitted DESC"),
         text("priority DESC"),
         "scheduled_for",
         "id",
-        where="state = 'waiting' AND next_action_at IS NULL",
+        where="state = 'waiting' AND next_action_at IS NULL AND shared_limit IS NULL",
     ),
+    _partial("dispatcher_live_places", "job", "lane", where=HAS_PLACE),
+    _partial("dispatcher_live_lane", "lane", "job", "id", where=HAS_LANE),
     _partial(
-        "dispatcher_live_places", "job", "state", "admitted", where="state = 'waiting' AND admitted"
+        "dispatcher_live_shared_queue",
+        "shared_limit",
+        *_in_turns(),
+        where="state = 'waiting' AND shared_limit IS NOT NULL",
     ),
+    _partial("dispatcher_live_shared_places", "shared_limit", where=HAS_SHARED_PLACE),
+    _partial("dispatcher_live_batch", "batch", "id", where="batch IS NOT NULL"),
+    _partial("dispatcher_live_parent", "parent", "id", where="parent IS NOT NULL"),
     _partial(
         "dispatcher_live_held",
         "state",
@@ -354,6 +404,14 @@ history = Table(
     Column("checked", Boolean),
     Column("fingerprint", Text),
     Column("merged_calls", Integer),
+    Column("batch", Key),
+    Column("lane", Key, nullable=False, server_default=""),
+    # A run of an ordered job has failed, and its lane waits until it is retried or cancelled.
+    Column("holds_lane", Boolean),
+    _partial("dispatcher_runs_batch", "batch", "state", "id", where="batch IS NOT NULL"),
+    _partial("dispatcher_runs_lane", "lane", "id", where="lane <> ''"),
+    _partial("dispatcher_runs_parent", "parent", "id", where="parent IS NOT NULL"),
+    _partial("dispatcher_runs_holding", "job", "lane", where="holds_lane"),
     _partial("dispatcher_runs_keyed", "key", "job", "finished_at", where=KEYED_HISTORY),
     _partial(
         "dispatcher_runs_instant",

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import Column, MetaData, Table, make_url, select
 from sqlalchemy.exc import ArgumentError
@@ -47,6 +47,7 @@ class Store:
         self.clock = clock
         self.wakeups = Wakeups(self.database)
         self.floors: Floors | None = None
+        self._cursors: dict[Any, dict[Any, Any]] = {}
         # This is called after each commit, with the transaction's events.
         self.on_events: Callable[[list[Event]], None] | None = None
         self._create = create
@@ -167,7 +168,7 @@ class Store:
         self.database.close()
 
     def _timed(self, tx: Transaction) -> Transaction:
-        tx.store_id, tx.floors = self.id, self.floors
+        tx.store_id, tx.floors, tx.cursors = self.id, self.floors, self._cursors
         if self.clock is not None:
             tx.now = to_micros(self.clock.now())
         return tx

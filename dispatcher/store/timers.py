@@ -7,10 +7,10 @@ from sqlalchemy import ColumnElement, literal_column, null, or_, select
 from dispatcher.store import backlog
 from dispatcher.store.database.sql import DatabaseClock, constant, param
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.jobs import ADMISSION_FRONT
+from dispatcher.store.lanes import WAKE_FRONT
 from dispatcher.store.run_row import Cancel, Reason, State
 from dispatcher.store.runs import in_state
-from dispatcher.store.schema import jobs, pauses, runs, triggers
+from dispatcher.store.schema import lanes, pauses, runs, triggers
 from dispatcher.store.triggers import DUE_FRONT
 from dispatcher.store.waiting_runs import TIMER_FRONTS
 
@@ -23,7 +23,7 @@ class Timers(NamedTuple, Generic[Value]):
 
     trigger: Value
     waiting: Value
-    limit_queue: Value
+    lane: Value
     send_again: Value
     backlog: Value
     cancel: Value
@@ -46,7 +46,14 @@ class _Timer(NamedTuple):
 
 _RECHECKS = [
     constant(each)
-    for each in (Reason.NO_HANDLER, Reason.BEHIND, Reason.PAUSED, Reason.TOO_NEW, Reason.SUCCESSOR)
+    for each in (
+        Reason.NO_HANDLER,
+        Reason.BEHIND,
+        Reason.PAUSED,
+        Reason.TOO_NEW,
+        Reason.SUCCESSOR,
+        Reason.BATCH,
+    )
 ]
 _POLLED = Timers(
     trigger=_Timer(triggers.c.wake_at),
@@ -55,7 +62,10 @@ _POLLED = Timers(
         (in_state(State.WAITING),),
         without_rechecks=(or_(runs.c.reason.is_(None), runs.c.reason.not_in(_RECHECKS)),),
     ),
-    limit_queue=_Timer(jobs.c.admit_at, without_rechecks=(jobs.c.rate_next_at.is_not(None),)),
+    lane=_Timer(
+        lanes.c.wake_at,
+        without_rechecks=(or_(lanes.c.rate_next_at.is_not(None), lanes.c.held_until.is_not(None)),),
+    ),
     send_again=_Timer(runs.c.next_action_at, (in_state(State.PENDING),)),
     backlog=_Timer(literal_column("0"), (backlog.IS_READY,), order=runs.c.queue),
     cancel=_Timer(
@@ -75,7 +85,7 @@ _FOUND_BY_RECHECKS = (
 
 _EARLIEST = select(DatabaseClock(), *(timer.first() for timer in _POLLED))
 # These belong to the first four timers. The backlog has a front for each queue and priority.
-_FRONTS = (DUE_FRONT, TIMER_FRONTS[State.WAITING], ADMISSION_FRONT, TIMER_FRONTS[State.PENDING])
+_FRONTS = (DUE_FRONT, TIMER_FRONTS[State.WAITING], WAKE_FRONT, TIMER_FRONTS[State.PENDING])
 _EARLIEST_ABOVE_FLOORS = select(
     DatabaseClock(),
     *(

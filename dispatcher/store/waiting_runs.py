@@ -1,17 +1,14 @@
-"""Queries on waiting runs: those on a timer, those in a limit queue, and those that are stale."""
+"""Queries on waiting runs: those on a timer, and those that are stale."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
-from sqlalchemy import Text, exists, func, literal_column, select, true, union_all
+from sqlalchemy import Text, exists, func, select
 
-from dispatcher.store.database.sql import among, constant, leading, param, unindexed
+from dispatcher.store.database.sql import among, constant, param, unindexed
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.fronts import Front
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 from dispatcher.store.runs import (
-    BY_JOB_INDEX,
-    BY_SENT_INDEX,
     LIMIT,
     SELECT_RUNS,
     claiming,
@@ -21,7 +18,6 @@ from dispatcher.store.runs import (
 )
 from dispatcher.store.schema import attempts, runs
 
-_OF_JOB = runs.c.job == param("job", Text)
 _OF_TRIGGERS = among(runs.c.trigger, "triggers")
 _STATE = unindexed(runs.c.state)
 
@@ -45,50 +41,6 @@ def claim_due(tx: Transaction, limit: int) -> list[RunRow]:
         for front, due in _DUE.items()
         for run in load(tx, due, now=tx.now, limit=limit, floor=front.floor(tx))
     ]
-
-
-_LIMIT_QUEUE = SELECT_RUNS.where(
-    _OF_JOB, in_state(State.WAITING), runs.c.next_action_at.is_(None)
-).order_by(runs.c.admitted.desc(), runs.c.priority.desc(), runs.c.scheduled_for, runs.c.id)
-_HEAD = claiming(_LIMIT_QUEUE.limit(LIMIT))
-_FIRST = _LIMIT_QUEUE.with_only_columns(runs.c.id).limit(1)
-
-
-def has_limit_queue(tx: Transaction, job: str) -> bool:
-    return tx.scalar(_FIRST, job=job) is not None
-
-
-def claim_head(tx: Transaction, job: str, limit: int) -> list[RunRow]:
-    """Lock the front of a limit queue. Retries come first, because they hold places already."""
-    return load(tx, _HEAD, job=job, limit=limit)
-
-
-_HOLDER = select(runs.c.id, runs.c.state, runs.c.origin, runs.c.cancel, runs.c.scheduled_for)
-# Sorting by job picks the job index. With stale statistics, a planner would read every active run.
-_ACTIVE = (
-    _HOLDER.where(leading(runs.c.job, param("job", Text)), BY_JOB_INDEX)
-    .order_by(runs.c.job)
-    .limit(LIMIT)
-)
-_HOLDERS = union_all(
-    *(
-        select(_ACTIVE.where(in_state(state)).subquery())
-        for state in (State.PENDING, State.QUEUED, State.RUNNING)
-    ),
-    _HOLDER.where(_OF_JOB, in_state(State.WAITING), literal_column("admitted")),
-).limit(LIMIT)
-
-
-def holders(tx: Transaction, job: str, limit: int) -> list[Any]:
-    """Rows of id, state, origin, cancel and scheduled_for: the runs in the job's places."""
-    return tx.rows(_HOLDERS, job=job, limit=limit)
-
-
-_RUNNING = _ACTIVE.with_only_columns(runs.c.id).where(in_state(State.RUNNING))
-
-
-def running(tx: Transaction, job: str, limit: int) -> list[str]:
-    return tx.column(_RUNNING, job=job, limit=limit)
 
 
 _STALE = select(runs.c.trigger, runs.c.job, runs.c.id, runs.c.admitted).where(
@@ -139,22 +91,6 @@ def wake_behind(tx: Transaction, triggers: Iterable[str]) -> None:
 
 def wake_paused(tx: Transaction) -> None:
     tx.change(_WAKE_PAUSED, now=tx.now)
-
-
-_OF_JOBS = among(runs.c.job, "jobs")
-_READMIT = (
-    runs.update()
-    .where(_OF_JOBS, BY_JOB_INDEX, in_state(State.PENDING), runs.c.sends == 0)
-    .values(state=constant(State.WAITING), next_action_at=param("now"), sent_at=None)
-)
-_MARK_LIMITED = runs.update().where(_OF_JOBS, BY_SENT_INDEX).values(limited=true())
-
-
-def apply_new_limits(tx: Transaction, jobs: list[str]) -> None:
-    """Make these jobs' unpublished runs wait again, and their published ones count as holders."""
-    if jobs:
-        tx.change(_READMIT, jobs=jobs, now=tx.now)
-        tx.change(_MARK_LIMITED, jobs=jobs)
 
 
 _UNHANDLED = (

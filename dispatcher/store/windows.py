@@ -94,12 +94,15 @@ _OLDEST = (
         *(runs.c[name] for name in ("job", "trigger", "priority", "ready_at", "sent_at")),
         ((runs.c.origin == constant("trigger")) & (runs.c.attempt == 1)).label("is_first_fire"),
         runs.c.own_queue,
+        runs.c.lane,
     )
     .order_by(runs.c.sent_at)
     .limit(LIMIT)
     .subquery()
 )
-_KINDS = [_OLDEST.c[name] for name in ("job", "trigger", "is_first_fire", "priority", "own_queue")]
+_KINDS = [
+    _OLDEST.c[name] for name in ("job", "trigger", "is_first_fire", "priority", "own_queue", "lane")
+]
 _CONTENTS = select(
     *_KINDS,
     func.min(_OLDEST.c.ready_at).label("ready_at"),

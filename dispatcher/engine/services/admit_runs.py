@@ -1,9 +1,8 @@
-"""Moves waiting runs to pending: when their delays end, and as their jobs' limits allow."""
+"""Moves waiting runs to pending: when their delays end, and as their limits allow."""
 
 from collections.abc import Sequence
 from datetime import timedelta
 
-from dispatcher.common.errors import StoreBusy
 from dispatcher.common.times import SECOND
 from dispatcher.common.values import describe_error
 from dispatcher.engine.run_batches import work_on_runs
@@ -13,15 +12,14 @@ from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.keys import settle_stored
 from dispatcher.lifecycle.late_runs import skip_late_runs
-from dispatcher.lifecycle.limits import RECHECK, LimitQueue
+from dispatcher.lifecycle.limits import RECHECK, serve_woken
 from dispatcher.lifecycle.too_new import claim_understood, hold_if_too_new
-from dispatcher.store import jobs, waiting_runs
+from dispatcher.store import lanes, waiting_runs
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.run_row import Reason, RunRow, State
+from dispatcher.store.run_row import Lane, Reason, RunRow, State
 from dispatcher.store.store import Store
 
 BATCH = 500
-LIMIT_QUEUES_PER_STEP = 50
 # The earlier run wakes those behind it when it starts, so this recheck is only a fallback.
 BEHIND_RECHECK = 60 * SECOND
 
@@ -30,53 +28,38 @@ class AdmitRuns(Service):
     def __init__(self, store: Store) -> None:
         super().__init__()
         self._store = store
-        self._served = 0
+        self._has_served = False
 
     def step(self) -> timedelta:
-        try:
-            timed = work_on_runs(self._store, _claim, _route)
-        except StoreBusy:
-            timed = work_on_runs(self._store, _claim, _route_around_locked_jobs)
+        timed = work_on_runs(self._store, _claim, _route)
         with self._store.read() as tx:
-            due = jobs.due_limit_queues(tx, LIMIT_QUEUES_PER_STEP)
-        self._served = 0
+            due = lanes.due(tx, BATCH)
+        self._has_served = False
         if due:
             bisect_failures(due, self._serve, self._set_aside)
-        return AT_ONCE if timed or self._served else UNTIL_WOKEN
+        return AT_ONCE if timed or self._has_served else UNTIL_WOKEN
 
-    def _serve(self, keys: Sequence[str]) -> None:
+    def _serve(self, due: Sequence[Lane]) -> None:
         with self._store.work() as tx:
-            served = []
-            for key, rate_next_at in jobs.claim_limit_queues(tx, keys).items():
-                queue = LimitQueue(tx, key, rate_next_at)
-                served.append((key, queue.serve(), queue.rate_next_at))
-            jobs.save_limit_queues(tx, served)
-        self._served += len(served)
+            changes = ChangeSet(tx)
+            serve_woken(changes, due)
+            changes.write()
+        self._has_served |= changes.has_served
 
-    def _set_aside(self, key: str, error: Exception) -> None:
-        log.error("the waiting runs of job %r are set aside: %s", key, describe_error(error))
+    def _set_aside(self, lane: Lane, error: Exception) -> None:
+        log.error("the waiting runs of %r are set aside: %s", lane, describe_error(error))
         with self._store.work() as tx:
-            for rate_next_at in jobs.claim_limit_queues(tx, [key]).values():
-                jobs.save_limit_queues(tx, [(key, tx.now + RECHECK, rate_next_at)])
+            for note in lanes.take(tx, [lane]).values():
+                note.wake_at = tx.now + RECHECK
+                lanes.add(tx, [note])
 
 
 def _claim(tx: Transaction) -> list[RunRow]:
     return waiting_runs.claim_due(tx, BATCH) or claim_understood(tx, BATCH)
 
 
-def _route_around_locked_jobs(changes: ChangeSet, due: list[RunRow]) -> None:
-    """Put off the runs of any job that a caller's open transaction has changed."""
-    free = jobs.claim_limit_queues(changes.tx, {run.job for run in due})
-    locked = {run.job for run in due if changes.options(run.job)} - free.keys()
-    for run in due:
-        if run.job in locked:
-            run.next_action_at = changes.now + SECOND
-            changes.update(run)
-    _route(changes, [run for run in due if run.job not in locked])
-
-
 def _route(changes: ChangeSet, due: list[RunRow]) -> None:
-    """Admit each run whose timer has ended, or put it in its limit queue, or make it wait again."""
+    """Admit each run whose timer has ended, or put it in its lane's queue, or hold it again."""
     if in_line := [run for run in due if run.key is not None and not run.holds_key]:
         settle_stored(changes, in_line)
         # Settling may have ended any of these runs, made it pending, or given it a later time.
@@ -84,7 +67,7 @@ def _route(changes: ChangeSet, due: list[RunRow]) -> None:
         due = [run for run in due if run.key is None or run.holds_key]
     ahead = skip_late_runs(changes, due)
     pauses = ActivePauses.over_runs(changes, due)
-    for run in due:
+    for run in sorted(due, key=lambda run: (run.next_action_at or 0, run.id)):
         if run.state == State.PENDING:
             transitions.return_to_backlog(changes, run)
         if run.state != State.WAITING or transitions.expire(changes, run) or pauses.hold_back(run):

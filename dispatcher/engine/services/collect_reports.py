@@ -11,20 +11,25 @@ from dispatcher.common.errors import StoreBusy
 from dispatcher.common.values import describe_error
 from dispatcher.engine import run_batches
 from dispatcher.engine.broker_links import ReconnectingLink
+from dispatcher.engine.publish_handoff import Batch, Handoff, lease_what_fits
 from dispatcher.engine.queue_reader import QueueReader
 from dispatcher.engine.report_decoding import Inbound, decode, inboxes
 from dispatcher.engine.service import AT_ONCE, IDLE, Service, bisect_failures, log
 from dispatcher.engine.services.apply_declarations import excuse_gaps
 from dispatcher.engine.services.apply_deferred_reports import defer, send_commands
 from dispatcher.engine.services.send_markers import note_markers
+from dispatcher.engine.windows import Windows
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.heartbeats import check_holdings, note_announcements, note_workers
+from dispatcher.lifecycle.limits import serve_woken
 from dispatcher.lifecycle.reports import ReportBatch
 from dispatcher.protocol.messages import Heartbeat, Marker, Report, Reports
-from dispatcher.store.backlog import BATCH_BYTES
+from dispatcher.store.backlog import BATCH_BYTES, load_payloads
 from dispatcher.store.store import Store
 
 REPORTS_PER_BATCH = 1000
+# With more runs than this, the transactions that are saved matter less than the memory.
+MOST_LEASED = 32
 STUCK_AFTER_SECONDS = 10.0
 
 
@@ -36,6 +41,8 @@ class CollectReports(Service):
         control: ReconnectingLink,
         deferred: Service,
         declarations: Service,
+        handoff: Handoff,
+        windows: Windows,
     ) -> None:
         super().__init__()
         # `RecoverRuns` reads these to find lost messages. See `ReportBatch.latest_started`.
@@ -45,6 +52,8 @@ class CollectReports(Service):
         self._control = control
         self._deferred = deferred
         self._declarations = declarations
+        self._handoff = handoff
+        self._windows = windows
         self._reader = QueueReader(consuming, self.wakeup.set)
         self._subscription: Subscription | None = None
         self._batch: list[Inbound] = []
@@ -123,12 +132,15 @@ class CollectReports(Service):
                     each.problems.append(f"it answers {report.run_id!r}, an unknown run")
                 else:
                     reports.report(worker, report)
+            leased = self._fill_freed_places(changes)
             changes.write()
             blocked += check_holdings(changes, beats, reported, reports.commands)
             defer(tx, blocked, inbox_of)
             note_announcements(tx, beats, reports.commands)
             excuse_gaps(tx, markers)
             marked = note_markers(tx, markers, self._resubscribed)
+        if leased is not None:
+            self._handoff.put(leased)
         self._resubscribed = self._resubscribed and not marked
         if blocked:
             self._deferred.wakeup.set()
@@ -137,6 +149,21 @@ class CollectReports(Service):
         if reports.latest_started:
             self.latest_started.append(reports.latest_started)
         send_commands(self._control, reports.commands, inbox_of)
+
+    def _fill_freed_places(self, changes: ChangeSet) -> Batch | None:
+        """Admit and lease the next runs in this transaction, which saves two others."""
+        if not (changes.lanes_to_wake and self._handoff.is_free):
+            return None
+        # A run with a key must first be checked for calls that are still open.
+        admitted = [run for run in serve_woken(changes) if run.key is None and not run.sends]
+        if not 0 < len(admitted) <= MOST_LEASED:
+            return None
+        load_payloads(changes.tx, admitted)
+        options = lease_what_fits(changes, admitted, self._windows)
+        leased = [run for run in admitted if run.sends]
+        for run in leased:
+            changes.update(run)
+        return Batch(leased, options, changes.now) if leased else None
 
     def _isolate_failure(self, inbound: Inbound, error: Exception) -> None:
         """Find the reports at fault in a message that failed alone, and apply its other reports."""

@@ -8,16 +8,13 @@ from datetime import timedelta
 from dispatcher.common.times import SECOND
 from dispatcher.common.values import describe_error
 from dispatcher.definitions.stored import TooNew
-from dispatcher.engine.publish_handoff import Batch, Handoff
+from dispatcher.engine.publish_handoff import Batch, Handoff, lease_what_fits
 from dispatcher.engine.service import AT_ONCE, OUTAGES, Service, bisect_failures, log
-from dispatcher.engine.windows import Room, Windows
-from dispatcher.lifecycle import transitions
+from dispatcher.engine.windows import Windows
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.firing import Firing, set_aside, timeline_for
 from dispatcher.store import triggers
-from dispatcher.store.backlog import MESSAGE_OVERHEAD
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.run_row import State
 from dispatcher.store.store import Store
 from dispatcher.store.triggers import TriggerRow
 
@@ -104,15 +101,6 @@ def _fire(tx: Transaction, due: list[TriggerRow], windows: Windows | None) -> Ba
         return None
     changes = ChangeSet(tx)
     triggers.save_progress(tx, Firing(changes, due).settle())
-    options = {}
-    rooms: dict[str | None, Room] = {}
-    for run in changes.new_runs:
-        if windows and run.state == State.PENDING and (job := changes.options(run.job)):
-            if job.unknown:
-                continue
-            room = rooms.get(run.queue) or rooms.setdefault(run.queue, windows.room(tx, run.queue))
-            if not room.has_backlog and room.take(len(run.data) + MESSAGE_OVERHEAD):
-                transitions.lease_for_publishing(run, job, tx.now)
-                options[run.job] = job
+    options = lease_what_fits(changes, changes.new_runs, windows) if windows else {}
     leased = [run for run in changes.write() if run.sends]
     return Batch(leased, options, tx.now) if leased else None

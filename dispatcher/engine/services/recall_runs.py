@@ -108,6 +108,9 @@ class RecallRuns(Service):
                 return _Reason(f"job {job!r} has left the queue")
             if pause := pauses.in_force(trigger, job):
                 return _Reason(f"{pause.selector!r} is paused")
+        pauses.load_holds(known)
+        if pauses.holds:
+            return _Reason("a handler has held some of them back")
         window = windows.read(tx, queue)
         if window.is_unlimited:
             return None

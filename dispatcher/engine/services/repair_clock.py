@@ -8,7 +8,7 @@ from dispatcher.definitions.job import LONGEST_LEASE
 from dispatcher.engine.service import AT_ONCE, Service, log
 from dispatcher.lifecycle.defined_ahead import bring_back, find_jump
 from dispatcher.lifecycle.firing import CLOCK_TOLERANCE, UNSCHEDULED, set_next_fire, timeline_for
-from dispatcher.store import finished_runs, jobs, leases, triggers, waiting_runs
+from dispatcher.store import finished_runs, lanes, leases, triggers, waiting_runs
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import RunRow
 from dispatcher.store.store import Store
@@ -28,7 +28,7 @@ class RepairClock(Service):
             horizon = tx.now + to_micros(LONGEST_LEASE) * 9
             leases.reset_future_timers(tx, horizon)
             waiting_runs.reset_future_timers(tx, horizon)
-            jobs.reset_future_timers(tx, horizon)
+            lanes.reset_future_timers(tx, horizon)
             ranges = finished_runs.claim_ranges_ahead(tx, tx.now + CLOCK_TOLERANCE, BATCH)
             reopened_count = _reopen_ranges(tx, ranges)
             jump = None if reopened_count else find_jump(tx)

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from dispatcher.common.times import SECOND
 from dispatcher.engine.service import Service, log
-from dispatcher.store import backlog, fronts, jobs, triggers, waiting_runs
+from dispatcher.store import backlog, fronts, lanes, triggers, waiting_runs
 from dispatcher.store.database.transaction import Floors, Transaction
 from dispatcher.store.store import Store
 
@@ -17,7 +17,7 @@ FRONTS = (
     backlog.SENT_FRONT,
     *waiting_runs.TIMER_FRONTS.values(),
     triggers.DUE_FRONT,
-    jobs.ADMISSION_FRONT,
+    lanes.WAKE_FRONT,
 )
 # A snapshot is old once it has outlived one check, and this many transactions.
 CHECK_EVERY = 3 * SECOND

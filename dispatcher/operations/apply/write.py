@@ -8,6 +8,7 @@ from dispatcher.definitions.stored import TooNew
 from dispatcher.definitions.trigger import stored_options
 from dispatcher.lifecycle import firing, transitions
 from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.changed_limits import apply_changed_limits
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.chunks import CHUNK, chunks
 from dispatcher.operations.records import Change
@@ -16,6 +17,7 @@ from dispatcher.store import (
     declarations,
     definition_index,
     jobs,
+    limit_queues,
     pauses,
     queues,
     runs,
@@ -85,10 +87,8 @@ def _write_jobs(comparison: Comparison) -> None:
     for key, differences in changed.items():
         if differences.keys() & {"queue", "handler"}:
             backlog.move(tx, key, comparison.jobs[key][0].options.job_queue)
-    jobs.wake_limit_queues(tx, list(changed))
-    waiting_runs.apply_new_limits(
-        tx, [key for key in changed if comparison.jobs[key][0].options.is_limited]
-    )
+        old_limit = differences.get("limit", (None,))[0]
+        apply_changed_limits(tx, key, comparison.jobs[key][0].options, differences, old_limit)
 
 
 def _write_triggers(comparison: Comparison, progress: Progress | None) -> None:
@@ -152,6 +152,7 @@ def _remove(comparison: Comparison) -> None:
     # Jobs go first, so that `AdmitRuns` cannot add a run to a limit queue that we have emptied.
     if removals.jobs:
         jobs.delete(tx, removals.jobs)
+        limit_queues.release_lanes_of(tx, removals.jobs)
     for key in sorted(removals.jobs):
         while unfinished := runs.lock_uncancelled(tx, key, CHUNK):
             changes = ChangeSet(tx)

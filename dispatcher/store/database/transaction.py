@@ -87,6 +87,8 @@ class Transaction(ABC):
         self.finished: list[str] = []
         # Where statements start in each hot index, if anywhere but its front. See store/fronts.py.
         self.floors: Floors | None = None
+        # Whose turn is next in each queue. See store/turns.py.
+        self.cursors: dict[Any, dict[Any, Any]] = {}
 
     @property
     def now(self) -> int:

@@ -12,8 +12,8 @@ from dispatcher.store.ids import id_floor
 from dispatcher.store.run_row import Origin, RunRow, State
 from dispatcher.store.runs import (
     BY_JOB_INDEX,
-    BY_SENT_INDEX,
     LIMIT,
+    SENT,
     UNFINISHED,
     in_state,
     load,
@@ -72,7 +72,7 @@ def _walks(state: State, backwards: bool) -> list[Select[Any]]:
     if table is history:
         return [walk]
     of_job = unindexed(runs.c.job) == param("job", Text)
-    sent = query.where(BY_SENT_INDEX, in_state(state), opaque(of_job & compare(runs.c.id, _FLOOR)))
+    sent = query.where(SENT, in_state(state), opaque(of_job & compare(runs.c.id, _FLOOR)))
     return [walk.where(BY_JOB_INDEX), sent.limit(LIMIT)]
 
 

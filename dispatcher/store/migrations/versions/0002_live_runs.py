@@ -35,8 +35,9 @@ _COPIED = (
 # A running run keeps its own lease, until a heartbeat puts it under its worker's.
 _DERIVED = {
     "admitted": "admitted OR state <> 'waiting'",
-    # This keeps a sent run in the job index, which is right whether or not its job has a limit.
+    # This counts a run as taking a place, which does no harm if its job has no limit.
     "limited": "TRUE",
+    "lane": "''",
     "alone": "FALSE",
     "checked": "FALSE",
     "holds_key": '"key" IS NOT NULL',
@@ -61,6 +62,14 @@ _JOB_DEFAULTS = {
     "on_success": [],
     "on_failure": [],
 }
+_HISTORY_INDEXES = (
+    ("unsuccessful", "state, id", "state <> 'succeeded'"),
+    ("keyed", '"key", job, finished_at', "key IS NOT NULL AND coalesce(reason, '') <> 'merged'"),
+    ("batch", "batch, state, id", "batch IS NOT NULL"),
+    ("lane", "lane, id", "lane <> ''"),
+    ("parent", "parent, id", "parent IS NOT NULL"),
+    ("holding", "job, lane", "holds_lane"),
+)
 _UNFINISHED = ("running", "queued", "pending", "waiting")
 _TOO_OLD = "this store has been migrated, so upgrade dispatcher-mq and restart this program"
 
@@ -115,12 +124,12 @@ def finish(begin: Begin, say: Say) -> None:
             say(f"Moved {moved:,} of {total:,} unfinished runs.")
     say("Indexing the history.")
     with begin() as connection:
+        for name, columns, condition in _HISTORY_INDEXES:
+            connection.exec_driver_sql(
+                f"CREATE INDEX IF NOT EXISTS dispatcher_runs_{name} "
+                f"ON dispatcher_history ({columns}) WHERE {condition}"
+            )
         for statement in (
-            "CREATE INDEX IF NOT EXISTS dispatcher_runs_unsuccessful "
-            "ON dispatcher_history (state, id) WHERE state <> 'succeeded'",
-            "CREATE INDEX IF NOT EXISTS dispatcher_runs_keyed "
-            'ON dispatcher_history ("key", job, finished_at) '
-            "WHERE key IS NOT NULL AND coalesce(reason, '') <> 'merged'",
             "DROP INDEX IF EXISTS dispatcher_runs_state",
             "UPDATE dispatcher_meta SET oldest_schema = 2 WHERE oldest_schema IS NULL",
         ):
@@ -202,8 +211,12 @@ def _change_tables() -> None:
         ("checked", sa.Boolean()),
         ("fingerprint", sa.Text()),
         ("merged_calls", sa.Integer()),
+        ("batch", Key),
+        ("holds_lane", sa.Boolean()),
     ):
         op.add_column("dispatcher_history", sa.Column(name, type_))
+    op.add_column("dispatcher_history", sa.Column("lane", Key, nullable=False, server_default=""))
+    _create_lanes_and_batches()
     op.add_column("dispatcher_meta", sa.Column("database_id", sa.Text()))
     op.add_column("dispatcher_meta", sa.Column("oldest_schema", sa.Integer()))
     op.add_column("dispatcher_attempts", sa.Column("succeeded_at", sa.BigInteger()))
@@ -295,6 +308,50 @@ def _layers_of(
     return {"key": key, "layers": msgpack.packb(layers), "handler": handler, "stated": stated}
 
 
+def _create_lanes_and_batches() -> None:
+    op.create_table(
+        "dispatcher_limits",
+        sa.Column("key", Key, primary_key=True),
+        _required("options", sa.LargeBinary()),
+        sa.Column("source", sa.Text()),
+    )
+    op.create_table(
+        "dispatcher_lanes",
+        sa.Column("id", Key, primary_key=True),
+        _required("job", Key),
+        _required("lane", Key),
+        _required("wake_at", sa.BigInteger()),
+        sa.Column("rate_next_at", sa.BigInteger()),
+        sa.Column("held_until", sa.BigInteger()),
+    )
+    op.create_table(
+        "dispatcher_batches",
+        sa.Column("id", Key, primary_key=True),
+        _required("total", sa.Integer()),
+        sa.Column("then_run", Key),
+        sa.Column("then_after", sa.BigInteger()),
+        sa.Column("parent", Key),
+        _required("created_at", sa.BigInteger()),
+        sa.Column("finished_at", sa.BigInteger()),
+    )
+    for statement in (
+        "CREATE INDEX dispatcher_lanes_lane ON dispatcher_lanes (job, lane)",
+        "CREATE INDEX dispatcher_lanes_wake ON dispatcher_lanes (wake_at)",
+        "CREATE INDEX dispatcher_lanes_held ON dispatcher_lanes (held_until) "
+        "WHERE held_until IS NOT NULL",
+        "CREATE INDEX dispatcher_batches_finished ON dispatcher_batches (finished_at) "
+        "WHERE finished_at IS NOT NULL",
+        # A job's limit queue becomes that of its one lane. "-" sorts before every id.
+        "INSERT INTO dispatcher_lanes (id, job, lane, wake_at, rate_next_at) "
+        """SELECT '-' || "key", "key", '', coalesce(admit_at, rate_next_at), rate_next_at """
+        "FROM dispatcher_jobs WHERE admit_at IS NOT NULL OR rate_next_at IS NOT NULL",
+        "DROP INDEX dispatcher_jobs_admit",
+        "ALTER TABLE dispatcher_jobs DROP COLUMN admit_at",
+        "ALTER TABLE dispatcher_jobs DROP COLUMN rate_next_at",
+    ):
+        op.execute(statement)
+
+
 def _create_live_runs() -> None:
     op.create_table(
         "dispatcher_live_runs",
@@ -307,7 +364,9 @@ def _create_live_runs() -> None:
         _required("priority", sa.Integer()),
         sa.Column("key", Key),
         sa.Column("parent", Key),
+        sa.Column("batch", Key),
         sa.Column("own_queue", Key),
+        _required("lane", Key),
         sa.Column("expires", sa.BigInteger()),
         sa.Column("unique_for", sa.BigInteger()),
         _required("checked", sa.Boolean()),
@@ -317,6 +376,7 @@ def _create_live_runs() -> None:
         _required("holds_key", sa.Boolean()),
         _required("merged_calls", sa.Integer()),
         sa.Column("refused_by", sa.Text()),
+        sa.Column("shared_limit", Key),
         sa.Column("reason", sa.Text()),
         sa.Column("detail", sa.Text()),
         sa.Column("misfire", sa.Text()),
@@ -384,14 +444,23 @@ def _index_live_runs() -> None:
     index("skippable", "queue", where=f"{_BACKLOG} AND misfire = 'skip'")
     index("sent", "state", "queue", "sent_at", where="sent_at IS NOT NULL")
     index("worker", "worker", where="state = 'running'")
-    index("job", "job", "state", "id", where="(sent_at IS NULL OR limited)")
+    index("job", "job", "state", "id", where="sent_at IS NULL")
     index("instant", "trigger", "scheduled_for", "job", where="origin = 'trigger'", unique=True)
     index("backfilled", "trigger", "scheduled_for", where="origin = 'backfill'")
     index("key", "key", "job", sa.text("holds_key DESC"), "id", where="key IS NOT NULL")
     index("timer", "state", "next_action_at", by_priority, where="next_action_at IS NOT NULL")
-    in_turn = ("job", "state", sa.text("admitted DESC"), by_priority, "scheduled_for", "id")
-    index("limit_queue", *in_turn, where=f"{waiting} AND next_action_at IS NULL")
-    index("places", "job", "state", "admitted", where=f"{waiting} AND admitted")
+    in_turns = ("job", "lane", "ready_at", "turn")
+    index("turns", "queue", by_priority, *in_turns, where=_BACKLOG)
+    in_lane = ("job", "lane", sa.text("admitted DESC"), by_priority, "scheduled_for", "id")
+    no_timer = "next_action_at IS NULL AND shared_limit IS NULL"
+    index("limit_queue", *in_lane, where=f"{waiting} AND {no_timer}")
+    index("places", "job", "lane", where="admitted AND limited")
+    index("lane", "lane", "job", "id", where="(limited OR lane <> '')")
+    shared = "shared_limit IS NOT NULL"
+    index("shared_queue", "shared_limit", by_priority, *in_turns, where=f"{waiting} AND {shared}")
+    index("shared_places", "shared_limit", where=f"{shared} AND state <> 'waiting'")
+    index("batch", "batch", "id", where="batch IS NOT NULL")
+    index("parent", "parent", "id", where="parent IS NOT NULL")
     index("held", "state", "reason", "next_action_at", where=f"{waiting} AND reason IS NOT NULL")
     index("unstarted", "trigger", "stale_at", where="stale_at IS NOT NULL")
     index("cancel", "cancel", where="cancel IS NOT NULL")
