@@ -37,6 +37,7 @@ def record_exception(report: Report, error: BaseException) -> None:
     report.outcome = "failed"
     if isinstance(error, Retry):
         report.outcome, report.retry_after = "retry", to_micros(error.after)
+        report.hold = error.hold
     elif isinstance(error, Unusable):
         report.final = True
     else:

@@ -10,13 +10,18 @@ from dispatcher.common.times import LONGEST_DURATION, Duration, parse_duration
 class Retry(Exception):
     """Free the slot and run again after a while, without using one of the job's retries.
 
-    A number is seconds, as in a Retry-After header. The job's `expires` bounds the repeats.
+    A number is seconds, as in a Retry-After header. The job's `expires` bounds the repeats. With
+    `hold`, the other runs under its shared limit, or else in its lane or job, wait as long.
     """
 
     after = timedelta(minutes=1)
+    hold = False
 
-    def __init__(self, message: str = "", *, after: Duration | float = after) -> None:
+    def __init__(
+        self, message: str = "", *, after: Duration | float = after, hold: bool = False
+    ) -> None:
         super().__init__(message)
+        self.hold = bool(hold)
         if isinstance(after, int | float) and not isinstance(after, bool):
             if not after <= LONGEST_DURATION.total_seconds():
                 raise InvalidInput(

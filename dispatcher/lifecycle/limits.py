@@ -155,7 +155,9 @@ def _serve_lanes(changes: ChangeSet, notes: Sequence[Note]) -> list[RunRow]:
     for run in sorted(_still_waiting(changes, claimed), key=_in_turn):
         heads[run.job, run.lane].append(run)
     _replace(changes, [each for each in served.values() if each.job.overlap == "replace"], heads)
-    admitted = [run for lane in served.values() for run in lane.admit(heads[lane.id])]
+    # Lanes go in the order of their first runs, and then those that have none.
+    in_turn = dict.fromkeys([*heads, *served])
+    admitted = [run for lane in in_turn for run in served[lane].admit(heads[lane])]
     unsure = []
     for lane in served.values():
         if (lane.capacity and found[lane.id] >= max(lane.asked, 1)) or (

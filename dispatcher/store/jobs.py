@@ -18,6 +18,7 @@ from dispatcher.store.database.sql import (
     param,
 )
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.runs import LIMIT
 from dispatcher.store.schema import jobs
 
 _KEYS = among(jobs.c.key, "keys")
