@@ -11,6 +11,7 @@ _ACTIONS = {
     "job": "added changed removed paused resumed",
     "calendar": "added changed removed",
     "queue": "added changed removed",
+    "limit": "added changed removed",
     "scheduler": "started standby shutdown error",
 }
 EVENT_KINDS = tuple(
@@ -39,6 +40,7 @@ class Event:
     error: str | None = None
     reason: str | None = None
     detail: str | None = None
+    limit: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,6 +31,9 @@ class JobKeywords(SharedKeywords, total=False):
     overlap: Overlap | None
     max_concurrent: int | None
     rate_limit: str | None
+    per: str | None
+    ordered: bool | None
+    limit: str | None
     retries: int | None
     backoff: Duration | None
     timeout: Duration | None

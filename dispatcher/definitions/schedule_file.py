@@ -17,6 +17,7 @@ from dispatcher.common.values import MAX_NESTING
 from dispatcher.definitions.announcement import DeclarationRow
 from dispatcher.definitions.calendar import CalendarDefinition
 from dispatcher.definitions.job import JobDefinition
+from dispatcher.definitions.limit import LimitDefinition
 from dispatcher.definitions.queue import QueueDefinition
 from dispatcher.definitions.read_file import MEBIBYTE, read_file
 from dispatcher.definitions.trigger import TriggerDefinition
@@ -24,7 +25,7 @@ from dispatcher.formats.delays import delay_job
 
 MAX_FILE_BYTES = 256 * MEBIBYTE
 
-_SECTIONS = ("calendars", "jobs", "triggers", "delays", "queues")
+_SECTIONS = ("calendars", "jobs", "triggers", "delays", "queues", "limits")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,7 @@ class Definitions:
     jobs: Sequence[JobDefinition] = ()
     triggers: Sequence[TriggerDefinition] = ()
     queues: Sequence[QueueDefinition] = ()
+    limits: Sequence[LimitDefinition] = ()
     source: str | None = None
     declarations: Sequence[DeclarationRow] = ()
 
@@ -50,6 +52,7 @@ class Definitions:
             "job": [each.key for each in self.jobs],
             "trigger": [each.key for each in self.triggers],
             "queue": [each.key for each in self.queues],
+            "limit": [each.key for each in self.limits],
         }
 
     @classmethod
@@ -86,12 +89,15 @@ class Definitions:
     ) -> Self:
         """Read a file's content, already decoded."""
         refuse_unknown(document, (*_SECTIONS, "source"), "section")
-        calendars, jobs, triggers, delays, queues = (_entries(document, name) for name in _SECTIONS)
+        calendars, jobs, triggers, delays, queues, limits = (
+            _entries(document, name) for name in _SECTIONS
+        )
         return cls(
             [CalendarDefinition.parse(name, fields, folder) for name, fields in calendars],
             list(JobDefinition.parse_all(chain(jobs, starmap(delay_job, delays)))),
             list(TriggerDefinition.parse_all(triggers)),
             [QueueDefinition.parse(name, fields) for name, fields in queues],
+            [LimitDefinition.parse(name, fields) for name, fields in limits],
             parse_name(document["source"], "source") if "source" in document else source,
         )
 

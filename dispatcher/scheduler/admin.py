@@ -21,11 +21,12 @@ from dispatcher.definitions.keywords import (
     ScheduleKeywords,
     TriggerKeywords,
 )
+from dispatcher.definitions.limit import LimitDefinition
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition
 from dispatcher.handlers.announcing import announcement_here
 from dispatcher.handlers.registry import JobOrHandler, handler_for
-from dispatcher.operations import backfill, lookups, pause, records
+from dispatcher.operations import backfill, lookups, pause, records, shared_limits
 from dispatcher.operations.apply import apply, plan
 from dispatcher.operations.apply.write import Progress
 from dispatcher.scheduler.client import Client, RunOrId
@@ -41,7 +42,7 @@ ScheduleFile = str | os.PathLike[str] | Mapping[str, Any] | Definitions
 
 
 class Admin(Client):
-    """Defines, pauses and lists jobs, triggers and calendars.
+    """Defines, pauses and lists jobs, triggers, calendars and shared limits.
 
     Defining something replaces any definition with the same key, and keeps its progress.
     """
@@ -81,6 +82,20 @@ class Admin(Client):
         calendar = CalendarDefinition.parse(name, fields, Path())
         with self._writing(connection, "add_calendar") as tx:
             apply.apply(tx, Definitions(calendars=[calendar]))
+
+    def add_limit(
+        self,
+        name: str,
+        *,
+        max_concurrent: int | None = None,
+        rate_limit: str | None = None,
+        connection: object = None,
+    ) -> None:
+        """Define a limit that is shared by every job with `limit=name`. An edit acts at once."""
+        fields = {"max_concurrent": max_concurrent, "rate_limit": rate_limit}
+        wanted = Definitions(limits=[LimitDefinition.parse(name, fields)])
+        with self._writing(connection, "add_limit") as tx:
+            apply.apply(tx, wanted)
 
     def schedule(
         self,
@@ -155,6 +170,10 @@ class Admin(Client):
         """Remove a calendar. This is refused while a trigger uses it."""
         return self._remove("calendar", name, connection)
 
+    def remove_limit(self, name: str, *, connection: object = None) -> records.Applied:
+        """Remove a shared limit. This is refused while a job names it."""
+        return self._remove("limit", name, connection)
+
     def pause(
         self,
         selector: str,
@@ -225,6 +244,11 @@ class Admin(Client):
         with self.store.read() as tx:
             return lookups.calendars(tx)
 
+    def limits(self) -> list[shared_limits.LimitRecord]:
+        """List the shared limits in name order, with the runs that have and await their places."""
+        with self.store.read() as tx:
+            return shared_limits.listed(tx)
+
     def upcoming(self, trigger: str, count: int = 5, after: When | None = None) -> list[datetime]:
         """List a trigger's next fires in its zone, ignoring pauses. `after` may be in the past."""
         with self.store.read() as tx:
@@ -262,7 +286,8 @@ class Admin(Client):
         with self._writing(connection, f"remove_{kind}") as tx:
             removed = apply.remove(tx, kind, selector)
         for change in removed.changes:
-            self._scheduled.pop(change.key, None)
+            if change.kind in ("job", "trigger"):
+                self._scheduled.pop(change.key, None)
         return removed
 
 

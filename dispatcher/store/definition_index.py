@@ -13,9 +13,15 @@ from dispatcher.store.database.sql import BulkInsert, among, bulk_update, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import new_id
 from dispatcher.store.runs import LIMIT
-from dispatcher.store.schema import calendars, changes, jobs, queues, references, triggers
+from dispatcher.store.schema import calendars, changes, jobs, limits, queues, references, triggers
 
-_TABLES = {"calendar": calendars, "job": jobs, "trigger": triggers, "queue": queues}
+_TABLES = {
+    "calendar": calendars,
+    "job": jobs,
+    "trigger": triggers,
+    "queue": queues,
+    "limit": limits,
+}
 
 
 class Relation(StrEnum):
@@ -25,6 +31,7 @@ class Relation(StrEnum):
     OBSERVES = "observes"  # a trigger, a calendar
     CHAINS_TO = "chains_to"  # a job, a job
     TAGGED = "tagged"  # a job, a tag
+    LIMITED_BY = "limited_by"  # a job, a shared limit
     DECLARES = "declares"  # a handler, a trigger
 
 
@@ -67,6 +74,8 @@ def index_jobs(tx: Transaction, written: Sequence[JobDefinition]) -> None:
     ]
     set_references(tx, Relation.TAGGED, keys, tags)
     set_references(tx, Relation.CHAINS_TO, keys, chains)
+    limited = [(job.key, job.options.limit) for job in written if job.options.limit]
+    set_references(tx, Relation.LIMITED_BY, keys, limited)
 
 
 _FROM_SOURCE = {
@@ -146,6 +155,7 @@ def log(tx: Transaction, entries: Sequence[LogEntry]) -> None:
                 trigger=key if kind == "trigger" else None,
                 calendar=key if kind == "calendar" else None,
                 queue=key if kind == "queue" else None,
+                limit=key if kind == "limit" else None,
                 detail=detail,
             )
             for kind, key, action, detail in entries

@@ -11,6 +11,7 @@ from dispatcher.store.schema import limits
 
 _KEYS = among(limits.c.key, "keys")
 _STORED = select(limits).where(_KEYS)
+_EVERY = select(limits).order_by(limits.c.key)
 _UPSERT = BulkInsert(
     limits, ("key", "options", "source"), lambda new: {"options": new.options, "source": new.source}
 )
@@ -20,6 +21,10 @@ _DELETE = limits.delete().where(_KEYS)
 def stored(tx: Transaction, names: Sequence[str]) -> dict[str, Any]:
     """Rows of key, options and source."""
     return {row.key: row for row in tx.rows(_STORED, keys=names)} if names else {}
+
+
+def every(tx: Transaction) -> list[Any]:
+    return tx.rows(_EVERY)
 
 
 def put(tx: Transaction, rows: Sequence[tuple[str, bytes, str | None]]) -> None:

@@ -10,20 +10,12 @@ from sqlalchemy import func, select
 from consumers import Context, Retry, handler
 from dispatcher import InvalidInput
 from dispatcher.common.values import unpack
-from dispatcher.definitions.limit import LimitOptions
-from dispatcher.lifecycle.changed_limits import wake_shared_limits
-from dispatcher.store import limits, schema
+from dispatcher.store import schema
 from dispatcher.testing import ManualScheduler
 from tests.engine.cluster import NAMES
 from tests.engine.scripted_cluster import Scripted
 from tests.support import sample_handlers as handlers
 from tests.support.run_history import at
-
-
-def add_limit(scheduler, name, **options):
-    with scheduler.store.write() as tx:
-        limits.put(tx, [(name, LimitOptions.parse(options).packed, None)])
-        wake_shared_limits(tx, [name])
 
 
 @handler(name="lanes.step")
@@ -170,7 +162,7 @@ def test_a_place_that_a_callers_cancel_frees_is_filled_at_its_commit(postgres_ur
 
 def test_a_shared_limit_counts_the_runs_of_all_its_jobs_which_take_turns(db_url):
     cluster = Scripted(db_url)
-    add_limit(cluster.api, "api", max_concurrent=4)
+    cluster.api.add_limit("api", max_concurrent=4)
     cluster.api.add_job("j", "any", limit="api", per="tenant")
     cluster.api.add_job("k", "any", limit="api")
     cluster.api.enqueue_many("j", [{"tenant": t} for t in "a" * 30 + "b" * 30])
@@ -182,11 +174,11 @@ def test_a_shared_limit_counts_the_runs_of_all_its_jobs_which_take_turns(db_url)
 
 def test_a_lowered_shared_limit_binds_runs_that_were_already_sent(db_url):
     cluster = Scripted(db_url)
-    add_limit(cluster.api, "api", max_concurrent=5)
+    cluster.api.add_limit("api", max_concurrent=5)
     cluster.api.add_job("j", "any", limit="api")
     runs = cluster.api.enqueue_many("j", [{"tenant": "a"}] * 5)
     cluster.settle()
-    add_limit(cluster.api, "api", max_concurrent=2)
+    cluster.api.add_limit("api", max_concurrent=2)
     for count in (2, 2, 1):
         assert under_way(cluster) == {"a": count}
         cluster.finish_all()
@@ -194,7 +186,7 @@ def test_a_lowered_shared_limit_binds_runs_that_were_already_sent(db_url):
 
 
 def test_a_wait_holds_a_place_in_its_lane_but_none_under_a_shared_limit(scheduler):
-    add_limit(scheduler, "api", max_concurrent=1)
+    scheduler.add_limit("api", max_concurrent=1)
     scheduler.add_job("j", "lanes.step", limit="api", per="tenant", overlap="wait")
     delayed = scheduler.enqueue("j", {"tenant": "c"}, after="1h")
     runs = scheduler.enqueue_many(
@@ -206,7 +198,7 @@ def test_a_wait_holds_a_place_in_its_lane_but_none_under_a_shared_limit(schedule
 
 
 def test_a_shared_rate_spaces_the_runs_of_all_its_jobs(scheduler):
-    add_limit(scheduler, "api", rate_limit="4/m")
+    scheduler.add_limit("api", rate_limit="4/m")
     runs = []
     for job in "jk":
         scheduler.add_job(job, "lanes.step", limit="api")
@@ -218,7 +210,7 @@ def test_a_shared_rate_spaces_the_runs_of_all_its_jobs(scheduler):
 
 
 def test_taking_a_job_from_under_a_shared_limit_frees_its_runs(scheduler):
-    add_limit(scheduler, "api", rate_limit="1/d")
+    scheduler.add_limit("api", rate_limit="1/d")
     scheduler.add_job("j", "lanes.step", limit="api")
     runs = scheduler.enqueue_many("j", [{}] * 3)
     scheduler.run_due()
@@ -237,7 +229,7 @@ def test_taking_a_job_from_under_a_shared_limit_frees_its_runs(scheduler):
     ],
 )
 def test_a_retry_can_hold_the_others_back(scheduler, options, held):
-    add_limit(scheduler, "api", max_concurrent=10)
+    scheduler.add_limit("api", max_concurrent=10)
     scheduler.add_job("j", "lanes.step", **options)
     scheduler.add_job("k", "lanes.step", limit="api")
     scheduler.enqueue("j", {"tenant": "a", "attempts": 2, "hold": True})

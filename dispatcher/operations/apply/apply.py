@@ -67,11 +67,11 @@ def define_job(
 def remove(tx: Transaction, kind: str, selector: str) -> Applied:
     tx.lock("definitions")
     wanted = Definitions()
-    if kind == "calendar":
-        name = parse_name(selector, "calendar name")
+    if kind in ("calendar", "limit"):
+        name = parse_name(selector, f"{kind} name")
         if not definition_index.existing(tx, kind, [name]):
             raise not_found(tx, kind, name)
-        removals = Removals(calendars={name})
+        removals = Removals(calendars={name}) if kind == "calendar" else Removals(limits={name})
     else:
         wanted, removals = removing(tx, kind, selected_keys(tx, kind, Selector.parse(selector)))
     comparison = Comparison(tx, wanted, removals)

@@ -15,6 +15,7 @@ from dispatcher.definitions.announcement import declarer_of
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.job import stored_options as job_options
 from dispatcher.definitions.layers import is_stated, origins_of
+from dispatcher.definitions.limit import stored_limit
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.stored import StoredOptions, TooNew
 from dispatcher.definitions.trigger import (
@@ -31,7 +32,7 @@ from dispatcher.operations.apply.references import Removals, check_references
 from dispatcher.operations.chunks import chunks
 from dispatcher.operations.records import Applied, Change
 from dispatcher.schedules import At, Timeline
-from dispatcher.store import definition_index, jobs, queues, triggers
+from dispatcher.store import definition_index, jobs, limits, queues, triggers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.triggers import TriggerRow
@@ -55,6 +56,7 @@ class Comparison:
         self._unchanged = 0
         self.calendars = self._compare_calendars(wanted)
         self.queues = self._compare_queues(wanted)
+        self.limits = self._compare_limits(wanted)
         self.jobs = self._compare_jobs(wanted)
         # These hold the old row, if there is one, and the new row of each trigger to be written.
         self.before: dict[str, TriggerRow] = {}
@@ -62,7 +64,9 @@ class Comparison:
         self._redefined = self._compare_triggers(wanted)
         for kind, keys in removals.items():
             self.changes += [Change(kind, key, "removed") for key in sorted(keys)]
-        check_references(tx, self.calendars, self._job_definitions, self._redefined, removals)
+        check_references(
+            tx, self.calendars, self.limits, self._job_definitions, self._redefined, removals
+        )
         self.before |= {row.key: row for row in triggers.get(tx, removals.triggers)}
         self._add_dependents()
         self._check_triggers()
@@ -122,6 +126,18 @@ class Comparison:
             differ = old and old.ahead != ahead and ({"ahead": old.ahead}, {"ahead": ahead})
             if self._note("queue", queue.key, old, differ):
                 written.append((queue.key, ahead, self._owner(old)))
+        return written
+
+    def _compare_limits(self, wanted: Definitions) -> dict[str, tuple[bytes, str | None]]:
+        stored, written = limits.stored(self.tx, [each.key for each in wanted.limits]), {}
+        for limit in wanted.limits:
+            old, new, differ = stored.get(limit.key), limit.options, None
+            if old and self._options_differ(
+                "limit", old.key, was := stored_limit(old.options), new
+            ):
+                differ = (unpack(was.packed_in_full), unpack(new.packed_in_full))
+            if self._note("limit", limit.key, old, differ):
+                written[limit.key] = (new.packed, self._owner(old))
         return written
 
     def _compare_jobs(self, wanted: Definitions) -> dict[str, tuple[JobDefinition, str | None]]:
@@ -221,11 +237,14 @@ class Comparison:
             row.priority = options.priority or 0
             if options.priority is None:
                 row.priority = max(job.options.priority for job in fired)
-            if row.data == EMPTY_MAP and (row.anchored, row.options) in checked:
+            is_plain = row.data == EMPTY_MAP and not any(job.options.per for job in fired)
+            if is_plain and (row.anchored, row.options) in checked:
                 continue
             with about(f"trigger {row.key!r}"):
                 for job in fired:
-                    job.check_run_data(merge_data(job.data, row.data))
+                    job.check_run_data(data := merge_data(job.data, row.data))
+                    if job.options.per and not job.options.lane_of(data):
+                        raise job.lacks_lane()
                 if (row.anchored, row.options) not in checked and self.is_retimed(row):
                     with suppress(TooNew):
                         self.timeline(row).check(from_micros(tx.now))

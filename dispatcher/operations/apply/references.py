@@ -8,6 +8,7 @@ from typing import Self
 from dispatcher.common.errors import InvalidInput, NotFound, did_you_mean
 from dispatcher.common.keys import Selector
 from dispatcher.definitions.job import JobDefinition
+from dispatcher.definitions.layers import origins_of
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition
 from dispatcher.lifecycle.job_for_request import not_found
@@ -23,6 +24,7 @@ class Removals:
     jobs: set[str] = field(default_factory=set)
     triggers: set[str] = field(default_factory=set)
     queues: set[str] = field(default_factory=set)
+    limits: set[str] = field(default_factory=set)
 
     def items(self) -> list[tuple[str, set[str]]]:
         return [
@@ -30,6 +32,7 @@ class Removals:
             ("job", self.jobs),
             ("calendar", self.calendars),
             ("queue", self.queues),
+            ("limit", self.limits),
         ]
 
     @classmethod
@@ -70,6 +73,7 @@ def removal_of_jobs(tx: Transaction, keys: set[str]) -> tuple[Definitions, Remov
 def check_references(
     tx: Transaction,
     calendars: Collection[str],
+    limits: Collection[str],
     jobs: Sequence[JobDefinition],
     redefined: Sequence[TriggerDefinition],
     removals: Removals,
@@ -82,12 +86,21 @@ def check_references(
     }
     require(tx, "job", named_jobs, chains.keys(), removals.jobs)
     require(tx, "calendar", named_calendars, calendars, removals.calendars)
+    # Workers may start before their limit is defined. The job keeps it, and its runs wait for it.
+    named_limits = {
+        name: ("job", job.key)
+        for job in jobs
+        if (name := job.options.limit)
+        and (name in removals.limits or origins_of(job.layers).get("limit") != "decorator")
+    }
+    require(tx, "limit", named_limits, limits, removals.limits)
 
     rewritten = removals.triggers | {each.key for each in redefined}
     uses = (
         ("calendar", removals.calendars, Relation.OBSERVES, "trigger", rewritten),
         ("job", removals.jobs, Relation.FIRES, "trigger", rewritten),
         ("job", removals.jobs, Relation.CHAINS_TO, "job", removals.jobs | chains.keys()),
+        ("limit", removals.limits, Relation.LIMITED_BY, "job", removals.jobs | chains.keys()),
     )
     for kind, removed, relation, user_kind, exempt in uses:
         for key, user in definition_index.owners(tx, relation, removed):

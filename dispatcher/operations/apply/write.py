@@ -8,7 +8,7 @@ from dispatcher.definitions.stored import TooNew
 from dispatcher.definitions.trigger import stored_options
 from dispatcher.lifecycle import firing, transitions
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.changed_limits import apply_changed_limits
+from dispatcher.lifecycle.changed_limits import apply_changed_limits, wake_shared_limits
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.chunks import CHUNK, chunks
 from dispatcher.operations.records import Change
@@ -18,6 +18,7 @@ from dispatcher.store import (
     definition_index,
     jobs,
     limit_queues,
+    limits,
     pauses,
     queues,
     runs,
@@ -47,6 +48,8 @@ def write_changes(comparison: Comparison, progress: Progress | None = None) -> N
         tx, [(name, *rest) for name, rest in comparison.calendars.items()]
     )
     queues.put(tx, comparison.queues)
+    limits.put(tx, [(name, *rest) for name, rest in comparison.limits.items()])
+    wake_shared_limits(tx, comparison.limits)
     _write_declarations(comparison)
     _write_jobs(comparison)
     _write_triggers(comparison, progress)
@@ -160,12 +163,14 @@ def _remove(comparison: Comparison) -> None:
             for run in unfinished:
                 transitions.cancel(changes, run, Reason.JOB_REMOVED)
             changes.write()
-    for relation in (Relation.TAGGED, Relation.CHAINS_TO):
+    for relation in (Relation.TAGGED, Relation.CHAINS_TO, Relation.LIMITED_BY):
         definition_index.set_references(tx, relation, removals.jobs, [])
     if removals.calendars:
         definition_index.delete_calendars(tx, removals.calendars)
     if removals.queues:
         queues.delete(tx, removals.queues)
+    if removals.limits:
+        limits.delete(tx, removals.limits)
     for kind, keys in removals.items():
         own = pauses.matching(tx, keys, tx.now) if keys else []
         pauses.end(tx, [pause for pause in own if pause.kind == kind])
