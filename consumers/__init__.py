@@ -1,6 +1,6 @@
 """Write handlers with this package. It is all that a worker host needs, and opens no database."""
 
-from dispatcher.handlers.context import Context, Previous
+from dispatcher.handlers.context import Context, EndedBatch, Previous
 from dispatcher.handlers.hooks import around_run, lifespan, on_enqueue, on_process_start
 from dispatcher.handlers.outcomes import Abort, Retry
 from dispatcher.handlers.registry import Handler, handler
@@ -8,6 +8,7 @@ from dispatcher.handlers.registry import Handler, handler
 __all__ = [
     "Abort",
     "Context",
+    "EndedBatch",
     "Handler",
     "Previous",
     "Retry",

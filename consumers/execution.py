@@ -19,7 +19,7 @@ from dispatcher.common.masking import masked_text
 from dispatcher.common.times import from_micros
 from dispatcher.common.values import unpack
 from dispatcher.handlers import framework
-from dispatcher.handlers.context import Context, Previous, StopRequest, current_run
+from dispatcher.handlers.context import Context, EndedBatch, Previous, StopRequest, current_run
 from dispatcher.handlers.hooks import async_run_hooks, run_hooks
 from dispatcher.handlers.registry import Handler, find_handler
 from dispatcher.handlers.tracing import is_tracing, run_span
@@ -179,8 +179,7 @@ class _Attempt:
             if self._state is not None:
                 context.state = unpack(self._state)
             if message.previous is not None:
-                get = unpack(message.previous).get
-                context.previous = Previous(get("run_id"), get("job"), get("result"), get("error"))
+                _read_previous(context, unpack(message.previous))
         except UNREADABLE as error:
             raise Unusable(f"the run's data cannot be decoded: {short_repr(error)}") from None
 
@@ -259,6 +258,17 @@ class _Attempt:
         if stop.reason != "timed_out" and not stop.was_noticed:
             had_state = self._state is not None
             handler_call.record_success(self.report, self._handler, self.context, value, had_state)
+
+
+def _read_previous(context: Context, previous: dict[str, Any]) -> None:
+    get = previous.get
+    if batch := get("batch"):
+        # A newer scheduler may send more fields.
+        known = batch.keys() & EndedBatch.__dataclass_fields__
+        context.batch = EndedBatch(**{name: batch[name] for name in known})
+    else:
+        about = get("run_id", ""), get("job", ""), get("result"), get("error")
+        context.previous = Previous(*about, get("data") or {})
 
 
 class _Canceller:

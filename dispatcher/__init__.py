@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     )
     from dispatcher.common.events import Event, Fire
     from dispatcher.handlers.request import RunRequest
-    from dispatcher.operations.records import RunRecord
+    from dispatcher.operations.records import BatchProgress, RunRecord
     from dispatcher.scheduler import Scheduler
+    from dispatcher.scheduler.batch_handle import Batch
     from dispatcher.scheduler.default import configure
     from dispatcher.scheduler.run_handle import Run
     from dispatcher.schedules import At, CalendarInterval, Cron, Every, RRule, Schedule
@@ -41,8 +42,9 @@ else:
             ),
             "common.events": "Event Fire",
             "handlers.request": "RunRequest",
-            "operations.records": "RunRecord",
+            "operations.records": "BatchProgress RunRecord",
             "scheduler": "Scheduler",
+            "scheduler.batch_handle": "Batch",
             "scheduler.default": "configure",
             "scheduler.run_handle": "Run",
             "schedules": "At CalendarInterval Cron Every RRule Schedule",
@@ -51,6 +53,8 @@ else:
 
 __all__ = [
     "At",
+    "Batch",
+    "BatchProgress",
     "CalendarInterval",
     "Cron",
     "DispatcherError",

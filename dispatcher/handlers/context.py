@@ -56,6 +56,21 @@ class Previous:
     job: str
     result: Any = None
     error: str | None = None
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class EndedBatch:
+    """The batch that this run is the `then` of, as it was when its last member ended."""
+
+    id: str = ""
+    total: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    skipped: int = 0
+    # These are in the order in which the members were given. It has the first 10,000.
+    failed_ids: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True, eq=False)
@@ -77,6 +92,7 @@ class Context:
     worker: str = ""
     # The job has no retries left, so a failure now is final.
     is_last_attempt: bool = False
+    batch: EndedBatch | None = None
     _stop: StopRequest = field(default_factory=StopRequest, repr=False)
     _stopping: threading.Event | None = field(default=None, repr=False)
     _follow_ups: list[PackedRequest] = field(default_factory=list, repr=False)

@@ -8,7 +8,8 @@ from dispatcher.common.values import pack
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.new_runs import run_for
-from dispatcher.protocol.messages import PackedRequest
+from dispatcher.protocol.messages import PackedBatch, PackedRequest
+from dispatcher.protocol.requests import check_batch_bytes, refuse_key
 from dispatcher.store import batches, runs
 from dispatcher.store.batches import BatchRow
 from dispatcher.store.ids import new_id
@@ -21,31 +22,36 @@ NEVER = 2**62
 
 
 def make_batch(
-    changes: ChangeSet,
-    members: Sequence[PackedRequest],
-    then: PackedRequest | None,
-    parent: str | None = None,
+    changes: ChangeSet, request: PackedBatch, parent: str | None = None
 ) -> tuple[BatchRow, list[RunRow]]:
-    """Check a batch whole, and return it with its runs. The caller stores both."""
-    batch_id = new_id(changes.now)
-    made = [run_for(changes, request, Origin.ENQUEUE, parent) for request in members]
-    for run in made:
+    """Check a batch whole, and return it with its members and `then`. The caller stores them."""
+    batch_id, then, last = new_id(changes.now), request.then, None
+    made, size = [], 0
+    for index, member in enumerate(request.members):
+        made.append(run := _checked(changes, member, f"member {index}", Origin.ENQUEUE, parent))
         run.batch = batch_id
-    last = run_for(changes, then, Origin.BATCH, batch_id) if then else None
-    if last is not None:
+        # Each run has a copy of its job's data too, which the caller could not count.
+        check_batch_bytes(size := size + len(run.data))
+    if then is not None:
+        made.append(last := _checked(changes, then, "then", Origin.BATCH, batch_id))
         last.state, last.reason, last.detail = State.WAITING, Reason.BATCH, batch_id
         last.admitted, last.next_action_at = False, NEVER
-        made.append(last)
-    if keyed := next((run for run in made if run.key is not None), None):
-        raise InvalidInput(
-            f"a run of {keyed.job!r} in the batch has a key, debounce or unique_for, "
-            "so it could be merged into a run outside the batch; remove that"
-        )
-    if not members:
+    if not request.members:
         changes.lanes_to_wake.add((BATCHES, batch_id))
     after = None if then is None or then.at is not None else then.after or 0
-    row = BatchRow(batch_id, len(members), last.id if last else None, after, parent, changes.now)
-    return row, made
+    total, then_run = len(request.members), last.id if last else None
+    return BatchRow(batch_id, total, then_run, after, parent, changes.now), made
+
+
+def _checked(
+    changes: ChangeSet, request: PackedRequest, name: str, origin: Origin, parent: str | None
+) -> RunRow:
+    try:
+        if (run := run_for(changes, request, origin, parent)).key is not None:
+            raise refuse_key(run.job)
+    except InvalidInput as error:
+        raise type(error)(f"{name} of the batch: {error}") from None
+    return run
 
 
 def serve(changes: ChangeSet, notes: Sequence[Note]) -> list[RunRow]:

@@ -136,6 +136,23 @@ class RunRecord:
 
 
 @dataclass(frozen=True, slots=True)
+class BatchProgress:
+    """How many of a batch's members have ended in each way. `finished` is true when all have."""
+
+    total: int
+    succeeded: int
+    failed: int
+    cancelled: int
+    skipped: int
+    finished: bool
+
+    @property
+    def ended(self) -> int:
+        """How many members have ended, in any way."""
+        return self.succeeded + self.failed + self.cancelled + self.skipped
+
+
+@dataclass(frozen=True, slots=True)
 class Pause:
     """A pause of the jobs or triggers that a selector matches. `until` is None if it has no end."""
 

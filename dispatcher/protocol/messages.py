@@ -18,7 +18,7 @@ ReportType = Literal["started", "result", "released", "unhandled", "returned", "
 OnDuplicate = Literal["merge", "replace", "keep"]
 CommandType = Literal["grant", "deny", "stop", "welcome", "announce"]
 
-MAX_ANNOUNCEMENT_BYTES = 8 * MAX_VALUE_BYTES
+MAX_ANNOUNCEMENT_BYTES = MAX_BATCHES_BYTES = 8 * MAX_VALUE_BYTES
 
 
 @dataclass(slots=True)
@@ -76,6 +76,14 @@ class PackedRequest:
     checked: Flag = False
     # On the wire, this is whether the follow-up has `job`.
     job_is_chosen: Flag = False
+
+
+@dataclass(slots=True)
+class PackedBatch:
+    """Requests that are stored together, and the one that runs when they have all ended."""
+
+    members: Annotated[list[PackedRequest], rules.entries(rules.MAX_FOLLOW_UP_MEMBERS)]
+    then: Annotated[PackedRequest, rules.packed(MAX_BATCHES_BYTES)] | None = None
 
 
 @dataclass(slots=True)

@@ -11,6 +11,8 @@ from dispatcher.protocol.topology import checked_name
 
 # Those below the default, 0, order the backlog only, since AMQP has none.
 PRIORITIES = range(-100, 256)
+MAX_MEMBERS = 100_000
+MAX_BATCH_BYTES = 256 * 2**20
 
 _DUE_TIMES = range(to_micros(datetime(2200, 1, 1, tzinfo=UTC)))
 
@@ -49,3 +51,25 @@ def check_timing(after: int | None, at: int | None) -> None:
         raise InvalidInput(
             f"at {from_micros(at).isoformat()} is out of range; use the years 1970 to 2199"
         )
+
+
+def check_batch_bytes(size: int) -> None:
+    if size > MAX_BATCH_BYTES:
+        raise InvalidInput(
+            f"the batch's data is over {MAX_BATCH_BYTES // 2**20} MiB in all; "
+            "store large values elsewhere, and pass their ids"
+        )
+
+
+def refuse_key(job: str) -> InvalidInput:
+    return InvalidInput(
+        f"this run of {job!r} has a key, debounce or unique_for, "
+        "so it could be merged into a run outside the batch; remove that"
+    )
+
+
+def refuse_nesting(batch_id: str) -> InvalidInput:
+    return InvalidInput(
+        f"this run is a member of batch {batch_id}, and batches don't nest; "
+        "make the next batch in that one's `then`"
+    )

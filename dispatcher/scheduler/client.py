@@ -7,6 +7,7 @@ from typing import Any, TypeVar, Unpack, overload
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import When, parse_period
 from dispatcher.common.times import Duration
+from dispatcher.handlers.batch_request import pack_batch
 from dispatcher.handlers.registry import JobOrHandler, handler_name
 from dispatcher.handlers.request import (
     RunOptions,
@@ -16,13 +17,17 @@ from dispatcher.handlers.request import (
     request_for,
 )
 from dispatcher.handlers.tracing import current_trace, enqueue_span
-from dispatcher.operations import cancel_move_retry, enqueue, lookups, records
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.operations import batches, cancel_move_retry, enqueue, lookups, records
+from dispatcher.protocol.requests import MAX_MEMBERS
 from dispatcher.runtime import Runtime
 from dispatcher.scheduler.awaiting import awaitable, awaited
+from dispatcher.scheduler.batch_handle import Batch, typed_handles
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.schedules.schedule import Zone
 from dispatcher.store.database.callers_connection import refuse_async
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Origin
 from dispatcher.store.store import Store
 
@@ -101,6 +106,36 @@ class Client:
             job, requests, Origin.ENQUEUE, refuse_async(connection, "enqueue_many")
         )
 
+    def enqueue_batch(
+        self,
+        requests: Iterable[RunRequest[R]],
+        *,
+        then: RunRequest[Any] | None = None,
+        connection: object = None,
+    ) -> Batch[R]:
+        """Enqueue runs as one batch, in one transaction. `then` runs once, when all have ended."""
+        connection = refuse_async(connection, "enqueue_batch")
+        packed = pack_batch(requests, then, None, MAX_MEMBERS)
+        every = [*packed.members, *filter(None, [packed.then])]
+        with enqueue_span([request.job for request in every]) as run_ids:
+            trace = current_trace()
+            for request in every:
+                request.trace = trace
+            with self._writing(connection) as tx:
+                batch, member_ids = batches.store_batch(tx, packed)
+            run_ids += [*member_ids, *filter(None, [batch.then_run])]
+        handles = self._handles(run_ids)
+        for handle, request in zip(handles, every, strict=True):
+            handle.created, handle.handler = True, request.handler
+        return Batch(batch.id, self, handles.pop() if packed.then else None, handles)
+
+    def get_batch(self, batch_id: str) -> Batch[Any]:
+        """Return the batch that has this id."""
+        with self.store.read() as tx:
+            batch = batches.find(tx, batches.checked_batch_id(batch_id))
+            then = self._typed_handles(tx, [batch.then_run] if batch.then_run else [])
+        return Batch(batch.id, self, next(iter(then), None))
+
     def fire(
         self, job: JobOrHandler, data: Mapping[str, Any] | None = None, *, connection: object = None
     ) -> Run[Any]:
@@ -111,7 +146,7 @@ class Client:
 
     def cancel(
         self,
-        run: RunOrId | None = None,
+        run: RunOrId | Batch[Any] | None = None,
         *,
         key: str | None = None,
         job: JobOrHandler | None = None,
@@ -120,10 +155,13 @@ class Client:
         """Cancel a run, given itself, or its key and job. A key's successor is cancelled too.
 
         Return "cancelled" if that is final, "requested" if a worker may have the run, "finished" if
-        it had already ended, or "not_found" if no unfinished run has the key.
+        it had already ended, or "not_found" if no unfinished run has the key. Given a batch, it
+        cancels the members.
         """
         target = _target(run, key, job)
         with self._writing(connection, "cancel") as tx:
+            if isinstance(run, Batch):
+                return batches.cancel(tx, run.id)
             return cancel_move_retry.cancel(tx, target)
 
     def move(
@@ -230,6 +268,19 @@ class Client:
         """Like `enqueue_many`, without blocking the event loop."""
         return await awaited(self, "enqueue_many", arguments, options)
 
+    async def aenqueue_batch(
+        self,
+        requests: Iterable[RunRequest[R]],
+        *,
+        then: RunRequest[Any] | None = None,
+        connection: object = None,
+    ) -> Batch[R]:
+        """Like `enqueue_batch`, without blocking the event loop."""
+        options = {"then": then, "connection": connection}
+        batch: Batch[R] = await awaited(self, "enqueue_batch", (requests,), options)
+        return batch
+
+    aget_batch = awaitable(get_batch, writes=False)
     afire = awaitable(fire)
     acancel = awaitable(cancel)
     amove = awaitable(move)
@@ -257,6 +308,14 @@ class Client:
         for handle, each, request in zip(handles, placed, packed, strict=True):
             handle.created, handle.handler = each.created, request.handler
         return handles
+
+    def _retry_batch(self, batch_id: str, connection: object = None) -> list[Run[Any]]:
+        with self._writing(connection, "retry_failed") as tx:
+            return self._typed_handles(tx, batches.retry_failed(tx, batch_id))
+
+    def _typed_handles(self, tx: Transaction, ids: list[str]) -> list[Run[Any]]:
+        found = sorted((run.id, run.job) for run in runs_by_id(tx, ids))
+        return typed_handles(self, ChangeSet(tx), found)
 
     @contextmanager
     def _writing(self, connection: object = None, call: str | None = None) -> Iterator[Transaction]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Text, func, select, union_all
+from sqlalchemy import Text, func, literal_column, select, union_all
 
 from dispatcher.store.database.per_row import PerRow
 from dispatcher.store.database.sql import BulkInsert, among, any_row, param
@@ -68,7 +68,13 @@ _FAILED = (
 )
 _UNFINISHED = select(runs.c.id).where(runs.c.batch == _BATCH)
 # One statement sees each member exactly once, even while it moves from one table to the other.
-_MEMBERS = union_all(_UNFINISHED, select(history.c.id).where(history.c.batch == _BATCH))
+_MEMBERS = union_all(*(select(t.c.id, t.c.job).where(t.c.batch == _BATCH) for t in (runs, history)))
+_LAST_UNFINISHED = _UNFINISHED.order_by(runs.c.batch.desc(), runs.c.id.desc()).limit(
+    literal_column("1")
+)
+_HOLDING = select(history.c.id, history.c.job, history.c.lane).where(
+    history.c.batch == _BATCH, in_state(State.FAILED, table=history), history.c.holds_lane
+)
 
 
 def counts(tx: Transaction, batch_id: str) -> dict[str, int]:
@@ -82,6 +88,19 @@ def failed_ids(tx: Transaction, batch_id: str, limit: int) -> list[str]:
     return tx.column(_FAILED, id=batch_id, limit=limit)
 
 
-def member_ids(tx: Transaction, batch_id: str, unfinished: bool = False) -> list[str]:
-    """Return the members' ids, in the order in which they were given."""
-    return sorted(tx.column(_UNFINISHED if unfinished else _MEMBERS, id=batch_id))
+def unfinished_ids(tx: Transaction, batch_id: str) -> list[str]:
+    return sorted(tx.column(_UNFINISHED, id=batch_id))
+
+
+def last_unfinished(tx: Transaction, batch_id: str) -> str | None:
+    return next(iter(tx.column(_LAST_UNFINISHED, id=batch_id)), None)
+
+
+def members(tx: Transaction, batch_id: str) -> list[tuple[str, str]]:
+    """Return each member's id and job, in the order in which they were given."""
+    return sorted(tx.tuples(_MEMBERS, id=batch_id))
+
+
+def holding_lanes(tx: Transaction, batch_id: str) -> list[tuple[str, str, str]]:
+    """Return the id, job and lane of each failed member that its ordered lane waits for."""
+    return tx.tuples(_HOLDING, id=batch_id)
