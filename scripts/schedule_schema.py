@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from dispatcher.common.models import Between, Longest, Model, Option
 from dispatcher.definitions.job import JobOptions
+from dispatcher.definitions.limit import LimitOptions
 from dispatcher.definitions.queue import QueueOptions
 from dispatcher.definitions.trigger import TriggerOptions
 from dispatcher.formats.delays import DELAY_OPTIONS
@@ -36,6 +37,9 @@ MEANINGS = {
         "overlap": "What a new run does while an earlier one is unfinished.",
         "max_concurrent": "How many runs may be under way before `overlap` applies.",
         "rate_limit": 'Runs per period, evenly spaced, such as `"100/m"` or `"5/10s"`.',
+        "per": "A data field. Each value is a lane, with its own `overlap` and `rate_limit`.",
+        "ordered": "Run each lane one at a time, in the order enqueued. A failure holds its lane.",
+        "limit": "The name of a limit that it shares with other jobs.",
         "retries": "How many more attempts follow a failure.",
         "backoff": "The least wait before a retry. It doubles each time, up to an hour.",
         "timeout": "How long one attempt may take. Without it there is no limit.",
@@ -101,6 +105,10 @@ MEANINGS = {
         "dialect": "How `cron` is read, if not by its number of fields.",
         "invert": "Allow only what the calendar would have left out.",
         "timezone": "An IANA name. Without it, the trigger's zone.",
+    },
+    "limit": {
+        "max_concurrent": "How many runs of all its jobs may be under way at once.",
+        "rate_limit": 'Runs of all its jobs per period, evenly spaced, such as `"100/s"`.',
     },
     "queue": {
         "ahead": "How much of the backlog is sent to the broker before workers are ready for it.",
@@ -181,6 +189,7 @@ def build_schema() -> Schema:
     trigger["calendars"]["maxItems"] = MOST_CALENDARS
     calendar = {name: SHAPES.get(name, TEXT) for name in CALENDAR_FIELDS}
     delay = {name: job.get(name, TEXT) for name in DELAY_OPTIONS}
+    limit = entry("limit", options_of(LimitOptions)) | {"minProperties": 1}
     sections = {
         "jobs": ("What to run, by key.", entry("job", job, "handler publish")),
         "triggers": (
@@ -193,6 +202,7 @@ def build_schema() -> Schema:
                 "calendar", calendar, "holidays dates weekdays month_days annual between cron ics"
             ),
         ),
+        "limits": ("Limits that jobs share, by name.", limit),
         "queues": ("Settings of job queues, by name.", entry("queue", options_of(QueueOptions))),
         "delays": (
             "Exchanges whose messages are held until they are due, by name.",

@@ -48,7 +48,7 @@ class Declaration:
             given = without_none(options)
             listed = given.pop("triggers", ())
             of_job = {key: given.pop(key) for key in JobOptions.options if key in given}
-            checked = JobOptions.parse({"handler": name, **of_job}).to_fields()
+            job = JobOptions.parse({"handler": name, **of_job})
             if not isinstance(listed, list | tuple) or len(listed) > MOST_TRIGGERS:
                 raise InvalidInput(
                     f"triggers is {short_repr(listed)}; give a list of up to {MOST_TRIGGERS}, "
@@ -62,6 +62,12 @@ class Declaration:
             entries = [{"key": name, **given}, *listed] if given else listed
             triggers = tuple(_trigger(name, entry, to_plain) for entry in entries)
             _refuse_repeats(triggers)
+            if job.per and not all(job.lane_of(pack(each.get("data", {}))) for each in triggers):
+                raise InvalidInput(
+                    f"per is {job.per!r}, but a trigger's data has no such field; "
+                    "give it as text or a number"
+                )
+        checked = job.to_fields()
         stated = {key: checked[key] for key in of_job}
         return cls(module, Packed(pack(stated)) if stated else None, triggers)
 

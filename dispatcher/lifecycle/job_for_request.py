@@ -20,22 +20,38 @@ def not_found(tx: Transaction, kind: str, key: str) -> NotFound:
     return NotFound(f"there is no {kind} {key!r}{hint or '; define it first, or check the key'}")
 
 
-def job_for(changes: ChangeSet, request: PackedRequest) -> JobDefinition:
+def job_for(changes: ChangeSet, request: PackedRequest, has_caller: bool = False) -> JobDefinition:
+    """A caller is told that the job's limit is undefined. Any other run waits for the limit."""
     tx, job = changes.tx, changes.definition(request.job)
     if request.handler == request.job:
         if not request.job_is_chosen and (job is None or job.has_rivals):
             _refuse_if_ambiguous(tx, request.job)
         if job is None:
+            job = _declared_job(tx, request)
+            # A mistyped limit must not be stored, or the mended code would be refused too.
+            if has_caller:
+                _require_limit(changes, job)
             # Other enqueuers would wait for a row that a caller's open transaction had made.
             with tx.begin_apart() if tx.begin_apart else nullcontext(tx) as apart:
-                job = _create(apart, request)
+                job = _create(apart, job)
             changes.know_definition(job)
     if job is None:
         raise not_found(tx, "job", request.job)
     if request.job_is_chosen and request.handler not in (None, job.options.handler):
         does = f"runs {job.options.handler}" if job.options.handler else "publishes a message"
         raise InvalidInput(f"job {job.key!r} {does}, not {request.handler}; choose another job")
+    if has_caller:
+        _require_limit(changes, job)
     return job
+
+
+def _require_limit(changes: ChangeSet, job: JobDefinition) -> None:
+    if (name := job.options.limit) and changes.limit(name) is None:
+        hint = did_you_mean(name, definition_index.some_keys(changes.tx, "limit"))
+        fix = f"; define it with scheduler.add_limit({name!r}, ...) or in a file's [limits]"
+        raise NotFound(
+            f"job {job.key!r} names the limit {name!r}, which does not exist{hint or fix}"
+        )
 
 
 def _refuse_if_ambiguous(tx: Transaction, handler: str) -> None:
@@ -47,12 +63,15 @@ def _refuse_if_ambiguous(tx: Transaction, handler: str) -> None:
         )
 
 
-def _create(tx: Transaction, request: PackedRequest) -> JobDefinition:
+def _declared_job(tx: Transaction, request: PackedRequest) -> JobDefinition:
     # What workers have declared outranks this caller's release of the decorator.
     row = declarations.get(tx, [request.job]).get(request.job)
     is_announced = row and row.declared and not row.declared.is_retired
     declared = row.options if row and is_announced else request.declared or EMPTY_MAP
-    job = with_declared(job_from_layers(request.job, {}), declared)
+    return with_declared(job_from_layers(request.job, {}), declared)
+
+
+def _create(tx: Transaction, job: JobDefinition) -> JobDefinition:
     if not jobs.add_if_missing(tx, job):
         return jobs.definitions(tx, [job.key]).get(job.key, job)
     definition_index.index_jobs(tx, [job])

@@ -72,6 +72,8 @@ def test_it_accepts_the_importers_output():
         TRIGGER + 'every = "1s"\ncron = "@daily"',
         TRIGGER + 'every = "1s"\ntime_zone = "UTC"',
         '[calendars.c]\nholiday = "US"',
+        "[limits.l]",
+        "[limits.l]\nmax_concurrent = 0",
         '[queues.q]\nahead = "everything"',
         '[delays.d]\nforward_to = "e"\ntag = "a"',
     ],

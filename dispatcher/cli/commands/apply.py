@@ -41,7 +41,7 @@ Sources = Annotated[
 
 
 def apply(file: File, prune: Prune = False, db: Db = None, as_json: Json = False) -> None:
-    """Store a file's jobs, triggers, calendars and queue settings.
+    """Store a file's jobs, triggers, calendars, limits and queues.
 
     All of it is applied, or none. What hasn't changed keeps its progress, so run this on every
     deploy. It creates the store if there is none.
@@ -104,14 +104,16 @@ def plan(
 
 def remove(
     kind: Annotated[
-        Literal["job", "trigger", "calendar"],
-        typer.Argument(metavar="KIND", case_sensitive=False, help="job, trigger or calendar."),
+        Literal["job", "trigger", "calendar", "limit"],
+        typer.Argument(
+            metavar="KIND", case_sensitive=False, help="job, trigger, calendar or limit."
+        ),
     ],
     selector: Annotated[str, typer.Argument(metavar="KEY", help="A key, 'group/*' or tag:NAME.")],
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Remove jobs, triggers or a calendar.
+    """Remove jobs, triggers, a calendar or a limit.
 
     A job takes its triggers with it, and its unfinished runs are cancelled. History stays.
 
@@ -122,6 +124,7 @@ def remove(
             "job": scheduler.remove_job,
             "trigger": scheduler.remove_trigger,
             "calendar": scheduler.remove_calendar,
+            "limit": scheduler.remove_limit,
         }[kind](selector)
     if as_json:
         print_json(*removed.changes)

@@ -14,6 +14,8 @@ from dispatcher.definitions.announcement import declarer_of
 from dispatcher.definitions.job import JobOptions
 from dispatcher.operations.as_json import to_plain
 from dispatcher.operations.records import JobRecord, NodeRecord, TriggerRecord
+from dispatcher.operations.shared_limits import LimitRecord
+from dispatcher.store.queries.limit_use import MOST_COUNTED
 
 _PAGE = 1000
 
@@ -65,6 +67,18 @@ def calendars(db: Db = None, as_json: Json = False) -> None:
     print_listing(as_json, [found], table, lambda c: [c.name, c.calendar.describe()], empty)
 
 
+def limits(zone: Timezone = None, db: Db = None, as_json: Json = False) -> None:
+    """List shared limits, and how full they are.
+
+    Example: dispatcher limits
+    """
+    zone = zone or UTC
+    table = Table(["LIMIT", "TAKEN", "RATE", "WAITING", f"HELD UNTIL ({zone})", "JOBS"], "JOBS")
+    empty = "No shared limits yet; a schedule file's [limits.NAME] adds one."
+    with open_scheduler(db) as scheduler:
+        print_listing(as_json, [scheduler.limits()], table, partial(_limit_row, zone=zone), empty)
+
+
 def workers(zone: Timezone = None, db: Db = None, as_json: Json = False) -> None:
     """List live schedulers and workers.
 
@@ -91,8 +105,9 @@ def _job_row(job: JobRecord) -> list[str]:
     for name, value in to_plain(job.options).items():
         is_set = name in job.origins or value != _usual_options().get(name)
         if is_set and name not in ("handler", "publish", "description"):
-            # Only `persist_state` sets another option.
-            origin = job.origins.get(name) or job.origins.get("persist_state") or ""
+            # Only `persist_state` and `ordered` set another option.
+            setters = (name, "persist_state", "ordered")
+            origin = next(filter(None, map(job.origins.get, setters)), "")
             by_origin.setdefault(origin, []).append(f"{name}={_option_text(value)}")
     options = [
         " ".join(words) + f" ({origin})" * bool(origin) for origin, words in by_origin.items()
@@ -127,6 +142,13 @@ def _trigger_row(trigger: TriggerRecord, zone: tzinfo) -> list[str]:
         words.append(trigger.error)
     next_fire = time_text(trigger.next_fire_at, zone)
     return [trigger.key, trigger.state, next_fire, "; ".join(words), ", ".join(trigger.jobs)]
+
+
+def _limit_row(limit: LimitRecord, zone: tzinfo) -> list[str]:
+    taken = f"{limit.taken}/{limit.max_concurrent}" if limit.max_concurrent else str(limit.taken)
+    waiting = f"{limit.waiting:,}" + "+" * (limit.waiting >= MOST_COUNTED)
+    held = time_text(limit.held_until, zone)
+    return [limit.name, taken, limit.rate_limit or "", waiting, held, ", ".join(limit.jobs)]
 
 
 def _node_row(node: NodeRecord, zone: tzinfo) -> list[str]:

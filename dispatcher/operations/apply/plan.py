@@ -1,11 +1,13 @@
 """Shows what applying a file would change, with each trigger's next fires before and after."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
 from dispatcher.common.times import from_micros
 from dispatcher.definitions.announcement import Announcement
+from dispatcher.definitions.job import JobOptions
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.stored import TooNew
 from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
@@ -15,6 +17,7 @@ from dispatcher.operations.apply.layering import pruning
 from dispatcher.operations.apply.references import Removals
 from dispatcher.operations.records import Applied, Change
 from dispatcher.schedules import At, Timeline
+from dispatcher.store import limits
 from dispatcher.store.database.transaction import Transaction
 
 FIRES_SHOWN = 3
@@ -39,10 +42,7 @@ def plan(
         wanted = declaring.wanted
         removals.triggers.update(declaring.removals.triggers)
     comparison = Comparison(tx, wanted, removals)
-    changes = [
-        _with_fires(comparison, change) if change.kind == "trigger" else change
-        for change in comparison.changes
-    ]
+    changes = [_explained(comparison, change) for change in comparison.changes]
     named = {change.key for change in changes if change.kind == "trigger"}
     # These triggers are unchanged, but a changed calendar may move their fires.
     for key in sorted(comparison.after.keys() - named):
@@ -55,6 +55,26 @@ def plan(
         if row.problem
     ]
     return replace(comparison.outcome, changes=changes)
+
+
+def _explained(comparison: Comparison, change: Change) -> Change:
+    if change.kind == "job" and change.key in comparison.jobs:
+        job = comparison.jobs[change.key][0].options
+        return replace(change, notes=list(_notes_on_limits(comparison, change, job)))
+    return _with_fires(comparison, change) if change.kind == "trigger" else change
+
+
+def _notes_on_limits(comparison: Comparison, change: Change, job: JobOptions) -> Iterator[str]:
+    own = [f"max_concurrent = {job.max_concurrent}"] * job.is_exclusive
+    own += [f'rate_limit = "{job.rate_limit}"'] * bool(job.rate_limit)
+    if own and "per" in change.differences:
+        scope = f"each value of {job.per!r}" if job.per else "the whole job"
+        advice = " To limit the whole job too, give it a shared limit." * (not job.limit)
+        yield f"{' and '.join(own)} will hold for {scope}." + advice * bool(job.per)
+    # A limit that a file names has been checked already.
+    name = job.limit if change.origins.get("limit") == "decorator" else None
+    if name and name not in comparison.limits and not limits.stored(comparison.tx, [name]):
+        yield f"The limit {name!r} is not defined. No run starts until it is."
 
 
 def _with_fires(comparison: Comparison, change: Change) -> Change:

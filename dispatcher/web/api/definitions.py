@@ -1,4 +1,4 @@
-"""API routes for jobs, triggers, calendars and pauses, with the schedule file's fields."""
+"""API routes for jobs, triggers, calendars, limits and pauses, with the schedule file's fields."""
 
 from datetime import datetime
 from typing import Annotated, Any
@@ -8,6 +8,7 @@ from fastapi import APIRouter, Body, Query
 from dispatcher.common.keys import parse_name
 from dispatcher.common.masking import refuse_masked
 from dispatcher.operations import records
+from dispatcher.operations.shared_limits import LimitRecord
 from dispatcher.web.api import requests
 from dispatcher.web.api.responses import After, Json, Limit, Page, as_sent
 from dispatcher.web.dependencies import QueryTime, TheScheduler
@@ -124,6 +125,26 @@ def put_calendar(scheduler: TheScheduler, name: str, fields: Fields) -> Json:
 @router.delete("/calendars/{name:path}", response_model=records.Applied)
 def remove_calendar(scheduler: TheScheduler, name: str) -> Json:
     return Json(scheduler.remove_calendar(name))
+
+
+@router.get("/limits", response_model=Page[LimitRecord])
+def list_limits(scheduler: TheScheduler, after: After = None, limit: Limit = 100) -> Json:
+    """Shared limits, with how many runs have their places and how many wait."""
+    start = parse_name(after, "after") if after else ""
+    found = [each for each in scheduler.limits() if each.name > start]
+    return Json(Page.of(found, limit, lambda each: each.name))
+
+
+@router.put("/limits/{name:path}", response_model=records.Applied)
+def put_limit(scheduler: TheScheduler, name: str, fields: Fields) -> Json:
+    """Add a shared limit or replace it. The change acts at once."""
+    return Json(scheduler.apply({"limits": {name: fields}}))
+
+
+@router.delete("/limits/{name:path}", response_model=records.Applied)
+def remove_limit(scheduler: TheScheduler, name: str) -> Json:
+    """This is refused while a job names the limit."""
+    return Json(scheduler.remove_limit(name))
 
 
 @router.get("/pauses", response_model=Page[records.Pause])
