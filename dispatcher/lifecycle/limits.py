@@ -35,25 +35,24 @@ def serve_woken(changes: ChangeSet, due: Collection[Lane] = ()) -> list[RunRow]:
 
     Return the runs that became pending. What this changes is left for the caller to write.
     """
-    wanted, admitted = {*due}, []
+    admitted = []
     for serve, kind in (
         (_serve_lanes, None),
         (_serve_shared, SHARED_LIMITS),
         (batches.serve, BATCHES),
     ):
-        wanted |= changes.lanes_to_wake
+        wanted = {*due, *changes.lanes_to_wake}
         own = {each for each in wanted if (each[0] if each[0].startswith("*") else None) == kind}
         if not own:
             continue
-        changes.lanes_to_wake = set()
+        woken, changes.lanes_to_wake = changes.lanes_to_wake, set()
         changes.write()
         notes = lanes.take(changes.tx, own)
         changes.has_served |= bool(notes)
         admitted += serve(changes, list(notes.values()))
         changes.notes += [note for note in notes.values() if _set_wake(note, changes.now)]
         # Each note says when to serve its lane next, so the wakes that serving caused are spent.
-        wanted = (wanted | changes.lanes_to_wake) - notes.keys()
-        changes.lanes_to_wake = wanted - {*due}
+        changes.lanes_to_wake = (woken | changes.lanes_to_wake) - notes.keys()
     return [run for run in admitted if run.state == State.PENDING]
 
 
@@ -160,7 +159,9 @@ def _serve_lanes(changes: ChangeSet, notes: Sequence[Note]) -> list[RunRow]:
     admitted = [run for lane in in_turn for run in served[lane].admit(heads[lane])]
     unsure = []
     for lane in served.values():
-        if (lane.capacity and found[lane.id] >= max(lane.asked, 1)) or (
+        # With no free place, only a retry can go. If the claim went past those, they are locked.
+        is_stuck = not lane.free and not all(run.admitted for run in heads[lane.id])
+        if (lane.capacity and not is_stuck and found[lane.id] >= max(lane.asked, 1)) or (
             lane.drops and found[lane.id] == BATCH and any(r.finished_at for r in heads[lane.id])
         ):
             lane.note.wake_at = changes.now

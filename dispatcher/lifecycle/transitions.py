@@ -64,6 +64,8 @@ def admit(changes: ChangeSet, run: RunRow, job: JobOptions) -> None:
 
 def let_go(changes: ChangeSet, run: RunRow, job: JobOptions) -> None:
     """Put a run that no limit holds any longer in its queue's backlog."""
+    if run.reason == Reason.LIMIT and changes.now - (run.ready_at or 0) > RATE_HEADROOM:
+        _slow_down(changes, (run.job, run.lane), job, changes.now)
     if run.reason in (Reason.PAUSED, Reason.OPEN_CALL, Reason.HELD) and run.ready_at is not None:
         _rejoin_backlog(changes, run, job)
     else:

@@ -165,12 +165,14 @@ _UNSENT = (
 )
 # These go through `AdmitRuns` again. Only a run that has begun keeps its place meanwhile.
 _READMIT = _UNSENT.where(
-    runs.c.next_action_at.is_(None) | (constant(State.PENDING) == _STATE), runs.c.sends == 0
+    runs.c.next_action_at.is_(None) | (constant(State.PENDING) == _STATE),
+    # A run that was denied its permit waits in a queue, though it has been sent.
+    (runs.c.sends == 0) | (constant(State.WAITING) == _STATE),
 ).values(
     state=constant(State.WAITING),
     next_action_at=param("now"),
     shared_limit=None,
-    admitted=runs.c.attempt > 1,
+    admitted=runs.c.admitted & ((runs.c.attempt > 1) | (runs.c.sends > 0)),
 )
 _MARK_SENT = (
     runs.update()

@@ -25,6 +25,7 @@ from dispatcher.lifecycle.limits import serve_woken
 from dispatcher.lifecycle.reports import ReportBatch
 from dispatcher.protocol.messages import Heartbeat, Marker, Report, Reports
 from dispatcher.store.backlog import BATCH_BYTES, load_payloads
+from dispatcher.store.run_row import Origin
 from dispatcher.store.store import Store
 
 REPORTS_PER_BATCH = 1000
@@ -101,14 +102,14 @@ class CollectReports(Service):
             size += len(inbound.delivery.message.body)
         return batch
 
-    def _apply(self, batch: Sequence[Inbound]) -> None:
+    def _apply(self, batch: Sequence[Inbound], may_fill: bool = True) -> None:
         try:
             # A short wait is enough for the locks that `PublishRuns` takes.
-            self._commit(batch, may_wait=True)
+            self._commit(batch, may_wait=True, may_fill=may_fill)
         except StoreBusy:
-            self._commit(batch, may_wait=False)
+            self._commit(batch, may_wait=False, may_fill=may_fill)
 
-    def _commit(self, batch: Sequence[Inbound], may_wait: bool) -> None:
+    def _commit(self, batch: Sequence[Inbound], may_wait: bool, may_fill: bool) -> None:
         """Apply a batch. Unless it `may_wait`, defer each report that could meet a lock."""
         beats = [each.content for each in batch if isinstance(each.content, Heartbeat)]
         markers = [each.content.sent_at for each in batch if isinstance(each.content, Marker)]
@@ -132,7 +133,7 @@ class CollectReports(Service):
                     each.problems.append(f"it answers {report.run_id!r}, an unknown run")
                 else:
                     reports.report(worker, report)
-            leased = self._fill_freed_places(changes)
+            leased = self._fill_freed_places(changes) if may_fill else None
             changes.write()
             blocked += check_holdings(changes, beats, reported, reports.commands)
             defer(tx, blocked, inbox_of)
@@ -154,8 +155,12 @@ class CollectReports(Service):
         """Admit and lease the next runs in this transaction, which saves two others."""
         if not (changes.lanes_to_wake and self._handoff.is_free):
             return None
-        # A run with a key must first be checked for calls that are still open.
-        admitted = [run for run in serve_woken(changes) if run.key is None and not run.sends]
+        # A run with a key must first be checked for open calls, and a batch's `then` for pauses.
+        admitted = [
+            run
+            for run in serve_woken(changes)
+            if run.key is None and run.origin != Origin.BATCH and not run.sends
+        ]
         if not 0 < len(admitted) <= MOST_LEASED:
             return None
         load_payloads(changes.tx, admitted)
@@ -169,7 +174,8 @@ class CollectReports(Service):
         """Find the reports at fault in a message that failed alone, and apply its other reports."""
 
         def apply(reports: Sequence[Report]) -> None:
-            self._apply([replace(inbound, content=Reports(worker, list(reports)))])
+            # The fault may lie with a run that waits for a freed place, and not with a report.
+            self._apply([replace(inbound, content=Reports(worker, list(reports)))], may_fill=False)
 
         def at_fault(report: Report, error: Exception) -> None:
             if isinstance(error, StoreBusy):
