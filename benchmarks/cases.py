@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from benchmarks import backlogs, fillings, ours, store_costs, typed_calls
+from benchmarks import backlogs, fillings, limit_cases, ours, store_costs, typed_calls
 from benchmarks.peers import (
     apscheduler_peer,
     celery_peer,
@@ -258,5 +258,6 @@ CASES = {
         *(burst, varied, bare, processes, threads, coroutines, results),
         *(enqueue, typed, workers, apply, lateness, startup, growth),
         *(writes, backlog, snapshot),
+        *(limit_cases.lanes, limit_cases.tenants, limit_cases.limited, limit_cases.batch),
     )
 }

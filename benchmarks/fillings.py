@@ -11,6 +11,7 @@ from dispatcher.testing import ManualScheduler
 
 LIMITED_QUEUE = "limited"
 DAY_MICROS = 86_400_000_000
+TIMES = ("scheduled_for", "created_at", "queued_at", "started_at", "finished_at")
 
 
 def jobs(database):
@@ -53,16 +54,10 @@ def make_due(database, count, gap=0):
 def beside_finished(database, due, count):
     """The triggers' own history, from yesterday."""
     at = f"{time.time_ns() // 1000 - DAY_MICROS} + i * 1000"
-    times = ("scheduled_for", "created_at", "queued_at", "started_at", "finished_at")
-    with ManualScheduler(database.url) as scheduler:
-        model = scheduler.enqueue(handlers.noop).id
-        scheduler.run_due()
-    # That scheduler's clock was not ours.
-    database.execute("DELETE FROM dispatcher_nodes")
-    database.execute("UPDATE dispatcher_meta SET marker_at = 0")
+    model = _finished_run(database)
     triggers(database, due, 1)
     fires = {"trigger": f"'due/' || (i % {due})", "origin": "'trigger'"}
-    _multiply_run(database, "history", model, count, **fires, **dict.fromkeys(times, at))
+    _multiply_run(database, "history", model, count, **fires, **dict.fromkeys(TIMES, at))
 
 
 def beside_delayed(database, due, count):
@@ -83,6 +78,26 @@ def beside_waiting(database, due, count):
         while not admit.step():  # Until all are in the limit queue, which is not timed.
             pass
     database.analyze("dispatcher_live_runs")
+
+
+def idle_lanes(database, count):
+    """Lanes of the job "laned", each of which has had one run."""
+    model = _finished_run(database)
+    database.execute("DELETE FROM dispatcher_tallies")
+    jobs(database)
+    at = f"{time.time_ns() // 1000 - DAY_MICROS} + i * 1000"
+    lanes = {"job": "'laned'", "lane": "'idle' || i", "state": "'cancelled'"}
+    _multiply_run(database, "history", model, count, **lanes, **dict.fromkeys(TIMES, at))
+
+
+def _finished_run(database):
+    with ManualScheduler(database.url) as scheduler:
+        run = scheduler.enqueue(handlers.noop)
+        scheduler.run_due()
+    # That scheduler's clock was not ours.
+    database.execute("DELETE FROM dispatcher_nodes")
+    database.execute("UPDATE dispatcher_meta SET marker_at = 0")
+    return run.id
 
 
 def _multiply_run(database, table, model, count, **changes):

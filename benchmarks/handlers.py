@@ -24,3 +24,15 @@ def nap(seconds: float = NAP_SECONDS):
 @handler(name="clock")
 def clock():
     return time.time()
+
+
+@handler(name="tenant_noop")
+def tenant_noop(tenant: str):
+    pass
+
+
+@handler(name="tenant_clock")
+def tenant_clock(tenant: str):
+    began = time.time()
+    time.sleep(NAP_SECONDS)
+    return began
