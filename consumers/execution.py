@@ -19,13 +19,23 @@ from dispatcher.common.masking import masked_text
 from dispatcher.common.times import from_micros
 from dispatcher.common.values import unpack
 from dispatcher.handlers import framework
-from dispatcher.handlers.context import Context, EndedBatch, Previous, StopRequest, current_run
+from dispatcher.handlers.context import (
+    Context,
+    EndedBatch,
+    OnProgress,
+    Previous,
+    StopRequest,
+    current_run,
+)
 from dispatcher.handlers.hooks import async_run_hooks, run_hooks
 from dispatcher.handlers.registry import Handler, find_handler
 from dispatcher.handlers.tracing import is_tracing, run_span
 from dispatcher.protocol.fields import MAX_ERROR_LENGTH
 from dispatcher.protocol.messages import JobMessage, Packed, Report
 from dispatcher.protocol.scanning import UNREADABLE
+
+# The test kit sets this round a handler, to hear what it gives to `context.progress`.
+progress_in_test = contextvars.ContextVar[OnProgress | None]("progress_in_test", default=None)
 
 
 def now_micros() -> int:
@@ -48,22 +58,32 @@ class Executor:
         self.variables = contextvars.Context()
 
     def run(
-        self, message: JobMessage, delivery: str, state: Packed | None, stop: StopRequest
+        self,
+        message: JobMessage,
+        delivery: str,
+        state: Packed | None,
+        stop: StopRequest,
+        on_progress: OnProgress | None = None,
     ) -> Report:
         """Run a job in the caller's thread, which waits meanwhile if the handler is async."""
         if (handler := find_handler(message.handler)) is None:
             return unhandled(message, delivery)
-        attempt = _Attempt(self, handler, message, delivery, state, stop)
+        attempt = _Attempt(self, handler, message, delivery, state, stop, on_progress)
         self.variables.copy().run(attempt.run, self.run_async)
         return attempt.report
 
     async def arun(
-        self, message: JobMessage, delivery: str, state: Packed | None, stop: StopRequest
+        self,
+        message: JobMessage,
+        delivery: str,
+        state: Packed | None,
+        stop: StopRequest,
+        on_progress: OnProgress | None = None,
     ) -> Report:
         """Run an async handler in the caller's task, whose context is a copy of `variables`."""
         if (handler := find_handler(message.handler)) is None:
             return unhandled(message, delivery)
-        with (attempt := _Attempt(self, handler, message, delivery, state, stop)):
+        with (attempt := _Attempt(self, handler, message, delivery, state, stop, on_progress)):
             attempt.unpack_inputs()
             if run_hooks or is_tracing():
                 with attempt.within_hooks():
@@ -78,7 +98,7 @@ def execute(message: JobMessage, delivery: str, state: Packed | None = None) -> 
     """Run a job for a test: in the caller's thread, with its context variables and no timeout."""
     executor = Executor("inline", _run_for_test)
     executor.variables = contextvars.copy_context()
-    return executor.run(message, delivery, state, StopRequest())
+    return executor.run(message, delivery, state, StopRequest(), progress_in_test.get())
 
 
 def _run_for_test(coroutine: Coroutine[Any, Any, Any], context: contextvars.Context) -> Any:
@@ -118,6 +138,7 @@ class _Attempt:
         delivery: str,
         state: Packed | None,
         stop: StopRequest,
+        on_progress: OnProgress | None,
     ) -> None:
         self._handler, self._message, self._state = handler, message, state
         self.report = Report("result", message.run_id, message.attempt, delivery, now_micros())
@@ -132,6 +153,8 @@ class _Attempt:
             is_last_attempt=message.retries_left == 0,
             _stop=stop,
             _stopping=executor.stopping,
+            _member_of=message.batch,
+            _on_progress=on_progress,
         )
 
     def __enter__(self) -> None:
@@ -143,6 +166,8 @@ class _Attempt:
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> bool:
         report, reason = self.report, self.context._stop.reason
+        # A thread that the handler left behind must not speak for the next job.
+        self.context._on_progress = None
         if isinstance(error, Misfit):
             self.report = unhandled(self._message, report.delivery)
             self.report.error = masked_text(str(error), MAX_ERROR_LENGTH)

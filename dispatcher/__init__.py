@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     )
     from dispatcher.common.events import Event, Fire
     from dispatcher.handlers.request import RunRequest
-    from dispatcher.operations.records import BatchProgress, RunRecord
+    from dispatcher.operations.records import BatchProgress, Progress, RunRecord
     from dispatcher.scheduler import Scheduler
     from dispatcher.scheduler.batch_handle import Batch
     from dispatcher.scheduler.default import configure
@@ -42,7 +42,7 @@ else:
             ),
             "common.events": "Event Fire",
             "handlers.request": "RunRequest",
-            "operations.records": "BatchProgress RunRecord",
+            "operations.records": "BatchProgress Progress RunRecord",
             "scheduler": "Scheduler",
             "scheduler.batch_handle": "Batch",
             "scheduler.default": "configure",
@@ -65,6 +65,7 @@ __all__ = [
     "InvalidInput",
     "NoResult",
     "NotFound",
+    "Progress",
     "RRule",
     "Run",
     "RunFailed",

@@ -1,7 +1,8 @@
 """The code that runs in each process of the pool. Three sockets lead to the parent:
 
 - jobs: a stream of msgpack values. Settings and then numbered jobs come in. Endings go out,
-  and then a text that says why, if the process has reached a limit and takes no more jobs.
+  and then a text that says why, if the process has reached a limit and takes no more jobs. While
+  a job runs, its progress goes out too, as a map.
 - tickets: the number of each job to run. The parent can read this end too. Whoever reads a ticket
   owns the job, so the parent can take jobs back, and knows exactly which one a crash interrupted.
 - stops: the number of a job to stop, and the reason. The number 0 says that the worker is stopping.
@@ -18,6 +19,7 @@ import threading
 import time
 from collections.abc import Coroutine, Iterator
 from contextlib import ExitStack, closing, suppress
+from queue import SimpleQueue
 from types import FrameType
 from typing import Any
 
@@ -30,7 +32,7 @@ from consumers.lifespans import lifespans
 from consumers.pools.interface import Ending
 from consumers.process_state import ProcessState
 from dispatcher.common.errors import InvalidInput
-from dispatcher.handlers.context import StopRequest
+from dispatcher.handlers.context import ProgressValue, StopRequest
 from dispatcher.handlers.hooks import call_start_hooks
 from dispatcher.process.logs import configure_logging, repair_logging
 from dispatcher.process.module_loader import load_modules, set_up_django
@@ -40,6 +42,7 @@ from dispatcher.protocol.codec import decode_job
 TICKET = struct.Struct("!Q")
 READ_SIZE = 64 * 1024
 WHOLE_WORKER = 0
+PROGRESS_SECONDS = 0.2
 
 
 def _values(source: socket.socket) -> Iterator[Any]:
@@ -142,6 +145,41 @@ class _Stops:
             raise Interrupted
 
 
+class _Outbox:
+    """Sends endings at once. A thread sends the running job's progress, a few times a second."""
+
+    def __init__(self, jobs: socket.socket) -> None:
+        self._jobs = jobs
+        self._pack = msgpack.Packer(unicode_errors="backslashreplace").pack
+        self._sending = threading.Lock()
+        self._progress: ProgressValue | None = None
+        self._is_due = False
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
+        threading.Thread(None, self._send_progress, "progress", daemon=True).start()
+
+    def send(self, value: object) -> None:
+        with self._sending:
+            # The parent would take progress that came after an ending for the next job's.
+            self._progress = None
+            self._jobs.sendall(self._pack(value))
+
+    def note_progress(self, value: ProgressValue) -> None:
+        self._progress = value
+        if not self._is_due:
+            self._is_due = True
+            self._wakeups.put(None)
+
+    def _send_progress(self) -> None:
+        with suppress(OSError):
+            while True:
+                self._wakeups.get()
+                self._is_due = False
+                with self._sending:
+                    if self._progress is not None:
+                        self._jobs.sendall(self._pack({"progress": self._progress}))
+                time.sleep(PROGRESS_SECONDS)
+
+
 def _limit_reached(settings: dict[str, Any], runs: int) -> str | None:
     if runs == settings["max_runs"]:
         return "it has reached --max-runs"
@@ -161,8 +199,8 @@ def _serve(sockets: list[socket.socket], life: ExitStack) -> None:
     repair_logging()
     stops = _Stops(stop_socket, executor, settings["grace"])
     at_start = ProcessState()
-    pack = msgpack.Packer().pack
-    jobs.sendall(pack(None))
+    outbox = _Outbox(jobs)
+    outbox.send(None)
     runs = 0
     while ticket := loop.receive(tickets, TICKET.size):
         [wanted] = TICKET.unpack(ticket)
@@ -173,13 +211,13 @@ def _serve(sockets: list[socket.socket], life: ExitStack) -> None:
         _, body, delivery, state = job
         began_at = time.monotonic()
         stop = stops.requests.setdefault(wanted, StopRequest())
-        report = executor.run(decode_job(body), delivery, state, stop)
+        report = executor.run(decode_job(body), delivery, state, stop, outbox.note_progress)
         del stops.requests[wanted]
         at_start.restore()
-        jobs.sendall(pack(Ending.of(report, time.monotonic() - began_at)))
+        outbox.send(Ending.of(report, time.monotonic() - began_at))
         runs += 1
         if why := _limit_reached(settings, runs):
-            jobs.sendall(pack(why))
+            outbox.send(why)
             return
 
 

@@ -130,6 +130,9 @@ class ChildHandle:
             for value in self._unpacker:
                 if self.is_ready and isinstance(value, str):
                     self.limit_reached = value
+                elif isinstance(value, dict):
+                    if self.assigned:
+                        self.assigned[0][1].note_progress(tuple(value["progress"]))
                 elif self.is_ready:
                     self.assigned.popleft()
                     endings.append(Ending(*value))

@@ -81,7 +81,9 @@ class AsyncPool(ThreadPool):
 
     async def _run(self, work: Work, stop: StopRequest) -> None:
         began_at = work.began_at = time.monotonic()
-        report = await self._executor.arun(work.message, work.delivery, work.state, stop)
+        report = await self._executor.arun(
+            work.message, work.delivery, work.state, stop, work.note_progress
+        )
         del self._tasks[work.delivery]
         self._ended.put(Ending.of(report, time.monotonic() - began_at))
 

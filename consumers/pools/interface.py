@@ -1,10 +1,10 @@
 """What a worker needs from a pool. One thread drives a pool, and others may only `wake` it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from dispatcher.handlers.context import StopReason
+from dispatcher.handlers.context import ProgressValue, StopReason
 from dispatcher.protocol.codec import encode_report
 from dispatcher.protocol.messages import JobMessage, Packed, Report
 
@@ -19,6 +19,14 @@ class Work:
     state: Packed | None = None
     # The pool sets this to the monotonic time at which the handler begins.
     began_at: float | None = None
+    progress: ProgressValue | None = None
+    on_progress: Callable[[], None] | None = None
+
+    def note_progress(self, value: ProgressValue) -> None:
+        """Any thread may call this."""
+        self.progress = value
+        if self.on_progress is not None:
+            self.on_progress()
 
 
 class Ending(NamedTuple):

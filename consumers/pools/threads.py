@@ -61,7 +61,9 @@ class ThreadPool:
         while item := self._to_run.get():
             work, stop = item
             began_at = work.began_at = time.monotonic()
-            report = self._executor.run(work.message, work.delivery, work.state, stop)
+            report = self._executor.run(
+                work.message, work.delivery, work.state, stop, work.note_progress
+            )
             if self._state and self._size == 1:
                 self._state.restore()
             self._ended.put(Ending.of(report, time.monotonic() - began_at))

@@ -20,6 +20,9 @@ log = logging.getLogger(__name__)
 LONGEST_INTERVAL = 5.0
 SHORTEST_INTERVAL = 0.25
 BEATS_PER_LEASE = 4
+# New progress goes out this soon. A heartbeat lists all that is held, so a long one waits longer.
+PROGRESS_INTERVAL = 0.5
+HELD_PER_SECOND = 500
 CONFIRM_SECONDS = 1.0
 WARN_AFTER_SECONDS = 3.0
 
@@ -50,6 +53,8 @@ class Heartbeats:
         self._hellos_sent = 0
         self._is_closed = False
         self._is_failing = False
+        self._has_new_progress = False
+        self._held = 0
         # The test kit limits the handlers whose jobs and triggers are announced.
         self.in_full: frozenset[str] | None = None
         self._announced: str | None = None
@@ -77,7 +82,15 @@ class Heartbeats:
 
     def keep_up_with(self, lease: int) -> None:
         """Send heartbeats often enough for this lease. Call it once the delivery is held."""
-        interval = max(lease / SECOND / BEATS_PER_LEASE, SHORTEST_INTERVAL)
+        self._shorten(max(lease / SECOND / BEATS_PER_LEASE, SHORTEST_INTERVAL))
+
+    def note_progress(self) -> None:
+        """Bring the next heartbeat forward. Handlers call this, so it is usually just a check."""
+        if not self._has_new_progress:
+            self._has_new_progress = True
+            self._shorten(max(PROGRESS_INTERVAL, self._held / HELD_PER_SECOND))
+
+    def _shorten(self, interval: float) -> None:
         if interval < self._interval:
             with self._changed:
                 self._interval = min(interval, self._interval)
@@ -139,7 +152,9 @@ class Heartbeats:
             return False
 
     def _beat(self, hello: bool = False, leaving: bool = False) -> Unsent | None:
+        self._has_new_progress = False
         heartbeat, shortest_lease = self._describe()
+        self._held = len(heartbeat.held)
         heartbeat.hello, heartbeat.leaving = hello, leaving
         self._add_announcement(heartbeat)
         if shortest_lease is not None:

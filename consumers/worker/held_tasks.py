@@ -1,10 +1,11 @@
 """The deliveries that a worker holds, and the attempts that it recently stopped or reported."""
 
 from collections import OrderedDict
+from itertools import islice
 
 from consumers.worker.task import Attempt, Task
-from dispatcher.protocol.fields import MAX_ENTRIES
-from dispatcher.protocol.messages import Held
+from dispatcher.protocol.fields import MAX_ENTRIES, MAX_PROGRESS_ENTRIES
+from dispatcher.protocol.messages import Held, RunProgress
 
 REMEMBERED_STOPS = 100_000
 REMEMBERED_RESULTS = 4_096
@@ -27,7 +28,7 @@ class Recent:
 
 
 class HeldTasks:
-    """Only the coordinator changes this. Any thread may call `snapshot`."""
+    """Only the coordinator changes this. Any thread may call `snapshot` and `progress`."""
 
     def __init__(self) -> None:
         self.by_delivery: dict[str, Task] = {}
@@ -58,3 +59,9 @@ class HeldTasks:
             tasks = sorted(tasks, key=lambda task: not task.has_announced)[:MAX_ENTRIES]
         held = [Held(*task.attempt, task.delivery) for task in tasks]
         return held, min((task.message.lease for task in tasks), default=None)
+
+    def progress(self) -> list[RunProgress]:
+        """Return the progress of the tasks that have any. Of too many, the oldest are kept."""
+        tasks = self.by_delivery.copy().values()
+        found = (RunProgress._make(task.attempt + task.progress) for task in tasks if task.progress)
+        return list(islice(found, MAX_PROGRESS_ENTRIES))

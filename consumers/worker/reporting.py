@@ -23,7 +23,13 @@ log = logging.getLogger(__name__)
 class Reporter:
     """Only the coordinator uses this. It passes `unsent` on to the report sender."""
 
-    def __init__(self, held_tasks: HeldTasks, stats: Stats, now: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        held_tasks: HeldTasks,
+        stats: Stats,
+        now: Callable[[], int],
+        on_progress: Callable[[], None],
+    ) -> None:
         self.unsent: list[Entry] = []
         # Reports that a stopping worker should still wait for.
         self.unsettled: set[Entry] = set()
@@ -31,6 +37,7 @@ class Reporter:
         self._held_tasks = held_tasks
         self._stats = stats
         self._now = now
+        self._on_progress = on_progress
         prefix = secrets.token_hex(6)
         self._delivery_ids = (f"{prefix}-{number:x}" for number in itertools.count())
 
@@ -83,6 +90,10 @@ class Reporter:
         report.needs_permit = task.message.needs_permit
         task.has_announced = True
         self._send(task, encode_report(report), is_last=False)
+        # Only a run that is known to be running shows progress, so quick ones hurry no heartbeat.
+        task.on_progress = self._on_progress
+        if task.progress is not None:
+            self._on_progress()
 
     def park(self, task: Task) -> None:
         """Report `parked`, so that the message is acked. Heartbeats then show that we hold it."""

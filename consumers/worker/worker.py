@@ -204,7 +204,7 @@ class Worker:
         return self._stopped.wait(timeout)
 
     def _make_coordinator(self, pool: Pool) -> Coordinator:
-        reporter = Reporter(self._held_tasks, self.stats, self._now)
+        reporter = Reporter(self._held_tasks, self.stats, self._now, self._heartbeats.note_progress)
         return Coordinator(
             pool, self._subscriptions, self._heartbeats, self._held_tasks, reporter, self._sender
         )
@@ -292,6 +292,7 @@ class Worker:
             concurrency=self.concurrency,
             busy=self._coordinator.busy if self._coordinator else 0,
             held=held,
+            progress=self._held_tasks.progress() or None,
             # A worker that fails also drains, but one of its jobs may be to blame for that.
             draining=self._is_told_to_stop and self.failure is None,
         )

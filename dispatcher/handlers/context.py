@@ -1,23 +1,34 @@
 """What a handler knows about its run, and what it can ask for."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, Unpack
 
-from dispatcher.common.errors import InvalidInput
+from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.times import Duration, parse_duration
 from dispatcher.common.values import MAX_VALUE_BYTES
+from dispatcher.handlers.batch_request import pack_batch
 from dispatcher.handlers.registry import JobOrHandler
 from dispatcher.handlers.request import RunOptions, RunRequest, pack_request, request_for
 from dispatcher.handlers.tracing import current_trace
 from dispatcher.protocol.codec import encode_follow_up
-from dispatcher.protocol.fields import MAX_FOLLOW_UPS
-from dispatcher.protocol.messages import PackedRequest
+from dispatcher.protocol.fields import (
+    MAX_AMOUNT,
+    MAX_FOLLOW_UP_MEMBERS,
+    MAX_FOLLOW_UPS,
+    MAX_PROGRESS_TEXT,
+)
+from dispatcher.protocol.messages import MAX_BATCHES_BYTES, FollowUp, PackedBatch
+from dispatcher.protocol.requests import refuse_nesting
 
 StopReason = Literal["cancelled", "timed_out", "handed_back"]
+# The amount done, the total, and a text.
+ProgressValue = tuple[float, float | None, str | None]
+OnProgress = Callable[[ProgressValue], object]
 
 MAX_FOLLOW_UP_BYTES = 2 * MAX_VALUE_BYTES
 
@@ -95,8 +106,11 @@ class Context:
     batch: EndedBatch | None = None
     _stop: StopRequest = field(default_factory=StopRequest, repr=False)
     _stopping: threading.Event | None = field(default=None, repr=False)
-    _follow_ups: list[PackedRequest] = field(default_factory=list, repr=False)
+    _follow_ups: list[FollowUp] = field(default_factory=list, repr=False)
     _follow_up_bytes: int = field(default=0, repr=False)
+    _batch_bytes: int = field(default=0, repr=False)
+    _member_of: str | None = field(default=None, repr=False)
+    _on_progress: OnProgress | None = field(default=None, repr=False)
 
     @property
     def cancelled(self) -> bool:
@@ -122,6 +136,20 @@ class Context:
             self._stop.unsubscribe(woken.set)
         return self.cancelled
 
+    def progress(self, done: float, total: float | None = None, text: str | None = None) -> None:
+        """Say how far this attempt has come. It is cheap enough for a tight loop.
+
+        The latest go out with the worker's heartbeats. `text` is cut to 200 characters.
+        """
+        if type(done) is not int or not 0 <= done < MAX_AMOUNT:
+            done = _amount(done, "done")
+        if total is not None and (type(total) is not int or not 0 <= total < MAX_AMOUNT):
+            total = _amount(total, "total")
+        if text is not None:
+            text = str(text)[:MAX_PROGRESS_TEXT]
+        if on_progress := self._on_progress:
+            on_progress((done, total, text))
+
     def enqueue(
         self,
         job: JobOrHandler | RunRequest[Any],
@@ -134,7 +162,28 @@ class Context:
         """
         target, request = request_for(job, data, options)
         follow_up = pack_request(request, target, current_trace())
-        size = self._follow_up_bytes + len(encode_follow_up(follow_up))
+        self._add_follow_up(follow_up, len(encode_follow_up(follow_up)))
+
+    def enqueue_batch(
+        self, requests: Iterable[RunRequest[Any]], *, then: RunRequest[Any] | None = None
+    ) -> None:
+        """Ask for a batch that is made if and when this run succeeds. `then` follows its end."""
+        if self._member_of is not None:
+            raise refuse_nesting(self._member_of)
+        batch = pack_batch(requests, then, current_trace(), MAX_FOLLOW_UP_MEMBERS)
+        size = self._batch_bytes + len(encode_follow_up(batch))
+        batches = (each for each in (*self._follow_ups, batch) if isinstance(each, PackedBatch))
+        members = sum(len(each.members) for each in batches)
+        if members > MAX_FOLLOW_UP_MEMBERS or size > MAX_BATCHES_BYTES:
+            raise InvalidInput(
+                f"a run's batches can have up to {MAX_FOLLOW_UP_MEMBERS:,} members and 8 MiB in "
+                f"all, not {members:,} and {size / 2**20:.1f} MiB; let `then` make the next batch"
+            )
+        self._add_follow_up(batch, 0)
+        self._batch_bytes = size
+
+    def _add_follow_up(self, follow_up: FollowUp, size: int) -> None:
+        size += self._follow_up_bytes
         if len(self._follow_ups) >= MAX_FOLLOW_UPS or size > MAX_FOLLOW_UP_BYTES:
             raise InvalidInput(
                 f"a run can enqueue up to {MAX_FOLLOW_UPS} follow-ups, with 2 MiB of data in all; "
@@ -142,6 +191,14 @@ class Context:
             )
         self._follow_ups.append(follow_up)
         self._follow_up_bytes = size
+
+
+def _amount(value: Any, name: str) -> float:
+    """Take any kind of number, such as a Decimal or one of numpy's."""
+    with suppress(TypeError, ValueError, ArithmeticError):
+        if 0 <= value < MAX_AMOUNT:
+            return int(value) if hasattr(value, "__index__") else float(value)
+    raise InvalidInput(f"{name} is {short_repr(value)}; give a number, 0 or more")
 
 
 current_run: ContextVar[Context | None] = ContextVar("current_run", default=None)

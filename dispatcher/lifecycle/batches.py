@@ -9,7 +9,12 @@ from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.new_runs import run_for
 from dispatcher.protocol.messages import PackedBatch, PackedRequest
-from dispatcher.protocol.requests import check_batch_bytes, refuse_key
+from dispatcher.protocol.requests import (
+    check_batch_bytes,
+    check_request,
+    refuse_key,
+    refuse_nesting,
+)
 from dispatcher.store import batches, runs
 from dispatcher.store.batches import BatchRow
 from dispatcher.store.ids import new_id
@@ -33,9 +38,7 @@ def make_batch(
         # Each run has a copy of its job's data too, which the caller could not count.
         check_batch_bytes(size := size + len(run.data))
     if then is not None:
-        made.append(last := _checked(changes, then, "then", Origin.BATCH, batch_id))
-        last.state, last.reason, last.detail = State.WAITING, Reason.BATCH, batch_id
-        last.admitted, last.next_action_at = False, NEVER
+        made.append(last := wait_for_batch(_checked(changes, then, "then", Origin.BATCH, batch_id)))
     if not request.members:
         changes.lanes_to_wake.add((BATCHES, batch_id))
     after = None if then is None or then.at is not None else then.after or 0
@@ -54,9 +57,43 @@ def _checked(
     return run
 
 
+def wait_for_batch(run: RunRow) -> RunRow:
+    """Make a batch's `then` wait until `serve` lets it go."""
+    run.state, run.reason, run.detail = State.WAITING, Reason.BATCH, run.parent
+    run.admitted, run.next_action_at = False, NEVER
+    return run
+
+
+def follow_up(changes: ChangeSet, request: PackedBatch, parent: RunRow) -> None:
+    """Make the batch that a run asked for. If it is refused, each of its runs is on record."""
+    every = [*request.members, *filter(None, [request.then])]
+    try:
+        if parent.batch is not None:
+            raise refuse_nesting(parent.batch)
+        for each in every:
+            check_request(each)
+        batch, made = make_batch(changes, request, parent.id)
+    except InvalidInput as error:
+        made = [transitions.refused_follow_up(changes, r, parent.id, str(error)) for r in every]
+        now, then_run = changes.now, made[-1].id if request.then else None
+        batch = BatchRow(new_id(now), len(request.members), then_run, None, parent.id, now, now)
+        for run in made[: batch.total]:
+            run.batch = batch.id
+    batches.insert(changes.tx, [batch])
+    changes.new_runs += made
+
+
 def serve(changes: ChangeSet, notes: Sequence[Note]) -> list[RunRow]:
+    """Mark those of the batches that have ended, and let their `then` go."""
     tx, by_id = changes.tx, {note.lane: note for note in notes}
-    ended = batches.just_ended(tx, list(by_id))
+    if not (idle := batches.with_none_unfinished(tx, by_id)):
+        return []
+    # A retry by hand locks the batch first. So under that lock, a second look is final.
+    ours = batches.claim(tx, idle)
+    for batch_id in batches.existing(tx, idle - {batch.id for batch in ours}):
+        by_id[batch_id].wake_at = changes.now + SECOND
+    idle = batches.with_none_unfinished(tx, [batch.id for batch in ours])
+    ended = [batch for batch in ours if batch.id in idle]
     wanted = {batch.then_run for batch in ended if batch.then_run}
     claimed = {run.id: run for run in changes.track(runs.claim(tx, wanted))}
     locked, finished = runs.existing(tx, wanted - claimed.keys()), []

@@ -1,7 +1,9 @@
 """Applies workers' heartbeats. One writes its worker's row, and no run's unless it is in doubt."""
 
 from collections.abc import Sequence, Set
+from typing import Any
 
+from dispatcher.common.values import pack, unpack
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.protocol.messages import Command, Heartbeat, Held, Report
 from dispatcher.store import declarations, finished_runs, leases, nodes, runs
@@ -17,6 +19,9 @@ def note_workers(tx: Transaction, beats: Sequence[Heartbeat]) -> None:
     for beat in _latest(beats):
         details = {name: getattr(beat, name) for name in _DETAILS}
         details["clock_offset"] = beat.sent_at - tx.now
+        if beat.progress:
+            # This stays packed, so that it costs little to those who read the row for the rest.
+            details["progress"] = pack({run_id: rest for run_id, *rest in beat.progress})
         rows.append((beat.worker, "worker", beat.leaving, details))
     # A worker that is stopping takes no more runs, so its declarations need not stand.
     announcing = {
@@ -25,6 +30,16 @@ def note_workers(tx: Transaction, beats: Sequence[Heartbeat]) -> None:
         if beat.announces and not (beat.leaving or beat.draining)
     }
     nodes.beat(tx, rows, announcing)
+
+
+def progress_of(tx: Transaction, found: Sequence[RunRow]) -> dict[str, list[Any]]:
+    """Return the amount done, the total and the text of those of the runs that have any."""
+    running, heard = [run for run in found if run.state == State.RUNNING and run.worker], {}
+    for worker in {run.worker or "" for run in running}:
+        packed = node.details.get("progress") if (node := nodes.get(tx, worker)) else None
+        heard[worker] = unpack(packed) if packed else {}
+    entries = ((run, heard[run.worker or ""].get(run.id)) for run in running)
+    return {run.id: entry[1:] for run, entry in entries if entry and entry[0] == run.attempt}
 
 
 def note_announcements(

@@ -5,14 +5,14 @@ from collections.abc import Set
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import SECOND
 from dispatcher.common.values import pack
-from dispatcher.lifecycle import firing, transitions
+from dispatcher.lifecycle import batches, firing, transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.heartbeats import doubt_unless_heard, end_doubt
 from dispatcher.lifecycle.late_runs import note_ready_in_time
 from dispatcher.lifecycle.new_runs import has_expired, run_for
 from dispatcher.lifecycle.permits import Permits, denial
 from dispatcher.lifecycle.unhandled_runs import UnhandledRuns
-from dispatcher.protocol.messages import Command, Report
+from dispatcher.protocol.messages import Command, PackedBatch, Report
 from dispatcher.protocol.requests import check_request
 from dispatcher.store import attempts, definition_index, finished_runs, runs
 from dispatcher.store.attempts import AttemptRow
@@ -140,6 +140,9 @@ class ReportBatch:
         changes = self._changes
         # If the run has a result already, an earlier attempt has made the follow-ups.
         for request in report.follow_ups or () if run.result is None else ():
+            if isinstance(request, PackedBatch):
+                batches.follow_up(changes, request, run)
+                continue
             try:
                 made = run_for(changes, check_request(request), Origin.ENQUEUE, run.id)
             except InvalidInput as error:
@@ -175,8 +178,9 @@ class ReportBatch:
             return
         if run.sends and run.queue is not None:
             self._send(EVERY_WORKER, Command("stop", run.id, run.attempt))
-        if run.key is not None and (run.state == State.RUNNING or (run.sends and run.queue)):
-            # The key must stay taken until the later attempt has ended. `finish` does the rest.
+        may_be_running = run.state == State.RUNNING or (run.sends and run.queue)
+        if (run.key is not None and may_be_running) or (run.batch and (may_be_running or is_live)):
+            # Its key or its batch must wait for the later attempt to end. `finish` does the rest.
             self._make_follow_ups(run, report)
             run.result = run.result or report.result or pack(None)
             changes.update(run)

@@ -1,12 +1,15 @@
 """Stores batches, says how far they have come, and cancels or retries their members."""
 
+from dataclasses import asdict
+from typing import Any
+
 from dispatcher.common.errors import InvalidInput, NotFound, short_repr
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.batches import make_batch
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.operations import cancel_move_retry
 from dispatcher.operations.chunks import chunks
-from dispatcher.operations.records import BatchProgress
+from dispatcher.operations.records import BatchProgress, BatchRecord, instant
 from dispatcher.protocol.messages import PackedBatch
 from dispatcher.store import batches, limit_queues, runs
 from dispatcher.store.batches import BatchRow
@@ -50,6 +53,13 @@ def progress(tx: Transaction, batch_id: str) -> BatchProgress:
     counts = batches.counts(tx, batch_id)
     total = find(tx, batch_id).total
     return BatchProgress(total, **counts, finished=sum(counts.values()) == total)
+
+
+def record(tx: Transaction, batch_id: object) -> BatchRecord:
+    batch = find(tx, checked_batch_id(batch_id))
+    about = {"id": batch.id, "then": batch.then_run, "parent": batch.parent}
+    fields: dict[str, Any] = asdict(progress(tx, batch.id)) | about
+    return BatchRecord(**fields, created_at=instant(batch.created_at))
 
 
 def cancel(tx: Transaction, batch_id: str) -> cancel_move_retry.Cancelled:

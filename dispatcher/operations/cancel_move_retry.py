@@ -8,10 +8,12 @@ from dispatcher.common.errors import InvalidInput, NotFound, short_repr
 from dispatcher.common.keys import parse_key, parse_name
 from dispatcher.common.times import LONGEST_DURATION, to_micros
 from dispatcher.lifecycle import transitions
+from dispatcher.lifecycle.batches import wait_for_batch
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.new_runs import set_first_state
-from dispatcher.store import finished_runs, keyed_runs, limit_queues, runs
+from dispatcher.store import batches, finished_runs, keyed_runs, limit_queues, runs
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.lanes import BATCHES
 from dispatcher.store.queries.runs_by_id import whole_run
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
@@ -143,6 +145,8 @@ def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
     With `strict`, a run that cannot be retried is an error; otherwise it is passed over.
     """
     changes = ChangeSet(tx)
+    # Batches are locked before their runs, so that two retries cannot deadlock.
+    kept = batches.lock(tx, {_batch_of(run) for run in finished_runs.read(tx, ids)} - {""})
     ended = finished_runs.lock(tx, ids)
     if merged := {run.id: run.merged_into for run in ended if run.merged_into}:
         return retry(tx, list(dict.fromkeys(merged.get(each, each) for each in ids)), strict)
@@ -153,12 +157,13 @@ def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
     retried = []
     for run in found:
         job = changes.options(run.job)
+        never_let_go = run.origin == Origin.BATCH and _lacks_summary(tx, run)
         if run.state not in (State.FAILED, State.CANCELLED):
             problem = f"it is {run.state}; only a failed or cancelled run can be"
         elif run.reason == Reason.REFUSED and run.state == State.FAILED:
             problem = "it is the record of a follow-up that was refused; enqueue that again"
-        elif run.origin == Origin.BATCH and _lacks_summary(tx, run):
-            problem = "it was cancelled before its batch had ended; enqueue another"
+        elif never_let_go and run.parent not in kept:
+            problem = "its batch is older than the retention time; enqueue another"
         elif job is None:
             problem = f"its job {run.job!r} has been removed; define it again first"
         elif run.key and (holder := taken.setdefault(run.job_and_key, run)) is not run:
@@ -170,11 +175,22 @@ def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
             run.recovering, run.checked = False, bool(run.checked)
             run.merged_calls, run.expires = run.merged_calls or 0, to_micros(LONGEST_DURATION)
             retried.append(set_first_state(run, job, tx.now, tx.now))
+            if never_let_go:
+                changes.lanes_to_wake.add((BATCHES, _batch_of(wait_for_batch(run))))
             continue
         if strict:
             raise InvalidInput(f"cannot retry run {run.id}: {problem}")
     finished_runs.reopen(tx, retried)
+    batches.reopen(
+        tx, {_batch_of(run) for run in retried if run.batch or run.reason == Reason.BATCH}
+    )
+    changes.write()
     return [run.id for run in retried]
+
+
+def _batch_of(run: RunRow) -> str:
+    """Return the batch that a run is a member of or follows, if there is one."""
+    return (run.parent if run.origin == Origin.BATCH else run.batch) or ""
 
 
 def _lacks_summary(tx: Transaction, then: RunRow) -> bool:

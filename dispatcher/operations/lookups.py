@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import cast
+from uuid import UUID
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
 from dispatcher.common.keys import Selector, parse_key
@@ -15,14 +17,17 @@ from dispatcher.definitions.trigger import listed_calendar, listed_schedule, sto
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
+from dispatcher.lifecycle.heartbeats import progress_of
 from dispatcher.lifecycle.job_for_request import not_found
-from dispatcher.operations.cancel_move_retry import no_such_run
+from dispatcher.operations.batches import checked_batch_id
+from dispatcher.operations.cancel_move_retry import checked_run_id, no_such_run
 from dispatcher.operations.records import (
     Attempt,
     CalendarRecord,
     JobRecord,
     LoggedChange,
     Pause,
+    Progress,
     RunRecord,
     RunState,
     TriggerRecord,
@@ -36,7 +41,7 @@ from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.queries import definitions
 from dispatcher.store.queries.run_pages import RunFilter, page_of_runs
 from dispatcher.store.queries.runs_by_id import whole_run
-from dispatcher.store.run_row import State
+from dispatcher.store.run_row import RunRow, State
 from dispatcher.store.triggers import TriggerRow
 
 
@@ -76,13 +81,32 @@ def run_filter(
     )
 
 
+def related_to(wanted: RunFilter, batch: object, parent: object, lane: object) -> RunFilter:
+    if isinstance(lane, int | float | UUID):
+        lane = str(lane)
+    if lane is not None and not (isinstance(lane, str) and lane and lane.isprintable()):
+        raise InvalidInput(f"lane is {short_repr(lane)}; give a lane's name, as a run shows it")
+    return replace(
+        wanted,
+        batch=None if batch is None else checked_batch_id(batch),
+        parent=None if parent is None else checked_run_id(parent),
+        lane=lane,
+    )
+
+
 def runs(tx: Transaction, wanted: RunFilter, after: str | None, limit: int) -> list[RunRecord]:
     position = None
     if after is not None:
         if not (match := re.fullmatch(r"(-?[0-9]{1,18})_([0-9a-f-]{36})", str(after))):
             raise InvalidInput(f"after is {short_repr(after)}; give the position of a listed run")
         position = (int(match[1]), match[2])
-    return [RunRecord.of(run) for run in page_of_runs(tx, wanted, position, limit)]
+    found = page_of_runs(tx, wanted, position, limit)
+    heard = run_progress(tx, found)
+    return [RunRecord.of(run, (), heard.get(run.id)) for run in found]
+
+
+def run_progress(tx: Transaction, found: Sequence[RunRow]) -> dict[str, Progress]:
+    return {run_id: Progress(*values) for run_id, values in progress_of(tx, found).items()}
 
 
 def run(tx: Transaction, run_id: str) -> RunRecord:
@@ -90,7 +114,8 @@ def run(tx: Transaction, run_id: str) -> RunRecord:
         raise no_such_run(run_id)
     if found.merged_into:
         return run(tx, found.merged_into)
-    return RunRecord.of(found, [Attempt.of(row) for row in attempts.of_run(tx, run_id)])
+    tried = [Attempt.of(row) for row in attempts.of_run(tx, run_id)]
+    return RunRecord.of(found, tried, run_progress(tx, [found]).get(run_id))
 
 
 def _paging(

@@ -12,7 +12,7 @@ from dispatcher.schedules import Calendar, Schedule
 from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.nodes import NodeRow
 from dispatcher.store.pauses import PauseRow
-from dispatcher.store.run_row import RunRow, State
+from dispatcher.store.run_row import Reason, RunRow, State
 
 RunState = Literal[
     "waiting",
@@ -60,6 +60,20 @@ class Attempt:
 
 
 @dataclass(frozen=True, slots=True)
+class Progress:
+    """What a handler last gave to `context.progress`. As a string, it is one short phrase."""
+
+    done: float
+    total: float | None = None
+    text: str | None = None
+
+    def __str__(self) -> str:
+        amounts = " of ".join(f"{n:,.15g}" for n in (self.done, self.total) if n is not None)
+        share = f" ({min(self.done, self.total) * 100 // self.total:.0f}%)" if self.total else ""
+        return f"{amounts}{share}{f', {self.text}' if self.text else ''}"
+
+
+@dataclass(frozen=True, slots=True)
 class RunRecord:
     """A run or, if `until` is set, a range of skipped instants."""
 
@@ -86,7 +100,7 @@ class RunRecord:
     started_at: datetime | None
     finished_at: datetime | None
     # This is when a waiting run's wait ends, or a failed publish is tried again. It is None for a
-    # run that waits for its turn: under its job's limit, or for room in its queue.
+    # run that waits for its turn: under its job's limit, for room in its queue, or for a batch.
     next_try_at: datetime | None
     # Only `get_run` and `Run.record` fill these in.
     data: Mapping[str, Any] | None = None
@@ -94,6 +108,14 @@ class RunRecord:
     meta: Mapping[str, Any] | None = None
     # This many later calls with its key were merged into it.
     merged_calls: int = 0
+    # This is the value of its job's `per` field.
+    lane: str | None = None
+    # It has failed in an ordered job, and its lane waits until it is retried or cancelled.
+    holds_lane: bool = False
+    # This is the batch that it is a member of. A batch's `then` has the batch as its `parent`.
+    batch: str | None = None
+    # Only a running run has this.
+    progress: Progress | None = None
 
     @property
     def position(self) -> str:
@@ -101,9 +123,11 @@ class RunRecord:
         return f"{to_micros(self.scheduled_for)}_{self.id}"
 
     @classmethod
-    def of(cls, run: RunRow, attempts: Sequence[Attempt] = ()) -> Self:
+    def of(
+        cls, run: RunRow, attempts: Sequence[Attempt] = (), progress: Progress | None = None
+    ) -> Self:
         """Make the record of a stored run."""
-        unsent = run.state in (State.WAITING, State.PENDING)
+        unsent = run.state in (State.WAITING, State.PENDING) and run.reason != Reason.BATCH
         return cls(
             run.id,
             run.job,
@@ -132,6 +156,10 @@ class RunRecord:
             attempts,
             unpack(run.meta) if run.meta else None,
             run.merged_calls or 0,
+            run.lane or None,
+            bool(run.holds_lane),
+            run.batch,
+            progress,
         )
 
 
@@ -150,6 +178,16 @@ class BatchProgress:
     def ended(self) -> int:
         """How many members have ended, in any way."""
         return self.succeeded + self.failed + self.cancelled + self.skipped
+
+
+@dataclass(frozen=True, slots=True)
+class BatchRecord(BatchProgress):
+    """A batch, as the command line and HTTP show it. `then` and `parent` are runs' ids."""
+
+    id: str
+    then: str | None
+    parent: str | None
+    created_at: datetime
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,9 +12,11 @@ from dispatcher.protocol.messages import (
     NO_DATA,
     Command,
     CommandType,
+    FollowUp,
     Heartbeat,
     JobMessage,
     Marker,
+    PackedBatch,
     PackedRequest,
     Report,
     Reports,
@@ -46,6 +48,7 @@ _MARKER = Layout(Marker, v=VERSION, type="marker")
 _COMMAND_LIST = Layout(_CommandList, v=VERSION, type="commands")
 _REPORT = Layout(Report)
 _FOLLOW_UP = Layout(PackedRequest)
+_BATCH = Layout(PackedBatch)
 _COMMAND = Layout(Command)
 
 _INBOUND = _REPORT_LIST.decoded | _HEARTBEAT.decoded | _MARKER.decoded
@@ -74,7 +77,11 @@ def encode_report(report: Report) -> bytes:
     return _REPORT.encode(report, follow_ups=join_list([*map(encode_follow_up, report.follow_ups)]))
 
 
-def encode_follow_up(request: PackedRequest) -> bytes:
+def encode_follow_up(request: FollowUp) -> bytes:
+    if isinstance(request, PackedBatch):
+        members = join_list([*map(encode_follow_up, request.members)])
+        then = request.then and encode_follow_up(request.then)
+        return _BATCH.encode(request, members=members, then=then)
     names_job = request.job_is_chosen or request.handler is None
     return _FOLLOW_UP.encode(request, job=request.job if names_job else None, job_is_chosen=None)
 
@@ -185,11 +192,20 @@ def _decode_result(received: Fields) -> Report:
     return _REPORT.build(fields)
 
 
-def _decode_follow_up(entry: bytes) -> PackedRequest:
+def _decode_follow_up(entry: bytes, may_be_batch: bool = True) -> FollowUp:
     try:
-        fields = _FOLLOW_UP.check(read_map(entry, _FOLLOW_UP.decoded))
+        received = read_map(entry, _FOLLOW_UP.decoded)
+        fields = _BATCH.check(received) or _FOLLOW_UP.check(received)
     except MalformedMessage as error:
         raise MalformedMessage(f"in a follow-up, {error}") from None
+    if fields.keys() & {"members", "then"}:
+        if not may_be_batch:
+            raise MalformedMessage("a batch is inside another, and batches don't nest")
+        if "members" in fields:
+            fields["members"] = [_decode_follow_up(each, False) for each in fields["members"]]
+        if "then" in fields:
+            fields["then"] = _decode_follow_up(fields["then"], False)
+        return _BATCH.build(fields)
     if "job" not in fields and "handler" not in fields:
         raise MalformedMessage("a follow-up must name a job or a handler")
     if "after" in fields and "at" in fields:

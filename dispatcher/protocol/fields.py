@@ -12,6 +12,9 @@ from dispatcher.protocol.scanning import MAP_HEADS, NIL, UNREADABLE, MalformedMe
 MAX_ENTRIES = 100_000
 MAX_FOLLOW_UPS = 1_000
 MAX_FOLLOW_UP_MEMBERS = 10_000
+MAX_PROGRESS_ENTRIES = 2_000
+MAX_PROGRESS_TEXT = 200
+MAX_AMOUNT = 2**63
 MAX_ERROR_LENGTH = 2_000
 MAX_TRACEBACK_LENGTH = 20_000
 MAX_TRACE_BYTES = MAX_META_BYTES = 16 * 1024
@@ -121,6 +124,12 @@ def _check_decodable(value: bytes, name: str) -> None:
             item for each in nested for item in (each.values() if type(each) is dict else each)
         ]
     raise MalformedMessage(f"{name} is nested over {MAX_NESTING} levels deep")
+
+
+def read_amount(value: Any, name: str) -> float:
+    if type(value) in (int, float) and 0 <= value < MAX_AMOUNT:
+        return value  # type: ignore[no-any-return]
+    raise unexpected(value, name, "a number, 0 or more")
 
 
 def _name(value: object, name: str) -> str:

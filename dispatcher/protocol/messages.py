@@ -3,6 +3,7 @@
 A field's annotation is all that the codec needs to write, read and check it.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NamedTuple
 
@@ -10,6 +11,7 @@ from dispatcher.common.values import EMPTY_MAP, MAX_VALUE_BYTES
 from dispatcher.protocol import fields as rules
 from dispatcher.protocol.fields import Count, Duration, Flag, Id, Instant, Name, Names
 from dispatcher.protocol.fields import Packed as Packed
+from dispatcher.protocol.scanning import MalformedMessage
 
 NO_DATA = Packed(EMPTY_MAP)
 
@@ -50,6 +52,8 @@ class JobMessage:
     retries_left: Count | None = None
     # The run fails when this many more attempts are lost. It is 0 if the job doesn't recover.
     losses_left: Count | None = None
+    # The batch that it is a member of.
+    batch: Id | None = None
 
 
 @dataclass(slots=True)
@@ -86,6 +90,9 @@ class PackedBatch:
     then: Annotated[PackedRequest, rules.packed(MAX_BATCHES_BYTES)] | None = None
 
 
+FollowUp = PackedRequest | PackedBatch
+
+
 @dataclass(slots=True)
 class Report:
     """What a worker tells the scheduler about one delivery of one attempt.
@@ -118,7 +125,7 @@ class Report:
     # With `retry`: hold back the other runs of its shared limit or its lane for as long.
     hold: Flag = False
     state: rules.StoredMap | None = None
-    follow_ups: Annotated[list[PackedRequest], rules.entries(rules.MAX_FOLLOW_UPS)] | None = None
+    follow_ups: Annotated[list[FollowUp], rules.entries(rules.MAX_FOLLOW_UPS)] | None = None
     # With `released`: a scheduler took the message back, so sending it again needs no pause.
     recalled: Flag = False
     # With `unhandled`: the signature of the handler that could not take the data.
@@ -158,6 +165,40 @@ def _read_held(entry: object, name: str) -> Held:
 _HeldList = Annotated[list[Held], rules.list_of(_read_held, rules.MAX_ENTRIES)]
 
 
+class RunProgress(NamedTuple):
+    """What a running attempt last gave to `context.progress`."""
+
+    run_id: str
+    attempt: int
+    done: float
+    total: float | None
+    text: str | None
+
+
+_NILS = (None,) * 5
+_read_progress_text = rules.prose(rules.MAX_PROGRESS_TEXT).read
+
+
+def _read_progress(entries: object, name: str) -> list[RunProgress]:
+    """Leave out what cannot be read. A heartbeat that was refused for it would cost its leases."""
+    found = []
+    for entry in entries[: rules.MAX_PROGRESS_ENTRIES] if type(entries) is list else ():
+        with suppress(MalformedMessage):
+            run_id, attempt, done, total, text = (*(entry if type(entry) is list else ()), *_NILS)[
+                :5
+            ]
+            found.append(
+                RunProgress(
+                    rules.identifier(run_id, "run_id"),
+                    rules.read_count(attempt, "attempt"),
+                    rules.read_amount(done, "done"),
+                    None if total is None else rules.read_amount(total, "total"),
+                    None if text is None else _read_progress_text(text, "text"),
+                )
+            )
+    return found
+
+
 @dataclass(slots=True)
 class Heartbeat:
     """Says that a worker is alive, and lists every delivery that it holds, started or not."""
@@ -184,6 +225,7 @@ class Heartbeat:
     announcement: Annotated[Packed, rules.packed(MAX_ANNOUNCEMENT_BYTES, is_stored=True)] | None = (
         None
     )
+    progress: Annotated[list[RunProgress], rules.Rule(_read_progress)] | None = None
 
 
 @dataclass(slots=True)

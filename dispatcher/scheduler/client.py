@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar, Unpack, overload
+from uuid import UUID
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import When, parse_period
 from dispatcher.common.times import Duration
 from dispatcher.handlers.batch_request import pack_batch
+from dispatcher.handlers.context import current_run
 from dispatcher.handlers.registry import JobOrHandler, handler_name
 from dispatcher.handlers.request import (
     RunOptions,
@@ -19,7 +21,7 @@ from dispatcher.handlers.request import (
 from dispatcher.handlers.tracing import current_trace, enqueue_span
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.operations import batches, cancel_move_retry, enqueue, lookups, records
-from dispatcher.protocol.requests import MAX_MEMBERS
+from dispatcher.protocol.requests import MAX_MEMBERS, refuse_nesting
 from dispatcher.runtime import Runtime
 from dispatcher.scheduler.awaiting import awaitable, awaited
 from dispatcher.scheduler.batch_handle import Batch, typed_handles
@@ -115,6 +117,8 @@ class Client:
     ) -> Batch[R]:
         """Enqueue runs as one batch, in one transaction. `then` runs once, when all have ended."""
         connection = refuse_async(connection, "enqueue_batch")
+        if (context := current_run.get()) and context._member_of:
+            raise refuse_nesting(context._member_of)
         packed = pack_batch(requests, then, None, MAX_MEMBERS)
         every = [*packed.members, *filter(None, [packed.then])]
         with enqueue_span([request.job for request in every]) as run_ids:
@@ -191,6 +195,9 @@ class Client:
         *,
         job: str | None = None,
         trigger: str | None = None,
+        batch: Batch[Any] | str | None = None,
+        parent: RunOrId | None = None,
+        lane: str | int | UUID | None = None,
         since: When | None = None,
         until: When | None = None,
         timezone: Zone | None = None,
@@ -201,7 +208,15 @@ class Client:
             since, until = parse_period(since, until, timezone, tx.now)
         retried, after = [], None
         while page := self.runs(
-            job=job, trigger=trigger, state="failed", since=since, until=until, after=after
+            job=job,
+            trigger=trigger,
+            batch=batch,
+            parent=parent,
+            lane=lane,
+            state="failed",
+            since=since,
+            until=until,
+            after=after,
         ):
             with self._writing() as tx:
                 retried += cancel_move_retry.retry(tx, [run.id for run in page], strict=False)
@@ -213,6 +228,9 @@ class Client:
         *,
         job: str | None = None,
         trigger: str | None = None,
+        batch: Batch[Any] | str | None = None,
+        parent: RunOrId | None = None,
+        lane: str | int | UUID | None = None,
         state: records.RunState | Iterable[records.RunState] = (),
         since: When | None = None,
         until: When | None = None,
@@ -225,6 +243,7 @@ class Client:
             wanted = lookups.run_filter(
                 job, trigger, state, *parse_period(since, until, timezone, tx.now)
             )
+            wanted = lookups.related_to(wanted, batch, parent, lane)
             return lookups.runs(tx, wanted, after, lookups.checked_limit(limit))
 
     def get_run(

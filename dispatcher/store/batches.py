@@ -1,16 +1,16 @@
 """Batches. Their counts come from their members' rows, so a member's end locks nothing else."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Text, func, literal_column, select, union_all
+from sqlalchemy import Text, func, literal_column, null, select, union_all
 
 from dispatcher.store.database.per_row import PerRow
-from dispatcher.store.database.sql import BulkInsert, among, any_row, param
+from dispatcher.store.database.sql import BulkInsert, among, columns_of, leading, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import State
-from dispatcher.store.runs import LIMIT, in_state
+from dispatcher.store.runs import LIMIT, claiming, in_state, locking
 from dispatcher.store.schema import batches, history, runs
 
 
@@ -27,15 +27,12 @@ class BatchRow(NamedTuple):
 
 _INSERT = BulkInsert(batches, BatchRow._fields)
 _BY_ID = select(batches).where(batches.c.id == param("id", Text))
-_JUST_ENDED = PerRow(
-    {"id": Text()},
-    lambda row: select(batches).where(
-        batches.c.id == row.id,
-        batches.c.finished_at.is_(None),
-        ~any_row(runs.c.batch == batches.c.id),
-    ),
-)
-_FINISH = batches.update().where(among(batches.c.id, "ids")).values(finished_at=param("now"))
+_AMONG = among(batches.c.id, "ids")
+_EXISTING = select(batches.c.id).where(_AMONG)
+_CLAIM = claiming(select(batches).where(_AMONG))
+_LOCK = locking(_EXISTING.order_by(batches.c.id))
+_FINISH = batches.update().where(_AMONG).values(finished_at=param("now"))
+_REOPEN = batches.update().where(_AMONG).values(finished_at=null())
 
 
 def insert(tx: Transaction, rows: Sequence[BatchRow]) -> None:
@@ -46,14 +43,64 @@ def get(tx: Transaction, batch_id: str) -> BatchRow | None:
     return next((BatchRow(*row) for row in tx.tuples(_BY_ID, id=batch_id)), None)
 
 
-def just_ended(tx: Transaction, ids: Sequence[str]) -> list[BatchRow]:
-    """Return those of these batches that have no unfinished member, and are not marked so yet."""
-    return [BatchRow(*row) for row in _JUST_ENDED(tx, list(zip(ids)))]
+def existing(tx: Transaction, ids: Collection[str]) -> list[str]:
+    return tx.column(_EXISTING, ids=list(ids)) if ids else []
+
+
+def claim(tx: Transaction, ids: Collection[str]) -> list[BatchRow]:
+    return [BatchRow(*row) for row in tx.tuples(_CLAIM, ids=list(ids))]
+
+
+def lock(tx: Transaction, ids: Collection[str]) -> list[str]:
+    return tx.column(_LOCK, ids=list(ids)) if ids else []
 
 
 def finish(tx: Transaction, ids: list[str]) -> None:
     if ids:
         tx.change(_FINISH, ids=ids, now=tx.now)
+
+
+def reopen(tx: Transaction, ids: Collection[str]) -> None:
+    """Keep locked batches, and so their members, from being pruned until they end again."""
+    if ids:
+        tx.change(_REOPEN, ids=list(ids))
+
+
+_LAST_UNFINISHED = PerRow(
+    columns_of(runs, "batch", "id"),
+    lambda row: (
+        select(runs.c.batch, runs.c.id)
+        .where(leading(runs.c.batch, row.batch), runs.c.id <= row.id)
+        .order_by(runs.c.batch.desc(), runs.c.id.desc())
+        .limit(literal_column("1"))
+    ),
+)
+_AFTER_ANY_ID = "~"
+_MOST_REMEMBERED = 10_000
+# This is the last unfinished member that was found in each batch. The next search starts there, so
+# it steps over each dead index entry once, whatever the order in which the members end.
+_last_seen: dict[str, str] = {}
+
+
+def _last_unfinished(tx: Transaction, ids: Collection[str]) -> dict[str, str]:
+    starts = {each: _last_seen.pop(each, _AFTER_ANY_ID) for each in ids}
+    found = dict(map(tuple, _LAST_UNFINISHED(tx, list(starts.items()))))
+    # A later member may have been retried by hand since.
+    again = [each for each in ids if each not in found and starts[each] != _AFTER_ANY_ID]
+    found.update(map(tuple, _LAST_UNFINISHED(tx, [(each, _AFTER_ANY_ID) for each in again])))
+    if len(_last_seen) > _MOST_REMEMBERED:
+        _last_seen.clear()
+    _last_seen.update(found)
+    return found
+
+
+def last_unfinished(tx: Transaction, batch_id: str) -> str | None:
+    """Return a member that has not ended, and is among the last that were given."""
+    return _last_unfinished(tx, [batch_id]).get(batch_id)
+
+
+def with_none_unfinished(tx: Transaction, ids: Collection[str]) -> set[str]:
+    return set(ids) - _last_unfinished(tx, ids).keys()
 
 
 _BATCH = param("id", Text)
@@ -69,9 +116,6 @@ _FAILED = (
 _UNFINISHED = select(runs.c.id).where(runs.c.batch == _BATCH)
 # One statement sees each member exactly once, even while it moves from one table to the other.
 _MEMBERS = union_all(*(select(t.c.id, t.c.job).where(t.c.batch == _BATCH) for t in (runs, history)))
-_LAST_UNFINISHED = _UNFINISHED.order_by(runs.c.batch.desc(), runs.c.id.desc()).limit(
-    literal_column("1")
-)
 _HOLDING = select(history.c.id, history.c.job, history.c.lane).where(
     history.c.batch == _BATCH, in_state(State.FAILED, table=history), history.c.holds_lane
 )
@@ -90,10 +134,6 @@ def failed_ids(tx: Transaction, batch_id: str, limit: int) -> list[str]:
 
 def unfinished_ids(tx: Transaction, batch_id: str) -> list[str]:
     return sorted(tx.column(_UNFINISHED, id=batch_id))
-
-
-def last_unfinished(tx: Transaction, batch_id: str) -> str | None:
-    return next(iter(tx.column(_LAST_UNFINISHED, id=batch_id)), None)
 
 
 def members(tx: Transaction, batch_id: str) -> list[tuple[str, str]]:

@@ -1,12 +1,14 @@
 """The real worker with no threads: it works only when it is stepped, and in the caller's thread."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any
 
 from consumers.event_loop import shared_loop
+from consumers.execution import progress_in_test
 from consumers.lifespans import lifespans
 from consumers.pools.interface import Ending, Work
 from consumers.worker import Worker
@@ -14,12 +16,13 @@ from consumers.worker.coordinator import Coordinator
 from dispatcher.broker.interface import Broker
 from dispatcher.common.clock import Clock
 from dispatcher.common.times import to_micros
-from dispatcher.handlers.context import StopReason
+from dispatcher.handlers.context import ProgressValue, StopReason
 from dispatcher.handlers.registry import handler_names
 from dispatcher.protocol.messages import JobMessage, Packed, Report
 from dispatcher.protocol.topology import Namespace
 
 Execute = Callable[[JobMessage, str, Packed | None], Report]
+ProgressLog = defaultdict[str, deque[ProgressValue]]
 
 
 class InlinePool:
@@ -29,10 +32,11 @@ class InlinePool:
     # together.
     slots = 1000
 
-    def __init__(self, execute: Execute, now: Callable[[], int]) -> None:
+    def __init__(self, execute: Execute, now: Callable[[], int], progress: ProgressLog) -> None:
         self.needs_poll = True
         self._execute = execute
         self._now = now
+        self._progress = progress
         self._backlog: deque[Work] = deque()
         self._life = ExitStack()
         # The context variables that `@lifespan` hooks set. It is None until they have started.
@@ -59,9 +63,13 @@ class InlinePool:
         for name, value in self._variables.items():
             if name not in context:
                 context.run(name.set, value)
+        context.run(progress_in_test.set, partial(self._note_progress, work.message.run_id))
         report = context.run(self._execute, work.message, work.delivery, work.state)
         report.started_at = report.finished_at = self._now()
         return Ending.of(report)
+
+    def _note_progress(self, run_id: str, value: ProgressValue) -> None:
+        self._progress[run_id].append(value)
 
     def wake(self) -> None:
         self.needs_poll = True
@@ -94,13 +102,14 @@ class InlineWorker(Worker):
         clock: Clock,
         execute: Execute,
         declared: Callable[[], frozenset[str]],
+        progress: ProgressLog,
         queues: Iterable[str] = (),
     ) -> None:
         super().__init__(broker, namespace, queues=queues, concurrency=1, pool="thread")
         self._clock = clock
         self._declared = declared
         self._heartbeats.in_full = frozenset()
-        self._pool = InlinePool(execute, self._now)
+        self._pool = InlinePool(execute, self._now, progress)
         self._coordinator = self._make_coordinator(self._pool)
         self._last_beat: object = None
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
@@ -16,8 +17,11 @@ from dispatcher.common.times import Duration, from_micros, parse_duration
 from dispatcher.handlers import framework
 from dispatcher.handlers.context import current_run
 from dispatcher.lifecycle.unhandled_runs import UNHANDLED_FOR_AT_MOST
+from dispatcher.operations.cancel_move_retry import checked_run_id
+from dispatcher.operations.records import Progress
 from dispatcher.protocol.topology import Namespace
 from dispatcher.scheduler.awaiting import turn_at
+from dispatcher.scheduler.client import RunOrId
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.store import timers
 from dispatcher.store.database.transaction import Transaction
@@ -27,7 +31,7 @@ from dispatcher.testing.capture import capturing
 from dispatcher.testing.clock import ManualClock
 from dispatcher.testing.declared import DeclaredHandlers, Source
 from dispatcher.testing.engine import ManualEngine
-from dispatcher.testing.inline_worker import Execute, InlineWorker
+from dispatcher.testing.inline_worker import Execute, InlineWorker, ProgressLog
 from dispatcher.testing.recording_broker import Published, RecordingBroker
 
 DEFAULT_START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -35,6 +39,7 @@ DEFAULT_START = datetime(2030, 1, 1, tzinfo=UTC)
 _NAMESPACE = Namespace("dispatcher")
 # Work that makes more work at the same instant, without end, would otherwise hang the test.
 _MOST_ROUNDS = 2_000
+_MOST_PROGRESS = 10_000
 
 
 class ManualScheduler(AssertingScheduler):
@@ -71,8 +76,15 @@ class ManualScheduler(AssertingScheduler):
             clock=self.clock,
         )
         self._declared = DeclaredHandlers()
+        self._progress: ProgressLog = defaultdict(lambda: deque(maxlen=_MOST_PROGRESS))
         self._new_worker = partial(
-            InlineWorker, self.broker, _NAMESPACE, self.clock, execute, self._declared.names
+            InlineWorker,
+            self.broker,
+            _NAMESPACE,
+            self.clock,
+            execute,
+            self._declared.names,
+            self._progress,
         )
         self._worker = self._new_worker()
         self._is_working = False
@@ -129,6 +141,10 @@ class ManualScheduler(AssertingScheduler):
     def published(self) -> list[Published]:
         """What publish jobs have sent, oldest first."""
         return self.broker.published
+
+    def progress_of(self, run: RunOrId) -> list[Progress]:
+        """What a run gave to `context.progress`, oldest first. The last 10,000 calls are kept."""
+        return [Progress(*value) for value in self._progress.get(checked_run_id(run), ())]
 
     def declare(self, *sources: Source) -> None:
         """Start the triggers of these handlers, or of these modules' handlers, as a worker would.

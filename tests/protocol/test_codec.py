@@ -27,8 +27,8 @@ JOB = JobMessage(
 )  # fmt: skip
 FULL_REPORT = Report(
     "result", "r1", 2, "d1", NOW, NOW + 1, True, "failed", pack([1]), "error", "trace", True, "job",
-    0, pack({"n": 1}), [PackedRequest("next", pack({"a": 1}), None, 0, None, "k", 0, pack({}))],
-    True,
+    0, True, pack({"n": 1}),
+    [PackedRequest("next", pack({"a": 1}), None, 0, None, "k", 0, pack({}))], True,
 )  # fmt: skip
 REPORTS = Reports("w", [FULL_REPORT, Report("started", "r2", 1, "d2")])
 HEARTBEAT = Heartbeat(

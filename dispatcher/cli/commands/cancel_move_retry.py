@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from dispatcher.cli.commands.runs import BatchFilter, LaneFilter, ParentFilter
 from dispatcher.cli.options import (
     After,
     At,
@@ -34,27 +35,41 @@ _CANCEL_CASES = {
     "`dispatcher runs` will show how it ended.",
     "finished": "Too late: it had already finished.",
 }
+_BATCH_CASES = {
+    "cancelled": "Cancelled: no more of its members will run. Its `then` is not cancelled.",
+    "requested": "Asked to stop: workers may have some of its members, which may still finish. "
+    "The others are cancelled, but its `then` is not.",
+    "finished": "Too late: all its members had finished.",
+}
 
 
 def cancel(
-    run_id: RunId = None, key: Key = None, job: KeysJob = None, db: Db = None, as_json: Json = False
+    run_id: RunId = None,
+    key: Key = None,
+    job: KeysJob = None,
+    batch: BatchFilter = None,
+    db: Db = None,
+    as_json: Json = False,
 ) -> None:
-    """Cancel a run, and say whether that is final.
+    """Cancel a run or a batch, and say whether that is final.
 
     It is final for a run that no worker can have yet. Otherwise it is a request.
 
     Example: dispatcher cancel --job orders/check --key order-7
     """
+    if batch is not None and any((run_id, key, job)):
+        raise InvalidInput("give --batch alone, or else a run or its key")
     with open_scheduler(db) as scheduler:
-        outcome = scheduler.cancel(run_id, key=key, job=job)
+        target = run_id if batch is None else scheduler.get_batch(batch)
+        outcome = scheduler.cancel(target, key=key, job=job)
     if as_json:
-        print_json({"id": run_id, "key": key, "outcome": outcome})
+        print_json({"id": batch or run_id, "key": key, "outcome": outcome})
     if outcome == "not_found":
         raise NotFound(
             f"no unfinished run has the key {short_repr(key)}; it is wrong, or the run ended"
         )
     if not as_json:
-        say(_CANCEL_CASES[outcome])
+        say((_CANCEL_CASES if batch is None else _BATCH_CASES)[outcome])
 
 
 def move(
@@ -84,6 +99,9 @@ def retry(
     ] = None,
     job: JobFilter = None,
     trigger: TriggerFilter = None,
+    batch: BatchFilter = None,
+    parent: ParentFilter = None,
+    lane: LaneFilter = None,
     since: Since = None,
     until: Until = None,
     zone: Timezone = None,
@@ -97,16 +115,24 @@ def retry(
 
     Example: dispatcher retry --job ops/dump --since 1d
     """
-    if bool(run_ids) == any((job, trigger, since, until, everything)):
+    if bool(run_ids) == any((job, trigger, batch, parent, lane, since, until, everything)):
         raise InvalidInput(
-            "give either runs' ids, or a filter: --job, --trigger, --since, --until or --all"
+            "give either runs' ids, or a filter: --job, --trigger, --batch, --parent, --lane, "
+            "--since, --until or --all"
         )
     with open_scheduler(db) as scheduler:
         if run_ids:
             retried = scheduler.retry(*run_ids)
         else:
             retried = scheduler.retry_failed(
-                job=job, trigger=trigger, since=since, until=until, timezone=zone
+                job=job,
+                trigger=trigger,
+                batch=batch and scheduler.get_batch(batch),
+                parent=parent,
+                lane=lane,
+                since=since,
+                until=until,
+                timezone=zone,
             )
     line = f"Retrying {counted(len(retried), 'run')}." if retried else "No failed runs match."
     answer(as_json, ({"id": run.id} for run in retried), line)

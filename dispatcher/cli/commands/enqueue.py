@@ -1,6 +1,7 @@
 """Commands that make runs: enqueue, fire and backfill."""
 
 import sys
+from contextlib import nullcontext
 from datetime import tzinfo
 from typing import Annotated
 
@@ -196,8 +197,12 @@ def _report(scheduler: Scheduler, run: Run, wait: bool, timeout: str | None, as_
         note(f"Waiting for run {run.id}")
     if not any(node.kind == "scheduler" for node in scheduler.workers()):
         note("No scheduler is running; start one with `dispatcher run` or `dispatcher dev`.")
+    # Loading rich would slow down the start of every command.
+    from dispatcher.cli.progress_bar import progress_bar
+
     try:
-        result = run.result(timeout)
+        with nullcontext() if as_json else progress_bar(run):
+            result = run.result(timeout)
     except (RunFailed, TimeoutError) as error:
         answer(as_json, records)
         raise DispatcherError(str(error)) from None

@@ -1,6 +1,7 @@
 """The `runs` command: a list of runs, or one in full."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import partial
 from typing import Annotated, Any
@@ -29,22 +30,37 @@ from dispatcher.cli.output import (
     value_text,
 )
 from dispatcher.cli.tables import Table
-from dispatcher.common.errors import InvalidInput
+from dispatcher.common.errors import InvalidInput, NotFound
 from dispatcher.common.masking import masked
 from dispatcher.common.times import format_duration
+from dispatcher.operations import batches
 from dispatcher.operations.lookups import parse_states
-from dispatcher.operations.records import RunRecord
+from dispatcher.operations.records import BatchRecord, Progress, RunRecord
+from dispatcher.scheduler import Scheduler
 
 _PAGE = 1000
+
+BatchFilter = Annotated[
+    str | None, typer.Option("--batch", metavar="ID", help="The members of this batch.")
+]
+ParentFilter = Annotated[
+    str | None, typer.Option("--parent", metavar="ID", help="The runs that follow this one.")
+]
+LaneFilter = Annotated[
+    str | None, typer.Option("--lane", metavar="NAME", help="A value of a job's `per` field.")
+]
 
 
 def runs(
     run_id: Annotated[
         str | None,
-        typer.Argument(metavar="[RUN-ID]", help="Show this run's data, attempts and tracebacks."),
+        typer.Argument(metavar="[RUN-ID]", help="Show this run in full, or this batch's counts."),
     ] = None,
     job: JobFilter = None,
     trigger: TriggerFilter = None,
+    batch: BatchFilter = None,
+    parent: ParentFilter = None,
+    lane: LaneFilter = None,
     state: Annotated[
         list[str] | None,
         typer.Option(
@@ -84,15 +100,18 @@ def runs(
         limit = 100 if as_json else 20
     states = [name for each in state or () for name in each.split(",")]
     filters: dict[str, Any] = {"job": job, "trigger": trigger, "since": since, "until": until}
+    filters |= {"batch": batch, "parent": parent, "lane": lane}
     is_filtered = any((states, *filters.values()))
     zone = zone or UTC
     with open_scheduler(db) as scheduler:
         if run_id is not None or key is not None:
-            if any((states, trigger, since, until, key is None and job)):
+            if any((states, trigger, since, until, batch, parent, lane, key is None and job)):
                 raise InvalidInput("filters are for the list; leave them out to show one run")
-            record = scheduler.get_run(run_id, key=key, job=job)
+            record = _run_or_batch(scheduler, run_id, key, job)
             if as_json:
                 print_json(record)
+            elif isinstance(record, BatchRecord):
+                _print_batch(record, zone)
             else:
                 _print_run(record, zone)
             return
@@ -104,6 +123,33 @@ def runs(
         )
         empty = "No runs match." if is_filtered else "No runs yet."
         print_listing(as_json, pages, table, partial(_row, zone=zone), empty)
+
+
+def _run_or_batch(
+    scheduler: Scheduler, run_id: str | None, key: str | None, job: str | None
+) -> RunRecord | BatchRecord:
+    try:
+        return scheduler.get_run(run_id, key=key, job=job)
+    except NotFound:
+        if run_id is not None:
+            with suppress(NotFound), scheduler.store.read() as tx:
+                return batches.record(tx, run_id)
+        raise
+
+
+def _print_batch(batch: BatchRecord, zone: tzinfo) -> None:
+    outcomes = ("succeeded", "failed", "cancelled", "skipped")
+    print_fields(
+        {
+            "Batch": batch.id,
+            "Made": fire_text(batch.created_at.astimezone(zone)),
+            "Made by": batch.parent and f"run {batch.parent}",
+            "State": "finished" if batch.finished else "unfinished",
+            "Ended": Progress(batch.ended, batch.total),
+            **{name.title(): f"{getattr(batch, name):,}" for name in outcomes},
+            "Then": batch.then,
+        }
+    )
 
 
 def _pages(
@@ -130,9 +176,9 @@ def _outcome(run: RunRecord, zone: tzinfo | None) -> str:
     if run.state in ("succeeded", "delivered"):
         text = _reason(run) if run.result is None else value_text(run.result)
     elif run.state == "failed":
-        text = masked(run.error or "")
+        text = "holds its lane; " * run.holds_lane + masked(run.error or "")
     elif run.state == "running":
-        text = f"on {run.worker}" if run.worker else ""
+        text = str(run.progress or (f"on {run.worker}" if run.worker else ""))
     elif run.state == "queued" and not run.reason:
         text = f"in queue {run.queue}" if run.queue else ""
     elif run.state == "pending" and not run.reason:
@@ -164,9 +210,13 @@ def _print_run(run: RunRecord, zone: tzinfo) -> None:
             "Run": run.id,
             "Job": run.job,
             "Made by": f"{run.origin} {run.trigger or run.parent or ''}".strip(),
+            "Batch": run.batch,
+            "Lane": run.lane,
+            "Holds lane": "until it is retried or cancelled" if run.holds_lane else None,
             "Key": run.key,
             "Merged calls": run.merged_calls or None,
             "State": f"{run.state}, asked to cancel" if is_cancelling else run.state,
+            "Progress": run.progress,
             "Reason": _reason(run),
             "Attempt": run.attempt if run.until is None else None,
             "Priority": run.priority or None,

@@ -18,6 +18,7 @@ from dispatcher.store.run_row import Origin, RunRow, State
 from dispatcher.store.runs import BY_JOB_INDEX, SELECT_RUNS, SENT, UNFINISHED, in_state, load
 from dispatcher.store.schema import (
     FOR_LISTINGS,
+    HAS_LANE,
     LISTED_WAITING,
     NOT_SUCCEEDED,
     history,
@@ -42,6 +43,9 @@ class RunFilter:
     states: Sequence[State] = ()
     since: int | None = None
     until: int | None = None
+    batch: str | None = None
+    parent: str | None = None
+    lane: str | None = None
 
     @property
     def by_due_time(self) -> bool:
@@ -50,6 +54,12 @@ class RunFilter:
     @property
     def order(self) -> tuple[str, ...]:
         return ("scheduled_for", "id") if self.by_due_time else ("id",)
+
+    @property
+    def relations(self) -> dict[str, str]:
+        """The columns that must have a value, beginning with the one that matches fewest runs."""
+        given = {"parent": self.parent, "batch": self.batch, "lane": self.lane}
+        return {name: value for name, value in given.items() if value is not None}
 
     @property
     def job_key(self) -> str | None:
@@ -65,8 +75,9 @@ def page_of_runs(
     """
     live, ended = (_Search(tx, table, wanted, after, limit) for table in (runs, history))
     # Runs move from `runs` to `history`. Read in that order, none is missed, and the later wins.
-    found = _unfinished(live) if live.states else []
-    return ended.newest(found + (_finished(ended) if ended.states else []))
+    finders = (_related, _related) if wanted.relations else (_unfinished, _finished)
+    searches = zip(finders, (live, ended), strict=True)
+    return ended.newest([run for find, search in searches if search.states for run in find(search)])
 
 
 class _Search:
@@ -168,6 +179,7 @@ class _Search:
         wanted, columns = self.wanted, self.table.c
         yield in_state(*self.states or State, table=self.table)
         yield from self._bounds
+        yield from (columns[name] == value for name, value in wanted.relations.items())
         if wanted.job is not None:
             yield _of_jobs(wanted.job, self.table)
         if wanted.trigger is not None:
@@ -187,6 +199,29 @@ class _Search:
             yield by_id_too if wanted.trigger is None else columns.scheduled_for <= after[0]
         elif wanted.until is not None:
             yield columns.scheduled_for <= wanted.until
+
+
+def _related(search: _Search) -> list[RunRow]:
+    """Find a page through the index of the runs' parent, batch or lane."""
+    wanted, table = search.wanted, search.table
+    name, value = next(iter(wanted.relations.items()))
+    stretch: list[Any] = [leading(table.c[name], value)]
+    if name == "lane":
+        stretch.append(text(HAS_LANE if table is runs else "lane <> ''"))
+    if wanted.by_due_time:
+        return search.sort(*stretch)
+    if name == "batch" and table is history:
+        states = (in_state(state, table=history) for state in search.states)
+        return [run for state in states for run in search.walk(*stretch, state, first=[name])]
+    if name == "lane" and table is runs:
+        # This index has the job before the id. A lane's name is seldom used by many jobs.
+        found, jobs = [], select(runs.c.job).where(*stretch).order_by(runs.c.lane, runs.c.job)
+        job = ""
+        while job := search.tx.scalar(jobs.where(runs.c.job > job).limit(1)):
+            if wanted.job_key in (None, job):
+                found += search.walk(*stretch, runs.c.job == job, first=[name])
+        return found
+    return search.walk(*stretch, first=[name])
 
 
 def _unfinished(search: _Search) -> list[RunRow]:

@@ -9,6 +9,7 @@ from dispatcher.common.keys import Kind
 from dispatcher.common.masking import refuse_masked
 from dispatcher.handlers.request import RunRequest
 from dispatcher.protocol.messages import OnDuplicate
+from dispatcher.protocol.requests import MAX_MEMBERS
 
 MOST_RUNS = 10_000
 
@@ -49,7 +50,7 @@ class Item(Timing):
     expires: DurationText | None = None
     meta: Data | None = None
 
-    def request(self, idempotency_key: str | None) -> RunRequest:
+    def request(self, idempotency_key: str | None, job: str | None = None) -> RunRequest:
         refuse_masked([self.data, self.meta])
         fields = {name: getattr(self, name) for name in Item.model_fields}
         if idempotency_key is not None:
@@ -59,7 +60,7 @@ class Item(Timing):
                     "leave those out of the body, or leave out the header"
                 )
             fields |= {"key": idempotency_key, "unique_for": self.unique_for or "1d"}
-        return RunRequest(**fields)
+        return RunRequest(**fields, job=job)
 
 
 class Enqueue(Item):
@@ -69,6 +70,18 @@ class Enqueue(Item):
 class EnqueueMany(Body):
     job: str
     items: Annotated[list[Item], Field(max_length=MOST_RUNS)]
+
+
+class Member(Item):
+    job: str | None = None
+
+
+class EnqueueBatch(Body):
+    """`job` is for the items that name none of their own."""
+
+    job: str | None = None
+    items: Annotated[list[Member], Field(max_length=MAX_MEMBERS)]
+    then: Enqueue | None = None
 
 
 class Fire(Body):
@@ -84,6 +97,12 @@ class Target(Body):
     job: str | None = None
 
 
+class Cancel(Target):
+    """A run's id, or its key and its job, or a batch's id."""
+
+    batch: str | None = None
+
+
 class Move(Target, Timing):
     pass
 
@@ -95,6 +114,9 @@ class Retry(Body):
 class RetryFailed(Body):
     job: str | None = None
     trigger: str | None = None
+    batch: str | None = None
+    parent: str | None = None
+    lane: str | None = None
     since: AskedTime | None = None
     until: AskedTime | None = None
 

@@ -7,11 +7,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query
 
+from dispatcher.common.errors import InvalidInput
 from dispatcher.common.keys import parse_name
 from dispatcher.common.masking import refuse_masked
+from dispatcher.operations import batches
 from dispatcher.operations.cancel_move_retry import Cancelled
 from dispatcher.operations.lookups import parse_states
-from dispatcher.operations.records import RunRecord
+from dispatcher.operations.records import BatchRecord, RunRecord
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.web.api import requests
 from dispatcher.web.api.responses import After, Json, Limit, Page
@@ -43,6 +45,14 @@ class ManyEnqueued(RunIds):
 
 
 @dataclass
+class BatchEnqueued(RunIds):
+    """`ids` are the members', in the order given."""
+
+    id: str
+    then: str | None
+
+
+@dataclass
 class Cancellation:
     outcome: Cancelled
 
@@ -70,6 +80,9 @@ def list_runs(
     state: Annotated[list[str], Query(default_factory=list)],
     job: str | None = None,
     trigger: str | None = None,
+    batch: str | None = None,
+    parent: str | None = None,
+    lane: str | None = None,
     since: QueryTime = None,
     until: QueryTime = None,
     after: After = None,
@@ -79,6 +92,9 @@ def list_runs(
     found = scheduler.runs(
         job=job,
         trigger=trigger,
+        batch=batch,
+        parent=parent,
+        lane=lane,
         state=parse_states(state),
         since=since,
         until=until,
@@ -115,6 +131,31 @@ def enqueue_many(scheduler: TheScheduler, body: requests.EnqueueMany, key: Idemp
     return Json(ManyEnqueued([run.id for run in runs], [run.created for run in runs]))
 
 
+@router.post("/enqueue-batch", response_model=BatchEnqueued)
+def enqueue_batch(
+    scheduler: TheScheduler, body: requests.EnqueueBatch, key: IdempotencyKey
+) -> Json:
+    """Enqueue the items as one batch. `then` runs once, when they have all ended."""
+    if key is not None:
+        raise InvalidInput(
+            "a batch has no key, so Idempotency-Key cannot make it safe to repeat; "
+            "use the header to enqueue one run whose handler makes the batch"
+        )
+    batch = scheduler.enqueue_batch(
+        (item.request(None, item.job or body.job) for item in body.items),
+        then=body.then.request(None, body.then.job) if body.then else None,
+    )
+    ids = [run.id for run in batch.runs()]
+    return Json(BatchEnqueued(ids, batch.id, batch.then.id if batch.then else None))
+
+
+@router.get("/batches/{id}", response_model=BatchRecord)
+def get_batch(scheduler: TheScheduler, id: str) -> Json:
+    """How many of a batch's members have ended in each way. `/runs?batch=ID` lists them."""
+    with scheduler.store.read() as tx:
+        return Json(batches.record(tx, id))
+
+
 @router.post("/fire", response_model=Enqueued)
 def fire(scheduler: TheScheduler, body: requests.Fire, key: IdempotencyKey) -> Json:
     """Run a stored job now, beside its triggers."""
@@ -125,9 +166,12 @@ def fire(scheduler: TheScheduler, body: requests.Fire, key: IdempotencyKey) -> J
 
 
 @router.post("/cancel", response_model=Cancellation)
-def cancel(scheduler: TheScheduler, body: requests.Target) -> Json:
+def cancel(scheduler: TheScheduler, body: requests.Cancel) -> Json:
     """`cancelled` is final; `requested` means that a worker may have the run."""
-    return Json(Cancellation(scheduler.cancel(body.run, key=body.key, job=body.job)))
+    if body.batch is not None and any((body.run, body.key, body.job)):
+        raise InvalidInput("give batch alone, or else a run or its key")
+    target = body.run if body.batch is None else scheduler.get_batch(body.batch)
+    return Json(Cancellation(scheduler.cancel(target, key=body.key, job=body.job)))
 
 
 @router.post("/move", response_model=RunId)

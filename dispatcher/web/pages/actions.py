@@ -82,10 +82,9 @@ def retry(request: Request, scheduler: TheScheduler, form: Form) -> Response:
 
 @router.post("/retry-failed")
 def retry_failed(request: Request, scheduler: TheScheduler, form: Form) -> Response:
-    job, trigger, since, until = (
-        form.get(name, "").strip() or None for name in ("job", "trigger", "since", "until")
-    )
-    retried = scheduler.retry_failed(job=job, trigger=trigger, since=since, until=until)
+    names = ("job", "trigger", "batch", "parent", "since", "until")
+    filters = {name: form.get(name, "").strip() or None for name in names}
+    retried = scheduler.retry_failed(**filters, lane=form.get("lane") or None)
     return _redirect(request, form.get("back", ""), {"retried": len(retried)})
 
 

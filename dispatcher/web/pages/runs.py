@@ -20,6 +20,9 @@ def runs(
     scheduler: TheScheduler,
     job: str = "",
     trigger: str = "",
+    batch: str = "",
+    parent: str = "",
+    lane: str = "",
     state: str = "",
     since: QueryTime = None,
     until: QueryTime = None,
@@ -31,6 +34,9 @@ def runs(
         found = scheduler.runs(
             job=job.strip() or None,
             trigger=trigger.strip() or None,
+            batch=batch.strip() or None,
+            parent=parent.strip() or None,
+            lane=lane or None,
             state=parse_states(state or ()),
             since=since,
             until=until,
@@ -40,6 +46,7 @@ def runs(
     except InvalidInput as error:
         problem = str(error)
     typed = {"job": job, "trigger": trigger, "state": state, "since": since, "until": until}
+    typed |= {"batch": batch, "parent": parent, "lane": lane}
     return page(
         request,
         "runs.html",
