@@ -123,6 +123,11 @@ class ChangeSet:
             ),
         ]
         keyed_runs.wake_successors(tx, [r for r in changed if r.holds_key and r.finished_at])
+        self.lanes_to_wake.update(
+            (run.job, run.lane)
+            for run in inserted
+            if run.state == State.WAITING and run.next_action_at is None
+        )
         tx.makes_work |= bool(changed or inserted or self.lanes_to_wake or self.notes)
         tx.finished += [run.id for run in changed if run.finished_at is not None]
         attempts.insert(tx, self.attempts)

@@ -1,6 +1,6 @@
 """Brings a job's unfinished runs under its limits and lanes, after those have been changed."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from dispatcher.definitions.job import JobOptions
 from dispatcher.store import lanes, limit_queues
@@ -17,14 +17,25 @@ def apply_changed_limits(
 ) -> None:
     if LIMITING_OPTIONS.isdisjoint(changed):
         return
-    ids = limit_queues.ids_of_job(tx, key) if "per" in changed else []
-    for start in range(0, len(ids), DATA_AT_ONCE):
-        found = limit_queues.lock_data(tx, ids[start : start + DATA_AT_ONCE])
-        limit_queues.set_lanes(tx, [(run_id, job.lane_of(data)) for run_id, data in found])
+    if "per" in changed:
+        limit_queues.set_lanes(tx, lanes_of(tx, job, limit_queues.ids_of_job(tx, key), False))
+        holding = limit_queues.ids_holding_lanes(tx, key)
+        limit_queues.set_lanes(tx, lanes_of(tx, job, holding, True), finished=True)
     limit_queues.apply_limits(tx, key, job.is_limited, job.limit)
     if not job.ordered:
         limit_queues.release_lanes_of(tx, [key])
     wake_shared_limits(tx, {name for name in (old_limit, job.limit) if name})
+
+
+def lanes_of(
+    tx: Transaction, job: JobOptions, ids: Sequence[str], finished: bool
+) -> list[tuple[str, str]]:
+    """Work out the lane of each of these runs from its data, by the job's present `per`."""
+    return [
+        (run_id, job.lane_of(data))
+        for start in range(0, len(ids), DATA_AT_ONCE)
+        for run_id, data in limit_queues.lock_data(tx, ids[start : start + DATA_AT_ONCE], finished)
+    ]
 
 
 def wake_shared_limits(tx: Transaction, names: Collection[str]) -> None:

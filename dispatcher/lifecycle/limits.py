@@ -14,9 +14,9 @@ from dispatcher.definitions.limit import Rated
 from dispatcher.lifecycle import batches, transitions
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.lifecycle.late_runs import skip_late_runs
+from dispatcher.lifecycle.late_runs import is_too_late, skip_late_runs
 from dispatcher.lifecycle.too_new import hold_if_too_new
-from dispatcher.store import lanes, limit_queues, runs
+from dispatcher.store import backlog, lanes, limit_queues, runs
 from dispatcher.store.lanes import BATCHES, SHARED_LIMITS, Note
 from dispatcher.store.run_row import Lane, Origin, Reason, RunRow, State
 
@@ -151,7 +151,7 @@ def _serve_lanes(changes: ChangeSet, notes: Sequence[Note]) -> list[RunRow]:
     heads, found = defaultdict(list), defaultdict[Lane, int](int)
     for run in claimed:
         found[run.job, run.lane] += 1
-    for run in sorted(_still_waiting(changes, claimed), key=_in_turn):
+    for run in sorted(_still_waiting(changes, _in_right_lanes(changes, claimed)), key=_in_turn):
         heads[run.job, run.lane].append(run)
     _replace(changes, [each for each in served.values() if each.job.overlap == "replace"], heads)
     # Lanes go in the order of their first runs, and then those that have none.
@@ -175,6 +175,21 @@ def _serve_lanes(changes: ChangeSet, notes: Sequence[Note]) -> list[RunRow]:
         for each in limit_queues.not_empty(tx, unsure):
             served[each].note.wake_at = changes.now + LOCKED_RECHECK
     return admitted
+
+
+def _in_right_lanes(changes: ChangeSet, claimed: list[RunRow]) -> list[RunRow]:
+    """Move the runs whose callers committed after `per` was added or removed. Return the rest."""
+    jobs = {run: job for run in claimed if (job := changes.options(run.job))}
+    doubtful = [run for run, job in jobs.items() if bool(job.per) != bool(run.lane)]
+    moved = set()
+    for run in doubtful:
+        backlog.load_payloads(changes.tx, [run])
+        if (lane := jobs[run].lane_of(run.data)) != run.lane:
+            limit_queues.set_lanes(changes.tx, [(run.id, lane)])
+            run.lane = lane
+            transitions.hold(changes, run, Reason.OVERLAP, None, changes.now)
+            moved.add(run)
+    return [run for run in claimed if run not in moved]
 
 
 def _in_turn(run: RunRow) -> tuple[object, ...]:
@@ -259,6 +274,9 @@ def _serve_shared(changes: ChangeSet, notes: Sequence[Note]) -> list[RunRow]:
         for run in sorted(_still_waiting(changes, claimed), key=attrgetter("ready_at", "turn")):
             if (job := changes.options(run.job)) is None:
                 transitions.cancel(changes, run, Reason.JOB_REMOVED)
+                continue
+            if run.attempt == 1 and run.sends == 0 and is_too_late(run, changes.now):
+                transitions.skip(changes, run, Reason.MISFIRE, Reason.LIMIT)
                 continue
             free -= 1
             turns.take()

@@ -35,6 +35,13 @@ def set_first_state(
     return run
 
 
+def reason_for_limit(job: JobOptions) -> Reason:
+    """Why a run of this job waits in its lane's queue."""
+    if job.is_exclusive:
+        return Reason.OVERLAP
+    return Reason.RATE_LIMIT if job.rate_limit else Reason.LIMIT
+
+
 def join_backlog(run: RunRow, job: JobOptions, now: int | None) -> None:
     """Make the run pending, at the back of its queue's backlog or, with no time, where it was."""
     run.state, run.admitted, run.queue = State.PENDING, True, job.queue_for(run.own_queue)
@@ -80,6 +87,10 @@ def run_for(
     set_first_state(run, job.options, run.scheduled_for, now)
     if job.options.per and not run.lane and origin != Origin.CHAIN:
         raise job.lacks_lane()
+    if run.next_action_at == now and run.key is None and not job.options.unknown:
+        # It joins its lane's queue at once. On a timer, it would wait behind other lanes' new runs.
+        run.next_action_at, run.limited = None, job.options.is_exclusive
+        run.reason = reason_for_limit(job.options)
     return run
 
 

@@ -10,6 +10,7 @@ from dispatcher.common.times import LONGEST_DURATION, to_micros
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.batches import wait_for_batch
 from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.changed_limits import lanes_of
 from dispatcher.lifecycle.new_runs import set_first_state
 from dispatcher.store import batches, finished_runs, keyed_runs, limit_queues, runs
 from dispatcher.store.database.transaction import Transaction
@@ -170,6 +171,8 @@ def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
             problem = f"the unfinished run {holder.id} has its key; cancel that one first"
         else:
             transitions.begin_attempt(run)
+            # The job's `per` may have changed since the run ended.
+            run.lane = lanes_of(tx, job, [run.id], finished=True)[0][1] if job.per else ""
             run.failures = run.losses = 0
             run.finished_at = run.error = run.detail = None
             run.recovering, run.checked = False, bool(run.checked)

@@ -193,13 +193,22 @@ _IDS = [select(runs.c.id).where(_OF_JOB, each) for each in (BY_JOB_INDEX, SENT)]
 _SET_LANE = bulk_update(runs, "id", "lane")
 
 
+_HOLDING = select(history.c.id).where(HOLDS_LANE, history.c.job == param("job", Text))
+_SET_FINISHED_LANE = bulk_update(history, "id", "lane")
+_FINISHED_DATA = select(history.c.id, history.c.data).where(among(history.c.id, "ids"))
+
+
+def ids_holding_lanes(tx: Transaction, job: str) -> list[str]:
+    return tx.column(_HOLDING, job=job)
+
+
 def ids_of_job(tx: Transaction, job: str) -> list[str]:
     return [run_id for each in _IDS for run_id in tx.column(each, job=job)]
 
 
-def lock_data(tx: Transaction, ids: Sequence[str]) -> list[tuple[str, bytes]]:
-    return tx.tuples(_WITH_DATA, ids=list(ids))
+def lock_data(tx: Transaction, ids: Sequence[str], finished: bool) -> list[tuple[str, bytes]]:
+    return tx.tuples(_FINISHED_DATA if finished else _WITH_DATA, ids=list(ids))
 
 
-def set_lanes(tx: Transaction, rows: Sequence[tuple[str, str]]) -> None:
-    tx.change_each(_SET_LANE, rows)
+def set_lanes(tx: Transaction, rows: Sequence[tuple[str, str]], finished: bool = False) -> None:
+    tx.change_each(_SET_FINISHED_LANE if finished else _SET_LANE, rows)

@@ -142,6 +142,7 @@ _OUR_WAITS = (
     Reason.BEHIND,
     Reason.SUCCESSOR,
     Reason.OPEN_CALL,
+    Reason.HELD,
 )
 _AHEAD = claiming(
     select(runs.c.id)

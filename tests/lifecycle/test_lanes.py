@@ -1,6 +1,7 @@
 """Limits for each lane, lanes that keep their order, shared limits, holds, and taking turns."""
 
 from collections import Counter
+from datetime import timedelta
 from itertools import pairwise
 
 import psycopg
@@ -8,7 +9,7 @@ import pytest
 from sqlalchemy import func, select
 
 from consumers import Context, Retry, handler
-from dispatcher import InvalidInput
+from dispatcher import Every, InvalidInput
 from dispatcher.common.values import unpack
 from dispatcher.store import schema
 from dispatcher.testing import ManualScheduler
@@ -103,6 +104,34 @@ def test_runs_that_wait_get_their_lanes_when_per_is_added(scheduler):
     scheduler.add_job("j", "lanes.step", overlap="wait", per="tenant")
     scheduler.advance("1h")
     assert ends(runs) == [at("5m"), at("10m"), at("5m")]
+
+
+def test_a_run_that_commits_after_per_was_added_gets_its_lane(postgres_url):
+    cluster = Scripted(postgres_url, overlap="wait")
+    with psycopg.connect(postgres_url) as caller:
+        cluster.api.enqueue("j", {"tenant": "a"}, connection=caller)
+        cluster.api.add_job("j", "any", overlap="wait", per="tenant")
+    cluster.api.enqueue("j", {"tenant": "a"})
+    assert under_way(cluster) == {"a": 1}
+
+
+def test_a_failure_holds_the_lane_that_it_has_after_per_is_added(scheduler):
+    scheduler.add_job("j", "lanes.step", ordered=True)
+    failed = scheduler.enqueue("j", {"tenant": "a", "n": 1, "fails": 1})
+    scheduler.enqueue_many("j", [{"tenant": "a", "n": 2}, {"tenant": "b", "n": 3}])
+    scheduler.run_due()
+    scheduler.add_job("j", "lanes.step", ordered=True, per="tenant")
+    scheduler.run_due()
+    scheduler.retry(failed)
+    scheduler.run_due()
+    assert [n for _, n in starts()] == [1, 3, 1, 2]
+
+
+def test_a_late_fire_is_skipped_under_a_shared_limit_if_its_trigger_says_so(scheduler):
+    scheduler.add_limit("api", rate_limit="1/h")
+    scheduler.schedule("note", Every("20m"), limit="api", misfire="skip")
+    scheduler.advance("110m")
+    assert {run.started_at - run.scheduled_for for run in scheduler.ran()} == {timedelta(0)}
 
 
 def test_a_merged_call_takes_its_run_to_another_lane(scheduler):

@@ -13,6 +13,7 @@ from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.keys import settle_stored
 from dispatcher.lifecycle.late_runs import skip_late_runs
 from dispatcher.lifecycle.limits import RECHECK, serve_woken
+from dispatcher.lifecycle.new_runs import reason_for_limit
 from dispatcher.lifecycle.too_new import claim_understood, hold_if_too_new
 from dispatcher.store import lanes, waiting_runs
 from dispatcher.store.database.transaction import Transaction
@@ -80,9 +81,7 @@ def _route(changes: ChangeSet, due: list[RunRow]) -> None:
             continue
         elif earlier is not None and job.overlap == "allow":
             transitions.hold(changes, run, Reason.BEHIND, earlier, changes.now + BEHIND_RECHECK)
-        elif job.overlap != "allow":
-            transitions.hold(changes, run, Reason.OVERLAP, None, None)
-        elif job.rate_limit is not None:
-            transitions.hold(changes, run, Reason.RATE_LIMIT, None, None)
+        elif job.is_limited:
+            transitions.hold(changes, run, reason_for_limit(job), None, None)
         else:
             transitions.admit(changes, run, job)
