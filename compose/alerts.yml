@@ -47,6 +47,27 @@ groups:
         annotations:
           summary: "A run has waited {{ $value | humanizeDuration }} in queue {{ $labels.queue }}."
 
+      - alert: DispatcherLaneIsHeld
+        expr: max(dispatcher_held_lanes{cause="failure"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A failed run holds an ordered lane. `dispatcher doctor` names it.
+
+      - alert: DispatcherLimitIsUndefined
+        expr: max(dispatcher_undefined_limits) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A job names a shared limit that is not defined. `dispatcher doctor` names it.
+
+      - alert: DispatcherLimitKeepsRunsWaiting
+        expr: max by (limit) (dispatcher_limit_waiting_runs) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Runs have been waiting under the shared limit {{ $labels.limit }} for an hour."
+
       - alert: DispatcherRunsAreLate
         expr: >-
           histogram_quantile(0.95,

@@ -7,7 +7,7 @@ from itertools import islice
 from dispatcher.common.errors import StoreRefused, StoreUnavailable
 from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.zones import HOUR
-from dispatcher.diagnosis import declarations, old_snapshots
+from dispatcher.diagnosis import declarations, limit_checks, old_snapshots
 from dispatcher.diagnosis.explain_waiting import END_TRANSACTION
 from dispatcher.diagnosis.job_queues import target_of
 from dispatcher.diagnosis.queues import MOST_QUEUES, SENTENCE_CAP, backlog_in, stuck_publisher
@@ -18,13 +18,14 @@ from dispatcher.diagnosis.wording import (
     brief,
     command,
     counted,
+    lane_name,
     mend_trigger,
     named,
     span,
     start_worker,
 )
 from dispatcher.store import backlog, home, limit_queues, run_counts, triggers
-from dispatcher.store.queries import health, instants
+from dispatcher.store.queries import health, instants, limit_use
 from dispatcher.store.run_row import Reason, State
 from dispatcher.store.store import Store
 
@@ -63,6 +64,8 @@ def store_findings(store: Store, most_jobs: int = CAP) -> list[Finding]:
                 _reports(snapshot),
                 old_snapshots.check(snapshot),
                 _blocking(snapshot),
+                limit_checks.held_lanes(snapshot),
+                limit_checks.shared_limits(snapshot),
                 _failures(snapshot),
                 _clocks(snapshot),
             )
@@ -225,23 +228,31 @@ def _reports(snapshot: Snapshot) -> Iterator[Finding]:
 def _blocking(snapshot: Snapshot) -> Iterator[Finding]:
     tx = snapshot.tx
     long_runs = {
-        run.job: run
+        (run.job, run.lane): run
         for run in sorted(health.running(tx, CAP), key=lambda run: -(run.started_at or 0))
         if run.needs_permit and snapshot.now - (run.started_at or snapshot.now) > LONG_RUN
     }
     found = []
-    for job, run in long_runs.items():
+    crowded = limit_queues.not_empty(tx, list(long_runs))
+    names = {run.shared_limit for run in long_runs.values() if run.shared_limit}
+    full = {name for name in names if _keeps_runs_waiting(snapshot, name)}
+    for (job, lane), run in long_runs.items():
         skipped = instants.made_before(tx, job, State.SKIPPED, snapshot.now + 1, 1)
-        if limit_queues.not_empty(tx, [(job, run.lane)]) or any(
-            each.detail == run.id for each in skipped
-        ):
+        options = snapshot.options(job)
+        in_lane = options is not None and options.is_exclusive and (job, lane) in crowded
+        if in_lane or run.shared_limit in full or any(each.detail == run.id for each in skipped):
             message = (
-                f"Run {run.id} of job {job!r} has been running on {run.worker} "
+                f"Run {run.id} of {lane_name(job, lane)} has been running on {run.worker} "
                 f"for {span(snapshot.now - (run.started_at or 0))}, and blocks later runs."
             )
             advice = f"If it is stuck, run {command('cancel', run.id)}, and give the job a timeout."
             found.append(Finding("blocking", "warning", message, advice))
     yield from found or [Finding("blocking", "ok", "No long run blocks another.")]
+
+
+def _keeps_runs_waiting(snapshot: Snapshot, name: str) -> bool:
+    tx, places = snapshot.tx, (limit := snapshot.limit(name)) and limit.max_concurrent
+    return bool(places and limit_use.taken(tx, name) >= places and limit_use.waiting(tx, name))
 
 
 def _failures(snapshot: Snapshot) -> Iterator[Finding]:

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 from dispatcher.common.times import SECOND
 from dispatcher.diagnosis import explain_skip, explain_waiting
+from dispatcher.diagnosis.explain_limits import free_the_lane
+from dispatcher.diagnosis.other_runs import describe_run
 from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
-from dispatcher.diagnosis.wording import brief, command, counted, span
+from dispatcher.diagnosis.wording import brief, command, counted, lane_name, span
 from dispatcher.store import attempts, run_counts
 from dispatcher.store.queries import instants
 from dispatcher.store.queries.runs_by_id import runs_by_id
@@ -31,6 +33,13 @@ def tell(snapshot: Snapshot, run: RunRow, instant: int | None = None) -> Explana
     else:
         told = _ENDINGS[State(run.state)](snapshot, run, run.finished_at)
     told = _with_late_success(snapshot, run, told)
+    if run.holds_lane:
+        holds = f"The job is ordered, so this run holds {lane_name(run.job, run.lane)}."
+        advice = f"To let the next go without repeating its work, run {command('cancel', run.id)}."
+        was_done = any(each.succeeded_at for each in attempts.of_run(snapshot.tx, run.id))
+        told = replace(
+            told.followed_by(holds), advice=advice if was_done else free_the_lane(run.id)
+        )
     told = told.led_by(_opening(snapshot, run, instant), _merged_calls(run))
     return replace(snapshot.about(told, run.trigger, run.job, instant), run_id=run.id)
 
@@ -49,7 +58,8 @@ def _opening(snapshot: Snapshot, run: RunRow, instant: int) -> str:
         Origin.FIRE: "fired on request",
         Origin.BACKFILL: f"backfilled, for {snapshot.time(instant)},",
         Origin.CHAIN: f"enqueued by run {run.parent}",
-    }.get(Origin(run.origin), "enqueued")
+        Origin.BATCH: f"enqueued, to follow batch {run.parent},",
+    }.get(Origin(run.origin), f"enqueued in batch {run.batch}" if run.batch else "enqueued")
     return f"{run.job!r} was {how} at {snapshot.when(run.created_at)}."
 
 
@@ -64,7 +74,7 @@ def _merged_calls(run: RunRow) -> str | None:
 def _backfill_line(snapshot: Snapshot, run: RunRow, instant: int) -> str | None:
     for other in instants.backfilled(snapshot.tx, run.trigger or "", instant):
         if other.job == run.job:
-            words = explain_waiting.describe_run(snapshot, other.id)
+            words = describe_run(snapshot, other.id)
             return f"It has since been backfilled, as {words}"
     return None
 
@@ -105,7 +115,7 @@ def _delay(snapshot: Snapshot, run: RunRow) -> str | None:
     return (
         f"It waited {span(held)} before it was last sent: for "
         f"{f'room in queue {run.queue!r}, or for ' if run.queue else ''}"
-        "a limit, a pause, its handler, jitter or an outage."
+        "a limit, a hold, a pause, its handler, jitter or an outage."
     )
 
 
@@ -167,8 +177,7 @@ def _cancelled(snapshot: Snapshot, run: RunRow, ended: int) -> Explanation:
     if run.reason == Reason.REPLACED:
         return story(
             "replaced",
-            f"It was cancelled {when}, to make way for "
-            f"{explain_waiting.describe_run(snapshot, run.detail)}",
+            f"It was cancelled {when}, to make way for {describe_run(snapshot, run.detail)}",
             advice='If runs should finish, change the job\'s overlap from "replace" to "wait".',
         )
     retry = command("retry", run.id)

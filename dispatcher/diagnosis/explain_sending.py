@@ -3,7 +3,7 @@
 from dispatcher.diagnosis.queues import SENTENCE_CAP, stuck_publisher
 from dispatcher.diagnosis.results import BY_ITSELF, Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
-from dispatcher.diagnosis.wording import brief, command, counted, named, start_worker
+from dispatcher.diagnosis.wording import brief, command, counted, lane_name, named, start_worker
 from dispatcher.engine.windows import MOST_BYTES, Windows
 from dispatcher.store import windows
 from dispatcher.store.queries import queue_counts
@@ -53,10 +53,10 @@ def _waiting_for_room(snapshot: Snapshot, run: RunRow) -> Explanation | None:
     if queue is None or (window := windows.read(tx, queue)).is_unlimited:
         return None
     ahead = queue_counts.ahead_of(tx, run, SENTENCE_CAP)
-    if (
-        window.runs + ahead < Windows().capacity(tx, queue, window)
-        and window.size < MOST_BYTES // 2
-    ):
+    takes_turns, capacity = queue_counts.takes_turns(tx, run), Windows().capacity(tx, queue, window)
+    # Where there are turns, any other run of the backlog may go first.
+    rivals = queue_counts.in_backlog(tx, queue, capacity + 1)[0] - 1 if takes_turns else ahead
+    if window.runs + rivals < capacity and window.size < MOST_BYTES // 2:
         return None
     waits = (
         f"It has waited in the store for room in queue {queue!r} "
@@ -69,7 +69,11 @@ def _waiting_for_room(snapshot: Snapshot, run: RunRow) -> Explanation | None:
         _load(snapshot, queue),
         advice=f"It goes on by itself. To make that sooner, add a worker: {start_worker(queue)}.",
     )
-    return told.led_by(waits)
+    turns = (
+        "Other jobs or lanes have runs there too, which that count leaves out: "
+        f"{lane_name(run.job, run.lane)} takes turns with them."
+    )
+    return told.led_by(waits, turns if takes_turns else None)
 
 
 def queued(snapshot: Snapshot, run: RunRow, queue: str) -> Explanation:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dispatcher.diagnosis.explain_waiting import describe_run
+from dispatcher.diagnosis.other_runs import describe_run
 from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, span
@@ -40,7 +40,8 @@ def tell(snapshot: Snapshot, run: RunRow, instant: int) -> Explanation:
     elif run.reason == Reason.OVERLAP:
         told = story(
             "overlap",
-            "It was skipped, because the job may not overlap itself.",
+            "It was skipped, because the job may not overlap itself"
+            + (f" in lane {run.lane!r}." if run.lane else "."),
             f"It gave way to {describe_run(snapshot, run.detail)}",
             advice='To keep every run, set overlap = "wait" and misfire = "fire_all". ' + again,
         )
@@ -97,6 +98,8 @@ def _misfired(snapshot: Snapshot, run: RunRow, instant: int, again: str) -> Expl
         cause = "It was missed while its trigger was set aside."
     elif run.detail == Reason.RATE_LIMIT:
         cause = "The job's rate_limit held it back for too long, so it was skipped."
+    elif run.detail == Reason.HELD:
+        cause = "A handler's Retry(hold=True) held it back for too long, so it was skipped."
     elif run.detail in _NOT_SENT:
         cause = f"It could not be sent to the broker in time ({run.detail}), so it was skipped."
     elif run.detail is not None:

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from dispatcher.diagnosis import explain_sending
+from dispatcher.diagnosis import explain_batch, explain_limits, explain_sending
+from dispatcher.diagnosis.other_runs import describe_run
 from dispatcher.diagnosis.results import BY_ITSELF, Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
-from dispatcher.diagnosis.wording import UPGRADE, brief, command, counted, span
-from dispatcher.store import attempts, limit_queues, nodes
+from dispatcher.diagnosis.wording import UPGRADE, brief, command, span
+from dispatcher.store import attempts, nodes
 from dispatcher.store.queries import health
-from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
 END_TRANSACTION = (
@@ -29,9 +29,7 @@ def tell(snapshot: Snapshot, run: RunRow) -> Explanation:
     if run.state == State.QUEUED:
         return _awaiting_reply(snapshot, run)
     told = _paused(snapshot, run) or (
-        _waiting(snapshot, run)
-        if run.state == State.WAITING
-        else explain_sending.pending(snapshot, run)
+        _waiting(snapshot, run) if run.state == State.WAITING else _pending(snapshot, run)
     )
     if (stoppage := snapshot.stoppage) is None:
         return told
@@ -39,18 +37,6 @@ def tell(snapshot: Snapshot, run: RunRow) -> Explanation:
         advice = stoppage.advice if told.advice is BY_ITSELF else told.advice
         return replace(told.followed_by(*stoppage.lines), advice=advice)
     return stoppage.led_by("It has not been sent to a worker.")
-
-
-def describe_run(snapshot: Snapshot, run_id: str | None) -> str:
-    """Name another run and its state, in words that end a sentence."""
-    for run in runs_by_id(snapshot.tx, [run_id] if run_id else []):
-        if run.finished_at is not None:
-            return f"run {run.id}, which ended at {snapshot.time(run.finished_at)} ({run.state})."
-        if run.state == State.RUNNING and run.started_at is not None:
-            took = span(snapshot.now - run.started_at)
-            return f"run {run.id}, which has been running on {run.worker} for {took}."
-        return f"run {run.id}, which is still {run.state}."
-    return f"run {run_id}." if run_id else "an earlier run."
 
 
 def _being_cancelled(snapshot: Snapshot, run: RunRow) -> Explanation:
@@ -140,8 +126,15 @@ def _paused(snapshot: Snapshot, run: RunRow) -> Explanation | None:
     return story("paused", "It is held by a pause.", snapshot.describe_pause(pause), advice=advice)
 
 
+def _pending(snapshot: Snapshot, run: RunRow) -> Explanation:
+    held = explain_limits.held(snapshot, run) if run.sent_at is None else None
+    return held or explain_sending.pending(snapshot, run)
+
+
 def _waiting(snapshot: Snapshot, run: RunRow) -> Explanation:
     until, job = run.next_action_at or snapshot.now, snapshot.options(run.job)
+    if run.reason == Reason.BATCH:
+        return explain_batch.awaited(snapshot, run.detail or "")
     if run.reason == Reason.SUCCESSOR:
         return story(
             "successor",
@@ -180,23 +173,8 @@ def _waiting(snapshot: Snapshot, run: RunRow) -> Explanation:
             "That keeps this trigger from filling the queue.",
             advice=f"Ask about that one: {command('why', run.detail or '')}.",
         )
-    if job and job.overlap != "allow" and not run.admitted:
-        holders = limit_queues.holders(snapshot.tx, [(run.job, run.lane)])
-        if len(holders) >= job.max_concurrent:
-            first = min(holder.id for holder in holders)
-            return story(
-                "blocked",
-                f"The job allows {counted(job.max_concurrent, 'run')} at a time, "
-                f"so it waits for {describe_run(snapshot, first)}",
-                advice=f"Wait, or look at that run with {command('why', first)}; "
-                f"{command('cancel', first)} frees its place.",
-            )
-    if job and job.rate_limit:
-        return story(
-            "rate_limited",
-            f"It waits for its turn under the job's rate_limit of {job.rate_limit}.",
-            advice="Wait, or raise rate_limit.",
-        )
+    if job and (limited := explain_limits.tell(snapshot, run, job)):
+        return limited
     return story("sending", "Nothing holds it, and it is about to be sent.", advice=BY_ITSELF)
 
 

@@ -85,7 +85,7 @@ def stuck_publisher(snapshot: Snapshot, queue: str | None) -> Explanation | None
     whose = f"Queue {queue!r} has room, but its runs" if queue else "Runs of publish jobs"
     return story(
         "not_published",
-        f"{whose} are not being published; the next, {front.id}, has been ready "
+        f"{whose} are not being published; run {front.id} has been ready "
         f"for {span(snapshot.now - front.ready_at)}.",
         advice="See the scheduler's log. Look for a veto hook that hangs, an alarm on RabbitMQ, "
         "or an open transaction that has the runs locked.",

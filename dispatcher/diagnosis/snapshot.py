@@ -6,6 +6,7 @@ from functools import cached_property
 
 from dispatcher.common.times import SECOND, from_micros
 from dispatcher.definitions.job import JobOptions
+from dispatcher.definitions.limit import LimitOptions
 from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.wording import brief, command, span
 from dispatcher.lifecycle.active_pauses import ActivePauses
@@ -53,6 +54,9 @@ class Snapshot:
 
     def options(self, job: str) -> JobOptions | None:
         return self._changes.options(job)
+
+    def limit(self, name: str) -> LimitOptions | None:
+        return self._changes.limit(name)
 
     @cached_property
     def nodes(self) -> list[NodeRecord]:

@@ -6,15 +6,15 @@ from datetime import datetime
 
 from dispatcher.common.errors import InvalidInput, NotFound, did_you_mean
 from dispatcher.common.keys import parse_key, parse_name
-from dispatcher.diagnosis import explain_run
+from dispatcher.diagnosis import explain_batch, explain_run
 from dispatcher.diagnosis.explain_trigger import TriggerExplainer, expired
 from dispatcher.diagnosis.moment import Moment, read_moment
 from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
-from dispatcher.diagnosis.wording import command, named, without_repeated_dates
+from dispatcher.diagnosis.wording import command, counted, named, without_repeated_dates
 from dispatcher.operations.cancel_move_retry import no_such_run
-from dispatcher.store import definition_index, keyed_runs, retention
-from dispatcher.store.queries import definitions, instants
+from dispatcher.store import batches, definition_index, keyed_runs, retention
+from dispatcher.store.queries import definitions, instants, limit_use
 from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Origin, RunRow, State
 from dispatcher.store.store import Store
@@ -23,12 +23,13 @@ MOST_TRIGGERS = 50
 
 _RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _RUNS_TRIED = 5
+_MOST_LANES = 1000
 
 When = datetime | str | None
 
 
 def explain(store: Store, subject: object, at: When = None) -> Explanation:
-    """Explain a run, given itself, its id or its key; or a trigger or job, given its key."""
+    """Explain a run or a batch, given itself or its id; or a run, trigger or job, by its key."""
     name = parse_name(getattr(subject, "id", subject), "key")
     with store.read() as tx:
         told = _of_name(Snapshot(tx), name, at)
@@ -39,6 +40,8 @@ def _of_name(snapshot: Snapshot, name: str, at: When) -> Explanation:
     tx = snapshot.tx
     for run in runs_by_id(tx, [name.lower()]):
         return _of_run(snapshot, run, at)
+    if batch := batches.get(tx, name.lower()):
+        return explain_batch.tell(snapshot, batch)
     try:
         key = parse_key(name)
     except InvalidInput:
@@ -49,7 +52,9 @@ def _of_name(snapshot: Snapshot, name: str, at: When) -> Explanation:
         told, pause = _of_job(snapshot, key, at), snapshot.pause_over(None, key, snapshot.now)
         # The run that is explained may have ended before the pause that holds all the others.
         line = pause and snapshot.describe_pause(pause)
-        return told.followed_by(None if line in told.lines else line)
+        return told.followed_by(
+            None if line in told.lines else line, _held_lanes(snapshot, key, told)
+        )
     for is_finished, find in enumerate((keyed_runs.last_unfinished, keyed_runs.last_finished)):
         jobs = keyed_runs.jobs_with(tx, name, bool(is_finished), limit=5)
         found = find(tx, [(job, name) for job in jobs]).values()
@@ -57,6 +62,15 @@ def _of_name(snapshot: Snapshot, name: str, at: When) -> Explanation:
             lines = [f"Job {each.job!r} has this key too, on run {each.id}." for each in others]
             return _of_run(snapshot, run, at).followed_by(*lines)
     return _of_something_gone(snapshot, key, at)
+
+
+def _held_lanes(snapshot: Snapshot, job: str, told: Explanation) -> str | None:
+    """Name the lanes that failed runs hold, unless the explanation is about the only one."""
+    held = limit_use.held_by_failures(snapshot.tx, _MOST_LANES, job)
+    if all(row.id in str(told) for row in held):
+        return None
+    lanes = counted(len(held), "lane", _MOST_LANES)
+    return f"Failed runs hold {lanes} of this job; see {command('why', held[0].id)}."
 
 
 def _of_run(snapshot: Snapshot, run: RunRow, at: When) -> Explanation:

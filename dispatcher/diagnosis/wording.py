@@ -8,6 +8,7 @@ from datetime import timedelta
 from dispatcher.common.masking import masked
 from dispatcher.common.times import SECOND, format_duration
 from dispatcher.definitions.stored import TooNew
+from dispatcher.store.lanes import SHARED_LIMITS
 
 UPGRADE = "Upgrade the schedulers to the release that stored it. It then goes on by itself."
 
@@ -44,6 +45,13 @@ def named(names: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(names))
     rest = len(distinct) - _MOST_NAMED
     return ", ".join(map(repr, distinct[:_MOST_NAMED])) + (f" and {rest:,} more" * (rest > 0))
+
+
+def lane_name(job: str, lane: str) -> str:
+    """Name a lane, a job that has no lanes, or a shared limit."""
+    if job == SHARED_LIMITS:
+        return f"the shared limit {lane!r}"
+    return f"lane {lane!r} of job {job!r}" if lane else f"job {job!r}"
 
 
 def command(*words: str) -> str:

@@ -12,15 +12,17 @@ from dispatcher.common.errors import StoreRefused, StoreUnavailable
 from dispatcher.common.events import Event
 from dispatcher.common.keys import Selector
 from dispatcher.common.times import SECOND, to_micros
+from dispatcher.definitions.limit import stored_limit
 from dispatcher.diagnosis.job_queues import NamedQueues
+from dispatcher.diagnosis.limit_checks import undefined_limits
 from dispatcher.diagnosis.queues import BACKLOG_CAP, backlog_in
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.process.health_server import metrics_registry
 from dispatcher.process.metrics import Histogram, counter, gauge
 from dispatcher.scheduler import Scheduler
-from dispatcher.store import timers
+from dispatcher.store import lanes, limits, timers
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.queries import definitions, health, instants
+from dispatcher.store.queries import definitions, health, instants, limit_use
 from dispatcher.store.run_row import State
 
 log = logging.getLogger("dispatcher")
@@ -28,12 +30,14 @@ log = logging.getLogger("dispatcher")
 LATENESS_BUCKETS = (0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0)
 MOST_HISTOGRAMS = 100
 MOST_JOB_LABELS = 200
+MOST_LIMIT_LABELS = 200
 MONITORED = Selector("tag", "monitored")
 PUBLISHED = "(publish)"
 
 _OUTCOMES = ("succeeded", "failed", "retrying", "cancelled", "delivered")
-_SKIPS = ("misfire", "overlap", "paused", "calendar", "vetoed")
+_SKIPS = ("misfire", "overlap", "paused", "calendar", "vetoed", "expired")
 _SET_ASIDE_CAP = 1000
+_HELD_CAP = 10_000
 
 
 def scheduler_registry(scheduler: Scheduler) -> Any:
@@ -115,6 +119,27 @@ def _gauges(snapshot: Snapshot, named_queues: set[str]) -> Iterator[Any]:
         # Prometheus keeps the label "job" for the scrape's target.
         "job_key",
     )
+    yield from _limit_gauges(tx)
+
+
+def _limit_gauges(tx: Transaction) -> Iterator[Any]:
+    held = {
+        "failure": len(limit_use.held_by_failures(tx, _HELD_CAP)),
+        "hold": sum(job != lanes.SHARED_LIMITS for job, _ in limit_use.holds(tx, _HELD_CAP)),
+    }
+    yield gauge("held_lanes", "Lanes held by a failed run or by Retry(hold=True).", held, "cause")
+    undefined = len(undefined_limits(tx))
+    yield gauge("undefined_limits", "Shared limits that jobs name, and nobody defined.", undefined)
+    shared = {row.key: stored_limit(row.options) for row in limits.every(tx, MOST_LIMIT_LABELS)}
+    holds = lanes.holds(tx, [(lanes.SHARED_LIMITS, name) for name in shared])
+    places = {name: each.max_concurrent for name, each in shared.items() if each.max_concurrent}
+    taken = {name: limit_use.taken(tx, name) for name in shared}
+    waiting = {name: limit_use.waiting(tx, name) for name in shared}
+    left = {n: (holds.get((lanes.SHARED_LIMITS, n), tx.now) - tx.now) / SECOND for n in shared}
+    yield gauge("limit_places", "A shared limit's max_concurrent.", places, "limit")
+    yield gauge("limit_places_taken", "Runs that a shared limit has let go.", taken, "limit")
+    yield gauge("limit_waiting_runs", "Runs that wait for a shared limit.", waiting, "limit")
+    yield gauge("limit_hold_seconds", "What is left of a hold on a shared limit.", left, "limit")
 
 
 def _labelled_jobs(tx: Transaction) -> list[str]:

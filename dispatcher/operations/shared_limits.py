@@ -35,7 +35,6 @@ def listed(tx: Transaction) -> list[LimitRecord]:
     names, jobs = [row.key for row in rows], defaultdict(list)
     for name, job in sorted(definition_index.owners(tx, Relation.LIMITED_BY, names)):
         jobs[name].append(job)
-    use = limit_use.of_shared_limits(tx, names)
     holds = lanes.holds(tx, [(SHARED_LIMITS, name) for name in names])
     held_until = {name: from_micros(until) for (_, name), until in holds.items()}
     return [
@@ -43,8 +42,8 @@ def listed(tx: Transaction) -> list[LimitRecord]:
             name,
             stored_limit(options).max_concurrent,
             stored_limit(options).rate_limit,
-            use[name].taken,
-            use[name].waiting,
+            limit_use.taken(tx, name),
+            limit_use.waiting(tx, name),
             held_until.get(name),
             jobs[name],
             source,

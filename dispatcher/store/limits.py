@@ -7,11 +7,13 @@ from sqlalchemy import select
 
 from dispatcher.store.database.sql import BulkInsert, among
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.runs import LIMIT
 from dispatcher.store.schema import limits
 
 _KEYS = among(limits.c.key, "keys")
 _STORED = select(limits).where(_KEYS)
 _EVERY = select(limits).order_by(limits.c.key)
+_FIRST = _EVERY.limit(LIMIT)
 _UPSERT = BulkInsert(
     limits, ("key", "options", "source"), lambda new: {"options": new.options, "source": new.source}
 )
@@ -23,8 +25,8 @@ def stored(tx: Transaction, names: Sequence[str]) -> dict[str, Any]:
     return {row.key: row for row in tx.rows(_STORED, keys=names)} if names else {}
 
 
-def every(tx: Transaction) -> list[Any]:
-    return tx.rows(_EVERY)
+def every(tx: Transaction, limit: int | None = None) -> list[Any]:
+    return tx.rows(_EVERY) if limit is None else tx.rows(_FIRST, limit=limit)
 
 
 def put(tx: Transaction, rows: Sequence[tuple[str, bytes, str | None]]) -> None:

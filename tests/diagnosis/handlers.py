@@ -3,7 +3,7 @@
 import os
 import signal
 
-from consumers import Abort, Retry, handler
+from consumers import Abort, Context, Retry, handler
 
 
 @handler(name="diagnosis.work")
@@ -34,3 +34,12 @@ def hang():
 @handler(name="diagnosis.die")
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+@handler(name="diagnosis.for_tenant")
+def for_tenant(context: Context, tenant=None, action="return"):
+    """Only the first attempt fails, or holds the others back for an hour."""
+    if action == "fail" and context.attempt == 1:
+        raise RuntimeError("broken")
+    if action == "hold" and context.attempt == 1:
+        raise Retry(after="1h", hold=True)

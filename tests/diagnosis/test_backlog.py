@@ -28,6 +28,19 @@ def test_a_run_waits_for_room_behind_those_that_go_first(db_url, monkeypatch):
     check(api.why(runs[-1]), "paused")
 
 
+@pytest.mark.parametrize(("job", "whose"), [("j", "lane 'quiet' of job 'j'"), ("a", "job 'a'")])
+def test_another_lanes_backlog_does_not_count_as_ahead(db_url, job, whose):
+    cluster = one_worker(db_url, per="tenant")
+    api = cluster.api
+    api.add_job("a", "any")
+    *_, busy = api.enqueue_many("j", [{"tenant": "busy"}] * (FEW + 50))
+    cluster.settle()
+    assert "takes turns" not in str(check(api.why(busy), "waiting_for_room", "behind 49 runs"))
+    _, second = api.enqueue_many(job, [{"tenant": "quiet"}] * 2)
+    check(api.why(second), "waiting_for_room", "behind 1 run in", f"{whose} takes turns")
+    check(api.why(busy), "waiting_for_room", "behind 49 runs", "lane 'busy' of job 'j' takes turns")
+
+
 def test_a_long_wait_for_room_is_no_fault_of_the_publisher(scheduler):
     with scheduler.workers_away():
         *_, last = scheduler.enqueue_many(handlers.work, [{}] * (FEW + 2))

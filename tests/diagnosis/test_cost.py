@@ -5,12 +5,19 @@ import pytest
 from dispatcher import Every
 from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.values import EMPTY_MAP
-from dispatcher.diagnosis import backlog, store_findings
-from dispatcher.metrics import scheduler_registry
+from dispatcher.diagnosis import (
+    backlog,
+    checks,
+    explain_sending,
+    limit_checks,
+    queues,
+    store_findings,
+)
+from dispatcher.metrics import collectors, scheduler_registry
 from dispatcher.store import finished_runs, runs
 from dispatcher.store.database.sqlite import SqliteTransaction
 from dispatcher.store.ids import new_id
-from dispatcher.store.queries import run_pages
+from dispatcher.store.queries import limit_use, run_pages
 from dispatcher.store.run_row import RunRow
 from tests.diagnosis import handlers
 from tests.diagnosis.support import at
@@ -62,6 +69,54 @@ def test_twenty_times_the_runs_take_no_more_work(manual_scheduler, steps):
     small = work()
     add_history(scheduler, range(1000, 20_000))
     assert 0 < work() < small * 1.2
+
+
+def test_ten_times_the_lanes_and_waiting_runs_take_no_more_work(
+    manual_scheduler, steps, monkeypatch
+):
+    scheduler = manual_scheduler
+    for module, cap in (
+        (limit_use, "MOST_COUNTED"),
+        (limit_checks, "CAP"),
+        (checks, "CAP"),
+        (checks, "SENTENCE_CAP"),
+        (explain_sending, "SENTENCE_CAP"),
+        (collectors, "BACKLOG_CAP"),
+        (collectors, "_HELD_CAP"),
+        (queues, "SENTENCE_CAP"),
+    ):
+        monkeypatch.setattr(module, cap, 20)
+    scheduler.add_limit("api", max_concurrent=1)
+    jobs = {"shared": {"limit": "api"}, "ordered": {"ordered": True}, "turns": {}}
+    for job, options in jobs.items():
+        scheduler.add_job(job, handlers.for_tenant, per="tenant", **options)
+    scheduler.add_job("failing", handlers.for_tenant, per="tenant", ordered=True)
+    registry = scheduler_registry(scheduler)
+
+    def work(numbers):
+        now = to_micros(scheduler.now)
+        failed = {"state": "failed", "finished_at": now, "holds_lane": True, "data": EMPTY_MAP}
+        with scheduler.store.write() as tx:
+            made = [(new_id(now), "failing", None, "enqueue", now, now) for _ in numbers]
+            rows = [RunRow(*each, lane=each[0], **failed) for each in made]
+            finished_runs.insert(tx, rows)
+        data = [{"tenant": n % 2 * n} for n in numbers] + [{"tenant": 0}]
+        last = [scheduler.enqueue_many(job, data)[-1] for job in jobs]
+        scheduler.run_due()
+        steps.clear()
+        assert [scheduler.why(run).outcome for run in last] == [
+            "shared_limit",
+            "ordered",
+            "no_worker",
+        ]
+        store_findings(scheduler.store)
+        scheduler.limits()
+        list(registry.collect())
+        return len(steps)
+
+    with scheduler.workers_away():
+        small = work(range(200))
+        assert 0 < work(range(200, 2000)) < small * 1.2
 
 
 @pytest.mark.parametrize("state", ["waiting", "pending"])

@@ -95,6 +95,38 @@ def test_an_idle_queue_with_no_worker_is_zero_and_a_large_backlog_is_counted(sch
         assert gauges() == [10_050, 0, 0]
 
 
+def test_runs_that_a_limit_holds_are_counted_apart_from_the_backlog(scheduler, monkeypatch):
+    monkeypatch.setattr(collectors, "MOST_LIMIT_LABELS", 2)
+    registry = scheduler_registry(scheduler)
+    for name in ("api", "idle", "one too many"):
+        scheduler.add_limit(name, max_concurrent=3)
+    scheduler.add_job("shared", handlers.work, limit="api", queue="a")
+    scheduler.add_job("lanes", handlers.for_tenant, per="tenant", overlap="wait", queue="b")
+    with scheduler.workers_away():
+        scheduler.enqueue_many("shared", [{}] * 20)
+        scheduler.enqueue_many("lanes", [{"tenant": n % 12} for n in range(60)])
+        scheduler.run_due()
+        seen = samples(registry)
+    assert (seen["backlog_runs", "a"], seen["backlog_runs", "b"]) == (3, 12)
+    names = ("limit_places", "limit_places_taken", "limit_waiting_runs")
+    assert [seen[name, "api"] for name in names] == [3, 3, 17]
+    assert [key[1] for key in seen if key[0] == "limit_waiting_runs"] == ["api", "idle"]
+
+
+def test_held_lanes_are_counted_by_cause(scheduler):
+    registry = scheduler_registry(scheduler)
+    scheduler.add_limit("api", rate_limit="9/s")
+    scheduler.add_job("j", handlers.for_tenant, per="tenant", ordered=True)
+    scheduler.add_job("k", handlers.for_tenant, limit="api")
+    actions = ["fail", "fail", "hold", "return"]
+    scheduler.enqueue_many("j", [{"tenant": n, "action": each} for n, each in enumerate(actions)])
+    scheduler.enqueue("k", {"action": "hold"})
+    scheduler.advance("1m")
+    seen = samples(registry)
+    assert (seen["held_lanes", "failure"], seen["held_lanes", "hold"]) == (2, 1)
+    assert seen["limit_hold_seconds", "api"] == 3540
+
+
 def test_idle_queues_are_learned_a_few_jobs_at_a_time(scheduler, monkeypatch):
     monkeypatch.setattr(job_queues, "JOBS_PER_READ", 2)
     registry = scheduler_registry(scheduler)
@@ -122,6 +154,7 @@ def test_without_the_extra_there_is_no_registry(manual_scheduler, monkeypatch):
 def test_alert_rules_and_the_manual_name_metrics_that_exist(manual_scheduler):
     registry = scheduler_registry(manual_scheduler)
     manual_scheduler.enqueue(handlers.work).result()
+    manual_scheduler.add_limit("api", max_concurrent=1)
     ours = {name for name, *_ in samples(registry) if not name.startswith("process_")}
     worker = Worker(InProcessBroker(), Namespace("dispatcher"), pool="thread")
     exported = ours | {name for name, *_ in samples(worker.stats)}

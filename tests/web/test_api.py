@@ -15,6 +15,18 @@ def call(client, method, path, body=None, **query):
     return answer.json()
 
 
+def test_a_shared_limit_can_be_made_listed_and_removed(client):
+    call(client, "PUT", "limits/pay/eu", {"rate_limit": "5/s"})
+    call(client, "PUT", "jobs/charge", {"handler": "h", "limit": "pay/eu"})
+    [listed] = call(client, "GET", "limits")["items"]
+    assert (listed["name"], listed["rate_limit"], listed["jobs"]) == ("pay/eu", "5/s", ["charge"])
+    assert client.delete("/api/limits/pay/eu").status_code == 422
+    assert client.put("/api/limits/other", json={"max_concurent": 1}).status_code == 422
+    call(client, "DELETE", "jobs/charge")
+    call(client, "DELETE", "limits/pay/eu")
+    assert call(client, "GET", "limits")["items"] == []
+
+
 def test_definitions_can_be_made_read_paused_and_removed(client, scheduler):
     call(client, "PUT", "calendars/weekend", {"weekdays": ["sat", "sun"]})
     call(client, "PUT", "jobs/ops/dump", {"handler": "shop.work", "retries": 2})

@@ -34,14 +34,22 @@ def _of_queue(queue_is_none: bool) -> Any:
 _BACKLOG = select(runs.c.ready_at).where(IS_READY, IN_QUEUE).order_by(*_IN_TURN)
 _IN_BACKLOG = _summary(_BACKLOG)
 _PRIORITY = param("priority", Integer)
+_OF_PRIORITY = _BACKLOG.where(runs.c.priority == _PRIORITY)
+_JOB, _LANE = param("job", Text), param("lane", Text)
+# These read the index by which jobs and lanes take turns.
+_BY_LANE = _OF_PRIORITY.order_by(None).order_by(runs.c.job, runs.c.lane, *_IN_TURN[2:])
 _AHEAD = (
     _summary(_BACKLOG.where(runs.c.priority > _PRIORITY)),
     _summary(
-        _BACKLOG.where(runs.c.priority == _PRIORITY).where(
+        _BY_LANE.where(runs.c.job == _JOB, runs.c.lane == _LANE).where(
             tuple_(runs.c.ready_at, runs.c.turn) < tuple_(param("ready_at"), param("turn"))
         )
     ),
 )
+_ENDS = [
+    _OF_PRIORITY.with_only_columns(runs.c.job, runs.c.lane).order_by(None).order_by(*order).limit(1)
+    for order in ((runs.c.job, runs.c.lane), (runs.c.job.desc(), runs.c.lane.desc()))
+]
 _SENT = {
     state: select(runs.c.sent_at)
     .where(SENT, in_state(state))
@@ -99,9 +107,16 @@ def set_back(tx: Transaction, cap: int) -> dict[str, tuple[int, int | None]]:
 
 
 def ahead_of(tx: Transaction, run: RunRow, cap: int) -> int:
-    """Count the runs in the backlog that will be sent before this one."""
-    place = {name: getattr(run, name) for name in ("queue", "priority", "ready_at", "turn")}
+    """Count the runs in the backlog that are more urgent than this one, or earlier in its lane."""
+    names = ("queue", "priority", "job", "lane", "ready_at", "turn")
+    place = {name: getattr(run, name) for name in names}
     return min(cap, sum(int(tx.scalar(query, limit=cap, **place)) for query in _AHEAD))
+
+
+def takes_turns(tx: Transaction, run: RunRow) -> bool:
+    """Whether another job or lane has runs of the same priority in this run's backlog."""
+    ends = (tx.tuples(query, queue=run.queue, priority=run.priority) for query in _ENDS)
+    return any(tuple(row) != (run.job, run.lane) for found in ends for row in found)
 
 
 @cache
@@ -110,7 +125,7 @@ def _front(queue_is_none: bool) -> Select[Any]:
 
 
 def front(tx: Transaction, queue: str | None) -> RunRow | None:
-    """Return the run that a queue will be sent next. The queue None stands for publish jobs."""
+    """Return a backlog's oldest run of the highest priority. None stands for publish jobs."""
     return next(iter(load(tx, _front(queue is None), queue=queue)), None)
 
 
