@@ -60,6 +60,8 @@ class Handler(Generic[P, R_co, Function_co]):
         self.parameters = Parameters(name, function, self._site)
         self.context_parameter = self.parameters.context
         self.declaration = Declaration.parse(name, module, options, self._trigger_data_to_plain)
+        if per := self.declaration.options.get("per"):
+            self.parameters.check_per(per)
         # `functools.wraps` copies these, so a decorator above `@handler` keeps them.
         for method in ("enqueue", "aenqueue", "request", "using"):
             vars(self)[method] = MethodType(getattr(Handler, method), self)

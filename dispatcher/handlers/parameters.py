@@ -91,6 +91,15 @@ class Parameters:
             return f"data lacks {', '.join(missing)}, which {self._handler} requires"
         return None
 
+    def check_per(self, per: str) -> None:
+        """Refuse a `per` that no data of this handler could have."""
+        if self._unknown({per: None}) and self._unknown({(name := per.split(".")[0]): None}):
+            hint = did_you_mean(name, self._named)
+            raise InvalidInput(
+                f"handler {self._handler!r}: per is {per!r}, but it has no parameter {name!r}"
+                + (hint or f"; it takes {', '.join(self._named) or 'none'}")
+            )
+
     def _unknown(self, data: Mapping[Any, object]) -> str | None:
         """Name a key of `data` that the handler has no parameter for, if there is one."""
         name = self._handler

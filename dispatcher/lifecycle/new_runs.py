@@ -58,7 +58,8 @@ def run_for(
     changes: ChangeSet, request: PackedRequest, origin: Origin, parent: str | None = None
 ) -> RunRow:
     """Make the run that a request asks for. The caller adds it to `changes.new_runs`."""
-    job, now = job_for(changes, request), changes.now
+    has_caller = parent is None or origin == Origin.BATCH
+    job, now = job_for(changes, request, has_caller), changes.now
     data = merge_data(job.data, request.data)
     if request.data != EMPTY_MAP:
         job.check_run_data(data)
