@@ -6,7 +6,7 @@ from dispatcher.definitions.job import JobOptions
 from dispatcher.diagnosis.other_runs import describe_run
 from dispatcher.diagnosis.results import BY_ITSELF, Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
-from dispatcher.diagnosis.wording import UPGRADE, command, counted, lane_name, named
+from dispatcher.diagnosis.wording import UPGRADE, command, counted, lane_name, named, start_worker
 from dispatcher.lifecycle.transitions import held_with
 from dispatcher.store import lanes, limit_queues
 from dispatcher.store.queries import limit_use
@@ -36,6 +36,25 @@ def held(snapshot: Snapshot, run: RunRow) -> Explanation | None:
         f"A handler raised Retry(hold=True), which holds back {lane_name(*lane)} "
         f"until {snapshot.when(until)}.",
         advice=BY_ITSELF,
+    )
+
+
+def starved_of_places(snapshot: Snapshot, name: str) -> Explanation | None:
+    """Explain a shared limit that lets nothing go, because of runs that no worker can take."""
+    if (limit := snapshot.limit(name)) is None or not snapshot.collects_heartbeats:
+        return None
+    unstarted = limit_use.unstarted_by_queue(snapshot.tx, name)
+    stranded = {
+        queue: n for queue, n in sorted(unstarted.items()) if not snapshot.workers_of(queue)
+    }
+    room = filter(None, (limit.max_concurrent, limit.rate_limit and limit.most_unstarted))
+    if not stranded or sum(stranded.values()) < min(map(int, room)):
+        return None
+    return story(
+        "no_worker",
+        f"The shared limit {name!r} lets no more runs go, as its places are kept by "
+        f"{counted(sum(stranded.values()), 'run')} in queue {named(stranded)}, with no worker.",
+        advice=f"Start one with {start_worker(min(stranded))}, or pause the jobs of that queue.",
     )
 
 
@@ -92,6 +111,8 @@ def _under_rate(run: RunRow, job: JobOptions) -> Explanation | None:
 def _under_shared_limit(snapshot: Snapshot, name: str) -> Explanation | None:
     if (limit := snapshot.limit(name)) is None or limit.unknown:
         return _unusable(snapshot, name)
+    if starved := starved_of_places(snapshot, name):
+        return starved.led_by(f"It waits for the shared limit {name!r}.")
     waiting = counted(limit_use.waiting(snapshot.tx, name), "run", MOST_COUNTED)
     crowd = f"That limit has {waiting} waiting, whose jobs and lanes take turns."
     holders = limit_queues.shared_holders(snapshot.tx, name) if limit.max_concurrent else []

@@ -7,6 +7,7 @@ from dispatcher.diagnosis.other_runs import describe_run
 from dispatcher.diagnosis.results import BY_ITSELF, Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import UPGRADE, brief, command, span
+from dispatcher.operations import lookups
 from dispatcher.store import attempts, nodes
 from dispatcher.store.queries import health
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
@@ -88,10 +89,12 @@ def _running(snapshot: Snapshot, run: RunRow) -> Explanation:
         )
     job = snapshot.options(run.job)
     limit = job and job.timeout_micros
+    progress = lookups.run_progress(snapshot.tx, [run]).get(run.id)
     return story(
         "running",
         f"{began}, and is still running.",
         f"This is attempt {run.attempt}." if run.attempt > 1 else None,
+        f"It last reported its progress as {brief(str(progress))}" if progress else None,
         "That worker is draining: it takes no more runs, and is about to stop."
         if worker.draining
         else None,

@@ -5,7 +5,7 @@ from itertools import islice
 
 from dispatcher.common.times import SECOND
 from dispatcher.definitions.limit import stored_limit
-from dispatcher.diagnosis.explain_limits import define_limit, free_the_lane
+from dispatcher.diagnosis.explain_limits import define_limit, free_the_lane, starved_of_places
 from dispatcher.diagnosis.results import Finding
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import UPGRADE, lane_name, named
@@ -56,4 +56,8 @@ def shared_limits(snapshot: Snapshot) -> Iterator[Finding]:
         if unknown := named(stored_limit(row.options).unknown):
             message = f"The shared limit {row.key!r} has options of a newer release: {unknown}."
             found.append(Finding("limits", "problem", message, UPGRADE))
-    yield from found or [Finding("limits", "ok", "Every shared limit that a job names is defined.")]
+        elif (told := starved_of_places(snapshot, row.key)) and limit_use.waiting(
+            snapshot.tx, row.key
+        ):
+            found.append(Finding("limits", "problem", told.lines[0], told.advice))
+    yield from found or [Finding("limits", "ok", "No shared limit is undefined or stuck.")]

@@ -63,4 +63,5 @@ def _cause(changes: ChangeSet, oldest: RunRow, ahead: str | None) -> tuple[Reaso
     if oldest.reason == Reason.OVERLAP:
         holders = limit_queues.holders(changes.tx, [(oldest.job, oldest.lane)])
         return Reason.OVERLAP, holders[0].id if holders else None
-    return Reason.MISFIRE, Reason.RATE_LIMIT if oldest.reason == Reason.RATE_LIMIT else None
+    is_limited = oldest.reason in (Reason.RATE_LIMIT, Reason.HELD)
+    return Reason.MISFIRE, oldest.reason if is_limited else None

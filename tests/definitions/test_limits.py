@@ -6,11 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from consumers import handler
+from consumers import Context, handler
 from dispatcher import Every, InvalidInput, NotFound, Scheduler
 from dispatcher.metrics import scheduler_registry
 from dispatcher.testing import ManualScheduler
-from tests.cli.support import out, refusal
+from tests.cli.support import objects, out, refusal
 from tests.diagnosis.support import check, troubles
 
 JOB = {"handler": "h", "limit": "stripe"}
@@ -107,6 +107,46 @@ def test_a_declared_limit_holds_a_triggers_runs_until_it_is_defined(scheduler):
         scheduler.remove_limit("stripe")
 
 
+def test_a_call_is_refused_while_its_limit_is_undefined_but_a_follow_up_waits(scheduler):
+    @handler(name="charge", limit="stripe")
+    def charge():
+        return "paid"
+
+    @handler(name="order")
+    def order(context: Context):
+        context.enqueue(charge.request())
+
+    with pytest.raises(NotFound, match=r"job 'charge' names the limit 'stripe'.*add_limit"):
+        scheduler.enqueue(charge.request())
+    assert scheduler.jobs() == []
+    scheduler.enqueue(order.request()).result()
+    with pytest.raises(NotFound, match="names the limit 'stripe'"):
+        scheduler.enqueue_batch([order.request()], then=charge.request())
+    [waiting] = scheduler.runs(job="charge")
+    check(scheduler.why(waiting.id), "no_limit")
+    scheduler.add_limit("stripe", max_concurrent=1)
+    scheduler.run_due()
+    assert scheduler.get_run(waiting.id).result == "paid"
+
+
+def test_per_must_be_something_that_the_handler_can_be_given():
+    with pytest.raises(InvalidInput, match=r"per is 'tennant', but.*'tenant'"):
+        handler(name="a", per="tennant")(lambda tenant: None)
+    with pytest.raises(InvalidInput, match="no parameter 'shop'; it takes order"):
+        handler(name="a", per="shop.id")(lambda order: None)
+    for n, takes in enumerate((lambda shop: None, lambda **data: None, lambda context: None)):
+        assert handler(name=f"b{n}", per="shop.id")(takes).declaration.options["per"] == "shop.id"
+
+
+def test_a_shared_rate_spaces_messages_that_expect_no_reply(manual_scheduler):
+    scheduler = manual_scheduler
+    scheduler.add_limit("api", rate_limit="1/m", max_concurrent=1)
+    scheduler.add_job("j", publish={"routing_key": "q"}, limit="api", per="tenant")
+    runs = scheduler.enqueue_many("j", [{"tenant": each} for each in "abc"])
+    scheduler.advance("90s")
+    assert sorted(run.record().state for run in runs) == ["delivered", "delivered", "waiting"]
+
+
 def test_a_trigger_must_name_its_lane(manual_scheduler):
     scheduler, refused = manual_scheduler, "trigger 't': job 'j' has per = 'tenant', but the data"
     scheduler.add_job("j", "h")
@@ -133,10 +173,12 @@ def test_plan_says_when_a_limit_comes_to_hold_for_each_lane(manual_scheduler):
     assert notes(overlap="wait") == "max_concurrent = 1 will hold for the whole job."
 
 
-def test_the_command_line_applies_and_removes_a_limit(tmp_path):
+def test_the_command_line_applies_lists_and_removes_a_limit(tmp_path):
     file, db = tmp_path / "schedule.toml", ("--db", str(tmp_path / "db"))
     file.write_text('[limits.api]\nmax_concurrent = 2\n[jobs.j]\nhandler = "h"\nlimit = "api"')
     assert "added limit api" in out("apply", str(file), *db)
+    assert out("limits", *db).splitlines()[1].split()[:3] == ["api", "0/2", "0"]
+    assert objects("limits", *db)[0]["jobs"] == ["j"]
     assert "job 'j' uses it" in refusal("remove", "limit", "api", *db)
     out("remove", "job", "j", *db)
     assert out("remove", "limit", "api", *db) == "removed limit api\n"

@@ -105,7 +105,7 @@ def test_ten_times_the_lanes_and_waiting_runs_take_no_more_work(
         scheduler.run_due()
         steps.clear()
         assert [scheduler.why(run).outcome for run in last] == [
-            "shared_limit",
+            "no_worker",
             "ordered",
             "no_worker",
         ]

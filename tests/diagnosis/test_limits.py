@@ -2,11 +2,12 @@
 
 import pytest
 
-from dispatcher import RunRequest
+from dispatcher import Every, RunRequest
 from dispatcher.common.values import pack
+from dispatcher.diagnosis import store_findings
 from dispatcher.store import limits
 from tests.diagnosis.handlers import for_tenant
-from tests.diagnosis.support import check, troubles
+from tests.diagnosis.support import check, one_worker, troubles
 
 
 def test_a_run_waits_for_a_place_or_a_turn_in_its_own_lane(scheduler):
@@ -72,6 +73,33 @@ def test_a_shared_limit_says_who_has_its_places(scheduler):
     scheduler.add_limit("api", max_concurrent=5, rate_limit="1/h")
     scheduler.run_due()
     check(scheduler.why(run), "shared_limit", "'api', of 1/h")
+
+
+@pytest.mark.parametrize("limit", [{"max_concurrent": 2}, {"rate_limit": "1/s"}])
+def test_a_queue_with_no_worker_is_blamed_for_the_places_that_it_keeps(db_url, limit):
+    cluster = one_worker(db_url)
+    api = cluster.api
+    api.add_limit("api", **limit)
+    api.add_job("j", "any", limit="api")
+    api.add_job("render", "any", limit="api", queue="gpu")
+    api.enqueue_many("render", [{}] * 2)
+    cluster.pass_seconds(3)
+    run = api.enqueue("j")
+    cluster.pass_seconds(3)
+    told = check(api.why(run), "no_worker", "'api'", "2 runs in queue 'gpu'", "--queue gpu")
+    found = [each for each in store_findings(api.store) if each.check == "limits"]
+    assert [(each.level, each.message) for each in found] == [("problem", told.lines[-1])]
+    api.pause("render")
+    cluster.pass_seconds(8)
+    check(api.why(run), "queued")
+
+
+def test_a_fire_that_was_skipped_during_a_hold_says_so(scheduler):
+    scheduler.add_job("j", for_tenant)
+    scheduler.add_trigger("t", "j", Every("10m"))
+    scheduler.enqueue("j", {"action": "hold"})
+    scheduler.advance("2h")
+    check(scheduler.why("t", "00:20"), "misfired", "Retry(hold=True)")
 
 
 def test_a_shared_limit_from_a_newer_release_holds_its_runs(scheduler):

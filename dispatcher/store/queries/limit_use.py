@@ -28,6 +28,17 @@ _RUNS = select(_ONE).select_from(runs)
 _OF_LIMIT = _RUNS.where(runs.c.shared_limit == param("name", Text))
 _TAKEN = _count(_OF_LIMIT.where(text(HAS_SHARED_PLACE)))
 _WAITING = _count(_OF_LIMIT.where(in_state(State.WAITING)), runs.c.priority.desc(), runs.c.job)
+_PLACES = (
+    _OF_LIMIT.with_only_columns(runs.c.queue, runs.c.started_at)
+    .where(text(HAS_SHARED_PLACE))
+    .limit(LIMIT)
+    .subquery()
+)
+_UNSTARTED = (
+    select(_PLACES.c.queue, func.count())
+    .where(_PLACES.c.started_at.is_(None), _PLACES.c.queue.is_not(None))
+    .group_by(_PLACES.c.queue)
+)
 _EARLIER = _count(
     _RUNS.where(runs.c.lane == param("lane", Text), runs.c.job == param("job", Text)).where(
         text(HAS_LANE), runs.c.id < param("id", Text)
@@ -44,6 +55,11 @@ def taken(tx: Transaction, name: str) -> int:
 def waiting(tx: Transaction, name: str) -> int:
     """Count the runs that wait for a shared limit, and for nothing else."""
     return int(tx.scalar(_WAITING, name=name, limit=MOST_COUNTED))
+
+
+def unstarted_by_queue(tx: Transaction, name: str) -> dict[str, int]:
+    """Count the runs that have a shared limit's places while they wait for a worker."""
+    return dict(tx.tuples(_UNSTARTED, name=name, limit=MOST_COUNTED))
 
 
 def earlier_in_lane(tx: Transaction, run: RunRow) -> int:
