@@ -45,6 +45,10 @@ class ActivePauses:
         if self._any_hold:
             self.holds = lanes.holds(self._changes.tx, map(self._held_with, runs))
 
+    def held_among(self, runs: Iterable[RunRow]) -> list[RunRow]:
+        self.load_holds(found := list(runs) if self._any_hold else [])
+        return [run for run in found if self._held_with(run) in self.holds]
+
     def _held_with(self, run: Any) -> Lane:
         return transitions.held_with(run.job, run.lane, self._changes.options(run.job))
 

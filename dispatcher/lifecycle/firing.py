@@ -78,11 +78,16 @@ class Firing:
 
     def settle(self) -> Sequence[TriggerRow]:
         """Settle as many as fit in one batch, in order, and return those."""
-        for count, row in enumerate(self._rows, 1):
+        made, count = self._changes.new_runs, 0
+        for row in self._rows:
             self._settle(row)
-            if len(self._changes.new_runs) >= RUNS_PER_BATCH or self._bytes >= BATCH_BYTES:
-                return self._rows[:count]
-        return self._rows
+            count += 1
+            if len(made) >= RUNS_PER_BATCH or self._bytes >= BATCH_BYTES:
+                break
+        # A pending run may go straight to the publisher, which does not look for holds.
+        for run in self._pauses.held_among(each for each in made if each.state == State.PENDING):
+            run.state, run.admitted, run.next_action_at = State.WAITING, False, self._changes.now
+        return self._rows[:count]
 
     def _settle(self, row: TriggerRow) -> None:
         changes, alike = self._changes, (row.anchored, row.options, row.cursor_at)

@@ -5,6 +5,7 @@ import pytest
 from dispatcher import Every, RunRequest
 from dispatcher.common.values import pack
 from dispatcher.diagnosis import store_findings
+from dispatcher.protocol.messages import RunProgress
 from dispatcher.store import limits
 from tests.diagnosis.handlers import for_tenant
 from tests.diagnosis.support import check, one_worker, troubles
@@ -83,7 +84,7 @@ def test_a_queue_with_no_worker_is_blamed_for_the_places_that_it_keeps(db_url, l
     api.add_job("j", "any", limit="api")
     api.add_job("render", "any", limit="api", queue="gpu")
     api.enqueue_many("render", [{}] * 2)
-    cluster.pass_seconds(3)
+    cluster.pass_seconds(4)
     run = api.enqueue("j")
     cluster.pass_seconds(3)
     told = check(api.why(run), "no_worker", "'api'", "2 runs in queue 'gpu'", "--queue gpu")
@@ -92,6 +93,14 @@ def test_a_queue_with_no_worker_is_blamed_for_the_places_that_it_keeps(db_url, l
     api.pause("render")
     cluster.pass_seconds(8)
     check(api.why(run), "queued")
+
+
+def test_a_running_run_shows_its_progress(sqlite_url):
+    cluster = one_worker(sqlite_url)
+    [run] = cluster.enqueue_and_start()
+    cluster.worker["progress"] = [RunProgress(run.id, 1, 30, 200, "resizing")]
+    cluster.pass_seconds(2)
+    check(cluster.api.why(run), "running", "30 of 200 (15%), resizing")
 
 
 def test_a_fire_that_was_skipped_during_a_hold_says_so(scheduler):
