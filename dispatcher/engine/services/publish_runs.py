@@ -39,6 +39,7 @@ class PublishRuns(Service):
         # These runs were published, but a caller had them locked when they were to be marked.
         self._unmarked: deque[tuple[Batch, Sequence[Verdict]]] = deque()
         self._claimed = 0.0
+        self._was_handed = False
 
     def step(self) -> timedelta:
         try:
@@ -55,7 +56,11 @@ class PublishRuns(Service):
         is_busy = bool(self._in_flight)
         turn_to_claim = is_busy and time.monotonic() - self._claimed >= CLAIM_EVERY_SECONDS
         batches = [] if turn_to_claim else self.handoff.take()
-        batches = batches or self._claim() or self.handoff.take()
+        # A worker's request for a permit would wait for a mark that came after a claim.
+        marks_first = is_busy and self._was_handed and not turn_to_claim
+        self._was_handed = bool(batches)
+        if not (batches or marks_first):
+            batches = self._claim() or self.handoff.take()
         worked = bool(batches or self._in_flight)
         self._send(batches)
         # While the broker works on the newest batch, we mark the one before it.

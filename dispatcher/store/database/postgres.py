@@ -124,21 +124,21 @@ class PostgresTransaction(Transaction):
         return self.cursor.execute(sql, arguments, prepare=False).fetchone()[0]
 
     def _execute(self, compiled: Compiled, values: Mapping[str, Any]) -> None:
-        # Writes are planned afresh: a plan made for an empty table may join by reading all of it.
-        prepare = None if compiled.is_select and self.keeps_plans else False
+        prepare = None if compiled.has_one_plan and self.keeps_plans else False
         self.cursor.execute(compiled.sql, compiled.arguments(values), prepare=prepare)
 
     def _execute_each(self, statement: Bulk | BulkInsert, rows: Rows) -> None:
         compiled = self.compile(statement)
         shared, varying = split_batch(statement.columns, rows)
-        if len(rows) == 1 and isinstance(statement, BulkInsert) and statement.source is None:
-            # This is every single enqueue. Without an array it is cheaper at both ends.
+        if len(rows) == 1:
+            # Without an array it is cheaper at both ends, and there is no join to plan.
             shared, varying = dict(zip(statement.columns, rows[0], strict=True)), {}
+        joins = len(rows) > 1 and getattr(statement, "joins", True)
         given = {name: value for name, value in shared.items() if value is not None}
         self.cursor.execute(
             _with_batch(statement, tuple(given), tuple(varying)) + compiled.sql,
             [*given.values(), *map(list, varying.values()), *compiled.arguments({})],
-            prepare=None if self.keeps_plans and not getattr(statement, "joins", True) else False,
+            prepare=None if self.keeps_plans and not joins else False,
         )
 
     def _insert(self, table: Table) -> Any:

@@ -42,7 +42,8 @@ class Compiled:
         )
         fixed = compiled.params
         self.sql: str = compiled.string
-        self.is_select = isinstance(statement, SelectBase)
+        # A write that joins is planned afresh, as a plan for an empty table may read all of it.
+        self.has_one_plan = isinstance(statement, SelectBase) or "SELECT" not in self.sql
         self.slots: list[tuple[str | None, Any]] = [
             (name.removeprefix(PARAM_PREFIX), None)
             if name.startswith(PARAM_PREFIX)
