@@ -85,17 +85,15 @@ def _drain(lab, size, pool, slots, peer, module, target):
 
 def coroutines(lab):
     """One-second coroutines through one worker process, until every result is stored."""
-    count, slots, store = (
-        lab.scaled(30_000, least=300),
-        lab.scaled(10_000, least=100),
-        lab.stores[-1],
-    )
+    # No contender is held back by its concurrency: both peers are fastest with no limit.
+    count = slots = lab.scaled(30_000, least=300)
+    store = lab.stores[-1]
     peers = {"Taskiq": (taskiq_peer, 1.5), "PgQueuer": (pgqueuer_peer, 1)}
     got = lab.take_turns(
         {US: (ours.coroutines, store, count, slots)},
         {peer: (module.coroutines, count, slots) for peer, (module, _) in peers.items()},
     )
-    work = f"{count:,} one-second coroutines, {slots:,} at once, {store}"
+    work = f"{count:,} one-second coroutines in one process, {store}"
     for peer, (_, target) in peers.items():
         theirs = got[peer]["rate"]
         yield Row(work, "/s", got[US]["rate"], peer, theirs, target, headline="Coroutines")
