@@ -6,7 +6,7 @@ from dispatcher.common.data import fingerprint, merge_data
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import to_micros
 from dispatcher.common.values import EMPTY_MAP
-from dispatcher.definitions.job import JobOptions
+from dispatcher.definitions.job import JobOptions, stored_options
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.job_for_request import job_for
 from dispatcher.protocol.messages import PackedRequest
@@ -69,8 +69,14 @@ def run_for(
         data=data,
     )
     if origin == Origin.ENQUEUE:
-        _make_keyed(run, request, job.options)
+        _make_keyed(run, request, _rules_for_keys(job.options, request.declared))
     return set_first_state(run, job.options, run.scheduled_for, now)
+
+
+def _rules_for_keys(job: JobOptions, declared: bytes | None) -> JobOptions:
+    """In a deploy, a caller's decorator may have rules that the stored job has yet to get."""
+    has_rules = job.on_duplicate or job.unique_for or job.debounce
+    return job if has_rules or declared is None else stored_options(declared)
 
 
 def _make_keyed(call: RunRow, request: PackedRequest, job: JobOptions) -> None:

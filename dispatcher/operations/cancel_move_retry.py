@@ -9,8 +9,9 @@ from dispatcher.common.keys import parse_key, parse_name
 from dispatcher.common.times import LONGEST_DURATION, to_micros
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.lifecycle.new_runs import set_first_state
-from dispatcher.store import finished_runs, keyed_runs, runs
+from dispatcher.store import definition_index, finished_runs, keyed_runs, runs
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
@@ -41,20 +42,30 @@ class Target:
     run_id: str | None = None
     key: str = ""
     job: str | None = None
+    # The job was given as a handler, whose job does not exist until it is first needed.
+    is_handlers: bool = False
 
     @classmethod
-    def parse(cls, run: object, key: object, job: str | None) -> Self:
+    def parse(cls, run: object, key: object, job: str | None, is_handlers: bool) -> Self:
         if (run is None) == (key is None):
             raise InvalidInput("give either a run, or its key")
         if key is None and job is not None:
             raise InvalidInput("job says whose key is meant; give key with it, or the run alone")
         if key is None:
             return cls(checked_run_id(run))
-        return cls(None, parse_name(key, "key"), None if job is None else parse_key(job, "job"))
+        return cls(
+            None,
+            parse_name(key, "key"),
+            None if job is None else parse_key(job, "job"),
+            is_handlers,
+        )
 
     def unfinished_ids(self, tx: Transaction) -> list[str]:
         job = self._job(tx, finished=False)
-        return keyed_runs.unfinished_ids(tx, job, self.key) if job else []
+        found = keyed_runs.unfinished_ids(tx, job, self.key) if job else []
+        if not found:
+            self._require_job(tx)
+        return found
 
     def newest(self, tx: Transaction) -> str:
         """Return the run's id. Of a key's runs, that is the last unfinished one, or else any."""
@@ -64,7 +75,17 @@ class Target:
             if job := self._job(tx, bool(is_finished)):
                 for run in find(tx, [(job, self.key)]).values():
                     return run.id
+        self._require_job(tx)
         raise self.missing("run")
+
+    def _require_job(self, tx: Transaction) -> None:
+        """A mistyped job must not look like a key that has no run."""
+        if (
+            self.job
+            and not self.is_handlers
+            and not definition_index.existing(tx, "job", [self.job])
+        ):
+            raise not_found(tx, "job", self.job)
 
     def missing(self, noun: str) -> NotFound:
         of_job = f" of job {self.job!r}" if self.job else ""

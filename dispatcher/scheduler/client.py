@@ -271,4 +271,6 @@ class Client:
 
 
 def _target(run: object, key: object, job: JobOrHandler | None) -> cancel_move_retry.Target:
-    return cancel_move_retry.Target.parse(run, key, handler_name(job) if callable(job) else job)
+    return cancel_move_retry.Target.parse(
+        run, key, handler_name(job) if callable(job) else job, callable(job)
+    )

@@ -40,6 +40,10 @@ def test_a_key_belongs_to_its_job(scheduler):
         scheduler.get_run(key="order-7")
     with pytest.raises(NotFound, match="no run of job 'j' has the key 'other'"):
         scheduler.get_run(key="other", job="j")
+    for ask in (scheduler.cancel, scheduler.get_run):
+        with pytest.raises(NotFound, match="no job 'refnud'; did you mean 'refund'"):
+            ask(key="order-7", job="refnud")
+    assert scheduler.cancel(key="order-7", job=follow) == "not_found"
 
 
 @pytest.mark.parametrize(
@@ -142,6 +146,16 @@ def test_unique_for_lets_a_failed_call_be_made_again(scheduler):
     assert scheduler.enqueue("j").created
     assert not scheduler.enqueue("j", {"until_attempt": 1}).created
     assert scheduler.fire("j", {"until_attempt": 1}).created
+
+
+def test_a_callers_new_unique_for_holds_before_its_workers_are_deployed():
+    cluster = Scripted()
+    cluster.api.add_job("keys.pay", "keys.pay")
+
+    @handler(name="keys.pay", unique_for="1d")
+    def pay(order: int): ...
+
+    assert [cluster.api.enqueue(pay.request(7)).created for _ in range(2)] == [True, False]
 
 
 def test_debounce_waits_for_the_last_call_but_no_longer_than_max_wait(scheduler):
