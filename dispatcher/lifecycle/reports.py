@@ -198,6 +198,8 @@ class ReportBatch:
             transitions.send_again(changes, run, None, at_once=report.recalled)
         else:
             self._unhandled.wait_for_handler(run, job, report)
+            if run.state == State.FAILED:
+                transitions.log_failure(run)
 
     def _start(self, run: RunRow, worker: str, report: Report, began: int) -> None:
         # A time in the future is from before the clock was put back, and so shows no order.

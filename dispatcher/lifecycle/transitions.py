@@ -3,6 +3,7 @@
 docs/run-states.md has the diagram, and says who makes each change.
 """
 
+import logging
 import random
 
 from dispatcher.common.times import SECOND, to_micros
@@ -15,6 +16,8 @@ from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.backlog import READY_FRONT
 from dispatcher.store.ids import new_id
 from dispatcher.store.run_row import Cancel, Origin, Reason, RunRow, State
+
+log = logging.getLogger("dispatcher")
 
 # This outlasts any publish, yet lets another scheduler take over promptly from a dead one.
 PUBLISH_LEASE = 15 * SECOND
@@ -61,6 +64,7 @@ def expire(changes: ChangeSet, run: RunRow, begins_at: int | None = None) -> boo
     if run.failures or run.losses:
         run.reason, run.detail = Reason.EXPIRED, None
         finish(changes, run, State.FAILED)
+        log_failure(run)
     else:
         skip(changes, run, Reason.EXPIRED, None)
     return True
@@ -281,7 +285,14 @@ def refused_follow_up(changes: ChangeSet, request: PackedRequest, parent: str, w
     run.reason = Reason.REFUSED
     record_attempt(changes, run, "failed", f"the follow-up was refused: {why}")
     changes.emit("run.failed", run)
+    log_failure(run)
     return run
+
+
+def log_failure(run: RunRow) -> None:
+    """Log a final failure that no worker knows to be one."""
+    about = {"run_id": run.id, "job": run.job, "attempt": run.attempt}
+    log.error("run %s of %s failed for good: %s", run.id, run.job, run.error, extra=about)
 
 
 def record_attempt(

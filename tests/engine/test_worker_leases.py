@@ -156,3 +156,10 @@ def test_the_many_runs_of_a_worker_that_dies_twice_are_spread_out_before_any_run
     cluster.settle()
     cluster.take_all()
     assert [work.message.alone for work in cluster.held] == [False] * len(cluster.held) != []
+
+
+def test_a_failure_that_no_worker_saw_is_logged_as_an_error(caplog):
+    cluster = Scripted(lease="3s", recover=False)
+    [run] = cluster.enqueue_and_start()
+    cluster.lose_the_worker()
+    assert [record.run_id for record in caplog.records if record.levelname == "ERROR"] == [run.id]

@@ -100,6 +100,8 @@ def _expire(changes: ChangeSet, expired: list[RunRow]) -> None:
             evidence = f"{run.detail or _EMPTY}, and no worker has mentioned it since"
             _log_sending_again(run, evidence)
             transitions.send_again(changes, run, Reason.MESSAGE_LOST, evidence, at_once=True)
+        if run.state == State.FAILED:
+            transitions.log_failure(run)
 
 
 def _log_sending_again(run: RunRow, evidence: str) -> None:
