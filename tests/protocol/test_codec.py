@@ -15,9 +15,11 @@ from dispatcher.protocol.messages import (
     Held,
     JobMessage,
     Marker,
+    PackedBatch,
     PackedRequest,
     Report,
     Reports,
+    RunProgress,
 )
 
 NOW = 1_800_000_000_000_000
@@ -202,3 +204,28 @@ def test_a_field_that_nothing_would_check_cannot_be_added_to_a_message():
 
     with pytest.raises(TypeError, match="has no rule"):
         Layout(Unchecked)
+
+
+def test_a_batch_travels_among_the_follow_ups_but_not_inside_another():
+    member = PackedRequest("next", pack({"a": 1}))
+    batches = [PackedBatch([member, member], member), PackedBatch([], member), PackedBatch([])]
+    report = Report("result", "r", 1, "d", outcome="succeeded", follow_ups=[member, *batches])
+    assert decode_reports(codec.encode_report(report)).reports == [report]
+    for bad, problem in (
+        ({"members": [{"members": []}]}, "batches don't nest"),
+        ({"then": {"job": "j"}}, "members is missing"),
+        ({"members": [{"job": "j"}] * 10_001}, "members"),
+    ):
+        [failed] = decode_reports({**GOOD, "follow_ups": [bad]}).reports
+        assert (failed.outcome, problem in failed.error) == ("failed", True)
+
+
+def test_progress_that_cannot_be_read_does_not_cost_a_heartbeat():
+    def read(progress):
+        fields = {**msgpack.unpackb(codec.encode_heartbeat(HEARTBEAT)), "progress": progress}
+        return codec.decode_inbound(msgpack.packb(fields)).progress
+
+    bad = [7, [], ["r", 1, float("nan")], ["r", 1, -1], ["r", 1, 1, "2"], ["r", 1, 1, 2, 3]]
+    assert read([*bad, ["r", 1, 0.5]]) == [RunProgress("r", 1, 0.5, None, None)]
+    assert read("text") == []
+    assert len(read([["r", 1, 1]] * 5_000)) == 2_000
