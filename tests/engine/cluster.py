@@ -169,6 +169,11 @@ class Cluster(RuleBasedStateMachine):
         if message := self.take_one(NAMES.jobs("default")):
             self.receive(message, copies)
 
+    def take_all(self, queue="default"):
+        while message := self.take_one(NAMES.jobs(queue)):
+            self.receive(message, 1)
+        self.reports_and_answers_flow()
+
     def receive(self, message, copies):
         for _ in range(copies):
             work = Work(codec.decode_job(message.body), str(next(self.numbers)))
@@ -212,8 +217,14 @@ class Cluster(RuleBasedStateMachine):
     # What must always hold
 
     @invariant()
-    def the_record_is_sound(self):
-        runs = history(self.api)
+    def all_is_well(self):
+        self.check(history(self.api))
+
+    def check(self, runs):
+        self.the_record_is_sound(runs)
+        self.each_key_has_one_run_under_way_and_keeps_its_last_call(runs)
+
+    def the_record_is_sound(self, runs):
         for run in runs:
             state, attempt = self.seen.get(run.id, ("waiting", 0))
             assert run.attempt >= attempt
@@ -226,9 +237,8 @@ class Cluster(RuleBasedStateMachine):
         results = sorted(run.result for run in counted if run.state == "succeeded")
         assert results == list(range(1, len(results) + 1))
 
-    @invariant()
-    def each_key_has_one_run_under_way_and_keeps_its_last_call(self):
-        under_way = self.api.runs(job="keyed", state=UNFINISHED)
+    def each_key_has_one_run_under_way_and_keeps_its_last_call(self, runs):
+        under_way = [run for run in runs if run.job == "keyed" and run.state in UNFINISHED]
         keys = [run.key for run in under_way if run.reason != "successor"]
         assert len(keys) == len(set(keys))
         for run, data in self.last_calls.values():
@@ -237,21 +247,26 @@ class Cluster(RuleBasedStateMachine):
     def teardown(self):
         """With no more faults, and no one's help, everything ends and every instant is there."""
         self.settle()
-        end = self.clock.now()
+        self.fired_until = self.clock.now()
         for key in JOBS:
             self.api.remove_trigger(key)
         for _ in range(400):
-            while message := self.take_one(NAMES.jobs("default")):
-                self.receive(message, 1)
-            self.reports_and_answers_flow()
+            self.take_all()
+            self.help_along()
             while self.held:
                 self.a_worker_finishes(0, "succeeded")
             self.reports_and_answers_flow()
             if not self.api.runs(state=UNFINISHED, limit=1):
                 break
             self.clock.advance("2s")
-        self.the_record_is_sound()
-        runs = history(self.api)
+        self.check_the_end()
+        self.api.shutdown()
+
+    def help_along(self):
+        """Do what only a person can. These jobs need nothing."""
+
+    def check_the_end(self):
+        self.check(runs := history(self.api))
         assert {run.state for run in runs} <= FINAL
         assert {run.id for run in runs if run.state != "skipped"} >= set(self.enqueued)
         for key, period in PERIODS.items():
@@ -263,8 +278,7 @@ class Cluster(RuleBasedStateMachine):
                     seconds(run.scheduled_for), seconds(run.until or run.scheduled_for) + 1, period
                 )
             ]
-            assert covered == list(range(period, seconds(end) + 1, period))
-        self.api.shutdown()
+            assert covered == list(range(period, seconds(self.fired_until) + 1, period))
 
 
 def seconds(instant):

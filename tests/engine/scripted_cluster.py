@@ -23,11 +23,6 @@ class Scripted(Cluster):
         assert {run.record().state for run in runs} == {"running"}
         return runs
 
-    def take_all(self, queue="default"):
-        while message := self.take_one(NAMES.jobs(queue)):
-            self.receive(message, 1)
-        self.reports_and_answers_flow()
-
     def take_some(self, count):
         for _ in range(count):
             self.a_worker_takes_a_message(1)

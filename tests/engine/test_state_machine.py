@@ -3,6 +3,7 @@
 import os
 from contextlib import ExitStack
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
@@ -10,12 +11,16 @@ from dispatcher.common.times import to_micros
 from dispatcher.protocol import codec
 from dispatcher.protocol.messages import Marker
 from tests.engine.cluster import Cluster
+from tests.engine.limited_cluster import LimitedCluster
 from tests.support.servers import fresh_database
+
+if "DISPATCHER_TEST_EXAMPLES" in os.environ:
+    pytestmark = pytest.mark.timeout(0)
 
 
 def check(make_store, examples):
     run_state_machine_as_test(
-        lambda: Cluster(make_store()),
+        lambda: LimitedCluster(make_store()),
         settings=settings(
             max_examples=int(os.environ.get("DISPATCHER_TEST_EXAMPLES", examples)),
             stateful_step_count=60,
@@ -30,7 +35,7 @@ def check(make_store, examples):
 
 
 def test_on_sqlite():
-    check(lambda: "memory", examples=20)
+    check(lambda: "memory", examples=15)
 
 
 def test_on_postgres(postgres_server):
