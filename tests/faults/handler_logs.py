@@ -18,6 +18,9 @@ class Call:
     began: float
     last_seen: float
     found: int | None = None
+    tenant: str | None = None
+    batch: int | None = None
+    member: int | None = None
     ended: bool = False
     was_stopped: bool = False
 

@@ -43,6 +43,18 @@ def work(context, folder, seconds=0.0, ballast=None):
         time.sleep(0 if Path(folder, "hurry").exists() else seconds)
 
 
+@handler(name="member")
+def member(context, folder, tenant, batch, member):
+    with logged_call(context, folder, tenant=tenant, batch=batch, member=member):
+        time.sleep(0.15)
+
+
+@handler(name="then")
+def then(context, folder, batch):
+    with logged_call(context, folder, batch=batch, found=context.batch.succeeded):
+        pass
+
+
 @handler(name="follow")
 def follow(context, folder, job, key):
     with logged_call(context, folder):

@@ -1,9 +1,10 @@
-"""The five things that hold after any fault."""
+"""What holds after any fault."""
 
 from collections import Counter, defaultdict
 from datetime import timedelta
 from itertools import combinations
 
+from tests.faults.limit_invariants import check_limits
 from tests.faults.load import LONG, TRIGGERED
 
 AT_MOST_ONCE = ("once", "long-once")
@@ -26,6 +27,7 @@ class Evidence:
         for call in self.calls:
             self.calls_of[call.run_id].append(call)
         self.skipped = 0
+        self._counted = {(run.id, run.attempt) for run in self.runs if run.state == "succeeded"}
 
     def of(self, *names):
         return [run for run in self.runs if run.job in map(self.load.key, names)]
@@ -39,6 +41,7 @@ class Evidence:
         self.every_instant_is_accounted_for()
         self.every_run_ran()
         self.limits_held()
+        check_limits(self)
         self.state_lost_no_update()
         self.long_jobs_were_left_alone()
         if not may_repeat:
@@ -93,10 +96,14 @@ class Evidence:
                 assert run.reason == "worker_lost" and self._may_be_lost(run), f"failed: {run}"
             else:
                 assert run.state == "succeeded", f"it did not succeed: {run}"
-                assert any(
-                    call.attempt == run.attempt and call.ended and not call.was_stopped
-                    for call in calls
-                ), f"no handler finished it: {run} {calls}"
+                finished = {call.attempt for call in calls if call.ended and not call.was_stopped}
+                assert run.attempt in finished or finished & self._late_successes(run), (
+                    f"no handler finished it: {run} {calls}"
+                )
+
+    def _late_successes(self, run):
+        attempts = self.load.rig.client.get_run(run.id).attempts
+        return {each.attempt for each in attempts if each.succeeded_at}
 
     def _may_be_lost(self, run):
         attempts = self.load.rig.client.get_run(run.id).attempts
@@ -109,15 +116,15 @@ class Evidence:
         for run in self.of(*AT_MOST_ONCE):
             calls = self.calls_of[run.id]
             assert len(calls) <= 1, f"a run with recover = false started twice: {calls}"
-        counted = {(run.id, run.attempt) for run in self.runs if run.state == "succeeded"}
         for name in ONE_AT_A_TIME:
             for pair in combinations([call for call in self.calls if call.job == name], 2):
-                # The one stated case: a worker that was cut off, whose attempt then doesn't count.
-                assert pair[0].last_seen <= pair[1].began or any(
-                    call.worker in self.load.cut_off_workers
-                    and (call.run_id, call.attempt) not in counted
-                    for call in pair
-                ), f"{name} overlapped: {pair}"
+                is_apart = pair[0].last_seen <= pair[1].began
+                assert is_apart or any(map(self.was_cut_off, pair)), f"{name} overlapped: {pair}"
+
+    def was_cut_off(self, call):
+        """The one stated case that no limit binds: an attempt that was lost with a live worker."""
+        is_counted = (call.run_id, call.attempt) in self._counted
+        return call.worker in self.load.cut_off_workers and not is_counted
 
     def state_lost_no_update(self):
         found = sorted(

@@ -4,7 +4,9 @@ import contextlib
 import threading
 import time
 from datetime import UTC, datetime
+from itertools import count
 
+from dispatcher import RunRequest
 from dispatcher.common.errors import StoreUnavailable
 from tests.faults.jobs import Jobs
 from tests.faults.rig import SLOTS
@@ -22,7 +24,14 @@ TRIGGERED = {
 }
 # These run from before the fault until after it.
 LONG = {"long": {}, "long-alone": {"overlap": "wait"}, "long-once": {"recover": False}}
+# These have one place in each lane, and share a limit that has fewer places than they have lanes.
+IN_LANES = {"ordered": {"ordered": True}, "laned": {"overlap": "wait"}}
+SHARED_PLACES = 2
+# The job and tenant of each member of a batch.
+MEMBERS = [(name, tenant) for tenant in "aab" for name in IN_LANES]
+MOST_OPEN_BATCHES = 2
 ON_DEMAND = {
+    "then": {"handler": "then"},
     "enqueued": {"handler": "work"},
     "filler": {"handler": "last", "data": {"until": "make-room"}},
     "crash": {"handler": "crash"},
@@ -40,6 +49,8 @@ class Load(Jobs):
         self.harmed_workers = set()
         self.cut_off_workers = set()
         self.reports_were_erased = False
+        # The numbers of the batches that the store has accepted.
+        self.batches = set()
         self._stop = threading.Event()
         self._enqueuer = threading.Thread(target=self._keep_enqueueing, daemon=True)
 
@@ -117,10 +128,31 @@ class Load(Jobs):
         self.wait_until_final()
 
     def _keep_enqueueing(self):
-        while not self._stop.wait(0.1) and len(self.enqueued) < MOST_ENQUEUED:
+        for step in count():
+            if self._stop.wait(0.1) or len(self.enqueued) >= MOST_ENQUEUED:
+                return
             # The caller was told that it failed, so nothing is promised of that one.
             with contextlib.suppress(StoreUnavailable):
                 self.enqueue("enqueued")
+                if step % 8 == 0:
+                    self._enqueue_batch(step)
+
+    def _enqueue_batch(self, number):
+        client = self.rig.client
+        # An outage must not leave a backlog that is slow to clear.
+        if len(client.runs(job=self.key("then"), state="waiting")) >= MOST_OPEN_BATCHES:
+            return
+        # Each is due a little before the one ahead of it, which an ordered lane must disregard.
+        members = [
+            RunRequest(
+                {"tenant": tenant, "batch": number, "member": index},
+                job=self.key(name),
+                after=f"{10 * (len(MEMBERS) - index)}ms",
+            )
+            for index, (name, tenant) in enumerate(MEMBERS)
+        ]
+        client.enqueue_batch(members, then=RunRequest({"batch": number}, job=self.key("then")))
+        self.batches.add(number)
 
     def _define_all(self):
         start = datetime.fromtimestamp(self.origin / 1000, UTC)
@@ -129,4 +161,6 @@ class Load(Jobs):
             for name, (every, _, more) in TRIGGERED.items()
         }
         jobs = {name: job for name, (_, job, _) in TRIGGERED.items()} | ON_DEMAND
-        self.define(jobs, triggers=triggers)
+        for name, options in IN_LANES.items():
+            jobs[name] = {"handler": "member", "per": "tenant", "limit": self.group, **options}
+        self.define(jobs, triggers=triggers, limits={self.group: {"max_concurrent": SHARED_PLACES}})
