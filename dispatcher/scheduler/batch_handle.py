@@ -15,7 +15,6 @@ from dispatcher.operations import batches, cancel_move_retry
 from dispatcher.operations.awaited_runs import look_at
 from dispatcher.operations.chunks import chunks
 from dispatcher.operations.records import BatchProgress
-from dispatcher.scheduler.awaiting import awaited
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.store import batches as batch_store
 
@@ -95,7 +94,7 @@ class Batch(Generic[R]):
 
     def retry_failed(self, *, connection: object = None) -> list[Run[R]]:
         """Run the failed members again. `then` waits for them, unless it has been let go."""
-        return self._client._retry_batch(self.id, connection=connection)
+        return self._client.retry(self, connection=connection)
 
     async def aprogress(self) -> BatchProgress:
         """Like `progress`, without blocking the event loop."""
@@ -131,8 +130,7 @@ class Batch(Generic[R]):
 
     async def aretry_failed(self, *, connection: object = None) -> list[Run[R]]:
         """Like `retry_failed`, without blocking the event loop. A `connection` must be async."""
-        options = {"connection": connection}
-        return list(await awaited(self._client, "_retry_batch", (self.id,), options))
+        return await self._client.aretry(self, connection=connection)
 
     def _results_or_next(self, return_exceptions: bool) -> list[Any] | Run[Any]:
         """Return the results, or else a member to wait for. The last is likely to end last."""

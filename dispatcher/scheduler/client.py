@@ -184,11 +184,17 @@ class Client:
         with self._writing(connection, "move") as tx:
             return self._handles([cancel_move_retry.move(tx, target, *timing)])[0]
 
-    def retry(self, *runs: RunOrId, connection: object = None) -> list[Run[Any]]:
-        """Run failed or cancelled runs again, under the same ids."""
-        ids = [cancel_move_retry.checked_run_id(run) for run in runs]
+    def retry(self, *runs: RunOrId | Batch[Any], connection: object = None) -> list[Run[Any]]:
+        """Run failed or cancelled runs again, under the same ids.
+
+        A batch stands for its failed members.
+        """
+        ids = [cancel_move_retry.checked_run_id(run) for run in runs if not isinstance(run, Batch)]
         with self._writing(connection, "retry") as tx:
-            return self._handles(cancel_move_retry.retry(tx, ids, strict=True))
+            retried = self._handles(cancel_move_retry.retry(tx, ids, strict=True))
+            for batch in (each for each in runs if isinstance(each, Batch)):
+                retried += self._typed_handles(tx, batches.retry_failed(tx, batch.id))
+            return retried
 
     def retry_failed(
         self,
@@ -327,10 +333,6 @@ class Client:
         for handle, each, request in zip(handles, placed, packed, strict=True):
             handle.created, handle.handler = each.created, request.handler
         return handles
-
-    def _retry_batch(self, batch_id: str, connection: object = None) -> list[Run[Any]]:
-        with self._writing(connection, "retry_failed") as tx:
-            return self._typed_handles(tx, batches.retry_failed(tx, batch_id))
 
     def _typed_handles(self, tx: Transaction, ids: list[str]) -> list[Run[Any]]:
         found = sorted((run.id, run.job) for run in runs_by_id(tx, ids))

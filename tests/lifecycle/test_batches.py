@@ -1,6 +1,7 @@
 """Batches: whole from their one transaction, with a `then` that runs once and never early."""
 
 import asyncio
+import re
 from decimal import Decimal
 from itertools import repeat
 
@@ -16,6 +17,7 @@ from dispatcher.protocol import requests
 from dispatcher.store import runs
 from dispatcher.testing import ManualScheduler
 from tests.engine.scripted_cluster import Scripted
+from tests.store.test_hot_queries import scans, statements  # noqa: F401
 
 summaries = []
 on_sqlite = pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
@@ -455,3 +457,24 @@ def test_runs_are_listed_by_batch_and_lane_a_page_at_a_time(scheduler):
                 listed += page
             assert listed == wanted != []
     assert len(scheduler.retry_failed(batch=batch, lane=1)) == 2
+
+
+def test_a_batch_is_served_and_listed_by_indexes(db_url, statements):  # noqa: F811
+    with ManualScheduler(db_url) as scheduler:
+        scheduler.add_job("batches.part", part, per="tenant")
+        statements.clear()
+        members = [part.request(tenant="a", fails=9), part.request(tenant="a", waits=9)]
+        batch = scheduler.enqueue_batch(members, then=summary.request())
+        scheduler.run_due()
+        for filters in ({"batch": batch}, {"lane": "a"}, {"parent": batch.id}):
+            assert scheduler.runs(**filters) == scheduler.runs(**filters, since="1h") != []
+        batch.retry_failed()
+        batch.cancel()
+        scheduler.get_batch(batch.id).results(return_exceptions=True)
+        batch.then.result()
+        reads = {sql: given for sql, given in statements if sql.startswith("SELECT")}
+        scheduler.enqueue_many(part, [{"tenant": "b"}] * 1000)
+        with scheduler.store.write() as tx:
+            ours = [sql for sql in reads if re.search(r"WHERE.*\.(batch|lane|parent) ", sql, re.S)]
+            assert len(ours) > 10
+            assert {sql: found for sql in ours if (found := scans(tx, sql, reads[sql]))} == {}
