@@ -11,6 +11,7 @@ from dispatcher.store.database.sql import (
     Bulk,
     BulkInsert,
     Greatest,
+    LookedUp,
     among,
     any_row,
     bulk_update,
@@ -34,7 +35,8 @@ _LEFT_OUT = ("misfire", "next_action_at", "stale_at", "unhandled_since", "lease"
 class _Move:
     def __init__(self, source: Table, target: Table, left_out: Sequence[str] = ()) -> None:
         def rows(row: Any) -> Select[Any]:
-            return select(*row, *(source.c[name] for name in _FIXED)).where(source.c.id == row.id)
+            fixed = (source.c[name] for name in _FIXED)
+            return select(*row, *fixed).where(LookedUp(source.c.id, row.id))
 
         names = [name for name in FIELDS if name in target.c and name not in (*_FIXED, *left_out)]
         self._values = attrgetter(*names)
@@ -111,7 +113,7 @@ _EXTEND = Bulk(
     columns_of(history, "id", "until", "finished_at"),
     lambda row: (
         history.update()
-        .where(history.c.id == row.id)
+        .where(LookedUp(history.c.id, row.id))
         .values(until=Greatest(history.c.until, row.until), finished_at=row.finished_at)
     ),
 )

@@ -73,6 +73,28 @@ class _Among(FunctionElement[Any]):
     inherit_cache = True
 
 
+class LookedUp(FunctionElement[Any]):
+    """`column = value` in a join, written so that the column's index is searched for each value.
+
+    If its statistics say that a table is empty, PostgreSQL serves a plain "=" by reading the whole
+    index, and comparing each row with every value.
+    """
+
+    inherit_cache = True
+
+
+@compiles(LookedUp, "sqlite")
+def _looked_up_sqlite(element: LookedUp, compiler: Any, **options: Any) -> str:
+    column, value = (compiler.process(each, **options) for each in element.clauses)
+    return f"{column} = {value}"
+
+
+@compiles(LookedUp, "postgresql")
+def _looked_up_postgres(element: LookedUp, compiler: Any, **options: Any) -> str:
+    column, value = (compiler.process(each, **options) for each in element.clauses)
+    return f"{column} = ANY(ARRAY[{value}])"
+
+
 class DatabaseClock(FunctionElement[Any]):
     """The time by PostgreSQL's clock. It is NULL on SQLite, where we read this machine's clock."""
 
@@ -180,7 +202,7 @@ def bulk_update(table: Table, *names: str) -> Bulk:
         columns_of(table, *names),
         lambda row: (
             table.update()
-            .where(table.c[key] == row[key])
+            .where(LookedUp(table.c[key], row[key]))
             .values({name: row[name] for name in changed})
         ),
     )
