@@ -6,7 +6,6 @@ that first used it.
 
 import asyncio
 import contextvars
-import logging
 import sys
 import threading
 import time
@@ -18,10 +17,10 @@ from queue import SimpleQueue
 from typing import Any
 
 from dispatcher.common.forks import register_at_fork
-from dispatcher.process.logs import run_fields
+from dispatcher.process.logs import run_fields, run_logger
 from dispatcher.protocol.messages import JobMessage
 
-log = logging.getLogger(__name__)
+log = run_logger(__name__)
 
 # Runs a coroutine to its end in a context, and returns or raises what it does.
 RunAsync = Callable[[Coroutine[Any, Any, Any], contextvars.Context], Any]
@@ -33,6 +32,34 @@ HELPER_THREADS = 500
 
 # The run that a task belongs to.
 _owner: contextvars.ContextVar[JobMessage] = contextvars.ContextVar("owner")
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def run_on(
+    loop: asyncio.AbstractEventLoop,
+    coroutine: Coroutine[Any, Any, Any],
+    context: contextvars.Context,
+) -> Any:
+    """Run a coroutine on another thread's loop, and wait for its end."""
+    ended: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+
+    async def run_and_tell() -> None:
+        try:
+            ended.put((await coroutine, None))
+        except BaseException as error:
+            ended.put((None, error))
+
+    loop.call_soon_threadsafe(lambda: loop.create_task(run_and_tell(), context=context))
+    value, error = ended.get()
+    if error is not None:
+        raise error
+    return value
 
 
 class SharedLoop:
@@ -67,20 +94,7 @@ class SharedLoop:
         return threading.get_ident() == self._thread_id
 
     def run(self, coroutine: Coroutine[Any, Any, Any], context: contextvars.Context) -> Any:
-        ended: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
-
-        async def run_and_tell() -> None:
-            try:
-                ended.put((await coroutine, None))
-            except BaseException as error:
-                ended.put((None, error))
-
-        loop = self.start()
-        loop.call_soon_threadsafe(lambda: loop.create_task(run_and_tell(), context=context))
-        value, error = ended.get()
-        if error is not None:
-            raise error
-        return value
+        return run_on(self.start(), coroutine, context)
 
     def note_run(self, message: JobMessage) -> None:
         """Say which run the current context belongs to, in case one of its tasks blocks."""

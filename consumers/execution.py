@@ -5,14 +5,13 @@ import contextvars
 import decimal
 import threading
 import time
-from collections.abc import Awaitable, Coroutine, Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
-from inspect import isawaitable
 from types import FrameType, TracebackType
 from typing import Any
 
 from consumers import failures, handler_call
-from consumers.event_loop import RunAsync, shared_loop
+from consumers.event_loop import RunAsync, run_on, running_loop, shared_loop
 from consumers.handler_call import Misfit, Unusable
 from dispatcher.common.errors import short_repr
 from dispatcher.common.masking import masked_text
@@ -26,6 +25,11 @@ from dispatcher.handlers.tracing import is_tracing, run_span
 from dispatcher.protocol.fields import MAX_ERROR_LENGTH
 from dispatcher.protocol.messages import JobMessage, Packed, Report
 from dispatcher.protocol.scanning import UNREADABLE
+
+# The test kit sets this while a test awaits it.
+loop_of_test: contextvars.ContextVar[asyncio.AbstractEventLoop | None] = contextvars.ContextVar(
+    "loop_of_test", default=None
+)
 
 
 def now_micros() -> int:
@@ -82,17 +86,10 @@ def execute(message: JobMessage, delivery: str, state: Packed | None = None) -> 
 
 
 def _run_for_test(coroutine: Coroutine[Any, Any, Any], context: contextvars.Context) -> Any:
-    if framework.current is None or _is_inside_a_loop():
-        return shared_loop.run(coroutine, context)
-    return context.run(framework.current.run_in_test, coroutine)
-
-
-def _is_inside_a_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+    loop = context.get(loop_of_test) or shared_loop.start()
+    if framework.current is None or running_loop():
+        return run_on(loop, coroutine, context)
+    return context.run(framework.current.run_in_test, coroutine, loop)
 
 
 def is_inside_handler(frame: FrameType | None) -> bool:
@@ -201,7 +198,7 @@ class _Attempt:
 
     def _call_and_wait(self, run_async: RunAsync) -> object:
         value = self.call()
-        if value is None or not isawaitable(value):
+        if value is None or not handler_call.needs_await(value):
             return value
         return run_async(self.wait_for(value), contextvars.copy_context())
 
@@ -233,12 +230,12 @@ class _Attempt:
 
     async def _await_until_stopped(self, value: object) -> object:
         # A plain decorator round an async handler may return at once, as a cache does.
-        if not isinstance(value, Awaitable):
+        if not handler_call.needs_await(value):
             return value
         stop = self.context._stop
         stop.subscribe(canceller := _Canceller(stop))
         try:
-            return await value
+            return await handler_call.awaited(value)
         except (Exception, SystemExit) as error:
             self._raise_if_failure(error)
             return None

@@ -11,11 +11,15 @@ from dispatcher.common.masking import masked_exception, masked_text, text_of
 from dispatcher.common.times import format_duration, from_micros, to_micros
 from dispatcher.handlers.context import StopReason
 from dispatcher.handlers.outcomes import Abort, Retry
-from dispatcher.process.logs import run_fields
+from dispatcher.process.logs import run_fields, run_logger
 from dispatcher.protocol.fields import MAX_ERROR_LENGTH, MAX_TRACEBACK_LENGTH
 from dispatcher.protocol.messages import JobMessage, Report
 
-log = logging.getLogger(__name__)
+log = run_logger(__name__)
+
+# An exception's attribute of this name ends the report's traceback. Unlike a note, it reaches no
+# log or error tracker.
+LAST_LINE = "_dispatcher_last_line"
 
 _CALLERS_OF_HANDLERS = ("consumers.execution", "consumers.handler_call")
 
@@ -40,7 +44,7 @@ def record_exception(report: Report, error: BaseException) -> None:
     elif isinstance(error, Unusable):
         report.final = True
     else:
-        report.traceback = _traceback_of(error)
+        report.traceback = _traceback_of(error, vars(error).get(LAST_LINE, ""))
         if isinstance(error, Abort):
             report.final, report.unschedule = True, error.unschedule
         if not (text and isinstance(error, Abort)):
@@ -70,14 +74,14 @@ def _users_frames(error: BaseException) -> TracebackType | None:
     return start
 
 
-def _traceback_of(error: BaseException) -> str:
+def _traceback_of(error: BaseException, last_line: str = "") -> str:
     """Format a traceback, starting at the first frame of the user's code."""
     start = _users_frames(error)
     try:
         lines = traceback.format_exception(type(error), error, start)
     except BaseException:
         lines = traceback.format_tb(start)
-    return masked_text("".join(lines).rstrip(), MAX_TRACEBACK_LENGTH)
+    return masked_text("".join([*lines, last_line]).rstrip(), MAX_TRACEBACK_LENGTH)
 
 
 def log_failure(

@@ -1,18 +1,19 @@
 """Gives a handler its arguments, and turns what it returns into a report."""
 
-import logging
 import traceback
-from inspect import unwrap
+from inspect import isawaitable, unwrap
+from typing import Any
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.values import describe_error, pack_checked, readable
 from dispatcher.handlers.context import Context
 from dispatcher.handlers.losses import OtherRelease
 from dispatcher.handlers.registry import Handler
+from dispatcher.process.logs import run_logger
 from dispatcher.protocol.fields import MAX_ERROR_LENGTH
 from dispatcher.protocol.messages import Packed, Report
 
-log = logging.getLogger(__name__)
+log = run_logger(__name__)
 
 
 class Unusable(Exception):
@@ -35,6 +36,18 @@ def call(handler: Handler, context: Context) -> object:
     if handler.context_parameter:
         return function(**{handler.context_parameter: context}, **data)
     return function(**data)
+
+
+def needs_await(value: object) -> bool:
+    # A `Run` has `__await__` only to say what to await instead.
+    return value is not None and isawaitable(value) and not hasattr(value, "aresult")
+
+
+async def awaited(value: Any) -> Any:
+    """Await a handler, and then what it returned without awaiting, whose work is yet to be done."""
+    while needs_await(value := await value):
+        pass
+    return value
 
 
 def explain(handler: Handler, context: Context, error: BaseException) -> BaseException:

@@ -5,7 +5,7 @@ import contextvars
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from inspect import isasyncgenfunction
 from typing import Any
@@ -94,7 +94,9 @@ class _HeldOpen:
     async def _hold(self, entered: "asyncio.Future[None]") -> None:
         async with self._manager:
             entered.set_result(None)
-            await self._may_exit.wait()
+            # An application's or a test's loop cancels its tasks as it closes. The hook still ends.
+            with suppress(asyncio.CancelledError):
+                await self._may_exit.wait()
 
     async def exit(self) -> None:
         self._may_exit.set()

@@ -22,7 +22,7 @@ class Work:
 
 
 class Ending(NamedTuple):
-    """How work ended: an outcome or "unhandled", and the report, already encoded."""
+    """How work ended: an outcome, "handed_back" or "unhandled", and the encoded report."""
 
     delivery: str
     outcome: str
@@ -31,7 +31,8 @@ class Ending(NamedTuple):
 
     @classmethod
     def of(cls, report: Report, seconds: float = 0.0) -> "Ending":
-        return cls(report.delivery, report.outcome or report.type, seconds, encode_report(report))
+        outcome = "handed_back" if report.handed_back else report.outcome or report.type
+        return cls(report.delivery, outcome, seconds, encode_report(report))
 
 
 class Pool(Protocol):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
 
-from consumers.event_loop import shared_loop
+from consumers.event_loop import RunAsync, shared_loop
 from consumers.execution import Executor
 from consumers.lifespans import lifespans
 from consumers.pools.interface import Ending, Work
@@ -24,12 +24,17 @@ class ThreadPool:
     """Unless it `owns_process`, the process's folder and the like are the application's."""
 
     def __init__(
-        self, size: int, worker: str, start_thread: StartThread, owns_process: bool
+        self,
+        size: int,
+        worker: str,
+        start_thread: StartThread,
+        owns_process: bool,
+        run_async: RunAsync = shared_loop.run,
     ) -> None:
         self._size = size
         self._start_thread = start_thread
         self._owns_process = owns_process
-        self._executor = Executor(worker, shared_loop.run)
+        self._executor = Executor(worker, run_async)
         self._has_started = False
         self._state: ProcessState | None = None
         self._life = ExitStack()
@@ -48,7 +53,8 @@ class ThreadPool:
 
     def _prepare(self) -> None:
         call_start_hooks()
-        self._executor.variables = self._life.enter_context(lifespans.running(shared_loop.run))
+        running = lifespans.running(self._executor.run_async)
+        self._executor.variables = self._life.enter_context(running)
         repair_logging()
         self._state = ProcessState() if self._owns_process else None
         self._has_started = True

@@ -8,11 +8,11 @@ from typing import Any
 from consumers.pools.interface import Ending
 from dispatcher.common.errors import short_repr
 from dispatcher.handlers.registry import find_handler
-from dispatcher.process.logs import run_fields
+from dispatcher.process.logs import run_fields, run_logger
 from dispatcher.process.metrics import OTHER, Histogram, counter, gauge
 from dispatcher.protocol.messages import JobMessage
 
-log = logging.getLogger(__name__)
+log = run_logger(__name__)
 
 LINES_PER_SECOND = 10
 BUCKETS = (0.001, 0.01, 0.1, 1.0, 10.0, 60.0, 600.0, 3600.0)
@@ -52,7 +52,12 @@ class Stats:
                     "no handler named %s; handed back", short_repr(message.handler), extra=run
                 )
             else:
-                log.info("%s after %.3f s", ending.outcome, ending.seconds, extra=run)
+                log.info(
+                    "%s after %.3f s",
+                    ending.outcome.replace("handed_", "handed "),
+                    ending.seconds,
+                    extra=run,
+                )
 
     def summarise(self) -> None:
         """Log how many runs ended without a line of their own."""

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from typing import Literal
 
 from consumers.builtin import load_builtin_handlers
-from consumers.event_loop import shared_loop
+from consumers.event_loop import RunAsync, shared_loop
 from consumers.execution import now_micros
 from consumers.pools.coroutines import AsyncPool
 from consumers.pools.interface import Pool
@@ -104,6 +104,7 @@ class Worker:
         owns_process: bool = False,
         allow_programs: Iterable[str] = (),
         allow_hosts: Iterable[str] = (),
+        run_async: RunAsync = shared_loop.run,
     ) -> None:
         self._host = socket.gethostname()
         self.id = self._new_id()
@@ -118,6 +119,7 @@ class Worker:
             self._stop_timeout = parse_duration(stop_timeout, "--stop-timeout").total_seconds()
         self._limits = _checked_limits(pool, max_runs, max_memory)
         self._owns_process = owns_process
+        self._run_async = run_async
         self._serves_declared_queues = queues is None
         self._programs, self._hosts = list(allow_programs), list(allow_hosts)
         self._held_tasks = HeldTasks()
@@ -210,9 +212,11 @@ class Worker:
         )
 
     def _make_pool(self) -> Pool:
-        if self._pool_kind != "process":
-            kind = ThreadPool if self._pool_kind == "thread" else AsyncPool
-            return kind(self.concurrency, self.id, self._start_thread, self._owns_process)
+        common = (self.concurrency, self.id, self._start_thread, self._owns_process)
+        if self._pool_kind == "thread":
+            return ThreadPool(*common, self._run_async)
+        if self._pool_kind == "async":
+            return AsyncPool(*common)
         settings = {
             **self._limits,
             "worker": self.id,

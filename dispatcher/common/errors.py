@@ -66,6 +66,13 @@ def short_repr(value: object, limit: int = 80) -> str:
     return text if len(text) <= limit else f"{text[:limit]}..."
 
 
+def a_type(value: object) -> str:
+    """Name a value's type with its article: "an int", "a UUID"."""
+    name = type(value).__name__
+    is_vowel = name[:1].lower() in "aeio" or name.lower().startswith(("un", "up"))
+    return f"{'an' if is_vowel else 'a'} {name}"
+
+
 def did_you_mean(value: str, choices: Iterable[str]) -> str:
     """Return "; did you mean 'x'?" for a near miss, or nothing."""
     by_folded = {choice.casefold(): choice for choice in choices}

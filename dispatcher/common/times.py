@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 from dispatcher.common.errors import InvalidInput, short_repr
 
 Duration = timedelta | str
+# How long a call may wait. As everywhere in Python, a number is seconds.
+Timeout = Duration | float
 
 SECOND = 1_000_000
 LONGEST_DURATION = timedelta(days=36_525)
@@ -64,6 +66,13 @@ def parse_duration(value: object, field: str = "duration") -> timedelta:
     if not 0 <= seconds <= LONGEST_DURATION.total_seconds():
         raise InvalidInput(f"{field} {short_repr(value)} is out of range; use zero to 100 years")
     return value if isinstance(value, timedelta) else timedelta(seconds=seconds)
+
+
+def parse_timeout(value: object, field: str = "timeout") -> timedelta:
+    """Read a duration, or a number of seconds. A deadline that has passed leaves no time."""
+    if isinstance(value, int | float) and not isinstance(value, bool) and value == value:
+        return timedelta(seconds=min(max(value, 0), LONGEST_DURATION.total_seconds()))
+    return parse_duration(value, field)
 
 
 def _unit(unit: str, amount: str, value: str, field: str) -> timedelta:

@@ -1,17 +1,28 @@
 """Encodes users' data, results and state as msgpack, and checks that they read back the same."""
 
-from collections.abc import Iterable
+from collections.abc import Coroutine, Iterable, Iterator, MappingView
 from datetime import datetime
 from typing import Any
 
 import msgpack
 
-from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.errors import InvalidInput, a_type, short_repr
 
 MAX_VALUE_BYTES = 1024 * 1024
 MAX_NESTING = 100
 EMPTY_MAP = b"\x80"
 
+# No annotation converts these. They are known by name, so that no framework has to be imported.
+_NEVER_SENT = {
+    "django.Model": ("a model instance", "{} its primary key"),
+    "django.QuerySet": ("a QuerySet", '{} list(...) of its values_list("pk", flat=True)'),
+    "django.BaseManager": ("a manager", '{} list(...) of its values_list("pk", flat=True)'),
+    "django.Promise": ("a lazy string", "{} str(...) of it"),
+    "django.FieldFile": ("a stored file", "{} its name"),
+    "sqlalchemy.Row": ("a database row", "{} its primary key, or its _asdict()"),
+    "sqlalchemy.Query": ("a query", "{} list(...) of its primary keys"),
+    "sqlalchemy.ResultInternal": ("a query's result", "{} list(...) of its primary keys"),
+}
 _ALWAYS_FIT = frozenset({type(None), bool, float})
 
 
@@ -38,6 +49,8 @@ def pack_checked(
         packed = pack(value)
     except _Refused as refused:
         path = "".join(f"[{short_repr(key)}]" for key in reversed(refused.keys))
+        if isinstance(refused, _NeverSent):
+            refused.advice = refused.advice.format("return" if field == "result" else "pass")
         advice = fix if fix and refused.is_type else refused.advice
         raise InvalidInput(f"{field}{path} {refused.problem}; {advice}") from None
     except RecursionError:
@@ -54,6 +67,31 @@ def pack_checked(
     if len(packed) > MAX_VALUE_BYTES:
         raise _too_large(field)
     return packed
+
+
+def refuse_if_never_sent(value: object, field: str) -> None:
+    """Refuse a value that is, or directly holds, an object such as an ORM's row."""
+    parts = value.items() if isinstance(value, dict) else ()
+    for key, part in enumerate(value) if isinstance(value, list | tuple) else parts:
+        if _never_sent(part):
+            pack_checked(part, f"{field}[{short_repr(key)}]")
+    if _never_sent(value):
+        pack_checked(value, field)
+
+
+def _never_sent(value: object) -> tuple[str, str] | None:
+    """Say what such an object is, and what to give instead. Its repr could run a query."""
+    # A lazy object, such as Django's `request.user`, gives the class that it stands for.
+    for kind in (*type(value).__mro__, *value.__class__.__mro__):
+        if found := _NEVER_SENT.get(f"{kind.__module__.partition('.')[0]}.{kind.__name__}"):
+            return found
+    if hasattr(type(value), "__mapper__"):
+        return "a database row", "{} its primary key"
+    if isinstance(value, Coroutine):
+        return "a coroutine", "await it, and {} what it gives"
+    if isinstance(value, Iterator | MappingView | range) and not hasattr(value, "read"):
+        return a_type(value), "{} list(...) of it"
+    return None
 
 
 def readable(text: str, limit: int) -> str:
@@ -78,6 +116,10 @@ class _Refused(Exception):
     def __init__(self, problem: str, advice: str, is_type: bool = True) -> None:
         self.problem, self.advice, self.is_type = problem, advice, is_type
         self.keys: list[object] = []
+
+
+class _NeverSent(_Refused):
+    """Its advice has a place for a verb."""
 
 
 def _check(value: Any, depth: int, room: int, key_types: tuple[type, ...]) -> int:
@@ -125,8 +167,10 @@ def _scalar_size(value: object) -> int:
         if value.utcoffset() is None:
             raise _Refused(f"is {value.isoformat()}, with no time zone", "add one", is_type=False)
     elif not (value is None or isinstance(value, float)):
+        if found := _never_sent(value):
+            raise _NeverSent(f"is {found[0]}, which cannot be stored", found[1], is_type=False)
         raise _Refused(
-            f"is a {type(value).__name__}, {short_repr(value)}, which msgpack cannot carry",
+            f"is {a_type(value)}, {short_repr(value)}, which msgpack cannot carry",
             "use text, a number, bytes, an aware datetime, a list or a dict",
         )
     return 0

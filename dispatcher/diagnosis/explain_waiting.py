@@ -206,10 +206,10 @@ def _between_attempts(snapshot: Snapshot, run: RunRow, until: int) -> Explanatio
     if last is None or last.outcome == "retry":
         asked = "Its handler asked to be run again later."
         return story("retry_wait", asked, following, advice=BY_ITSELF)
-    lost = last.outcome == "lost"
+    lost = {"lost": "was lost", "handed_back": "was stopped"}.get(last.outcome)
     return story(
         "worker_lost" if lost else "retry_wait",
-        f"Attempt {last.attempt} {'was lost' if lost else 'failed'} "
+        f"Attempt {last.attempt} {lost or 'failed'} "
         f"at {snapshot.time(last.finished_at)}: {brief(last.error)}",
         following,
         advice=f"It is tried again by itself. To stop that, run {command('cancel', run.id)}.",

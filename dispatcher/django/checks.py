@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
+from django.conf import settings
 from django.core import checks
 from django.db import connections
 
 from dispatcher.broker import open_broker
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import parse_duration
-from dispatcher.django.settings import read_settings
+from dispatcher.django.settings import KEYS, read_settings
 from dispatcher.protocol.topology import Namespace
 
 _ELSEWHERE = 'name another alias as DISPATCHER["DATABASE"], or a URL as DISPATCHER["DB"]'
@@ -41,6 +42,12 @@ def check_settings(**_: Any) -> Iterator[Any]:
     except InvalidInput as error:
         yield checks.Error(str(error), id="dispatcher.E001")
         return
+    for key in KEYS:
+        value = getattr(settings, name := f"DISPATCHER_{key}", None)
+        # A project may keep a value under such a name, and then pass it on.
+        if value and key not in getattr(settings, "DISPATCHER", {}) and value != os.getenv(name):
+            message = f'the setting {name} has no effect; write DISPATCHER = {{"{key}": ...}}'
+            yield checks.Error(message, id="dispatcher.E005")
     if given.database is not None and (problem := unusable_because(given.database)):
         yield checks.Error(problem, id="dispatcher.E002")
     if os.environ.get("DISPATCHER_DB") not in (None, "", given.db):

@@ -12,6 +12,7 @@ from typing import Any
 from asgiref.sync import SyncToAsync
 from django.db import DatabaseError, connections
 
+from dispatcher.django.commit_hooks import committing_as_if_alone
 from dispatcher.handlers.context import Context
 from dispatcher.handlers.hooks import around_run, on_process_start
 
@@ -43,6 +44,7 @@ def tidy_connections(context: Context) -> Iterator[None]:
             stack.callback(_tidy, kept)
             for connection in kept:
                 stack.enter_context(_keeping_usable(connection))
+                stack.enter_context(committing_as_if_alone(connection))
         yield
 
 

@@ -3,13 +3,15 @@
 The store's code is slow to import, so that waits until a store is needed.
 """
 
+import os
 import sys
+from asyncio import AbstractEventLoop
 from collections.abc import Callable, Coroutine
 from contextlib import closing, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
-from asgiref.sync import async_to_sync
+from asgiref.sync import SyncToAsync, async_to_sync, sync_to_async
 from django.core import mail
 from django.db import connections
 
@@ -75,11 +77,22 @@ class Integration:
             return None
         return empty_store_for_test(alias, self.settings.schema)
 
-    def run_in_test(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+    def run_in_test(self, coroutine: Coroutine[Any, Any, Any], loop: AbstractEventLoop) -> Any:
         async def run() -> Any:
             return await coroutine
 
-        return async_to_sync(run)()
+        # asgiref would otherwise make a loop for each run, and a lifespan's clients need theirs.
+        noted = vars(SyncToAsync.threadlocal)
+        before = noted.copy()
+        noted.update(main_event_loop=loop, main_event_loop_pid=os.getpid())
+        try:
+            return async_to_sync(run)()
+        finally:
+            noted.clear()
+            noted.update(before)
+
+    async def call_in_test(self, function: Callable[[], Any]) -> Any:
+        return await sync_to_async(function)()
 
     def migrate(self, alias: str, say: Callable[[str], None]) -> None:
         """Make or upgrade the store, as part of migrating the database `alias`."""

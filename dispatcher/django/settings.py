@@ -9,7 +9,7 @@ from typing import Any
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS
 
-from dispatcher.common.errors import InvalidInput, did_you_mean, refuse_unknown, short_repr
+from dispatcher.common.errors import InvalidInput, a_type, did_you_mean, refuse_unknown, short_repr
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Settings:
     modules: tuple[str, ...] = ()
 
 
-_KEYS = [field.name.upper() for field in fields(Settings)]
+KEYS = [field.name.upper() for field in fields(Settings)]
 _TYPES: dict[str, Any] = {
     "DB": str | PathLike,
     "RETENTION": str | timedelta,
@@ -36,13 +36,13 @@ def read_settings() -> Settings:
     given = getattr(settings, "DISPATCHER", {})
     if not isinstance(given, Mapping):
         raise InvalidInput('DISPATCHER is not a dict; write it as {"BROKER": "amqp://..."}')
-    refuse_unknown(given, _KEYS, "key in DISPATCHER:")
+    refuse_unknown(given, KEYS, "key in DISPATCHER:")
     # A value is often read from an environment variable that is not set.
     values = {key: value for key, value in given.items() if value not in (None, "")}
     for key, value in values.items():
         if not isinstance(value, _TYPES.get(key, str)):
             wanted = "a list of modules' names" if key == "MODULES" else "text"
-            raise InvalidInput(f"DISPATCHER[{key!r}] is a {type(value).__name__}; give {wanted}")
+            raise InvalidInput(f"DISPATCHER[{key!r}] is {a_type(value)}; give {wanted}")
     values["MODULES"] = tuple(map(str, values.get("MODULES", ())))
     alias = values.get("DATABASE")
     if "DB" in values:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, Unpack
 from asgiref.sync import sync_to_async
 from django.utils import timezone
 
-from consumers.handler_call import Misfit
+from consumers.handler_call import Misfit, awaited
 from dispatcher.common.errors import DispatcherError, InvalidInput
 from dispatcher.django import task_results
 from dispatcher.django.integration import scheduler
@@ -115,7 +115,7 @@ class TaskHandler:
                 result, about = self._begin(context, data)
             await signals.task_started.asend_robust(**about)
             try:
-                value = await self._call(result)
+                value = await awaited(self._call(result))
             except BaseException as error:
                 if _ends_with(error, result, context):
                     await signals.task_finished.asend_robust(**about)

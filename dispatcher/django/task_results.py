@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 from django.conf import settings
 from django.utils import timezone
 
+from consumers.failures import LAST_LINE
 from dispatcher.django.task_api import Status, TaskError
 from dispatcher.django.task_arguments import as_json
 
 if TYPE_CHECKING:
     from dispatcher.operations.records import Attempt, RunRecord
 
-# A report has an error only as text. Its last note is the one line that no message can fake.
+# A report has an error only as text. Its last line is the one that no message can fake.
 _NOTE = "Exception class: "
-_NOTED = re.compile(rf"^(?:  \| )?{_NOTE}(\S+)$", re.MULTILINE)
+_NOTED = re.compile(rf"^{_NOTE}(\S+)$", re.MULTILINE)
 _STATUSES = {
     "waiting": Status.READY,
     "pending": Status.READY,
@@ -41,8 +42,7 @@ def in_django_form(instant: Any) -> Any:
 
 
 def note_class(error: BaseException) -> None:
-    if (note := _NOTE + _class_path(error)) not in getattr(error, "__notes__", ())[-1:]:
-        error.add_note(note)
+    vars(error)[LAST_LINE] = _NOTE + _class_path(error)
 
 
 def record_error(result: Any, error: BaseException) -> None:
@@ -71,7 +71,9 @@ def record_attempts(result: Any, run: "RunRecord") -> None:
         started_at=run.attempts[0].started_at if run.attempts else None,
         last_attempted_at=run.attempts[-1].started_at if run.attempts else None,
         worker_ids=[each.worker or "" for each in run.attempts],
-        errors=[_error_of(each) for each in run.attempts if each.outcome != "retry"],
+        errors=[
+            _error_of(each) for each in run.attempts if each.outcome not in ("retry", "handed_back")
+        ],
     )
 
 

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any, Generic, Unpack
 
-from dispatcher.common.errors import InvalidInput, refuse_unknown
+from dispatcher.common.errors import InvalidInput
 from dispatcher.handlers.handler import Handler, P, R_co
-from dispatcher.handlers.request import RunOptions, RunRequest
+from dispatcher.handlers.request import RunOptions, RunRequest, refuse_unknown_options
 
 if TYPE_CHECKING:
     from dispatcher.scheduler.run_handle import Run
@@ -28,7 +28,7 @@ class Call(Generic[P, R_co]):
 
     def __init__(self, handler: Handler[P, R_co], options: CallOptions) -> None:
         if not options.keys() <= CallOptions.__optional_keys__:
-            refuse_unknown(options, CallOptions.__optional_keys__)
+            refuse_unknown_options(options, CallOptions.__optional_keys__)
         self._handler = handler
         self._options = options
 

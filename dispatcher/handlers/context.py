@@ -1,14 +1,14 @@
 """What a handler knows about its run, and what it can ask for."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Generator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, Unpack
 
 from dispatcher.common.errors import InvalidInput
-from dispatcher.common.times import Duration, parse_duration
+from dispatcher.common.times import Timeout, parse_timeout
 from dispatcher.common.values import MAX_VALUE_BYTES
 from dispatcher.handlers.registry import JobOrHandler
 from dispatcher.handlers.request import RunOptions, RunRequest, pack_request, request_for
@@ -95,9 +95,9 @@ class Context:
         """True once the worker was told to stop. A long job can save its place and `Retry`."""
         return self._stopping is not None and self._stopping.is_set()
 
-    def wait(self, duration: Duration) -> bool:
+    def wait(self, duration: Timeout) -> bool:
         """Sleep, waking early if the run is cancelled. Returns `cancelled`."""
-        seconds = parse_duration(duration).total_seconds()
+        seconds = parse_timeout(duration, "duration").total_seconds()
         woken = threading.Event()
         self._stop.subscribe(woken.set)
         try:
@@ -111,10 +111,11 @@ class Context:
         job: JobOrHandler | RunRequest[Any],
         data: Mapping[str, Any] | None = None,
         **options: Unpack[RunOptions],
-    ) -> None:
+    ) -> Awaitable[None]:
         """Ask for a follow-up: a run that is made if and when this one succeeds.
 
         Give a handler's `request(...)`, or else a job's key or a handler, and the data.
+        It never blocks, so an async handler may await it or not.
         """
         target, request = request_for(job, data, options)
         follow_up = pack_request(request, target, current_trace())
@@ -126,6 +127,12 @@ class Context:
             )
         self._follow_ups.append(follow_up)
         self._follow_up_bytes = size
+        return _Done()
+
+
+class _Done:
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
 
 
 current_run: ContextVar[Context | None] = ContextVar("current_run", default=None)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.common.values import pack_checked, unpack
+from dispatcher.common.values import pack_checked, refuse_if_never_sent, unpack
 from dispatcher.handlers.annotations import Shape, name_of
 
 if TYPE_CHECKING:
@@ -50,7 +50,11 @@ class Converter:
                 packed = pack_checked(value, field)
             except InvalidInput:
                 # It may be plain in part, such as a dict of UUIDs for a model.
-                value = adapter.load(value, field)
+                try:
+                    value = adapter.load(value, field)
+                except InvalidInput:
+                    refuse_if_never_sent(value, field)
+                    raise
             else:
                 adapter.load(unpack(packed), field)
                 return unpack(packed)
@@ -85,5 +89,7 @@ class Converter:
         except Exception as error:
             # Values then pass as they are, as they do with no annotation.
             reason = str(error).partition("\n")[0].partition(". ")[0]
-            self._fix = f"pass its id, or use a dataclass or a model (pydantic says: {reason})"
+            self._fix = (
+                f"pass its id, or use a dataclass or a Pydantic model (Pydantic says: {reason})"
+            )
             return None

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
+from dispatcher.common.errors import InvalidInput, a_type, did_you_mean, short_repr
 
 _SEQUENCES = (list, tuple, deque)
 _CONTAINERS = frozenset({dict, list})
@@ -41,14 +41,15 @@ def difference(sent: Any, back: Any) -> str | None:
         return None
     kind = type(sent).__name__
     if hasattr(sent, "get_secret_value"):
-        return f" is a {kind}, which would be stored; pass its name, and look it up in the handler"
+        fix = "pass its name, and look it up in the handler"
+        return f" is {a_type(sent)}, which would be stored; {fix}"
     if is_alike:
         fix = "give a value that validation leaves as it is, and put no data in excluded fields"
         return f" is {short_repr(sent)}, but would arrive as {short_repr(back)}; {fix}"
-    other = type(back).__name__
+    other = a_type(back)
     return (
-        f" is a {kind}, {short_repr(sent)}, but would arrive as a {other}; "
-        f"give a {other}, or annotate it as {kind}"
+        f" is {a_type(sent)}, {short_repr(sent)}, but would arrive as {other}; "
+        f"give {other}, or annotate it as {kind}"
     )
 
 

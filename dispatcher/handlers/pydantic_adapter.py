@@ -13,7 +13,7 @@ from typing_extensions import TypedDict, is_typeddict
 
 from dispatcher.common.data import fingerprint
 from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.common.values import describe_error, pack
+from dispatcher.common.values import describe_error, pack, refuse_if_never_sent
 from dispatcher.handlers.annotations import UNIONS, bare, fields_of, name_of
 from dispatcher.handlers.losses import OtherRelease, difference, dropped_field, path_text
 
@@ -65,6 +65,7 @@ class Adapter:
                     f"{field} is {short_repr(value)}, which cannot be sent as {self._name} "
                     f"({describe_error(error).splitlines()[0]}); change the value or the annotation"
                 )
+        refuse_if_never_sent(value, field)
         raise InvalidInput(refusals[0])
 
     def load(self, plain: object, field: str, *, whole: bool = True) -> Any:

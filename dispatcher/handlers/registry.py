@@ -50,6 +50,8 @@ def _register(
 
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
     from dispatcher.handlers.decorator_types import HandlerDecorator
 
 handler: "HandlerDecorator" = _register
@@ -61,6 +63,11 @@ def find_handler(name: str) -> Handler | None:
 
 def handler_names() -> list[str]:
     return sorted(_handlers)
+
+
+def is_handler(target: object) -> "TypeIs[Callable[..., Any]]":
+    """Whether it stands for a handler, and not a job's key. Django's tasks are not callable."""
+    return callable(target) or hasattr(target, "module_path")
 
 
 def handler_name(function: Callable[..., Any]) -> str:

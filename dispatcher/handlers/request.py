@@ -1,6 +1,6 @@
 """A request for one run, which every way to enqueue makes, and its form for the store."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from datetime import tzinfo
 from typing import Any, Generic, TypedDict
@@ -15,7 +15,7 @@ from dispatcher.common.times import Duration, parse_duration, to_micros
 from dispatcher.common.values import pack_checked
 from dispatcher.common.zones import parse_optional_zone
 from dispatcher.handlers.hooks import enqueue_hooks
-from dispatcher.handlers.registry import Handler, JobOrHandler, handler_for
+from dispatcher.handlers.registry import Handler, JobOrHandler, handler_for, is_handler
 from dispatcher.protocol.fields import MAX_META_BYTES
 from dispatcher.protocol.messages import OnDuplicate, Packed, PackedRequest
 from dispatcher.protocol.requests import check_request, check_timing
@@ -59,11 +59,26 @@ class RunRequest(Generic[R_co]):
     handler: Handler | None = None
 
 
+_IN_CELERY = {
+    "countdown": 'after, with a unit, as in after="5s"',
+    "eta": "at, with an aware datetime",
+    "headers": "meta",
+    "task_id": "key",
+}
+
+
+def refuse_unknown_options(options: Collection[str], known: Collection[str]) -> None:
+    for name in options:
+        if ours := _IN_CELERY.get(name):
+            raise InvalidInput(f"unknown option {name!r}; use {ours}")
+    refuse_unknown(options, known)
+
+
 def request_for(
     target: JobOrHandler | RunRequest[Any], data: object, options: RunOptions
 ) -> tuple[JobOrHandler | None, RunRequest[Any]]:
     """Read the arguments of an `enqueue`. The target is None if the request itself was given."""
-    refuse_unknown(options, RunOptions.__optional_keys__)
+    refuse_unknown_options(options, RunOptions.__optional_keys__)
     if not isinstance(target, RunRequest):
         return target, RunRequest(data, **options)  # type: ignore[arg-type]
     if data is not None:
@@ -105,7 +120,7 @@ def _job_and_handler(
     request: RunRequest[Any], target: JobOrHandler | None
 ) -> tuple[str | None, Handler | None]:
     job, handler = request.job, request.handler
-    if callable(target):
+    if is_handler(target):
         if handler not in (None, handler := handler_for(target)):
             raise InvalidInput(
                 f"a request for another handler is among those for {handler.name}; "

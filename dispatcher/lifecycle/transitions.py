@@ -229,7 +229,7 @@ def lose(
         error = f"{error}; the outcome is unknown, and with recover = false it is not run again"
     elif run.losses >= MOST_LOSSES:
         error = f"{error}; gave up after {MOST_LOSSES} lost attempts"
-    record_attempt(changes, run, "lost", error)
+    record_attempt(changes, run, "handed_back" if handed_back else "lost", error)
     if run.cancel is None and (job is None or not job.recover or run.losses >= MOST_LOSSES):
         run.reason, run.detail = Reason.WORKER_LOST, None
         finish(changes, run, State.FAILED)

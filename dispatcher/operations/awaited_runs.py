@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from dispatcher.store import attempts
+from dispatcher.common.errors import StoreUnavailable
+from dispatcher.store import attempts, nodes
 from dispatcher.store.queries.runs_by_id import runs_by_id, unfinished_states
 from dispatcher.store.run_row import RunRow, State
 from dispatcher.store.store import Store
@@ -30,3 +31,12 @@ def look_at(store: Store, ids: Collection[str]) -> dict[str, Seen]:
             ended = None if run.finished_at is None else run
             found[run.id] = Seen(run.state, ended, tried[-1].traceback if tried else None)
     return found
+
+
+def has_scheduler(store: Store) -> bool:
+    """Return False only if it is certain that no scheduler is running."""
+    try:
+        with store.read() as tx:
+            return any(node.kind == "scheduler" for node in nodes.live(tx))
+    except StoreUnavailable:
+        return True

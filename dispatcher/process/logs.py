@@ -35,6 +35,25 @@ def run_fields(source: object) -> dict[str, object]:
     return {key: getattr(source, key, None) for key in ("run_id", "job", "attempt")}
 
 
+def run_logger(name: str) -> logging.Logger:
+    """Return a logger whose messages begin with their run, so that any format shows it."""
+    logger = logging.getLogger(name)
+    logger.addFilter(_name_the_run)
+    return logger
+
+
+def _name_the_run(record: logging.LogRecord) -> bool:
+    _add_run_fields(record)
+    if hasattr(record, "run_id"):
+        subject = _subject(run_fields(record))
+        record.msg = f"{subject.replace('%', '%%') if record.args else subject}{record.msg}"
+    return True
+
+
+def _subject(run: dict[str, object]) -> str:
+    return f"[{run['job']} {run['run_id']}] "
+
+
 class _Formatter(logging.Formatter):
     def __init__(self, json: bool) -> None:
         super().__init__()
@@ -49,12 +68,13 @@ class _Formatter(logging.Formatter):
         # Any record can name its run with extra=run_fields(...).
         source = record if hasattr(record, "run_id") else current_run.get()
         run = run_fields(source)
+        subject = _subject(run) if source else ""
+        message = message.removeprefix(subject)
         if self._json:
             line = {"time": at, "level": record.levelname.lower(), "logger": record.name}
             return json_module.dumps(
                 {**line, "message": message, **(run if source else {})}, default=str
             )
-        subject = f"[{run['job']} {run['run_id']}] " if source else ""
         return terminal_safe(f"{at} {record.levelname:<7} {subject}{message}")
 
 

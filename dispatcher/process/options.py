@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from dispatcher.common.errors import InvalidInput
+from dispatcher.handlers import framework
 from dispatcher.handlers.registry import handler_names
 from dispatcher.process.module_loader import load_modules, set_up_django
 
@@ -38,8 +39,9 @@ LogJson = Annotated[bool, typer.Option("--log-json", help="Log one JSON object a
 
 def require_broker(broker: str | None) -> str:
     if not (broker := (broker or "").strip()):
+        ways = filter(None, (framework.setting("BROKER"), "--broker amqp://..."))
         raise InvalidInput(
-            "no broker is set; give --broker amqp://... or DISPATCHER_BROKER, "
+            f"no broker is set; give {', '.join(ways)} or DISPATCHER_BROKER, "
             "or use `dispatcher dev` to run without RabbitMQ"
         )
     return broker

@@ -11,15 +11,17 @@ from weakref import WeakSet
 from dispatcher.broker import open_broker
 from dispatcher.broker.addresses import EMBEDDED
 from dispatcher.broker.interface import Broker
-from dispatcher.common.errors import EngineFailed, InvalidInput
+from dispatcher.common.errors import EngineFailed, InvalidInput, a_type
 from dispatcher.common.events import Event
 from dispatcher.common.forks import register_at_fork
 from dispatcher.common.values import describe_error
+from dispatcher.handlers import framework
 from dispatcher.protocol.topology import Namespace
 from dispatcher.runtime.listeners import Listener
 from dispatcher.store.store import Store
 
 if TYPE_CHECKING:
+    from consumers.lent_loop import ApplicationLoop
     from consumers.worker import Worker
     from dispatcher.engine.engine import Engine
     from dispatcher.engine.sender import Veto
@@ -39,7 +41,7 @@ class Runtime:
         concurrency: int | None,
     ) -> None:
         if not (broker is None or isinstance(broker, str) or hasattr(broker, "connect")):
-            raise InvalidInput(f'broker is a {type(broker).__name__}; give a URL, or "embedded"')
+            raise InvalidInput(f'broker is {a_type(broker)}; give a URL, or "embedded"')
         self.namespace = namespace
         self.is_embedded = isinstance(broker, str) and broker.strip() == EMBEDDED
         self.has_broker = broker is not None
@@ -50,13 +52,16 @@ class Runtime:
         self._concurrency = concurrency
         self._listeners: list[Listener] = []
         # `Run.result` calls this before each poll. The test kit does the engine's work there.
-        self.before_poll: Callable[[], object] = self.raise_if_failed
+        self.before_poll: Callable[[], object] = self._check_wait
+        # A call's `at` passes through this. The test kit moves a real time onto its clock there.
+        self.place_time: Callable[[int], int] = int
         self._reset()
         _all.add(self)
 
     def _reset(self) -> None:
         self.engine: Engine | None = None
         self._worker: Worker | None = None
+        self._lent: ApplicationLoop | None = None
         self._failure: EngineFailed | None = None
         self._lock = threading.RLock()
         self._stopped = threading.Event()
@@ -66,11 +71,30 @@ class Runtime:
 
     def open_broker(self) -> Broker:
         if self._broker is None:
+            way = framework.setting("BROKER") or "broker="
             raise InvalidInput(
-                "no broker is set; give an amqp:// URL as broker=, --broker or DISPATCHER_BROKER, "
+                f"no broker is set; give an amqp:// URL as {way}, --broker or DISPATCHER_BROKER, "
                 'or "embedded" to run handlers in this process'
             )
         return open_broker(self._broker) if isinstance(self._broker, str) else self._broker
+
+    def lend_loop(self) -> None:
+        """Have an embedded worker that is yet to start run its coroutines on the running loop."""
+        if self.is_embedded and self._worker is None and self._lent is None:
+            from consumers.lent_loop import ApplicationLoop
+
+            self._lent = ApplicationLoop(lambda: self.shutdown(wait=False))
+
+    def refuse_to_block(self, call: str) -> None:
+        if (lent := self._lent) and self._worker and lent.is_current:
+            raise InvalidInput(
+                f"{call}() would block the event loop that the embedded worker's handlers need; "
+                f"await a{call}() instead"
+            )
+
+    def _check_wait(self) -> None:
+        self.raise_if_failed()
+        self.refuse_to_block("result")
 
     def start(self) -> None:
         with self._lock:
@@ -88,6 +112,7 @@ class Runtime:
                 self._emit("scheduler.standby")
 
     def shutdown(self, wait: bool) -> None:
+        self.refuse_to_block("shutdown")
         with self._lock:
             if (engine := self.engine) is not None:
                 engine.standby()
@@ -96,6 +121,9 @@ class Runtime:
                 engine.stop()
                 self.engine = self._worker = None
                 self._emit("scheduler.shutdown")
+            if self._lent is not None:
+                self._lent.release()
+                self._lent = None
         self.drain_listeners(_LISTENERS_GET_SECONDS)
         self._stopped.set()
 
@@ -143,9 +171,16 @@ class Runtime:
 
         broker, worker = self.open_broker(), None
         if self.is_embedded:
+            from consumers.event_loop import shared_loop
             from consumers.worker import Worker
 
-            worker = Worker(broker, self.namespace, concurrency=self._concurrency, pool="thread")
+            worker = Worker(
+                broker,
+                self.namespace,
+                concurrency=self._concurrency,
+                pool="thread",
+                run_async=(self._lent or shared_loop).run,
+            )
         engine = Engine(
             self._store,
             broker,

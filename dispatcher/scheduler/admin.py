@@ -24,13 +24,14 @@ from dispatcher.definitions.keywords import (
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition
 from dispatcher.handlers.announcing import announcement_here
-from dispatcher.handlers.registry import JobOrHandler, handler_for
+from dispatcher.handlers.registry import JobOrHandler, handler_for, is_handler
 from dispatcher.operations import backfill, lookups, pause, records
 from dispatcher.operations.apply import apply, plan
 from dispatcher.operations.apply.write import Progress
 from dispatcher.scheduler.client import Client, RunOrId
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.schedules import Schedule
+from dispatcher.schedules.at import At
 from dispatcher.store import nodes, pauses
 from dispatcher.store.database.transaction import Transaction
 
@@ -70,7 +71,9 @@ class Admin(Client):
         **options: Unpack[TriggerKeywords],
     ) -> None:
         """Define a trigger that fires one job or several. Options are the schedule file's."""
-        trigger = TriggerDefinition.parse(key, {"job": job, **options}, schedule)
+        trigger = TriggerDefinition.parse(
+            key, {"job": job, **options}, schedule and self._placed(schedule)
+        )
         with self._writing(connection, "add_trigger") as tx:
             apply.apply(tx, Definitions(triggers=[trigger]))
 
@@ -96,7 +99,7 @@ class Admin(Client):
         `data` is the trigger's. The job keeps any other options that `add_job` or a file gave it.
         """
         name, fields, declared = _for_handler(handler, options)
-        both = apply.job_with_trigger(key or name, name, schedule, fields)
+        both = apply.job_with_trigger(key or name, name, self._placed(schedule), fields)
         [trigger] = both.triggers
         fires = (trigger.schedule, fingerprint(trigger.data))
         if not key and self._scheduled.get(trigger.key, fires) != fires:
@@ -109,6 +112,13 @@ class Admin(Client):
         if not key or trigger.key in self._scheduled:
             self._scheduled[trigger.key] = fires
         return trigger.key
+
+    def _placed(self, schedule: Schedule) -> Schedule:
+        if isinstance(schedule, At):
+            given = to_micros(schedule.instant)
+            if (placed := self.runtime.place_time(given)) != given:
+                return At(from_micros(placed), timezone=schedule.zone)
+        return schedule
 
     @cached_property
     def _scheduled(self) -> dict[str, object]:
@@ -276,7 +286,7 @@ def _for_handler(
     handler: JobOrHandler | None, options: Mapping[str, Any]
 ) -> tuple[Any, Mapping[str, Any], bytes | None]:
     """Return a handler's name, the options with plain data, and what its decorator declares."""
-    if not callable(handler):
+    if not is_handler(handler):
         return handler, options, None
     found = handler_for(handler)
     if isinstance(data := options.get("data"), Mapping):

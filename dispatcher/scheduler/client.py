@@ -7,7 +7,7 @@ from typing import Any, TypeVar, Unpack, overload
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import When, parse_period
 from dispatcher.common.times import Duration
-from dispatcher.handlers.registry import JobOrHandler, handler_name
+from dispatcher.handlers.registry import JobOrHandler, handler_name, is_handler
 from dispatcher.handlers.request import (
     RunOptions,
     RunRequest,
@@ -90,7 +90,7 @@ class Client:
 
         Give handlers' requests alone, or a job and, for each run, its data or a `RunRequest`.
         """
-        if items is None and not (isinstance(job, str) or callable(job)):
+        if items is None and not (isinstance(job, str) or is_handler(job)):
             job, items = None, job
         if isinstance(items, Mapping | str) or not isinstance(items, Iterable):
             raise InvalidInput(
@@ -138,9 +138,10 @@ class Client:
         connection: object = None,
     ) -> Run[Any]:
         """Give a new time to an enqueued run that has not been published."""
-        target, timing = _target(run, key, job), pack_timing(after, at, timezone)
+        target, (delay, due) = _target(run, key, job), pack_timing(after, at, timezone)
+        due = due and self.runtime.place_time(due)
         with self._writing(connection, "move") as tx:
-            return self._handles([cancel_move_retry.move(tx, target, *timing)])[0]
+            return self._handles([cancel_move_retry.move(tx, target, delay, due)])[0]
 
     def retry(self, *runs: RunOrId, connection: object = None) -> list[Run[Any]]:
         """Run failed or cancelled runs again, under the same ids."""
@@ -250,6 +251,7 @@ class Client:
             trace = current_trace()
             for request in packed:
                 request.trace = trace
+                request.at = request.at and self.runtime.place_time(request.at)
             with self._writing(connection) as tx:
                 placed = enqueue.make_runs(tx, packed, origin)
             run_ids += [each.run_id for each in placed]
@@ -272,5 +274,5 @@ class Client:
 
 def _target(run: object, key: object, job: JobOrHandler | None) -> cancel_move_retry.Target:
     return cancel_move_retry.Target.parse(
-        run, key, handler_name(job) if callable(job) else job, callable(job)
+        run, key, handler_name(job) if is_handler(job) else job, is_handler(job)
     )

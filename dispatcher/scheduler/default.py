@@ -1,6 +1,7 @@
 """Chooses the scheduler that a handler's `enqueue` goes to."""
 
 import os
+import sys
 from typing import cast
 
 from dispatcher.broker.interface import Broker
@@ -58,6 +59,11 @@ def scheduler_for(chosen: object = None) -> Scheduler:
         # No lock is needed, which a fork could copy while it is held: the loser of a race has
         # opened nothing.
         return _from_environment.get(db) or _from_environment.setdefault(db, Scheduler(db))
+    if (django := sys.modules.get("django.conf")) and django.settings.configured:
+        raise InvalidInput(
+            'no store is set; add "dispatcher.django" to INSTALLED_APPS, and enqueue only after '
+            "Django has started"
+        )
     if current_run.get():
         raise InvalidInput(
             "this worker has no store to enqueue to; make a follow-up with "

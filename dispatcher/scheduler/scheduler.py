@@ -10,7 +10,7 @@ from dispatcher.broker.interface import Broker
 from dispatcher.common.clock import Clock
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.events import Event, Fire
-from dispatcher.common.times import Duration, parse_duration
+from dispatcher.common.times import Duration, Timeout, parse_duration, parse_timeout
 from dispatcher.protocol.topology import Namespace
 from dispatcher.runtime import Runtime
 from dispatcher.runtime.listeners import Listener, checked_callback
@@ -62,6 +62,7 @@ class Scheduler(Admin):
         self.shutdown()
 
     async def __aenter__(self) -> Self:
+        self.runtime.lend_loop()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -81,7 +82,8 @@ class Scheduler(Admin):
         self.store.close()
 
     async def astart(self) -> None:
-        """Like `start`, without blocking the event loop."""
+        """Like `start`, without blocking the event loop. Embedded async handlers run on it."""
+        self.runtime.lend_loop()
         # A start that went on after a cancel could come after the shutdown that follows.
         await to_the_end(self.start)
 
@@ -105,9 +107,9 @@ class Scheduler(Admin):
     aresume = awaitable(Admin.resume)
     abackfill = awaitable(Admin.backfill)
 
-    def wait(self, timeout: Duration | None = None) -> bool:
+    def wait(self, timeout: Timeout | None = None) -> bool:
         """Block until it has stopped, and say whether it has. Raises `EngineFailed` if it died."""
-        patience = None if timeout is None else parse_duration(timeout, "timeout").total_seconds()
+        patience = None if timeout is None else parse_timeout(timeout).total_seconds()
         return self.runtime.wait(patience)
 
     def listen(

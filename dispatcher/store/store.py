@@ -15,7 +15,7 @@ from sqlalchemy import Column, MetaData, Table, make_url, select
 from sqlalchemy.exc import ArgumentError
 
 from dispatcher.common.clock import Clock
-from dispatcher.common.errors import InvalidInput, StoreRefused, short_repr
+from dispatcher.common.errors import InvalidInput, StoreRefused, a_type, short_repr
 from dispatcher.common.events import Event
 from dispatcher.common.times import to_micros
 from dispatcher.store.database.callers_connection import driver_connection
@@ -42,7 +42,7 @@ class Store:
         clock: Clock | None = None,
     ) -> None:
         if not isinstance(url, str | os.PathLike | Database):
-            raise InvalidInput(f"db is a {type(url).__name__}; {_URL_FORMS}")
+            raise InvalidInput(f"db is {a_type(url)}; {_URL_FORMS}")
         self.database = url if isinstance(url, Database) else _open_database(os.fspath(url), schema)
         self.clock = clock
         self.wakeups = Wakeups(self.database)

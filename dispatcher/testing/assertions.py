@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from dispatcher.common.errors import short_repr
 from dispatcher.common.instants import When
@@ -87,6 +88,9 @@ class AssertingScheduler(Scheduler):
                 f"{counted(len(failed), 'run')} failed. The first:\n{self.why(first)}\n{traceback}"
             )
 
+    def _on_own_clock(self, instant: datetime) -> datetime:
+        return instant
+
     def _began(self, job: JobOrHandler) -> list[RunRecord]:
         history = self._history(job)
         return [run for run in history if run.started_at or run.attempts or run.state in _DONE]
@@ -118,6 +122,8 @@ class AssertingScheduler(Scheduler):
         wanted: Wanted,
         times: int | None,
     ) -> list[RunRecord]:
+        if wanted.at is not None:
+            wanted = replace(wanted, options=wanted.options | {"at": self._on_own_clock(wanted.at)})
         job = wanted.job
         handlers = {each.key: find_handler(each.handler or "") for each in self.jobs()}
         found = [run for run in candidates(job) if wanted.matches(run, handlers.get(run.job))]

@@ -1,23 +1,32 @@
 """A scheduler for tests, whose clock moves only when the test moves it."""
 
+import asyncio
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar, cast
 
-from consumers.execution import execute
+from consumers.execution import execute, loop_of_test
 from dispatcher.broker.interface import Message
 from dispatcher.common.errors import InvalidInput, NoResult, RunFailed, StoreUnavailable
 from dispatcher.common.instants import When, parse_argument
-from dispatcher.common.times import Duration, from_micros, parse_duration
+from dispatcher.common.times import (
+    Duration,
+    Timeout,
+    from_micros,
+    parse_duration,
+    parse_timeout,
+    to_micros,
+)
 from dispatcher.handlers import framework
 from dispatcher.handlers.context import current_run
 from dispatcher.lifecycle.unhandled_runs import UNHANDLED_FOR_AT_MOST
+from dispatcher.protocol.messages import JobMessage, Packed, Report
 from dispatcher.protocol.topology import Namespace
-from dispatcher.scheduler.awaiting import turn_at
+from dispatcher.scheduler.awaiting import to_the_end, turn_at
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.store import timers
 from dispatcher.store.database.transaction import Transaction
@@ -28,9 +37,10 @@ from dispatcher.testing.clock import ManualClock
 from dispatcher.testing.declared import DeclaredHandlers, Source
 from dispatcher.testing.engine import ManualEngine
 from dispatcher.testing.inline_worker import Execute, InlineWorker
+from dispatcher.testing.real_times import DEFAULT_START, RealTimes
 from dispatcher.testing.recording_broker import Published, RecordingBroker
 
-DEFAULT_START = datetime(2030, 1, 1, tzinfo=UTC)
+T = TypeVar("T")
 
 _NAMESPACE = Namespace("dispatcher")
 # Work that makes more work at the same instant, without end, would otherwise hang the test.
@@ -58,6 +68,7 @@ class ManualScheduler(AssertingScheduler):
         execute: Execute = execute,
         strict_routing: bool = False,
         capture: bool | None = None,
+        lifespans: bool = True,
     ) -> None:
         self._captures_others = db in (None, "memory") if capture is None else capture
         self._captures: list[AbstractContextManager[None]] = []
@@ -71,8 +82,17 @@ class ManualScheduler(AssertingScheduler):
             clock=self.clock,
         )
         self._declared = DeclaredHandlers()
+        self._run_job = execute
+        self._real_times = RealTimes(self.clock)
+        self.runtime.place_time = self._real_times.place
         self._new_worker = partial(
-            InlineWorker, self.broker, _NAMESPACE, self.clock, execute, self._declared.names
+            InlineWorker,
+            self.broker,
+            _NAMESPACE,
+            self.clock,
+            self._execute,
+            self._declared.names,
+            has_lifespans=lifespans,
         )
         self._worker = self._new_worker()
         self._is_working = False
@@ -96,7 +116,17 @@ class ManualScheduler(AssertingScheduler):
         return self.__enter__()
 
     async def __aexit__(self, *_: object) -> None:
-        self.__exit__()
+        # The lifespans end on this loop, so it must be free meanwhile.
+        await self._awaited(self.__exit__)
+
+    def _execute(self, message: JobMessage, delivery: str, state: Packed | None) -> Report:
+        report = self._run_job(message, delivery, state)
+        for follow_up in report.follow_ups or ():
+            follow_up.at = follow_up.at and self._real_times.place(follow_up.at)
+        return report
+
+    def _on_own_clock(self, instant: datetime) -> datetime:
+        return from_micros(self._real_times.recall(to_micros(instant)))
 
     def _assemble(self) -> None:
         self._engine = self.runtime.engine = ManualEngine(
@@ -175,7 +205,7 @@ class ManualScheduler(AssertingScheduler):
 
     def advance_to(self, instant: When, *, until: Callable[[], object] = bool) -> None:
         """Let time pass up to `instant`, or to the first stop at which `until()` is true."""
-        if (end := parse_argument(instant, "instant")) < self.now:
+        if (end := self._on_own_clock(parse_argument(instant, "instant"))) < self.now:
             raise InvalidInput(f"{end.isoformat()} is before now; use clock.set() to go back")
         self.run_due()
         while self.now < end and not until():
@@ -183,6 +213,33 @@ class ManualScheduler(AssertingScheduler):
                 stop = timers.next_change(tx, UNHANDLED_FOR_AT_MOST)
             self.clock.advance((end if stop is None else min(end, from_micros(stop))) - self.now)
             self.run_due()
+
+    async def arun_due(self) -> None:
+        """Like `run_due`. Async handlers and lifespans run on the caller's event loop."""
+        await self._awaited(self.run_due)
+
+    async def aadvance(self, duration: Duration) -> None:
+        """Like `advance`. Async handlers and lifespans run on the caller's event loop."""
+        await self._awaited(partial(self.advance, duration))
+
+    async def aadvance_to(self, instant: When, *, until: Callable[[], object] = bool) -> None:
+        """Like `advance_to`. Async handlers and lifespans run on the caller's event loop."""
+        await self._awaited(partial(self.advance_to, instant, until=until))
+
+    async def _awaited(self, function: Callable[[], T]) -> T:
+        """Make a blocking call on a thread, which hands coroutines back to this loop."""
+        if current_run.get():
+            # This says that a handler cannot wait here. It would otherwise wait for its own turn.
+            return function()
+        token = loop_of_test.set(asyncio.get_running_loop())
+        try:
+            async with turn_at(self):
+                if framework.current:
+                    return cast(T, await framework.current.call_in_test(function))
+                # A thread that outlived a cancel could be left waiting for a loop that has closed.
+                return await to_the_end(function)
+        finally:
+            loop_of_test.reset(token)
 
     def outage(self, duration: Duration) -> None:
         """Let time pass with no scheduler running. It is back for the next `advance`."""
@@ -224,10 +281,10 @@ class _ManualRun(Run):
         super().__init__(run_id, scheduler.store, scheduler.runtime.before_poll)
         self._scheduler = scheduler
 
-    def result(self, timeout: Duration | None = None) -> Any:
+    def result(self, timeout: Timeout | None = None) -> Any:
         """Do what is due and, given a `timeout`, advance the clock by up to that. Never sleep."""
         scheduler = self._scheduler
-        end = scheduler.now + parse_duration(timeout or "0s", "timeout")
+        end = scheduler.now + parse_timeout(timeout or 0)
         scheduler.advance_to(end, until=self._has_ended)
         if not self._has_ended():
             raise TimeoutError(
@@ -236,13 +293,9 @@ class _ManualRun(Run):
             )
         return super().result()
 
-    async def aresult(self, timeout: Duration | None = None) -> Any:
-        """Like `result`. Handlers run on another thread, so the test's event loop goes on."""
-        if current_run.get():
-            # This says that a handler cannot wait here. It would otherwise wait for its own turn.
-            return self.result(timeout)
-        async with turn_at(self._scheduler):
-            return await self._store.in_thread(partial(self.result, timeout))
+    async def aresult(self, timeout: Timeout | None = None) -> Any:
+        """Like `result`. Async handlers and lifespans run on the caller's event loop."""
+        return await self._scheduler._awaited(partial(self.result, timeout))
 
     def _has_ended(self) -> bool:
         """A run that was merged into another has ended when that one has."""

@@ -1,11 +1,13 @@
 """What logs, Sentry and traces are told, with a real scheduler deciding what is final."""
 
 import json
+import logging
 import subprocess
 import sys
 
 import pytest
 
+from consumers import handler
 from dispatcher.common.values import pack
 from dispatcher.protocol.messages import Report
 from dispatcher.testing import ManualScheduler
@@ -137,7 +139,8 @@ def test_a_run_that_is_handed_back_again_and_again_uses_no_retry_and_no_loss():
 
     with ManualScheduler(execute=execute) as scheduler:
         scheduler.add_job("long", "echo", retries=2)
-        assert scheduler.enqueue("long").result() == "done"
+        assert (run := scheduler.enqueue("long")).result() == "done"
+        assert [each.outcome for each in run.record().attempts] == [*["handed_back"] * 5, "lost"]
     assert seen == [(2, 3, False), *[(2, 3, True)] * 5, (2, 2, True)]
 
 
@@ -182,3 +185,13 @@ def test_spans_follow_the_conventions_for_messaging():
     assert process["attributes"]["error.type"] == "OSError"
     assert process["status"] == {"status_code": "ERROR", "description": "smtp://app:***@mail"}
     assert "hunter2" not in output
+
+
+def test_any_log_format_shows_the_run_and_none_of_alembics_steps(caplog, tmp_path):
+    caplog.set_level(logging.INFO)
+    with ManualScheduler(tmp_path / "new.db") as scheduler:
+        run = scheduler.enqueue(handler(lambda: None, name="logged"))
+        scheduler.run_due()
+    assert f"[logged {run.id}] succeeded after 0.000 s" in caplog.messages
+    assert "alembic" not in caplog.text
+    assert logging.getLogger("alembic").isEnabledFor(logging.INFO)

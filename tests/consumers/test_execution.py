@@ -291,3 +291,21 @@ def test_an_async_handler_can_be_executed_from_inside_an_event_loop():
 
 def test_a_missing_handler_is_unhandled():
     assert execute(JobMessage("r", 1, "j", "os.system", 0, pack({}), 1), "d").type == "unhandled"
+
+
+def test_what_a_handler_forgot_to_await_is_awaited():
+    async def forgets():
+        return asyncio.sleep(0, "done")
+
+    assert unpack(run(forgets).result) == "done"
+
+
+def test_a_follow_up_may_be_awaited_or_returned():
+    async def awaits(context):
+        await context.enqueue("next")
+
+    def returns(context):
+        return context.enqueue("next")
+
+    for report in map(run, (awaits, returns)):
+        assert (report.outcome, len(report.follow_ups), report.result) == ("succeeded", 1, None)

@@ -55,7 +55,10 @@ def test_a_job_sees_that_its_worker_is_stopping(scheduler, start_worker, folder,
 @pytest.mark.parametrize(
     ("pool", "name"), [("thread", "obey"), ("async", "nap"), ("process", "deaf")]
 )
-def test_jobs_are_handed_back_after_the_stop_timeout(scheduler, start_worker, folder, pool, name):
+def test_jobs_are_handed_back_after_the_stop_timeout(
+    scheduler, start_worker, folder, pool, name, caplog
+):
+    caplog.set_level("INFO")
     grace = "100ms" if pool == "process" else "60s"
     worker = start_worker(pool=pool, concurrency=1, stop_timeout="50ms", grace=grace)
     job = scheduler.send(name, folder.data)
@@ -63,6 +66,7 @@ def test_jobs_are_handed_back_after_the_stop_timeout(scheduler, start_worker, fo
     worker.stop()
     result = scheduler.result(job)
     assert (result.outcome, result.handed_back) == ("crashed", True)
+    assert "handed back after" in caplog.text and "crashed" not in caplog.text
 
 
 def test_a_thread_that_will_not_stop_does_not_keep_the_worker(scheduler, start_worker, folder):

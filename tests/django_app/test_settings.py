@@ -124,6 +124,7 @@ def test_system_checks_name_each_mistake_and_its_fix(project):
     ]
     cases = [({"DISPATCHER": given}, text) for given, text in mistakes]
     cases.append(({"TASKS": {"default": backend}}, "did you mean 'retries'"))
+    cases.append(({"DISPATCHER_BROKER": "amqp://"}, 'write DISPATCHER = {"BROKER"'))
     cases.append(({"INSTALLED_APPS": ["shop"]}, 'add "dispatcher.django"'))
 
     output = project.run("-c", CHECK_EACH, json.dumps([{}, *(given for given, _ in cases)]))
@@ -133,6 +134,12 @@ def test_system_checks_name_each_mistake_and_its_fix(project):
     for [message], (_, text) in zip(found, cases, strict=True):
         assert text in message
     assert "secret" not in output
+
+
+def test_a_missing_broker_or_app_is_named_as_django_spells_it(project):
+    assert 'DISPATCHER["BROKER"]' in project.manage("dispatcher", "worker", status=1)
+    project.settings["INSTALLED_APPS"] = ["shop"]
+    assert 'add "dispatcher.django" to INSTALLED_APPS' in project.run("-c", ENQUEUE, status=1)
 
 
 def test_starting_django_loads_no_database_library_of_ours(project):

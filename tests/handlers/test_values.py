@@ -503,3 +503,35 @@ def test_a_worker_loads_pydantic_only_for_an_annotation_that_needs_it(monkeypatc
     # The signatures are the same in both processes.
     [output] = outputs
     assert output.splitlines()[1:] == ["succeeded []", "succeeded ['pydantic']"]
+
+
+def test_an_object_that_no_annotation_converts_gets_its_own_advice():
+    from sqlalchemy import create_engine, orm, text
+
+    class Base(orm.DeclarativeBase):
+        pass
+
+    class Invoice(Base):
+        __tablename__ = "invoices"
+        id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+
+    with (engine := create_engine("sqlite://")).connect() as connection:
+        row, result = (
+            connection.execute(text("SELECT 1")).one(),
+            connection.scalars(text("SELECT 1")),
+        )
+    engine.dispose()
+    cases = [(each, Invoice(), "pass its primary key") for each in (int, UUID, Invoice, Any)]
+    cases += [
+        (list[UUID], [Invoice()], r"\[0\] is a database row.*pass its primary key"),
+        (int, row, "pass its primary key"),
+        (list[int], result, r"pass list\(...\)"),
+        (list[int], {1: 2}.keys(), r"pass list\(...\)"),
+        (Any, IPv4Address(1), "is an IPv4Address"),
+    ]
+    for annotation, value, words in cases:
+        echo, _ = taking(annotation)
+        with pytest.raises(InvalidInput, match=words):
+            echo.request(value)
+        with pytest.raises(InvalidInput, match=words):
+            echo.to_plain({"value": value})

@@ -429,3 +429,36 @@ async def test_asyncpg_and_results_through_a_pooler(postgres_url):
             await scheduler.astart()
             assert await asyncio.gather(*map(request, range(30))) == list(range(0, 60, 2))
             assert not scheduler.store.wakeups.covers_results
+
+
+@in_loop
+async def test_a_timeout_may_be_seconds_and_says_if_no_scheduler_runs(sqlite_url):
+    async with Scheduler(sqlite_url, "embedded") as scheduler:
+        run = await scheduler.aenqueue(double.request(1), after="1h")
+        with pytest.raises(TimeoutError, match="after 10ms; no scheduler is running"):
+            run.result(0.01)
+        with pytest.raises(TimeoutError, match="no scheduler is running"):
+            await run.aresult(0)
+        await scheduler.astart()
+        assert not scheduler.wait(0.01)
+        with pytest.raises(TimeoutError, match="dispatcher why"):
+            await run.aresult(0)
+
+
+@in_loop
+async def test_habits_from_elsewhere_are_told_what_to_write():
+    @handler(name="asyncio.returns_a_run")
+    async def returns_a_run(context):
+        assert not context.wait(0)
+        return await double.aenqueue(1)
+
+    async with ManualScheduler() as kit:
+        with pytest.raises(ValueError, match="aenqueue"):
+            await double.enqueue(1)
+        with pytest.raises(ValueError, match="'countdown'; use after"):
+            double.using(countdown=5)
+        with pytest.raises(ValueError, match="'eta'; use at"):
+            kit.enqueue(double, {"n": 1}, eta=kit.now)
+        returns_a_run.enqueue()
+        await kit.arun_due()
+        kit.assert_ran(returns_a_run)

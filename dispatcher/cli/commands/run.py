@@ -74,7 +74,7 @@ def run(
 
     Example: dispatcher run --broker amqp://guest:guest@localhost
     """
-    _start_logging(log_level, log_json)
+    configure_logging(log_level, log_json)
     broker = require_broker(broker)
     with ExitStack() as stack:
         scheduler = _open(
@@ -116,7 +116,7 @@ def dev(
 
     Example: dispatcher dev jobs
     """
-    _start_logging(log_level, log_json)
+    configure_logging(log_level, log_json)
     broker = (broker or "").strip() or EMBEDDED
     file, modules = split_sources(sources, prune)
     with reloading(reload, [file] if file else []):
@@ -151,12 +151,6 @@ def _define(scheduler: Scheduler, wanted: Definitions | None, prune: bool) -> No
                 job.key,
                 job.handler,
             )
-
-
-def _start_logging(level: str, as_json: bool) -> None:
-    configure_logging(level, as_json)
-    # Alembic logs each step of creating a store, which would be all that a new user saw at first.
-    logging.getLogger("alembic").setLevel(logging.WARNING)
 
 
 def _open(

@@ -9,6 +9,7 @@ from dispatcher.engine.run_batches import work_on_runs
 from dispatcher.engine.service import AT_ONCE, IDLE, Service, log
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.process.logs import run_logger
 from dispatcher.protocol.requests import PRIORITIES
 from dispatcher.store import leases
 from dispatcher.store.database.transaction import Transaction
@@ -106,7 +107,7 @@ def _expire(changes: ChangeSet, expired: list[RunRow]) -> None:
 
 def _log_sending_again(run: RunRow, evidence: str) -> None:
     about = {"run_id": run.id, "job": run.job, "attempt": run.attempt}
-    log.warning("sending the run again: %s", evidence, extra=about)
+    run_logger(log.name).warning("sending the run again: %s", evidence, extra=about)
 
 
 def reclaim_everything(store: Store) -> None:

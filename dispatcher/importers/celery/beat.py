@@ -12,7 +12,7 @@ from celery.app.utils import find_app
 from celery.beat import ScheduleEntry
 from celery.schedules import crontab
 
-from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.errors import InvalidInput, a_type, short_repr
 from dispatcher.importers.celery.message import job_fields
 from dispatcher.importers.celery.schedules import timing_fields
 from dispatcher.importers.draft import Draft, Imported, NotCarried
@@ -45,7 +45,7 @@ def load_app(name: str) -> Any:
             f"the app can't be loaded: {type(error).__name__}: {short_repr(str(error), 200)}; "
             "run this where `celery -A` finds it"
         ) from None
-    raise InvalidInput(f"that is a {type(app).__name__}, not a Celery app; write MODULE:NAME")
+    raise InvalidInput(f"that is {a_type(app)}, not a Celery app; write MODULE:NAME")
 
 
 def import_celery(

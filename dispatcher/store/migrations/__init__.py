@@ -5,16 +5,13 @@ a revision may also have. That makes its own transactions, and must be safe to r
 times. CONTRIBUTING.md has the rules.
 """
 
+import logging
 import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from sqlalchemy import Connection
 
 from dispatcher.common.errors import StoreBusy
@@ -32,6 +29,28 @@ PAUSE_SECONDS = 2.0
 _one_at_a_time = threading.Lock()
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Keep Alembic's many steps out of the log. An application's own migrations still show."""
+    logger = logging.getLogger("alembic")
+    if is_ours_to_set := logger.level == logging.NOTSET and not logger.isEnabledFor(logging.DEBUG):
+        logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        if is_ours_to_set:
+            logger.setLevel(logging.NOTSET)
+
+
+# Importing it logs too.
+with _quietly():
+    from alembic import command
+    from alembic.config import Config
+    from alembic.runtime.migration import MigrationContext
+    from alembic.script import ScriptDirectory
+
+
+@_quietly()
 def create(database: Database) -> None:
     """Create the store in one transaction, unless another process has just done so."""
     with database.for_migration() as connection:
@@ -39,6 +58,7 @@ def create(database: Database) -> None:
             _upgrade(lambda: nullcontext(connection), lambda _: None, database.address, is_new=True)
 
 
+@_quietly()
 def upgrade(database: Database, say: Say) -> None:
     """Bring an existing store up to date, going on from wherever an earlier call stopped."""
     for tries_left in reversed(range(TRIES)):

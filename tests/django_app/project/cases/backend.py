@@ -9,6 +9,7 @@ import django
 from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.test import TestCase, override_settings
+from django.utils import timezone
 from shop import jobs, tasks
 from shop.models import Note
 
@@ -76,6 +77,21 @@ class Tasks(TestCase):
         self.kit.advance("59m")
         assert tasks.note.get_result(result.id).task.run_after == at
         assert self.finished(result, "1m").started_at == at
+
+    def test_a_time_from_the_real_clock_is_not_in_the_past(self):
+        result = tasks.note.using(run_after=timezone.now() + timedelta(hours=1)).enqueue("a")
+        self.kit.advance("30m")
+        assert tasks.note.get_result(result.id).status == "READY"
+
+    def test_the_scheduler_takes_a_task_as_it_does_a_handler(self):
+        self.kit.enqueue(tasks.note, {"text": "dropped"}, key="k")
+        assert self.kit.cancel(job=tasks.note, key="k") == "cancelled"
+        assert self.kit.enqueue(tasks.note, {"text": "a"}).result() == "a"
+
+    def test_an_error_reaches_the_log_as_it_was_raised(self):
+        with self.assertLogs("consumers.failures") as logs:
+            self.finished(tasks.fail.enqueue("group"))
+        assert not hasattr(logs.records[0].exc_info[1], "__notes__")
 
     @override_settings(USE_TZ=False, TIME_ZONE="Asia/Tokyo")
     def test_naive_times_are_in_the_projects_zone(self):

@@ -1,13 +1,16 @@
 """The test kit under Django's own test cases."""
 
+import asyncio
 from contextlib import suppress
 
-from asgiref.sync import sync_to_async
 from django.db import IntegrityError, transaction
 from django.test import SimpleTestCase, TestCase, TransactionTestCase
+from django.utils.translation import gettext_lazy
 from shop import elsewhere, jobs
 from shop.models import Note, notes
 
+from consumers import handler
+from dispatcher import InvalidInput, NoResult
 from dispatcher.django import scheduler
 from dispatcher.testing import ManualScheduler
 
@@ -58,10 +61,59 @@ class WithKit:
         with self.assertRaises(IntegrityError):
             Note.objects.create(text="a")
 
+    def test_commit_hooks_are_called_when_a_worker_would_commit(self):
+        seen = []
+
+        @handler
+        def commits():
+            transaction.on_commit(lambda: seen.append("at once"))
+            with transaction.atomic():
+                transaction.on_commit(lambda: seen.append("committed"))
+                with suppress(KeyError), transaction.atomic():
+                    transaction.on_commit(lambda: seen.append("rolled back"))
+                    raise KeyError
+                seen.append("inside")
+            seen.append("after")
+
+        commits.enqueue().result()
+        assert seen == ["at once", "inside", "committed", "after"]
+
+    def test_djangos_objects_get_advice_that_works(self):
+        @handler
+        def returns():
+            return Note()
+
+        for value, words in [
+            (Note(), "pass its primary key"),
+            (Note.objects.all(), r"pass list\(...\)"),
+            (gettext_lazy("a"), r"pass str\(...\)"),
+        ]:
+            with self.assertNumQueries(0), self.assertRaisesRegex(InvalidInput, words):
+                jobs.note.enqueue(value)
+        with self.assertRaisesRegex(NoResult, "return its primary key"):
+            returns.enqueue().result()
+
+    def test_async_handlers_share_a_loop(self):
+        loops = []
+
+        @handler
+        async def note_loop():
+            loops.append(asyncio.get_running_loop())
+
+        note_loop.enqueue().result()
+        note_loop.enqueue().result()
+        assert loops[0] is loops[1]
+
+    async def test_an_async_test_awaits_plain_handlers_too(self):
+        await jobs.note.aenqueue("a")
+        with self.assertRaisesRegex(InvalidInput, "await arun_due"):
+            self.kit.run_due()
+        assert await (await jobs.note.aenqueue("b")).aresult() == 1
+
     async def test_an_async_test_enqueues_and_asserts(self):
         await jobs.note_async.aenqueue("a")
         self.kit.assert_enqueued(jobs.note_async, {"text": "a"})
-        await sync_to_async(self.kit.run_due)()
+        await self.kit.arun_due()
         assert await Note.objects.acount() == 1
 
 
