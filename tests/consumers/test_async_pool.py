@@ -87,7 +87,7 @@ def test_a_blocked_loop_is_named_and_costs_no_lease(
     worker = start_worker(pool="async", concurrency=10)
     job = scheduler.send("block", lease=1)
     [line] = wait_until(lambda: [each for each in caplog.records if "blocked" in each.message])
-    assert line.message.startswith("block has blocked the event loop")
+    assert line.message.startswith(f"[{line.job} {line.run_id}] block has blocked the event loop")
     assert "blocking_step" in line.message
     assert line.run_id == job.run_id
     gauges = {each.name: each.samples for each in worker.stats.collect()}
