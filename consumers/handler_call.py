@@ -9,6 +9,7 @@ from dispatcher.common.values import describe_error, pack_checked, readable
 from dispatcher.handlers.context import Context
 from dispatcher.handlers.losses import OtherRelease
 from dispatcher.handlers.registry import Handler
+from dispatcher.handlers.request import RunRequest
 from dispatcher.process.logs import run_logger
 from dispatcher.protocol.fields import MAX_ERROR_LENGTH
 from dispatcher.protocol.messages import Packed, Report
@@ -79,6 +80,10 @@ def record_success(
     if value is None:
         return
     try:
+        if isinstance(value[0] if type(value) in (list, tuple) and value else value, RunRequest):  # type: ignore[index]
+            raise InvalidInput(
+                "it returned a request, which makes no run; give it to context.enqueue(...)"
+            )
         report.result = Packed(handler.parameters.result.pack_result(value))
     except Exception as error:
         # The work is done, so nothing about its result may fail the run.

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from dispatcher.schedules import At, CalendarInterval, Cron, Every, RRule, Schedule
 else:
     # Workers import this package too, and must not load a database library.
-    __getattr__ = lazy_exports(
+    _find = lazy_exports(
         __name__,
         {
             "common.errors": (
@@ -48,6 +48,13 @@ else:
             "schedules": "At CalendarInterval Cron Every RRule Schedule",
         },
     )
+
+    def __getattr__(name):
+        if name in ("handler", "Handler", "Context", "Retry", "Abort", "lifespan"):
+            # Python would replace the message of an AttributeError with its own.
+            raise ImportError(f"{name} is in another package; write `from consumers import {name}`")
+        return _find(name)
+
 
 __all__ = [
     "At",

@@ -1,12 +1,16 @@
 """Encodes and merges the data of jobs, triggers and requests."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import msgpack
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.values import EMPTY_MAP, MAX_VALUE_BYTES, pack, pack_checked, unpack
+
+# The keys and list positions that lead to one entry of a map.
+DataPath = Sequence[str | int]
 
 
 def pack_data(data: object) -> bytes:
@@ -30,6 +34,21 @@ def merge_data(base: bytes, override: bytes) -> bytes:
             "store it elsewhere and pass its id"
         )
     return merged
+
+
+def without_paths(packed: bytes, paths: Iterable[DataPath]) -> Any:
+    """Decode a value, and leave out the entries at these paths. A path may lead nowhere."""
+    value = unpack(packed)
+    for path in paths:
+        holder = value
+        try:
+            for key in path[:-1]:
+                holder = holder[key]
+            if type(holder) is dict:
+                del holder[path[-1]]
+        except (LookupError, TypeError):
+            continue
+    return value
 
 
 def fingerprint(data: bytes) -> str:

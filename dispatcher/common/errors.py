@@ -76,7 +76,10 @@ def a_type(value: object) -> str:
 def did_you_mean(value: str, choices: Iterable[str]) -> str:
     """Return "; did you mean 'x'?" for a near miss, or nothing."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    near = difflib.get_close_matches(value[:200].casefold(), by_folded, n=1)
+    folded = value[:200].casefold()
+    # A name may lack only its module or its group.
+    near = sorted(each for each in by_folded if each.endswith((f".{folded}", f"/{folded}")))
+    near = near or difflib.get_close_matches(folded, by_folded, n=1)
     return f"; did you mean {by_folded[near[0]]!r}?" if near else ""
 
 

@@ -3,6 +3,7 @@
 import unicodedata
 from dataclasses import dataclass
 from typing import Literal, Self
+from uuid import UUID
 
 from dispatcher.common.errors import InvalidInput, short_repr
 
@@ -10,6 +11,7 @@ DEFAULT_GROUP = "default"
 MAX_KEY_LENGTH = 200
 
 Kind = Literal["job", "trigger"]
+RunKey = str | int | UUID
 
 _UNPRINTABLE = {"Cc", "Cs", "Zl", "Zp"}
 
@@ -26,6 +28,12 @@ def parse_name(value: object, field: str) -> str:
     if not name.isprintable() and any(unicodedata.category(c) in _UNPRINTABLE for c in name):
         raise InvalidInput(f"{field} {short_repr(value)} holds a control character; remove it")
     return name
+
+
+def parse_run_key(value: object) -> str:
+    """A UUID or a whole number stands for its text."""
+    is_number = isinstance(value, int) and not isinstance(value, bool) and abs(value) < 10**200
+    return parse_name(str(value) if is_number or isinstance(value, UUID) else value, "key")
 
 
 def parse_key(value: object, field: str = "key") -> str:

@@ -1,7 +1,7 @@
 """The options of definitions as keyword arguments, for type checkers. The models check them."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, time
 from typing import Any, Literal, TypedDict
 
@@ -13,6 +13,8 @@ from dispatcher.schedules import Misfire, OnExcluded
 from dispatcher.schedules.schedule import Moment, Zone
 
 Dialect = Literal["unix", "quartz", "spring", "aws"]
+# A job's key, or a handler.
+Follower = str | Callable[..., Any]
 
 
 class SharedKeywords(TypedDict, total=False):
@@ -37,8 +39,8 @@ class JobKeywords(SharedKeywords, total=False):
     lease: Duration | None
     recover: bool | None
     persist_state: bool | None
-    on_success: str | Sequence[str] | None
-    on_failure: str | Sequence[str] | None
+    on_success: Follower | Sequence[Follower] | None
+    on_failure: Follower | Sequence[Follower] | None
     on_duplicate: OnDuplicate | None
     unique_for: Duration | None
     debounce: Duration | None

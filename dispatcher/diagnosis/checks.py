@@ -20,12 +20,15 @@ from dispatcher.diagnosis.wording import (
     counted,
     mend_trigger,
     named,
+    namesakes,
     span,
     start_worker,
 )
+from dispatcher.operations.unused_jobs import unused_jobs
 from dispatcher.store import backlog, home, run_counts, triggers, waiting_runs
 from dispatcher.store.queries import health, instants
-from dispatcher.store.run_row import Reason, State
+from dispatcher.store.queries.runs_by_id import runs_by_id
+from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.store import Store
 
 CAP = 1000
@@ -165,26 +168,49 @@ def _handlers(snapshot: Snapshot, most_jobs: int) -> Iterator[Finding]:
     missing: dict[tuple[str, str], list[str]] = {}
     unserved: dict[str, list[str]] = {}
     jobs = health.packed_job_options(snapshot.tx, most_jobs)
-    handed_back = {run.job for run in health.held(snapshot.tx, Reason.NO_HANDLER, CAP)}
-    for key, packed in dict(jobs + health.packed_options_of(snapshot.tx, [*handed_back])).items():
-        name, handler = target_of(packed)
+    held = health.held(snapshot.tx, Reason.NO_HANDLER, CAP)
+    of_held = health.packed_options_of(snapshot.tx, [*{run.job for run in held}])
+    targets = {key: target_of(packed) for key, packed in jobs + of_held}
+    known = set[str | None]().union(*offered.values(), [None])
+    orphans = [key for key, target in targets.items() if target.handler not in known]
+    for key in unused_jobs(snapshot.tx, orphans) if orphans else ():
+        del targets[key]
+    for key, (name, handler) in targets.items():
         if name is not None and name not in offered:
             unserved.setdefault(name, []).append(key)
         elif name is not None and handler is not None and handler not in offered[name]:
             missing.setdefault((name, handler), []).append(key)
     for (queue, handler), keys in missing.items():
+        alike = namesakes(handler, offered[queue])
         yield Finding(
             "handlers",
             "problem",
-            f"No worker of queue {queue!r} has the handler {handler!r}, needed by {named(keys)}.",
+            f"No worker of queue {queue!r} has the handler {handler!r}, needed by {named(keys)}."
+            + (f" {alike}" if alike else ""),
             f"Load its module with {start_worker(queue)}, or correct the job's handler.",
         )
     for queue, keys in unserved.items():
         message = f"No worker takes from queue {queue!r}, which is used by {named(keys)}."
         yield Finding("handlers", "warning", message, f"Start one with {start_worker(queue)}.")
-    if not missing and not unserved:
+    yield from (refused := list(_refused_data(snapshot, [run.id for run in held])))
+    if not (missing or unserved or refused):
         which = f"the first {most_jobs:,} jobs" if len(jobs) == most_jobs else "every job"
         yield Finding("handlers", "ok", f"Workers have the handlers of {which}.")
+
+
+def _refused_data(snapshot: Snapshot, held: list[str]) -> Iterator[Finding]:
+    by_job: dict[str, list[RunRow]] = {}
+    for run in runs_by_id(snapshot.tx, held) if held else ():
+        if run.refused_by and run.unhandled_since is not None:
+            by_job.setdefault(run.job, []).append(run)
+    for job, runs in by_job.items():
+        yield Finding(
+            "handlers",
+            "problem",
+            f"No worker's release can take the data of {counted(len(runs), 'run', CAP)} "
+            f"of job {job!r}: {brief(runs[0].error)}",
+            f"Start a worker of the release that made them. See {command('why', runs[0].id)}.",
+        )
 
 
 def _publishing(snapshot: Snapshot) -> Iterator[Finding]:

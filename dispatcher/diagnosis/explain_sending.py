@@ -3,7 +3,7 @@
 from dispatcher.diagnosis.queues import SENTENCE_CAP, stuck_publisher
 from dispatcher.diagnosis.results import BY_ITSELF, Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
-from dispatcher.diagnosis.wording import brief, command, counted, named, start_worker
+from dispatcher.diagnosis.wording import brief, command, counted, named, namesakes, start_worker
 from dispatcher.engine.windows import MOST_BYTES, Windows
 from dispatcher.store import windows
 from dispatcher.store.queries import queue_counts
@@ -147,12 +147,10 @@ def _unserved(snapshot: Snapshot, run: RunRow, queue: str) -> Explanation | None
         line = "No worker takes from that queue."
         line += f" Live workers take from {others}." if others else ""
         return story("no_worker", line, advice=start)
-    known = sorted({name for worker in workers for name in worker.handlers})
-    alike = named(name for name in known if name.endswith(f".{handler.rpartition('.')[2]}"))
     return story(
         "no_handler",
         f"No worker of queue {queue!r} has the handler {handler!r}.",
-        f"They do have {alike}." if alike else None,
+        namesakes(handler, (name for worker in workers for name in worker.handlers)),
         advice=f"Start a worker that loads its module, with {start_worker(queue)}, "
         "or correct the job's handler.",
     )

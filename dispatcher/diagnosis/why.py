@@ -5,13 +5,14 @@ from dataclasses import replace
 from datetime import datetime
 
 from dispatcher.common.errors import InvalidInput, NotFound, did_you_mean
-from dispatcher.common.keys import parse_key, parse_name
+from dispatcher.common.keys import parse_key, parse_run_key
 from dispatcher.diagnosis import explain_run
 from dispatcher.diagnosis.explain_trigger import TriggerExplainer, expired
 from dispatcher.diagnosis.moment import Moment, read_moment
 from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import command, named, without_repeated_dates
+from dispatcher.lifecycle.job_for_request import workers_handlers
 from dispatcher.operations.cancel_move_retry import no_such_run
 from dispatcher.store import definition_index, keyed_runs, retention
 from dispatcher.store.queries import definitions, instants
@@ -29,7 +30,7 @@ When = datetime | str | None
 
 def explain(store: Store, subject: object, at: When = None) -> Explanation:
     """Explain a run, given itself, its id or its key; or a trigger or job, given its key."""
-    name = parse_name(getattr(subject, "id", subject), "key")
+    name = parse_run_key(getattr(subject, "id", subject))
     with store.read() as tx:
         told = _of_name(Snapshot(tx), name, at)
     return replace(told, lines=without_repeated_dates(told.lines))
@@ -163,9 +164,11 @@ def _of_something_gone(snapshot: Snapshot, key: str, at: When) -> Explanation:
         return snapshot.about(told, None, key, None)
     if _RUN_ID.fullmatch(key.lower()):
         raise no_such_run(key)
-    hint = did_you_mean(
-        key, definition_index.some_keys(tx, "trigger") + definition_index.some_keys(tx, "job")
-    )
+    if key in (handlers := workers_handlers(tx)):
+        moment = read_moment(at, snapshot.zone, snapshot.now)
+        return _without_trigger(snapshot, key, None, moment, at is None)
+    known = definition_index.some_keys(tx, "trigger") + definition_index.some_keys(tx, "job")
+    hint = did_you_mean(key, [*known, *handlers])
     raise NotFound(
         f"there is no trigger, job or unfinished run {key!r}"
         f"{hint or '; check the key, and that its file was applied to this store'}"

@@ -67,3 +67,10 @@ def brief(text: str | None) -> str:
     # Masking comes first, since it would miss the password of a URL cut before its "@".
     line = " ".join(masked(text or "no reason was given").split())
     return f"{line[:300]}..." if len(line) > 300 else f"{line.rstrip('.')}."
+
+
+def namesakes(handler: str, known: Iterable[str]) -> str | None:
+    """Name the handlers that differ from this one only by their package or module."""
+    function = handler.rpartition(".")[2]
+    alike = named(sorted(name for name in known if name.rpartition(".")[2] == function))
+    return f"They do have {alike}." if alike else None

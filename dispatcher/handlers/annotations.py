@@ -114,6 +114,11 @@ def outline(hints: abc.Iterable[Any]) -> list[str]:
     return sorted(lines)
 
 
+def has_optional_field(hint: Any) -> bool:
+    """Whether the annotation reaches a record with a field that is not required."""
+    return any(line.endswith(" False") for line in outline([hint]))
+
+
 class _NotPlain(Exception):
     pass
 

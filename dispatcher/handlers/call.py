@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, Generic, Unpack
 
 from dispatcher.common.errors import InvalidInput
-from dispatcher.handlers.handler import Handler, P, R_co
+from dispatcher.handlers.handler import Handler, P, R_co, no_such_call
 from dispatcher.handlers.request import RunOptions, RunRequest, refuse_unknown_options
 
 if TYPE_CHECKING:
@@ -35,6 +35,14 @@ class Call(Generic[P, R_co]):
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
         return f"{self._handler.name}.using({options})"
+
+    if not TYPE_CHECKING:
+
+        def __call__(self, /, *args, **kwargs):
+            raise InvalidInput(f"{self!r} only sets options; add .enqueue(...) or .request(...)")
+
+        def __getattr__(self, name):
+            raise no_such_call("what using() returns", name)
 
     def using(self, **options: Unpack[CallOptions]) -> "Call[P, R_co]":
         """Add more options, or replace some."""
@@ -72,14 +80,23 @@ class Call(Generic[P, R_co]):
         options: dict[str, Any] = dict(self._options)
         options.pop("connection", None)
         options.pop("scheduler", None)
-        data = handler.parameters.to_plain(handler.parameters.by_name(args, kwargs), exact=True)
+        try:
+            data = handler.parameters.to_plain(handler.parameters.by_name(args, kwargs), exact=True)
+        except InvalidInput:
+            for name in sorted(kwargs.keys() & CallOptions.__optional_keys__):
+                if not handler.parameters.takes(name):
+                    raise InvalidInput(
+                        f"{handler.name} has no parameter {name!r}; "
+                        f"to set the option, write using({name}=...) before the call"
+                    ) from None
+            raise
         return RunRequest(data, handler=handler, **options)
 
     def _scheduler(self) -> "Scheduler":
         # Imported here, so that a worker loads no database library until a handler enqueues.
         from dispatcher.scheduler.default import scheduler_for
 
-        scheduler = scheduler_for(self._options.get("scheduler"))
+        scheduler = scheduler_for(self._options.get("scheduler"), self._handler.name)
         if not Call._has_found_scheduler:
             Call._has_found_scheduler = True
         return scheduler

@@ -3,14 +3,14 @@
 import threading
 from collections.abc import Awaitable, Callable, Generator, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal, Unpack
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import Timeout, parse_timeout
-from dispatcher.common.values import MAX_VALUE_BYTES
-from dispatcher.handlers.registry import JobOrHandler
+from dispatcher.common.values import MAX_VALUE_BYTES, unpack
+from dispatcher.handlers.registry import JobOrHandler, handler_for, is_handler
 from dispatcher.handlers.request import RunOptions, RunRequest, pack_request, request_for
 from dispatcher.handlers.tracing import current_trace
 from dispatcher.protocol.codec import encode_follow_up
@@ -77,6 +77,8 @@ class Context:
     worker: str = ""
     # The job has no retries left, so a failure now is final.
     is_last_attempt: bool = False
+    # What `enqueue` has been asked for so far, for a unit test to read.
+    follow_ups: list[RunRequest[Any]] = field(default_factory=list, init=False, repr=False)
     _stop: StopRequest = field(default_factory=StopRequest, repr=False)
     _stopping: threading.Event | None = field(default=None, repr=False)
     _follow_ups: list[PackedRequest] = field(default_factory=list, repr=False)
@@ -127,6 +129,9 @@ class Context:
             )
         self._follow_ups.append(follow_up)
         self._follow_up_bytes = size
+        if is_handler(target):
+            request = replace(request, handler=handler_for(target), data=unpack(follow_up.data))
+        self.follow_ups.append(replace(request, job=target) if isinstance(target, str) else request)
         return _Done()
 
 

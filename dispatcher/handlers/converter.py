@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from dispatcher.common.data import DataPath
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.values import pack_checked, refuse_if_never_sent, unpack
 from dispatcher.handlers.annotations import Shape, name_of
@@ -58,7 +59,12 @@ class Converter:
             else:
                 adapter.load(unpack(packed), field)
                 return unpack(packed)
-        return adapter.dump(value, field)
+        return adapter.dump(value, field, without_unset=True)
+
+    def default_paths(self, plain: object) -> list[DataPath]:
+        """Return the paths of the fields that could be left out of `plain` to no effect."""
+        adapter = self._adapter_for(plain)
+        return adapter.default_paths(plain) if adapter else []
 
     def pack_result(self, value: object) -> bytes:
         """Encode a result. One that is not as annotated is still kept if msgpack can carry it."""

@@ -44,6 +44,11 @@ class Declaration:
     ) -> Self:
         """Check a decorator's options. `to_plain` converts the data of its triggers."""
         with about(f"handler {name!r}"):
+            if "bind" in options:
+                raise InvalidInput(
+                    "there is no option 'bind'; remove it, and make the first parameter "
+                    "`context: Context` in place of `self`"
+                )
             refuse_unknown(options, HandlerOptions.__optional_keys__)
             given = without_none(options)
             listed = given.pop("triggers", ())

@@ -23,18 +23,18 @@ class DefinitionSite:
         self._name: str = getattr(inner, "__name__", "")
         self._globals: dict[str, Any] = getattr(inner, "__globals__", {})
         self._locals: dict[str, Any] = {}
-        self._has_decorator_above = False
+        self.has_decorator_above = False
         # It is kept only if a decorator above will bind the name in a function or a class.
         self._frame: FrameType | None = None
         code = getattr(inner, "__code__", None)
         if code and (frame := _defining_frame(code)):
             # A function's first line is that of its first decorator.
             last_line = max(line or 0 for _, _, line in code.co_lines())
-            self._has_decorator_above = code.co_firstlineno < frame.f_lineno < last_line
+            self.has_decorator_above = code.co_firstlineno < frame.f_lineno < last_line
             if (scope := frame.f_locals) is not frame.f_globals:
                 words = re.findall(r"\w+", str(inner.__annotations__))
                 self._locals = {word: scope[word] for word in words if word in scope}
-                self._frame = frame if self._has_decorator_above else None
+                self._frame = frame if self.has_decorator_above else None
 
     @property
     def names(self) -> dict[str, Any]:
@@ -49,10 +49,10 @@ class DefinitionSite:
         given = inspect.unwrap(handler.function, stop=lambda each: each is found)
         if found is given or isinstance(found, type(handler)):
             return None
-        target = handler.function if self._has_decorator_above else handler
+        target = handler.function if self.has_decorator_above else handler
         if callable(found) and _leads_to(found, target, set()):
             return found  # type: ignore[no-any-return]
-        if self._has_decorator_above:
+        if self.has_decorator_above:
             raise InvalidInput(
                 f"a worker cannot run the decorator above @handler on {handler.name}; "
                 "write @handler first, above the others"

@@ -13,6 +13,7 @@ from typing_extensions import ParamSpec, TypeVar
 from dispatcher.common.errors import InvalidInput, NoResult
 from dispatcher.handlers.declarations import Declaration
 from dispatcher.handlers.definition_site import DefinitionSite
+from dispatcher.handlers.loading import Load
 from dispatcher.handlers.parameters import Parameters
 from dispatcher.protocol.messages import Packed
 
@@ -26,6 +27,20 @@ R_co = TypeVar("R_co", covariant=True, default=Any)
 Function_co = TypeVar(
     "Function_co", bound=Callable[..., Any], covariant=True, default=Callable[..., Any]
 )
+
+OTHER_QUEUES_CALLS = {
+    "delay": "enqueue(...)",
+    "defer": "enqueue(...)",
+    "send": "enqueue(...)",
+    "apply_async": "using(after=..., queue=...).enqueue(...)",
+    "s": "request(...)",
+    "si": "request(...)",
+}
+
+
+def no_such_call(handler: str, name: str) -> AttributeError:
+    fix = f"; write .{OTHER_QUEUES_CALLS[name]}" if name in OTHER_QUEUES_CALLS else ""
+    return AttributeError(f"{handler} has no {name!r}{fix}")
 
 
 class Handler(Generic[P, R_co, Function_co]):
@@ -42,8 +57,10 @@ class Handler(Generic[P, R_co, Function_co]):
         "context_parameter",
         "declaration",
         "function",
+        "load",
         "name",
         "parameters",
+        "work",
     )
 
     __name__: str
@@ -55,11 +72,15 @@ class Handler(Generic[P, R_co, Function_co]):
         functools.update_wrapper(self, function)
         self.name = name
         self.function = function
+        self.load = Load.current()
+        # Handlers share this if they are the same definition, loaded more than once.
+        self.work = object()
         self._site = DefinitionSite(function)
         self._outermost: Callable[..., Any] | None = None
         self.parameters = Parameters(name, function, self._site)
         self.context_parameter = self.parameters.context
         self.declaration = Declaration.parse(name, module, options, self._trigger_data_to_plain)
+        self._refuse_incomplete_triggers()
         # `functools.wraps` copies these, so a decorator above `@handler` keeps them.
         for method in ("enqueue", "aenqueue", "request", "using"):
             vars(self)[method] = MethodType(getattr(Handler, method), self)
@@ -92,7 +113,10 @@ class Handler(Generic[P, R_co, Function_co]):
 
         def __getattr__(self, name):
             # With the function's `__code__` and defaults, `inspect` takes this for a function.
-            return getattr(object.__getattribute__(self, "function"), name)
+            function = object.__getattribute__(self, "function")
+            if name in OTHER_QUEUES_CALLS and not hasattr(function, name):
+                raise no_such_call(self.name, name)
+            return getattr(function, name)
 
         def __get__(self, instance, owner=None):
             is_method = instance is not None and inspect.isfunction(self.function)
@@ -145,6 +169,13 @@ class Handler(Generic[P, R_co, Function_co]):
     def _trigger_data_to_plain(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
         # The module is still being imported, so what its annotations say now is not kept.
         return Parameters(self.name, self.function, self._site).to_plain(data, exact=False)
+
+    def _refuse_incomplete_triggers(self) -> None:
+        if hasattr(self.function, "__wrapped__") or self._site.has_decorator_above:
+            return  # A decorator may supply any argument.
+        for trigger in self.declaration.triggers:
+            if lack := self.parameters.lack(trigger.get("data", {}), "add it to data={...}"):
+                raise InvalidInput(f"a trigger's {lack}")
 
     def read_result(self, plain: Any) -> Any:
         """Return a stored result as the handler's annotation describes it."""

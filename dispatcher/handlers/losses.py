@@ -80,7 +80,7 @@ def dropped_field(plain: Any, value: Any) -> str | None:
         return None
     pairs: Iterable[tuple[object, Any, Any]] = ()
     kind: Any = type(value)
-    names, is_open = _input_names(kind)
+    names, is_open = input_names(kind)
     if names is _ROOT:
         return dropped_field(plain, value.root)
     if type(plain) is list:
@@ -114,7 +114,7 @@ def _unknown(key: object, owner: str, names: Iterable[str]) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _input_names(kind: Any) -> tuple[dict[str, str] | None, bool]:
+def input_names(kind: Any) -> tuple[dict[str, str] | None, bool]:
     """Map each key that a record reads to its attribute, and say whether it takes others too."""
     if not _is_record(kind):
         return None, True

@@ -1,17 +1,22 @@
 """What a handler's signature says about the data that it takes, and about its result."""
 
+import dis
 import inspect
 import re
 import zlib
 from collections import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
+from types import FunctionType
 from typing import Any, Unpack, get_args, get_origin
 
+from dispatcher.common.data import DataPath
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
 from dispatcher.common.values import describe_error
 from dispatcher.handlers.annotations import UNIONS, bare, fields_of, outline, resolve
 from dispatcher.handlers.converter import Converter
+from dispatcher.handlers.defaults import is_same
 from dispatcher.handlers.definition_site import DefinitionSite
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -49,6 +54,9 @@ class Parameters:
         named = self._named.values()
         self._required = {each.name for each in named if each.default is each.empty}
         self._positional = [each.name for each in named if each.kind is not each.KEYWORD_ONLY]
+        self._supplied = self._required & _supplied_by_wrappers(function, [*signature.parameters])
+        self._required -= self._supplied
+        self._likely_mistake = self._find_mistake(function)
         # A handler whose only parameter is the context reads `context.data` instead.
         self.takes_data = bool(named or self._rest) or self.context is None
         self._named = _added_by_wrappers(function, self.context) | self._named
@@ -75,7 +83,12 @@ class Parameters:
                 f"{self._handler} was given {len(args)} by position, but its positional "
                 f"parameters are: {', '.join(self._positional) or 'none'}"
             )
-        data = dict(zip(self._positional, args, strict=False))
+        positional = self._positional
+        if self._supplied and not self._required <= {*positional[: len(args)], *kwargs}:
+            # The caller has left out what a decorator supplies.
+            rest = [name for name in positional if name not in self._supplied]
+            positional = rest if len(args) <= len(rest) else positional
+        data = dict(zip(positional, args, strict=False))
         if twice := data.keys() & kwargs:
             raise InvalidInput(f"{self._handler} was given {min(twice)!r} twice; give it once")
         data |= kwargs
@@ -85,11 +98,51 @@ class Parameters:
 
     def misfit(self, data: Mapping[Any, object]) -> str | None:
         """Say why `data` cannot be the handler's keyword arguments, if it can't."""
-        if unknown := self._unknown(data):
-            return unknown
-        if missing := [repr(each) for each in sorted(self._required - data.keys())]:
-            return f"data lacks {', '.join(missing)}, which {self._handler} requires"
+        return self._unknown(data) or self.lack(data)
+
+    def lack(self, data: Mapping[Any, object], fix: str | None = None) -> str | None:
+        """Name the required arguments that `data` lacks, if there are any."""
+        if not (missing := [repr(each) for each in sorted(self._required - data.keys())]):
+            return None
+        lack = f"data lacks {', '.join(missing)}, which {self._handler} requires"
+        return f"{lack}; {fix}" if (fix := self._likely_mistake or fix) else lack
+
+    def takes(self, name: str) -> bool:
+        return name in self._named or self._rest is not None
+
+    def _find_mistake(self, function: object) -> str | None:
+        """Say what to do about a parameter that was probably not meant to come from the data."""
+        owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+        first = next(iter(self._named), None)
+        if first in self._required & {"self", "cls"} and owner and not owner.endswith("<locals>"):
+            return (
+                f"it is a method, and a worker has no {first!r} to give it, so make it a function "
+                "or a static method, or register a bound one with handler(instance.method)"
+            )
+        for name in sorted(self._required & {"ctx", "self"}) if self.context is None else ():
+            if self._named[name].annotation is inspect.Parameter.empty:
+                return f"if {name!r} is for the run's context, write `{name}: Context`"
         return None
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """The plain form of each default that has one."""
+        found = {}
+        for name, each in self._named.items():
+            if each.default is not each.empty:
+                with suppress(InvalidInput):
+                    found[name] = self._converters[name].to_plain(each.default, name, exact=True)
+        return found
+
+    def default_paths(self, data: Mapping[str, Any]) -> Iterator[DataPath]:
+        """Yield the paths in plain `data` of the arguments and fields at their defaults."""
+        defaults = self.defaults
+        for name, plain in data.items():
+            if name in defaults and is_same(plain, defaults[name]):
+                yield (name,)
+            elif type(plain) in (dict, list):
+                converter = self._converters.get(name, self._for_others)
+                yield from ((name, *path) for path in converter.default_paths(plain))
 
     def _unknown(self, data: Mapping[Any, object]) -> str | None:
         """Name a key of `data` that the handler has no parameter for, if there is one."""
@@ -183,3 +236,21 @@ def _added_by_wrappers(function: Any, context: str | None) -> dict[str, inspect.
                     added[name] = each
         function = function.__wrapped__
     return added
+
+
+def _supplied_by_wrappers(function: Any, parameters: list[str]) -> set[str]:
+    """Guess from their code which arguments the decorators beneath `@handler` may supply.
+
+    A wrong guess only leaves it to the worker to find that an argument is missing.
+    """
+    supplied: set[Any] = set()
+    leading = 0
+    while hasattr(function, "__wrapped__") and not hasattr(function, "__signature__"):
+        if type(function) is FunctionType:
+            # These hold the keywords of its calls, and the keys that it sets in `kwargs`.
+            for constant in function.__code__.co_consts:
+                supplied.update(constant if type(constant) is tuple else [constant])
+            # This is how `function(first, *args)` is compiled.
+            leading += any(each.opname == "LIST_EXTEND" for each in dis.get_instructions(function))
+        function = function.__wrapped__
+    return supplied.union(parameters[:leading])

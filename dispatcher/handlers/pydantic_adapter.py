@@ -1,6 +1,7 @@
 """Converts the values of one annotation with pydantic, and checks that nothing is lost."""
 
 from collections import abc, deque
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import Enum
@@ -11,10 +12,11 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict, is_typeddict
 
-from dispatcher.common.data import fingerprint
+from dispatcher.common.data import DataPath, fingerprint, without_paths
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.values import describe_error, pack, refuse_if_never_sent
-from dispatcher.handlers.annotations import UNIONS, bare, fields_of, name_of
+from dispatcher.handlers.annotations import UNIONS, bare, fields_of, has_optional_field, name_of
+from dispatcher.handlers.defaults import default_paths
 from dispatcher.handlers.losses import OtherRelease, difference, dropped_field, path_text
 
 # Pydantic's Python mode keeps bytes and datetimes, which msgpack carries. Its JSON mode serves
@@ -45,16 +47,24 @@ class Adapter:
         self._name = name_of(hint)
         adapter: TypeAdapter[Any] = TypeAdapter(_for_pydantic(hint, ()))
         adapter.rebuild()
+        self._has_defaults = has_optional_field(hint)
         self._validate, self._dump = adapter.validator.validate_python, adapter.serializer.to_python
 
-    def dump(self, value: object, field: str) -> Any:
-        """Return the plain form of a value, once it has been seen to come back equal."""
+    def dump(self, value: object, field: str, *, without_unset: bool = False) -> Any:
+        """Return the plain form of a value, once it has been seen to come back equal.
+
+        `without_unset` leaves out unset fields, so that a release that lacks them takes the value.
+        """
         refusals = []
         for mode, by_alias in _WAYS:
             try:
                 plain = _plain(
                     self._dump(value, mode=mode, by_alias=by_alias, round_trip=True, warnings=False)
                 )
+                if without_unset and self._has_defaults:
+                    paths = list(default_paths(value, plain, only_unset=True))
+                    if paths and self._gives(shorter := without_paths(pack(plain), paths), value):
+                        return shorter
                 if lost := difference(value, self.load(plain, field)):
                     raise InvalidInput(f"{field}{lost}")
                 return plain
@@ -67,6 +77,19 @@ class Adapter:
                 )
         refuse_if_never_sent(value, field)
         raise InvalidInput(refusals[0])
+
+    def default_paths(self, plain: object) -> list[DataPath]:
+        if not self._has_defaults:
+            return []
+        value = self.load(plain, "", whole=False)
+        paths = list(default_paths(value, plain, only_unset=False))
+        return paths if paths and self._gives(without_paths(pack(plain), paths), value) else []
+
+    def _gives(self, plain: object, value: object) -> bool:
+        """With fewer fields, a record may be read as another member of a union, or be refused."""
+        with suppress(Exception):
+            return difference(value, self.load(plain, "", whole=False)) is None
+        return False
 
     def load(self, plain: object, field: str, *, whole: bool = True) -> Any:
         """Return the annotated form. With `whole`, a field that would be dropped is refused."""

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from datetime import tzinfo
+from itertools import islice
 from typing import Any, Generic, TypedDict
 
 from typing_extensions import TypeVar
@@ -10,13 +11,19 @@ from typing_extensions import TypeVar
 from dispatcher.common.data import pack_data
 from dispatcher.common.errors import InvalidInput, refuse_unknown, short_repr
 from dispatcher.common.instants import When, parse_optional_instant
-from dispatcher.common.keys import parse_key
+from dispatcher.common.keys import RunKey, parse_key, parse_run_key
 from dispatcher.common.times import Duration, parse_duration, to_micros
 from dispatcher.common.values import pack_checked
 from dispatcher.common.zones import parse_optional_zone
 from dispatcher.handlers.hooks import enqueue_hooks
-from dispatcher.handlers.registry import Handler, JobOrHandler, handler_for, is_handler
-from dispatcher.protocol.fields import MAX_META_BYTES
+from dispatcher.handlers.registry import (
+    Handler,
+    JobOrHandler,
+    handler_for,
+    is_handler,
+    unless_replaced,
+)
+from dispatcher.protocol.fields import MAX_META_BYTES, MAX_PATHS
 from dispatcher.protocol.messages import OnDuplicate, Packed, PackedRequest
 from dispatcher.protocol.requests import check_request, check_timing
 
@@ -29,7 +36,7 @@ class RunOptions(TypedDict, total=False):
     after: Duration | None
     at: When | None
     timezone: str | tzinfo | None
-    key: str | None
+    key: RunKey | None
     on_duplicate: OnDuplicate | None
     unique_for: Duration | None
     priority: int | None
@@ -45,7 +52,7 @@ class RunRequest(Generic[R_co]):
     data: Mapping[str, Any] | None = None
     after: Duration | None = None
     at: When | None = None
-    key: str | None = None
+    key: RunKey | None = None
     priority: int | None = None
     timezone: str | tzinfo | None = None
     _: KW_ONLY
@@ -80,6 +87,11 @@ def request_for(
     """Read the arguments of an `enqueue`. The target is None if the request itself was given."""
     refuse_unknown_options(options, RunOptions.__optional_keys__)
     if not isinstance(target, RunRequest):
+        if not is_handler(target) and hasattr(target, "result"):
+            raise InvalidInput(
+                f"{short_repr(target)} has been enqueued already; "
+                "write HANDLER.request(...) in place of the inner HANDLER.enqueue(...)"
+            )
         return target, RunRequest(data, **options)  # type: ignore[arg-type]
     if data is not None:
         raise InvalidInput("a request has its own data; give no other beside it")
@@ -100,7 +112,7 @@ def pack_request(
         Packed(pack_data(data)),
         name,
         *pack_timing(request.after, request.at, request.timezone),
-        request.key,
+        None if request.key is None else parse_run_key(request.key),
         request.priority,
         trace,
         request.on_duplicate,
@@ -113,6 +125,8 @@ def pack_request(
     if handler is not None:
         packed.declared = handler.packed_options
         packed.checked = request.handler is not None or handler.misfit(data or {}) is None
+        paths = islice(handler.parameters.default_paths(data or {}), MAX_PATHS)
+        packed.at_default = list(map(list, paths)) or None
     return check_request(packed)
 
 
@@ -134,7 +148,7 @@ def _job_and_handler(
         raise InvalidInput(
             "a request names no job; make it with HANDLER.request(...), or give job="
         )
-    return job, handler
+    return job, handler and unless_replaced(handler)
 
 
 def pack_timing(after: object, at: object, timezone: object) -> tuple[int | None, int | None]:

@@ -8,7 +8,7 @@ from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.layers import job_from_layers, with_declared
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.protocol.messages import PackedRequest
-from dispatcher.store import declarations, definition_index, jobs
+from dispatcher.store import declarations, definition_index, jobs, nodes
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import LogEntry
 
@@ -16,13 +16,25 @@ _MOST_NAMED = 5
 
 
 def not_found(tx: Transaction, kind: str, key: str) -> NotFound:
-    hint = did_you_mean(key, definition_index.some_keys(tx, kind))
+    handlers = workers_handlers(tx) if kind == "job" else set()
+    if key in handlers:
+        return NotFound(f"there is no job {key!r} yet; workers have that handler, so enqueue it")
+    hint = did_you_mean(key, [*definition_index.some_keys(tx, kind), *handlers])
     return NotFound(f"there is no {kind} {key!r}{hint or '; define it first, or check the key'}")
+
+
+def workers_handlers(tx: Transaction) -> set[str]:
+    """The handlers that live workers have, and those whose declarations stand."""
+    found = {name for node in nodes.live(tx) for name in node.details.get("handlers", ())}
+    rows = declarations.every(tx).values()
+    return found | {row.key for row in rows if row.declared and not row.declared.is_retired}
 
 
 def job_for(changes: ChangeSet, request: PackedRequest) -> JobDefinition:
     tx, job = changes.tx, changes.definition(request.job)
-    if request.handler == request.job:
+    if request.handler == request.job or (
+        job is None and request.handler is None and request.job in workers_handlers(tx)
+    ):
         if not request.job_is_chosen and (job is None or job.has_rivals):
             _refuse_if_ambiguous(tx, request.job)
         if job is None:

@@ -2,10 +2,10 @@
 
 from itertools import count
 
-from dispatcher.common.data import fingerprint, merge_data
+from dispatcher.common.data import fingerprint, merge_data, without_paths
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import to_micros
-from dispatcher.common.values import EMPTY_MAP
+from dispatcher.common.values import EMPTY_MAP, pack, unpack
 from dispatcher.definitions.job import JobOptions, stored_options
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.job_for_request import job_for
@@ -69,7 +69,7 @@ def run_for(
         data=data,
     )
     if origin == Origin.ENQUEUE:
-        _make_keyed(run, request, _rules_for_keys(job.options, request.declared))
+        _make_keyed(run, request, _rules_for_keys(job.options, request.declared), job.data)
     return set_first_state(run, job.options, run.scheduled_for, now)
 
 
@@ -79,7 +79,7 @@ def _rules_for_keys(job: JobOptions, declared: bytes | None) -> JobOptions:
     return job if has_rules or declared is None else stored_options(declared)
 
 
-def _make_keyed(call: RunRow, request: PackedRequest, job: JobOptions) -> None:
+def _make_keyed(call: RunRow, request: PackedRequest, job: JobOptions, job_data: bytes) -> None:
     """Say what the call does to a run with its key. Its own options come before its job's."""
     if request.on_duplicate in (None, "keep"):
         call.unique_for = (
@@ -95,8 +95,17 @@ def _make_keyed(call: RunRow, request: PackedRequest, job: JobOptions) -> None:
         rule = OnDuplicate.DEBOUNCE if rule in (None, "replace") else rule
     rule = rule or ("replace" if job.debounce else "merge")
     call.on_duplicate = OnDuplicate.MERGE_AT if rule == "merge" and request.at else rule
-    call.fingerprint = fingerprint(call.data)
+    call.fingerprint = fingerprint(_compared(call.data, request, job_data))
     call.key = call.key or f"data:{call.fingerprint}"
+
+
+def _compared(data: bytes, request: PackedRequest, job_data: bytes) -> bytes:
+    """Giving a default equals leaving it out, unless the job's data would then take its place."""
+    if not request.at_default:
+        return data
+    of_job = unpack(job_data)
+    paths = (path for path in request.at_default if len(path) > 1 or path[0] not in of_job)
+    return pack(without_paths(data, paths))
 
 
 def has_expired(run: RunRow, job: JobOptions | None, by: int) -> bool:

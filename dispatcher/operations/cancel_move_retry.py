@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from dispatcher.common.errors import InvalidInput, NotFound, short_repr
-from dispatcher.common.keys import parse_key, parse_name
+from dispatcher.common.keys import parse_key, parse_run_key
 from dispatcher.common.times import LONGEST_DURATION, to_micros
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
@@ -55,7 +55,7 @@ class Target:
             return cls(checked_run_id(run))
         return cls(
             None,
-            parse_name(key, "key"),
+            parse_run_key(key),
             None if job is None else parse_key(job, "job"),
             is_handlers,
         )

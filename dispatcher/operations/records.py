@@ -12,7 +12,7 @@ from dispatcher.schedules import Calendar, Schedule
 from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.nodes import NodeRow
 from dispatcher.store.pauses import PauseRow
-from dispatcher.store.run_row import RunRow, State
+from dispatcher.store.run_row import Reason, RunRow, State
 
 RunState = Literal[
     "waiting",
@@ -104,6 +104,8 @@ class RunRecord:
     def of(cls, run: RunRow, attempts: Sequence[Attempt] = ()) -> Self:
         """Make the record of a stored run."""
         unsent = run.state in (State.WAITING, State.PENDING)
+        # The store treats a handler that cannot take the data as one that is missing.
+        is_refused = run.reason == Reason.NO_HANDLER and bool(run.refused_by)
         return cls(
             run.id,
             run.job,
@@ -114,8 +116,8 @@ class RunRecord:
             run.attempt,
             None if run.result is None or run.finished_at is None else unpack(run.result),
             run.error,
-            run.reason,
-            run.detail,
+            "other_release" if is_refused else run.reason,
+            run.error if is_refused else run.detail,
             str(run.origin),
             run.key,
             run.parent,

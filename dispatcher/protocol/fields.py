@@ -11,6 +11,7 @@ from dispatcher.protocol.scanning import MAP_HEADS, NIL, UNREADABLE, MalformedMe
 
 MAX_ENTRIES = 100_000
 MAX_FOLLOW_UPS = 1_000
+MAX_PATHS = 1_000
 MAX_ERROR_LENGTH = 2_000
 MAX_TRACEBACK_LENGTH = 20_000
 MAX_TRACE_BYTES = MAX_META_BYTES = 16 * 1024
@@ -126,11 +127,18 @@ def _name(value: object, name: str) -> str:
     return identifier(value, name, 512)
 
 
+def _path(value: object, name: str) -> list[str | int]:
+    if type(value) is list and value and all(type(key) in (str, int) for key in value):
+        return value
+    raise unexpected(value, name, "a list of keys and positions")
+
+
 read_count = integer(0, 2**31).read
 
 Id = Annotated[str, Rule(identifier)]
 Name = Annotated[str, Rule(_name)]
 Names = Annotated[list[str], list_of(_name, 10_000)]
+Paths = Annotated[list[list[str | int]], list_of(_path, MAX_PATHS)]
 Flag = Annotated[bool, one_of(True, False)]
 Count = Annotated[int, Rule(read_count)]
 Priority = Annotated[int, integer(-(2**31), 2**31)]

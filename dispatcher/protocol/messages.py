@@ -71,6 +71,8 @@ class PackedRequest:
     meta: rules.Meta | None = None
     # The options on the handler's decorator, which a job that is missing is made with.
     declared: rules.StoredMap | None = None
+    # The arguments and fields in `data` that are at their defaults, and so make no call differ.
+    at_default: rules.Paths | None = None
     # The caller's release of the handler takes this data, so some worker should in time.
     checked: Flag = False
     # On the wire, this is whether the follow-up has `job`.

@@ -24,15 +24,25 @@ from dispatcher.definitions.keywords import (
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition
 from dispatcher.handlers.announcing import announcement_here
-from dispatcher.handlers.registry import JobOrHandler, handler_for, is_handler
+from dispatcher.handlers.registry import (
+    JobOrHandler,
+    followers_in,
+    handler_for,
+    is_handler,
+    job_key,
+    with_job_keys,
+)
+from dispatcher.lifecycle.change_set import ChangeSet
+from dispatcher.lifecycle.job_for_request import job_for
 from dispatcher.operations import backfill, lookups, pause, records
 from dispatcher.operations.apply import apply, plan
 from dispatcher.operations.apply.write import Progress
+from dispatcher.protocol.messages import PackedRequest
 from dispatcher.scheduler.client import Client, RunOrId
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.schedules import Schedule
 from dispatcher.schedules.at import At
-from dispatcher.store import nodes, pauses
+from dispatcher.store import definition_index, nodes, pauses
 from dispatcher.store.database.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -59,22 +69,26 @@ class Admin(Client):
         name, fields, declared = _for_handler(handler, options)
         wanted = Definitions(jobs=[JobDefinition.parse(key, {"handler": name, **fields})])
         with self._writing(connection, "add_job") as tx:
+            _add_jobs_of(tx, *followers_in(options).values())
             apply.define_job(tx, wanted, declared, is_scheduled=False)
 
     def add_trigger(
         self,
         key: str,
-        job: str | Sequence[str],
+        job: JobOrHandler | Sequence[JobOrHandler],
         schedule: Schedule | None = None,
         *,
         connection: object = None,
         **options: Unpack[TriggerKeywords],
     ) -> None:
         """Define a trigger that fires one job or several. Options are the schedule file's."""
+        fired: Sequence[Any] = job if isinstance(job, list | tuple) else [job]
+        keys = list(map(job_key, fired)) if any(map(is_handler, fired)) else job
         trigger = TriggerDefinition.parse(
-            key, {"job": job, **options}, schedule and self._placed(schedule)
+            key, {"job": keys, **options}, schedule and self._placed(schedule)
         )
         with self._writing(connection, "add_trigger") as tx:
+            _add_jobs_of(tx, fired)
             apply.apply(tx, Definitions(triggers=[trigger]))
 
     def add_calendar(
@@ -108,6 +122,7 @@ class Admin(Client):
                 f"give each its own key=, or write key={trigger.key!r} to replace it"
             )
         with self._writing(connection, "schedule") as tx:
+            _add_jobs_of(tx, *followers_in(options).values())
             apply.define_job(tx, both, declared, is_scheduled=True)
         if not key or trigger.key in self._scheduled:
             self._scheduled[trigger.key] = fires
@@ -150,12 +165,12 @@ class Admin(Client):
         with self.store.read() as tx:
             return plan.plan(tx, wanted, prune, code)
 
-    def remove_job(self, selector: str, *, connection: object = None) -> records.Applied:
+    def remove_job(self, selector: JobOrHandler, *, connection: object = None) -> records.Applied:
         """Remove jobs with their triggers, and cancel their unfinished runs. History stays.
 
         A job that running workers declare too goes back to what its decorator says.
         """
-        return self._remove("job", selector, connection)
+        return self._remove("job", job_key(selector), connection)
 
     def remove_trigger(self, selector: str, *, connection: object = None) -> records.Applied:
         """Remove the triggers that a selector matches. Their jobs and history stay."""
@@ -167,24 +182,25 @@ class Admin(Client):
 
     def pause(
         self,
-        selector: str,
+        selector: JobOrHandler,
         *,
         kind: Kind | None = None,
         reason: str | None = None,
         duration: Duration | None = None,
         connection: object = None,
     ) -> list[records.Pause]:
-        """Pause a key, "group/*" or "tag:name". `kind` limits that to jobs or to triggers."""
-        chosen, why = Selector.parse(selector), reason and readable(str(reason), 500)
+        """Pause a key, a handler, "group/*" or "tag:name". `kind` picks jobs or triggers."""
+        chosen, why = Selector.parse(job_key(selector)), reason and readable(str(reason), 500)
         micros = None if duration is None else to_micros(parse_duration(duration, "duration"))
         with self._writing(connection, "pause") as tx:
+            _add_jobs_of(tx, [selector])
             return pause.pause(tx, chosen, kind, why or None, micros)
 
     def resume(
-        self, selector: str, *, kind: Kind | None = None, connection: object = None
+        self, selector: JobOrHandler, *, kind: Kind | None = None, connection: object = None
     ) -> records.Resumed:
         """End a selector's pause, and the pauses of the single keys that it matches."""
-        chosen = Selector.parse(selector)
+        chosen = Selector.parse(job_key(selector))
         with self._writing(connection, "resume") as tx:
             return pause.resume(tx, chosen, kind)
 
@@ -212,18 +228,20 @@ class Admin(Client):
         self,
         selector: str | None = None,
         *,
-        job: str | None = None,
+        job: JobOrHandler | None = None,
         after: str | None = None,
         limit: int | None = None,
     ) -> list[records.TriggerRecord]:
         """List triggers as `jobs` lists jobs. `job` keeps only those that fire that job."""
         with self.store.read() as tx:
-            return lookups.triggers(tx, selector, job, after, limit)
+            return lookups.triggers(
+                tx, selector, None if job is None else job_key(job), after, limit
+            )
 
-    def get_job(self, key: str) -> records.JobRecord:
-        """Return the job with this key, or raise `NotFound`."""
+    def get_job(self, key: JobOrHandler) -> records.JobRecord:
+        """Return the job with this key, or a handler's own job, or raise `NotFound`."""
         with self.store.read() as tx:
-            return lookups.job(tx, parse_key(key))
+            return lookups.job(tx, parse_key(job_key(key)))
 
     def get_trigger(self, key: str) -> records.TriggerRecord:
         """Return the trigger with this key, or raise `NotFound`."""
@@ -262,11 +280,11 @@ class Admin(Client):
             live = sorted(nodes.live(tx), key=lambda node: (node.kind, node.id))
         return [records.NodeRecord.of(node) for node in live]
 
-    def why(self, key: RunOrId, at: datetime | str | None = None) -> "Explanation":
+    def why(self, key: RunOrId | JobOrHandler, at: datetime | str | None = None) -> "Explanation":
         """Explain a run, or a trigger's or job's latest due instant, or its instant `at`."""
         from dispatcher.diagnosis import explain
 
-        return explain(self.store, key, at)
+        return explain(self.store, job_key(key) if is_handler(key) else key, at)
 
     def _remove(self, kind: str, selector: str, connection: object) -> records.Applied:
         with self._writing(connection, f"remove_{kind}") as tx:
@@ -282,10 +300,18 @@ def _instants(tx: Transaction, trigger: str, start: When, end: When) -> list[dat
     return backfill.instants(timeline, aware_instant(first, "start"), last or from_micros(now), now)
 
 
+def _add_jobs_of(tx: Transaction, *lists: Sequence[JobOrHandler]) -> None:
+    """Give each handler in these lists its own job, as enqueueing it would."""
+    for each in (handler_for(item) for items in lists for item in items if is_handler(item)):
+        if not definition_index.existing(tx, "job", [key := parse_key(each.name, "job")]):
+            job_for(ChangeSet(tx), PackedRequest(key, handler=key, declared=each.packed_options))
+
+
 def _for_handler(
     handler: JobOrHandler | None, options: Mapping[str, Any]
 ) -> tuple[Any, Mapping[str, Any], bytes | None]:
     """Return a handler's name, the options with plain data, and what its decorator declares."""
+    options = with_job_keys(options)
     if not is_handler(handler):
         return handler, options, None
     found = handler_for(handler)

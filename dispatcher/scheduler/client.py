@@ -6,8 +6,9 @@ from typing import Any, TypeVar, Unpack, overload
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import When, parse_period
+from dispatcher.common.keys import RunKey
 from dispatcher.common.times import Duration
-from dispatcher.handlers.registry import JobOrHandler, handler_name, is_handler
+from dispatcher.handlers.registry import JobOrHandler, is_handler, job_key
 from dispatcher.handlers.request import (
     RunOptions,
     RunRequest,
@@ -113,7 +114,7 @@ class Client:
         self,
         run: RunOrId | None = None,
         *,
-        key: str | None = None,
+        key: RunKey | None = None,
         job: JobOrHandler | None = None,
         connection: object = None,
     ) -> cancel_move_retry.Cancelled:
@@ -130,7 +131,7 @@ class Client:
         self,
         run: RunOrId | None = None,
         *,
-        key: str | None = None,
+        key: RunKey | None = None,
         job: JobOrHandler | None = None,
         after: Duration | None = None,
         at: When | None = None,
@@ -152,7 +153,7 @@ class Client:
     def retry_failed(
         self,
         *,
-        job: str | None = None,
+        job: JobOrHandler | None = None,
         trigger: str | None = None,
         since: When | None = None,
         until: When | None = None,
@@ -174,7 +175,7 @@ class Client:
     def runs(
         self,
         *,
-        job: str | None = None,
+        job: JobOrHandler | None = None,
         trigger: str | None = None,
         state: records.RunState | Iterable[records.RunState] = (),
         since: When | None = None,
@@ -185,13 +186,18 @@ class Client:
     ) -> list[records.RunRecord]:
         """List runs and skipped ranges, newest first. `after` takes a listed run's `position`."""
         with self.store.read() as tx:
+            key = None if job is None else job_key(job)
             wanted = lookups.run_filter(
-                job, trigger, state, *parse_period(since, until, timezone, tx.now)
+                key, trigger, state, *parse_period(since, until, timezone, tx.now)
             )
             return lookups.runs(tx, wanted, after, lookups.checked_limit(limit))
 
     def get_run(
-        self, run: RunOrId | None = None, *, key: str | None = None, job: JobOrHandler | None = None
+        self,
+        run: RunOrId | None = None,
+        *,
+        key: RunKey | None = None,
+        job: JobOrHandler | None = None,
     ) -> records.RunRecord:
         """Return a run, with its data and failed attempts. A `key` finds its job's newest run."""
         target = _target(run, key, job)
@@ -274,5 +280,5 @@ class Client:
 
 def _target(run: object, key: object, job: JobOrHandler | None) -> cancel_move_retry.Target:
     return cancel_move_retry.Target.parse(
-        run, key, handler_name(job) if is_handler(job) else job, is_handler(job)
+        run, key, None if job is None else job_key(job), is_handler(job)
     )

@@ -10,7 +10,7 @@ from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.times import Duration
 from dispatcher.handlers import framework
 from dispatcher.handlers.context import current_run
-from dispatcher.scheduler.scheduler import Scheduler
+from dispatcher.scheduler.scheduler import Scheduler, started
 
 # The test kit sets this while it captures the process's enqueues.
 capturing: Scheduler | None = None
@@ -45,7 +45,7 @@ def configure(
     return _configured
 
 
-def scheduler_for(chosen: object = None) -> Scheduler:
+def scheduler_for(chosen: object = None, handler: str = "HANDLER") -> Scheduler:
     """Return the scheduler for a call, given its `scheduler` option."""
     if chosen is not None:
         if not isinstance(chosen, Scheduler):
@@ -55,6 +55,8 @@ def scheduler_for(chosen: object = None) -> Scheduler:
         return scheduler
     if framework.current:
         return cast(Scheduler, framework.current.scheduler())
+    if current_run.get() and len(running := list(started)) == 1:
+        return running[0]
     if db := os.environ.get("DISPATCHER_DB"):
         # No lock is needed, which a fork could copy while it is held: the loser of a race has
         # opened nothing.
@@ -66,8 +68,8 @@ def scheduler_for(chosen: object = None) -> Scheduler:
         )
     if current_run.get():
         raise InvalidInput(
-            "this worker has no store to enqueue to; make a follow-up with "
-            "context.enqueue(request), where request is HANDLER.request(...), or set DISPATCHER_DB"
+            "this worker has no store to enqueue to; write "
+            f"context.enqueue({handler.rpartition('.')[2]}.request(...)), or set DISPATCHER_DB"
         )
     raise InvalidInput(
         "no store is set; call dispatcher.configure(db=...) when the program starts, "

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Self
+from weakref import WeakSet
 
 from dispatcher.broker.interface import Broker
 from dispatcher.common.clock import Clock
@@ -20,6 +21,9 @@ from dispatcher.store.store import Store
 
 if TYPE_CHECKING:
     from dispatcher.diagnosis import Finding
+
+# The schedulers that this process is running.
+started: "WeakSet[Scheduler]" = WeakSet()
 
 
 class Scheduler(Admin):
@@ -70,7 +74,12 @@ class Scheduler(Admin):
 
     def start(self) -> None:
         """Begin firing, on background threads. Any number of schedulers may share a store."""
-        self.runtime.start()
+        started.add(self)
+        try:
+            self.runtime.start()
+        except BaseException:
+            started.discard(self)
+            raise
 
     def standby(self) -> None:
         """Stop firing and publishing until the next `start`. Results are still collected."""
@@ -79,6 +88,7 @@ class Scheduler(Admin):
     def shutdown(self, wait: bool = True) -> None:
         """Stop, and close all connections. With `wait`, an embedded worker finishes its jobs."""
         self.runtime.shutdown(wait)
+        started.discard(self)
         self.store.close()
 
     async def astart(self) -> None:

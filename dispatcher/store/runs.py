@@ -173,6 +173,17 @@ _OF_JOB = SELECT_RUNS.where(runs.c.job == param("job", Text), runs.c.cancel.is_(
 _TO_CANCEL = [locking(_OF_JOB.where(each)) for each in (BY_JOB_INDEX, BY_SENT_INDEX)]
 
 
+_UNCANCELLED = [
+    _OF_JOB.with_only_columns(runs.c.id).where(each) for each in (BY_JOB_INDEX, BY_SENT_INDEX)
+]
+
+
+def count_unfinished(tx: Transaction, job: str, limit: int) -> int:
+    """Count up to `limit` of the job's unfinished runs, other than those being cancelled."""
+    found = {run for each in _UNCANCELLED for run in tx.column(each, job=job, limit=limit)}
+    return min(len(found), limit)
+
+
 def lock_uncancelled(tx: Transaction, job: str, limit: int) -> list[RunRow]:
     found = (run for each in _TO_CANCEL for run in load(tx, each, job=job, limit=limit))
     # A run that is sent between the two statements is found by both.

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from dispatcher.common.errors import short_repr
 from dispatcher.common.instants import When
+from dispatcher.common.keys import RunKey
 from dispatcher.common.times import Duration
 from dispatcher.diagnosis.wording import counted
 from dispatcher.handlers.registry import JobOrHandler, find_handler, handler_name
@@ -68,7 +69,7 @@ class AssertingScheduler(Scheduler):
         *,
         at: When | None = None,
         after: Duration | None = None,
-        key: str | None = None,
+        key: RunKey | None = None,
         times: int | None = None,
     ) -> list[RunRecord]:
         """Assert an enqueued run, or exactly `times`. `after` counts from when it was enqueued."""

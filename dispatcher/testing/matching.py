@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import parse_optional_instant
+from dispatcher.common.keys import parse_run_key
 from dispatcher.common.times import parse_duration
 from dispatcher.common.values import pack_checked
 from dispatcher.common.zones import parse_optional_zone
@@ -44,6 +45,8 @@ class Wanted:
         elif not isinstance(target, str):
             # A mistyped name raises, or `assert_not_enqueued` would pass for it.
             data = handler_for(request).to_plain(data or {})  # type: ignore[arg-type]
+        if "key" in stated:
+            stated["key"] = parse_run_key(stated["key"])
         if "at" in stated:
             stated["at"] = parse_optional_instant(stated["at"], "at", zone)
         return cls(target, dict(data or {}), stated)  # type: ignore[arg-type]
@@ -62,8 +65,9 @@ class Wanted:
 
     def matches(self, run: RunRecord, handler: Handler | None) -> bool:
         """`handler` is that of the run's job, if this process has it."""
+        data = {**(handler.parameters.defaults if handler else {}), **(run.data or {})}
         return all(_has_option(run, *each) for each in self.options.items()) and all(
-            name in (run.data or {}) and _is_same(handler, name, value, (run.data or {})[name])
+            name in data and _is_same(handler, name, value, data[name])
             for name, value in self.data.items()
         )
 

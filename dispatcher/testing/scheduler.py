@@ -3,11 +3,12 @@
 import asyncio
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from functools import partial
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from consumers.execution import execute, loop_of_test
 from dispatcher.broker.interface import Message
@@ -40,6 +41,9 @@ from dispatcher.testing.inline_worker import Execute, InlineWorker
 from dispatcher.testing.real_times import DEFAULT_START, RealTimes
 from dispatcher.testing.recording_broker import Published, RecordingBroker
 
+if TYPE_CHECKING:
+    from dispatcher.store.database.temporary_schema import TemporaryDatabase
+
 T = TypeVar("T")
 
 _NAMESPACE = Namespace("dispatcher")
@@ -55,6 +59,7 @@ class ManualScheduler(AssertingScheduler):
 
     Within a `with` block, handlers' `enqueue` comes here. With `capture`, so do the calls of every
     other `Scheduler`. That is the default unless `db` is given, which they may share on purpose.
+    With `capture`, a PostgreSQL store gets a schema of its own for the length of the block.
     """
 
     is_test_kit = True
@@ -72,10 +77,11 @@ class ManualScheduler(AssertingScheduler):
     ) -> None:
         self._captures_others = db in (None, "memory") if capture is None else capture
         self._captures: list[AbstractContextManager[None]] = []
+        self._temporary = _temporary_database(db) if self._captures_others else None
         self.clock = ManualClock(start)
         self.broker = RecordingBroker(self.clock, _NAMESPACE, strict_routing)
         super().__init__(
-            _store_for(db),
+            Store(self._temporary) if self._temporary else _store_for(db),
             self.broker,
             namespace=_NAMESPACE.name,
             retention=retention,
@@ -111,6 +117,9 @@ class ManualScheduler(AssertingScheduler):
                 self.shutdown()
         finally:
             self._captures.pop().__exit__(None, None, None)
+            if self._temporary and not self._captures:
+                self._temporary.drop()
+                self._temporary = None
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -259,6 +268,19 @@ class ManualScheduler(AssertingScheduler):
 
     def _handles(self, ids: Iterable[str]) -> list[Run]:
         return [_ManualRun(run_id, self) for run_id in ids]
+
+
+def _temporary_database(db: object) -> "TemporaryDatabase | None":
+    """Return None unless `db` is a PostgreSQL URL that leaves the schema to us."""
+    if not (isinstance(db, str) and re.match(r"\s*postgres(ql)?(\+\w+)?://", db, re.IGNORECASE)):
+        return None
+    # This checks the URL and the driver, and connects to nothing.
+    Store(db).close()
+    from dispatcher.store.database.postgres_url import read_url
+    from dispatcher.store.database.temporary_schema import TemporaryDatabase
+
+    url = read_url(db.strip(), None)
+    return None if url.schema else TemporaryDatabase(url)
 
 
 def _store_for(db: str | os.PathLike[str] | None) -> str | os.PathLike[str] | Store:

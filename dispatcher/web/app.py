@@ -62,7 +62,8 @@ def _on_error(request: Request, error: Exception) -> Response:
         # The error's own text would repeat the input, which may hold a secret.
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
-        return _refuse(request, 422, f"{short_repr(place)}: {first['msg']}")
+        reason = first["msg"].removeprefix("Value error, ")
+        return _refuse(request, 422, f"{short_repr(place)}: {reason}")
     if isinstance(error, NotFound):
         return _refuse(request, 404, str(error))
     ours = isinstance(error, StoreRefused) or not isinstance(error, InvalidInput)

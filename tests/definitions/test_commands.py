@@ -54,3 +54,15 @@ def test_simulate_counts_a_modules_fires():
 
 def test_prune_needs_a_file():
     assert "--prune is for a schedule file" in refusal("plan", "shop", "--prune")
+
+
+def test_under_dev_a_plain_handler_is_enqueued_by_key_and_enqueues_another(tmp_path):
+    Path("shop.py").write_text(
+        MODULE + "@handler\ndef inner(): print('inner ran', flush=True)\n"
+        "@handler\ndef outer(): inner.enqueue()\n"
+    )
+    with closing(Background([DISPATCHER, "dev", "shop", "--no-web"], tmp_path / "log")) as dev:
+        dev.wait_for("tidied")
+        assert "did you mean 'shop.outer'" in refusal("enqueue", "outer")
+        out("enqueue", "shop.outer")
+        assert dev.wait_for("inner ran").end(signal.SIGINT) == 0

@@ -229,7 +229,7 @@ def test_in_a_worker_with_no_store_the_error_names_follow_ups():
         add.enqueue(1)
 
     kit = ManualScheduler()
-    with pytest.raises(RunFailed, match=r"context\.enqueue\(request\)"):
+    with pytest.raises(RunFailed, match=r"context\.enqueue\(add\.request\("):
         kit.enqueue(parent).result()
     kit.shutdown()
 

@@ -183,7 +183,7 @@ def run(function, data):
         (int | Decimal, Decimal("1.5"), "1.5"),
         (Point, Point(Decimal("0.1"), 2), ["0.1", 2]),
         (list[Shipment], [{"order": ID}], [{"order": str(ID)}]),
-        (Order, Order(id=ID), {"id": str(ID), "lines": [], "note": None}),
+        (Order, Order(id=ID), {"id": str(ID)}),
         (Page[UUID], Page[UUID](items=[ID]), {"items": [str(ID)]}),
         (RootModel[dict[str, UUID]], RootModel[dict[str, UUID]]({"a": ID}), {"a": str(ID)}),
         (
@@ -464,7 +464,7 @@ from consumers.execution import execute
 from dispatcher.common.values import pack
 from dispatcher.protocol.messages import JobMessage
 
-@handler(retries=2, cron="0 9 * * *")
+@handler(retries=2, cron="0 9 * * *", data={"a": None, "b": {"kind": "x"}, "c": datetime.now(UTC)})
 def plain(
     context: Context, a: list[int] | None, b: Annotated[Row, "note"], c: datetime, **rest: Any
 ) -> dict[str, float]:

@@ -11,7 +11,7 @@ from uuid import UUID
 
 import aiosqlite
 import pytest
-from sqlalchemy import create_engine
+from sqlalchemy import create_engine, inspect
 
 import dispatcher
 from consumers import Context, handler, lifespan
@@ -162,3 +162,25 @@ def test_declared_triggers_fire_only_in_tests_that_ask(monkeypatch):
             assert [run.job for run in kit.ran()] == ["nightly.tidy"] * 2
     with ManualScheduler() as kit, pytest.raises(InvalidInput, match="has no handlers"):
         kit.declare("json")
+
+
+def test_each_test_has_a_postgresql_store_of_its_own(postgres_url):
+    engine = create_engine(postgres_url.replace("postgresql://", "postgresql+psycopg://"))
+    with Scheduler(postgres_url) as existing:
+        kept = existing.enqueue(receipt.request(OTHER))
+        for leaves_a_transaction_open in (True, False, False):
+            with ManualScheduler(postgres_url, capture=True) as kit:
+                assert kit.runs() == []
+                receipt.enqueue(ORDER)
+                if leaves_a_transaction_open:
+                    receipt.using(connection=(held := engine.connect())).enqueue(ORDER)
+                    blocked = kit.store.database
+        held.close()
+        blocked.drop()
+        assert [run.id for run in existing.runs()] == [kept.id]
+    assert sorted(inspect(engine).get_schema_names()) == [
+        "dispatcher",
+        "information_schema",
+        "public",
+    ]
+    engine.dispose()

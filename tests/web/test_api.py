@@ -114,7 +114,8 @@ def test_bad_input_gets_one_line_and_changes_nothing(client, scheduler):
     job = '"job": "billing/charge"'
     for path, body, status, words in [
         ("fire", '{"job": "billing/chrge"}', 404, "did you mean 'billing/charge'"),
-        ("fire", f'{{{job}, "dta": "body-secret"}}', 422, "body.dta"),
+        ("fire", f'{{{job}, "dta": "body-secret"}}', 422, "did you mean 'data'"),
+        ("enqueue", f'{{{job}, "delay": "5s"}}', 422, "unknown field 'delay'; use after, at"),
         ("fire", '{"job": ', 422, "JSON"),
         ("fire", '{"job": "\\ud800"}', 422, ""),
         ("fire", f'{{{job}, "data": {{"n": {"9" * 30}}}}}', 422, "data"),

@@ -20,6 +20,7 @@ from dispatcher.handlers.announcing import announcement_here, declared_queues
 from dispatcher.handlers.registry import handler_names
 from dispatcher.operations.apply.declare import adopt
 from dispatcher.operations.records import Applied
+from dispatcher.operations.unused_jobs import unused_jobs
 from dispatcher.process.logs import configure_logging
 from dispatcher.process.module_loader import load_modules
 from dispatcher.process.options import (
@@ -144,8 +145,11 @@ def _define(scheduler: Scheduler, wanted: Definitions | None, prune: bool) -> No
     if changes or wanted is not None:
         report_applied(Applied(changes, applied.unchanged), wanted or Definitions(), schedules)
     loaded = set(handler_names())
-    for job in scheduler.jobs():
-        if job.handler and job.handler not in loaded:
+    orphans = [job for job in scheduler.jobs() if job.handler and job.handler not in loaded]
+    with scheduler.store.read() as tx:
+        unused = unused_jobs(tx, [job.key for job in orphans])
+    for job in orphans:
+        if job.key not in unused:
             log.warning(
                 "job %r needs the handler %r, which is not loaded; add its module to the command",
                 job.key,

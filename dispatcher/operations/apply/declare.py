@@ -101,6 +101,7 @@ class Declaring:
         self._tx, self._standing = tx, standing
         beside = beside or Definitions()
         self._beside = beside.keys()
+        self.retired_handlers = [name for name in names if standing.changes[name][0].is_retired]
         self._problems: dict[str, str] = {}
         self._needed_jobs: set[str] = set()
         self._triggers: dict[str, TriggerDefinition] = {}

@@ -15,9 +15,11 @@ from dispatcher.operations.apply.layering import pruning
 from dispatcher.operations.apply.references import Removals
 from dispatcher.operations.records import Applied, Change
 from dispatcher.schedules import At, Timeline
+from dispatcher.store import jobs, runs
 from dispatcher.store.database.transaction import Transaction
 
 FIRES_SHOWN = 3
+MOST_COUNTED = 1000
 
 
 def next_fires(timeline: Timeline, after: datetime, count: int) -> list[datetime]:
@@ -34,8 +36,10 @@ def plan(
 ) -> Applied:
     """With `code`, add what would change once every worker announced that."""
     wanted, removals = pruning(tx, wanted) if prune else (wanted, Removals())
+    stranded: list[Change] = []
     if code is not None:
         declaring = as_if_deployed(tx, code, wanted)
+        stranded = _stranded(tx, declaring.retired_handlers, wanted, removals)
         wanted = declaring.wanted
         removals.triggers.update(declaring.removals.triggers)
     comparison = Comparison(tx, wanted, removals)
@@ -54,7 +58,7 @@ def plan(
         for row in wanted.declarations
         if row.problem
     ]
-    return replace(comparison.outcome, changes=changes)
+    return replace(comparison.outcome, changes=changes + stranded)
 
 
 def _with_fires(comparison: Comparison, change: Change) -> Change:
@@ -76,3 +80,24 @@ def _with_fires(comparison: Comparison, change: Change) -> Change:
     if isinstance(schedule, At) and fires and fires[0] <= now:
         notes = [*notes, "It is in the past, so it fires once, straight away."]
     return replace(change, fires_after=fires, description=schedule.describe(), notes=notes)
+
+
+def _stranded(
+    tx: Transaction, retired: list[str], wanted: Definitions, removals: Removals
+) -> list[Change]:
+    """Warn of the unfinished runs whose handlers the code no longer has."""
+    handlers = {
+        key: job.handler for key, job in jobs.options(tx, jobs.keys_running(tx, retired)).items()
+    }
+    handlers |= {job.key: job.options.handler for job in wanted.jobs if job.key in handlers}
+    notes: dict[str, list[str]] = {}
+    for key, handler in sorted(handlers.items()):
+        if handler not in retired or key in removals.jobs:
+            continue
+        if count := runs.count_unfinished(tx, key, MOST_COUNTED):
+            amount = f"{'at least ' * (count == MOST_COUNTED)}{count:,}"
+            notes.setdefault(handler, []).append(
+                f"Job {key!r} has {amount} unfinished run{'s' * (count > 1)}, which no worker "
+                f"could take. If the function was renamed, write @handler(name={handler!r})."
+            )
+    return [Change("handler", name, "removed", notes=each) for name, each in notes.items()]

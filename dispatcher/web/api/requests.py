@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, SkipValidation
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, model_validator
 
-from dispatcher.common.errors import InvalidInput
+from dispatcher.common.errors import InvalidInput, refuse_unknown
 from dispatcher.common.keys import Kind
 from dispatcher.common.masking import refuse_masked
 from dispatcher.handlers.request import RunRequest
@@ -22,6 +22,13 @@ AskedTime = Annotated[str, Field(examples=["2027-01-31T09:00:00Z", "yesterday", 
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_known_fields(cls, given: object) -> object:
+        if isinstance(given, dict):
+            refuse_unknown(given, cls.model_fields, "field")
+        return given
 
 
 class Resume(Body):
