@@ -1,18 +1,18 @@
 """What a handler knows about its run, and what it can ask for."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal, Unpack
 
 from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.common.times import Duration, parse_duration
-from dispatcher.common.values import MAX_VALUE_BYTES
+from dispatcher.common.times import Timeout, parse_timeout
+from dispatcher.common.values import MAX_VALUE_BYTES, unpack
 from dispatcher.handlers.batch_request import pack_batch
-from dispatcher.handlers.registry import JobOrHandler
+from dispatcher.handlers.registry import JobOrHandler, handler_for, is_handler
 from dispatcher.handlers.request import RunOptions, RunRequest, pack_request, request_for
 from dispatcher.handlers.tracing import current_trace
 from dispatcher.protocol.codec import encode_follow_up
@@ -104,6 +104,8 @@ class Context:
     # The job has no retries left, so a failure now is final.
     is_last_attempt: bool = False
     batch: EndedBatch | None = None
+    # What `enqueue` has been asked for so far, for a unit test to read.
+    follow_ups: list[RunRequest[Any]] = field(default_factory=list, init=False, repr=False)
     _stop: StopRequest = field(default_factory=StopRequest, repr=False)
     _stopping: threading.Event | None = field(default=None, repr=False)
     _follow_ups: list[FollowUp] = field(default_factory=list, repr=False)
@@ -125,9 +127,9 @@ class Context:
         """True once the worker was told to stop. A long job can save its place and `Retry`."""
         return self._stopping is not None and self._stopping.is_set()
 
-    def wait(self, duration: Duration) -> bool:
+    def wait(self, duration: Timeout) -> bool:
         """Sleep, waking early if the run is cancelled. Returns `cancelled`."""
-        seconds = parse_duration(duration).total_seconds()
+        seconds = parse_timeout(duration, "duration").total_seconds()
         woken = threading.Event()
         self._stop.subscribe(woken.set)
         try:
@@ -155,18 +157,23 @@ class Context:
         job: JobOrHandler | RunRequest[Any],
         data: Mapping[str, Any] | None = None,
         **options: Unpack[RunOptions],
-    ) -> None:
+    ) -> Awaitable[None]:
         """Ask for a follow-up: a run that is made if and when this one succeeds.
 
         Give a handler's `request(...)`, or else a job's key or a handler, and the data.
+        It never blocks, so an async handler may await it or not.
         """
         target, request = request_for(job, data, options)
         follow_up = pack_request(request, target, current_trace())
         self._add_follow_up(follow_up, len(encode_follow_up(follow_up)))
+        if is_handler(target):
+            request = replace(request, handler=handler_for(target), data=unpack(follow_up.data))
+        self.follow_ups.append(replace(request, job=target) if isinstance(target, str) else request)
+        return _Done()
 
     def enqueue_batch(
         self, requests: Iterable[RunRequest[Any]], *, then: RunRequest[Any] | None = None
-    ) -> None:
+    ) -> Awaitable[None]:
         """Ask for a batch that is made if and when this run succeeds. `then` follows its end."""
         if self._member_of is not None:
             raise refuse_nesting(self._member_of)
@@ -181,6 +188,7 @@ class Context:
             )
         self._add_follow_up(batch, 0)
         self._batch_bytes = size
+        return _Done()
 
     def _add_follow_up(self, follow_up: FollowUp, size: int) -> None:
         size += self._follow_up_bytes
@@ -191,6 +199,11 @@ class Context:
             )
         self._follow_ups.append(follow_up)
         self._follow_up_bytes = size
+
+
+class _Done:
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
 
 
 def _amount(value: Any, name: str) -> float:

@@ -4,8 +4,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from dispatcher.common.data import DataPath
 from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.common.values import pack_checked, unpack
+from dispatcher.common.values import pack_checked, refuse_if_never_sent, unpack
 from dispatcher.handlers.annotations import Shape, name_of
 
 if TYPE_CHECKING:
@@ -50,11 +51,20 @@ class Converter:
                 packed = pack_checked(value, field)
             except InvalidInput:
                 # It may be plain in part, such as a dict of UUIDs for a model.
-                value = adapter.load(value, field)
+                try:
+                    value = adapter.load(value, field)
+                except InvalidInput:
+                    refuse_if_never_sent(value, field)
+                    raise
             else:
                 adapter.load(unpack(packed), field)
                 return unpack(packed)
-        return adapter.dump(value, field)
+        return adapter.dump(value, field, without_unset=True)
+
+    def default_paths(self, plain: object) -> list[DataPath]:
+        """Return the paths of the fields that could be left out of `plain` to no effect."""
+        adapter = self._adapter_for(plain)
+        return adapter.default_paths(plain) if adapter else []
 
     def pack_result(self, value: object) -> bytes:
         """Encode a result. One that is not as annotated is still kept if msgpack can carry it."""
@@ -85,5 +95,7 @@ class Converter:
         except Exception as error:
             # Values then pass as they are, as they do with no annotation.
             reason = str(error).partition("\n")[0].partition(". ")[0]
-            self._fix = f"pass its id, or use a dataclass or a model (pydantic says: {reason})"
+            self._fix = (
+                f"pass its id, or use a dataclass or a Pydantic model (Pydantic says: {reason})"
+            )
             return None

@@ -128,6 +128,8 @@ class RunRecord:
     ) -> Self:
         """Make the record of a stored run."""
         unsent = run.state in (State.WAITING, State.PENDING) and run.reason != Reason.BATCH
+        # The store treats a handler that cannot take the data as one that is missing.
+        is_refused = run.reason == Reason.NO_HANDLER and bool(run.refused_by)
         return cls(
             run.id,
             run.job,
@@ -138,8 +140,8 @@ class RunRecord:
             run.attempt,
             None if run.result is None or run.finished_at is None else unpack(run.result),
             run.error,
-            run.reason,
-            run.detail,
+            "other_release" if is_refused else run.reason,
+            run.error if is_refused else run.detail,
             str(run.origin),
             run.key,
             run.parent,

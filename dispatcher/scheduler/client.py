@@ -7,10 +7,11 @@ from uuid import UUID
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import When, parse_period
+from dispatcher.common.keys import RunKey
 from dispatcher.common.times import Duration
 from dispatcher.handlers.batch_request import pack_batch
 from dispatcher.handlers.context import current_run
-from dispatcher.handlers.registry import JobOrHandler, handler_name
+from dispatcher.handlers.registry import JobOrHandler, is_handler, job_key
 from dispatcher.handlers.request import (
     RunOptions,
     RunRequest,
@@ -97,7 +98,7 @@ class Client:
 
         Give handlers' requests alone, or a job and, for each run, its data or a `RunRequest`.
         """
-        if items is None and not (isinstance(job, str) or callable(job)):
+        if items is None and not (isinstance(job, str) or is_handler(job)):
             job, items = None, job
         if isinstance(items, Mapping | str) or not isinstance(items, Iterable):
             raise InvalidInput(
@@ -152,7 +153,7 @@ class Client:
         self,
         run: RunOrId | Batch[Any] | None = None,
         *,
-        key: str | None = None,
+        key: RunKey | None = None,
         job: JobOrHandler | None = None,
         connection: object = None,
     ) -> cancel_move_retry.Cancelled:
@@ -172,7 +173,7 @@ class Client:
         self,
         run: RunOrId | None = None,
         *,
-        key: str | None = None,
+        key: RunKey | None = None,
         job: JobOrHandler | None = None,
         after: Duration | None = None,
         at: When | None = None,
@@ -180,9 +181,10 @@ class Client:
         connection: object = None,
     ) -> Run[Any]:
         """Give a new time to an enqueued run that has not been published."""
-        target, timing = _target(run, key, job), pack_timing(after, at, timezone)
+        target, (delay, due) = _target(run, key, job), pack_timing(after, at, timezone)
+        due = due and self.runtime.place_time(due)
         with self._writing(connection, "move") as tx:
-            return self._handles([cancel_move_retry.move(tx, target, *timing)])[0]
+            return self._handles([cancel_move_retry.move(tx, target, delay, due)])[0]
 
     def retry(self, *runs: RunOrId | Batch[Any], connection: object = None) -> list[Run[Any]]:
         """Run failed or cancelled runs again, under the same ids.
@@ -199,7 +201,7 @@ class Client:
     def retry_failed(
         self,
         *,
-        job: str | None = None,
+        job: JobOrHandler | None = None,
         trigger: str | None = None,
         batch: Batch[Any] | str | None = None,
         parent: RunOrId | None = None,
@@ -232,7 +234,7 @@ class Client:
     def runs(
         self,
         *,
-        job: str | None = None,
+        job: JobOrHandler | None = None,
         trigger: str | None = None,
         batch: Batch[Any] | str | None = None,
         parent: RunOrId | None = None,
@@ -246,14 +248,19 @@ class Client:
     ) -> list[records.RunRecord]:
         """List runs and skipped ranges, newest first. `after` takes a listed run's `position`."""
         with self.store.read() as tx:
+            key = None if job is None else job_key(job)
             wanted = lookups.run_filter(
-                job, trigger, state, *parse_period(since, until, timezone, tx.now)
+                key, trigger, state, *parse_period(since, until, timezone, tx.now)
             )
             wanted = lookups.related_to(wanted, batch, parent, lane)
             return lookups.runs(tx, wanted, after, lookups.checked_limit(limit))
 
     def get_run(
-        self, run: RunOrId | None = None, *, key: str | None = None, job: JobOrHandler | None = None
+        self,
+        run: RunOrId | None = None,
+        *,
+        key: RunKey | None = None,
+        job: JobOrHandler | None = None,
     ) -> records.RunRecord:
         """Return a run, with its data and failed attempts. A `key` finds its job's newest run."""
         target = _target(run, key, job)
@@ -326,6 +333,7 @@ class Client:
             trace = current_trace()
             for request in packed:
                 request.trace = trace
+                request.at = request.at and self.runtime.place_time(request.at)
             with self._writing(connection) as tx:
                 placed = enqueue.make_runs(tx, packed, origin)
             run_ids += [each.run_id for each in placed]
@@ -352,5 +360,5 @@ class Client:
 
 def _target(run: object, key: object, job: JobOrHandler | None) -> cancel_move_retry.Target:
     return cancel_move_retry.Target.parse(
-        run, key, handler_name(job) if callable(job) else job, callable(job)
+        run, key, None if job is None else job_key(job), is_handler(job)
     )

@@ -1,6 +1,7 @@
 """Chooses the scheduler that a handler's `enqueue` goes to."""
 
 import os
+import sys
 from typing import cast
 
 from dispatcher.broker.interface import Broker
@@ -9,7 +10,7 @@ from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.times import Duration
 from dispatcher.handlers import framework
 from dispatcher.handlers.context import current_run
-from dispatcher.scheduler.scheduler import Scheduler
+from dispatcher.scheduler.scheduler import Scheduler, started
 
 # The test kit sets this while it captures the process's enqueues.
 capturing: Scheduler | None = None
@@ -44,7 +45,7 @@ def configure(
     return _configured
 
 
-def scheduler_for(chosen: object = None) -> Scheduler:
+def scheduler_for(chosen: object = None, handler: str = "HANDLER") -> Scheduler:
     """Return the scheduler for a call, given its `scheduler` option."""
     if chosen is not None:
         if not isinstance(chosen, Scheduler):
@@ -54,14 +55,21 @@ def scheduler_for(chosen: object = None) -> Scheduler:
         return scheduler
     if framework.current:
         return cast(Scheduler, framework.current.scheduler())
+    if current_run.get() and len(running := list(started)) == 1:
+        return running[0]
     if db := os.environ.get("DISPATCHER_DB"):
         # No lock is needed, which a fork could copy while it is held: the loser of a race has
         # opened nothing.
         return _from_environment.get(db) or _from_environment.setdefault(db, Scheduler(db))
+    if (django := sys.modules.get("django.conf")) and django.settings.configured:
+        raise InvalidInput(
+            'no store is set; add "dispatcher.django" to INSTALLED_APPS, and enqueue only after '
+            "Django has started"
+        )
     if current_run.get():
         raise InvalidInput(
-            "this worker has no store to enqueue to; make a follow-up with "
-            "context.enqueue(request), where request is HANDLER.request(...), or set DISPATCHER_DB"
+            "this worker has no store to enqueue to; write "
+            f"context.enqueue({handler.rpartition('.')[2]}.request(...)), or set DISPATCHER_DB"
         )
     raise InvalidInput(
         "no store is set; call dispatcher.configure(db=...) when the program starts, "

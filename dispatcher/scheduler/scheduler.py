@@ -5,12 +5,13 @@ import os
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Self
+from weakref import WeakSet
 
 from dispatcher.broker.interface import Broker
 from dispatcher.common.clock import Clock
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.events import Event, Fire
-from dispatcher.common.times import Duration, parse_duration
+from dispatcher.common.times import Duration, Timeout, parse_duration, parse_timeout
 from dispatcher.protocol.topology import Namespace
 from dispatcher.runtime import Runtime
 from dispatcher.runtime.listeners import Listener, checked_callback
@@ -20,6 +21,9 @@ from dispatcher.store.store import Store
 
 if TYPE_CHECKING:
     from dispatcher.diagnosis import Finding
+
+# The schedulers that this process is running.
+started: "WeakSet[Scheduler]" = WeakSet()
 
 
 class Scheduler(Admin):
@@ -62,6 +66,7 @@ class Scheduler(Admin):
         self.shutdown()
 
     async def __aenter__(self) -> Self:
+        self.runtime.lend_loop()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -69,7 +74,12 @@ class Scheduler(Admin):
 
     def start(self) -> None:
         """Begin firing, on background threads. Any number of schedulers may share a store."""
-        self.runtime.start()
+        started.add(self)
+        try:
+            self.runtime.start()
+        except BaseException:
+            started.discard(self)
+            raise
 
     def standby(self) -> None:
         """Stop firing and publishing until the next `start`. Results are still collected."""
@@ -78,10 +88,12 @@ class Scheduler(Admin):
     def shutdown(self, wait: bool = True) -> None:
         """Stop, and close all connections. With `wait`, an embedded worker finishes its jobs."""
         self.runtime.shutdown(wait)
+        started.discard(self)
         self.store.close()
 
     async def astart(self) -> None:
-        """Like `start`, without blocking the event loop."""
+        """Like `start`, without blocking the event loop. Embedded async handlers run on it."""
+        self.runtime.lend_loop()
         # A start that went on after a cancel could come after the shutdown that follows.
         await to_the_end(self.start)
 
@@ -107,9 +119,9 @@ class Scheduler(Admin):
     aresume = awaitable(Admin.resume)
     abackfill = awaitable(Admin.backfill)
 
-    def wait(self, timeout: Duration | None = None) -> bool:
+    def wait(self, timeout: Timeout | None = None) -> bool:
         """Block until it has stopped, and say whether it has. Raises `EngineFailed` if it died."""
-        patience = None if timeout is None else parse_duration(timeout, "timeout").total_seconds()
+        patience = None if timeout is None else parse_timeout(timeout).total_seconds()
         return self.runtime.wait(patience)
 
     def listen(

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from dispatcher.common.errors import short_repr
 from dispatcher.common.instants import When
+from dispatcher.common.keys import RunKey
 from dispatcher.common.times import Duration
 from dispatcher.diagnosis.wording import counted
 from dispatcher.handlers.registry import JobOrHandler, find_handler, handler_name
@@ -67,7 +69,7 @@ class AssertingScheduler(Scheduler):
         *,
         at: When | None = None,
         after: Duration | None = None,
-        key: str | None = None,
+        key: RunKey | None = None,
         times: int | None = None,
     ) -> list[RunRecord]:
         """Assert an enqueued run, or exactly `times`. `after` counts from when it was enqueued."""
@@ -86,6 +88,9 @@ class AssertingScheduler(Scheduler):
             raise AssertionError(
                 f"{counted(len(failed), 'run')} failed. The first:\n{self.why(first)}\n{traceback}"
             )
+
+    def _on_own_clock(self, instant: datetime) -> datetime:
+        return instant
 
     def _began(self, job: JobOrHandler) -> list[RunRecord]:
         history = self._history(job)
@@ -118,6 +123,8 @@ class AssertingScheduler(Scheduler):
         wanted: Wanted,
         times: int | None,
     ) -> list[RunRecord]:
+        if wanted.at is not None:
+            wanted = replace(wanted, options=wanted.options | {"at": self._on_own_clock(wanted.at)})
         job = wanted.job
         handlers = {each.key: find_handler(each.handler or "") for each in self.jobs()}
         found = [run for run in candidates(job) if wanted.matches(run, handlers.get(run.job))]

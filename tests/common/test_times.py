@@ -9,7 +9,7 @@ import pytest
 
 from consumers import handler
 from dispatcher import Cron, InvalidInput, RunRequest
-from dispatcher.operations import lookups
+from dispatcher.operations import backfill, lookups
 from dispatcher.testing import ManualScheduler
 from dispatcher.web import serve_in_background
 from tests.cli.support import invoke
@@ -255,8 +255,9 @@ def test_text_with_no_offset_is_read_in_the_given_zone(fronts, periods):
     ("start", "end"),
     [("2030-03-04", "2030-03-04"), ("2030-03-04 05:00", "yesterday"), ("2d ago", "1d")],
 )
-def test_a_backfill_is_read_in_its_triggers_zone(fronts, spy, start, end):
-    seen = spy("backfill_instants", lambda _, __, instants: instants)
+def test_a_backfill_is_read_in_its_triggers_zone(fronts, monkeypatch, start, end):
+    seen, instants = [], backfill.instants
+    monkeypatch.setattr(backfill, "instants", lambda *a: seen.append(instants(*a)) or seen[-1])
     assert not fronts.python("backfill", "tokyo", start, end)
     assert not fronts.command("backfill", "tokyo", "--from", start, "--to", end, "--yes")
     assert not fronts.get("/api/backfill", trigger="tokyo", start=start, end=end)

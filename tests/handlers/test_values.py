@@ -183,7 +183,7 @@ def run(function, data):
         (int | Decimal, Decimal("1.5"), "1.5"),
         (Point, Point(Decimal("0.1"), 2), ["0.1", 2]),
         (list[Shipment], [{"order": ID}], [{"order": str(ID)}]),
-        (Order, Order(id=ID), {"id": str(ID), "lines": [], "note": None}),
+        (Order, Order(id=ID), {"id": str(ID)}),
         (Page[UUID], Page[UUID](items=[ID]), {"items": [str(ID)]}),
         (RootModel[dict[str, UUID]], RootModel[dict[str, UUID]]({"a": ID}), {"a": str(ID)}),
         (
@@ -464,7 +464,7 @@ from consumers.execution import execute
 from dispatcher.common.values import pack
 from dispatcher.protocol.messages import JobMessage
 
-@handler(retries=2, cron="0 9 * * *")
+@handler(retries=2, cron="0 9 * * *", data={"a": None, "b": {"kind": "x"}, "c": datetime.now(UTC)})
 def plain(
     context: Context, a: list[int] | None, b: Annotated[Row, "note"], c: datetime, **rest: Any
 ) -> dict[str, float]:
@@ -503,3 +503,35 @@ def test_a_worker_loads_pydantic_only_for_an_annotation_that_needs_it(monkeypatc
     # The signatures are the same in both processes.
     [output] = outputs
     assert output.splitlines()[1:] == ["succeeded []", "succeeded ['pydantic']"]
+
+
+def test_an_object_that_no_annotation_converts_gets_its_own_advice():
+    from sqlalchemy import create_engine, orm, text
+
+    class Base(orm.DeclarativeBase):
+        pass
+
+    class Invoice(Base):
+        __tablename__ = "invoices"
+        id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+
+    with (engine := create_engine("sqlite://")).connect() as connection:
+        row, result = (
+            connection.execute(text("SELECT 1")).one(),
+            connection.scalars(text("SELECT 1")),
+        )
+    engine.dispose()
+    cases = [(each, Invoice(), "pass its primary key") for each in (int, UUID, Invoice, Any)]
+    cases += [
+        (list[UUID], [Invoice()], r"\[0\] is a database row.*pass its primary key"),
+        (int, row, "pass its primary key"),
+        (list[int], result, r"pass list\(...\)"),
+        (list[int], {1: 2}.keys(), r"pass list\(...\)"),
+        (Any, IPv4Address(1), "is an IPv4Address"),
+    ]
+    for annotation, value, words in cases:
+        echo, _ = taking(annotation)
+        with pytest.raises(InvalidInput, match=words):
+            echo.request(value)
+        with pytest.raises(InvalidInput, match=words):
+            echo.to_plain({"value": value})

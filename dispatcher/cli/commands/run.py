@@ -20,6 +20,7 @@ from dispatcher.handlers.announcing import announcement_here, declared_queues
 from dispatcher.handlers.registry import handler_names
 from dispatcher.operations.apply.declare import adopt
 from dispatcher.operations.records import Applied
+from dispatcher.operations.unused_jobs import unused_jobs
 from dispatcher.process.logs import configure_logging
 from dispatcher.process.module_loader import load_modules
 from dispatcher.process.options import (
@@ -74,7 +75,7 @@ def run(
 
     Example: dispatcher run --broker amqp://guest:guest@localhost
     """
-    _start_logging(log_level, log_json)
+    configure_logging(log_level, log_json)
     broker = require_broker(broker)
     with ExitStack() as stack:
         scheduler = _open(
@@ -116,7 +117,7 @@ def dev(
 
     Example: dispatcher dev jobs
     """
-    _start_logging(log_level, log_json)
+    configure_logging(log_level, log_json)
     broker = (broker or "").strip() or EMBEDDED
     file, modules = split_sources(sources, prune)
     with reloading(reload, [file] if file else []):
@@ -144,19 +145,16 @@ def _define(scheduler: Scheduler, wanted: Definitions | None, prune: bool) -> No
     if changes or wanted is not None:
         report_applied(Applied(changes, applied.unchanged), wanted or Definitions(), schedules)
     loaded = set(handler_names())
-    for job in scheduler.jobs():
-        if job.handler and job.handler not in loaded:
+    orphans = [job for job in scheduler.jobs() if job.handler and job.handler not in loaded]
+    with scheduler.store.read() as tx:
+        unused = unused_jobs(tx, [job.key for job in orphans])
+    for job in orphans:
+        if job.key not in unused:
             log.warning(
                 "job %r needs the handler %r, which is not loaded; add its module to the command",
                 job.key,
                 job.handler,
             )
-
-
-def _start_logging(level: str, as_json: bool) -> None:
-    configure_logging(level, as_json)
-    # Alembic logs each step of creating a store, which would be all that a new user saw at first.
-    logging.getLogger("alembic").setLevel(logging.WARNING)
 
 
 def _open(
