@@ -1,6 +1,6 @@
 """A request for one run, which every way to enqueue makes, and its form for the store."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from datetime import tzinfo
 from itertools import islice
@@ -99,9 +99,13 @@ def request_for(
 
 
 def pack_request(
-    request: RunRequest[Any], target: JobOrHandler | None, trace: Packed | None
+    request: RunRequest[Any],
+    target: JobOrHandler | None,
+    trace: Packed | None,
+    *,
+    travels: bool = True,
 ) -> PackedRequest:
-    """Check a user's request, and convert it for the store or the wire."""
+    """Check a user's request, and convert it for the store or, if it `travels`, for the wire."""
     job, handler = _job_and_handler(request, target)
     data = request.data
     if handler is not None and request.handler is None and isinstance(data, Mapping):
@@ -125,9 +129,20 @@ def pack_request(
     if handler is not None:
         packed.declared = handler.packed_options
         packed.checked = request.handler is not None or handler.misfit(data or {}) is None
-        paths = islice(handler.parameters.default_paths(data or {}), MAX_PATHS)
-        packed.at_default = list(map(list, paths)) or None
+        paths = _DefaultPaths(handler, data or {})
+        packed.at_default = (list(paths) or None) if travels else paths
     return check_request(packed)
+
+
+@dataclass(slots=True)
+class _DefaultPaths:
+    """They are found only when they are read, since most calls are never compared with others."""
+
+    handler: Handler
+    data: Mapping[str, Any]
+
+    def __iter__(self) -> Iterator[list[str | int]]:
+        return map(list, islice(self.handler.parameters.default_paths(self.data), MAX_PATHS))
 
 
 def _job_and_handler(

@@ -123,10 +123,10 @@ def _make_keyed(call: RunRow, request: PackedRequest, job: JobOptions, job_data:
 
 def _compared(data: bytes, request: PackedRequest, job_data: bytes) -> bytes:
     """Giving a default equals leaving it out, unless the job's data would then take its place."""
-    if not request.at_default:
+    if not (at_default := list(request.at_default or ())):
         return data
     of_job = unpack(job_data)
-    paths = (path for path in request.at_default if len(path) > 1 or path[0] not in of_job)
+    paths = (path for path in at_default if len(path) > 1 or path[0] not in of_job)
     return pack(without_paths(data, paths))
 
 

@@ -1,6 +1,6 @@
 """The types of messages' fields. Each is annotated with the rule that checks a received value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, NamedTuple, NewType
 
 from dispatcher.common.errors import short_repr
@@ -148,7 +148,7 @@ read_count = integer(0, 2**31).read
 Id = Annotated[str, Rule(identifier)]
 Name = Annotated[str, Rule(_name)]
 Names = Annotated[list[str], list_of(_name, 10_000)]
-Paths = Annotated[list[list[str | int]], list_of(_path, MAX_PATHS)]
+Paths = Annotated[Iterable[list[str | int]], list_of(_path, MAX_PATHS)]
 Flag = Annotated[bool, one_of(True, False)]
 Count = Annotated[int, Rule(read_count)]
 Priority = Annotated[int, integer(-(2**31), 2**31)]

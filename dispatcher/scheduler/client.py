@@ -328,7 +328,7 @@ class Client:
         origin: Origin,
         connection: object = None,
     ) -> list[Run[Any]]:
-        packed = [pack_request(request, target, None) for request in requests]
+        packed = [pack_request(request, target, None, travels=False) for request in requests]
         with enqueue_span([request.job for request in packed]) as run_ids:
             trace = current_trace()
             for request in packed:
