@@ -9,7 +9,6 @@ from dispatcher.engine.run_batches import work_on_runs
 from dispatcher.engine.service import AT_ONCE, IDLE, Service, log
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.process.logs import run_logger
 from dispatcher.protocol.requests import PRIORITIES
 from dispatcher.store import leases
 from dispatcher.store.database.transaction import Transaction
