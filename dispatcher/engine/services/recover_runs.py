@@ -106,7 +106,7 @@ def _expire(changes: ChangeSet, expired: list[RunRow]) -> None:
 
 def _log_sending_again(run: RunRow, evidence: str) -> None:
     about = {"run_id": run.id, "job": run.job, "attempt": run.attempt}
-    run_logger(log.name).warning("sending the run again: %s", evidence, extra=about)
+    log.warning("sending the run again: %s (run %s)", evidence, run.id, extra=about)
 
 
 def reclaim_everything(store: Store) -> None:
