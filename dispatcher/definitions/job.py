@@ -282,8 +282,8 @@ class JobDefinition:
 
     def lacks_lane(self) -> InvalidInput:
         return InvalidInput(
-            f"job {self.key!r} has per = {self.options.per!r}, but the data has no such field; "
-            "give it as text or a number"
+            f"job {self.key!r} has per = {self.options.per!r}, but the data has no such field, "
+            "or an empty one; give it as text or a number"
         )
 
     def check_run_data(self, data: bytes) -> None:

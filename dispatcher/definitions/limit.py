@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, lru_cache
@@ -20,9 +21,9 @@ RATE_HEADROOM = 2 * SECOND
 
 def _parse_rate(text: str) -> tuple[int, timedelta]:
     if match := re.fullmatch(r"\s*([1-9][0-9]{0,5})\s*/\s*([0-9]*)\s*(\w[\w\s]*)", text):
-        period = parse_duration(f"{match[2] or 1}{match[3]}", "rate_limit's period")
-        if period:
-            return int(match[1]), period
+        with suppress(InvalidInput):
+            if period := parse_duration(f"{match[2] or 1}{match[3]}"):
+                return int(match[1]), period
     raise InvalidInput(
         f"rate_limit {short_repr(text)} is not a rate; write runs per period, "
         'such as "100/m" or "5/10s"'

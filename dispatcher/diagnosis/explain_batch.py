@@ -4,7 +4,7 @@ from dispatcher.diagnosis.other_runs import describe_run
 from dispatcher.diagnosis.results import BY_ITSELF, Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import command, counted
-from dispatcher.store import batches
+from dispatcher.store import batches, limit_queues, runs
 from dispatcher.store.batches import BatchRow
 
 
@@ -35,12 +35,19 @@ def _members(snapshot: Snapshot, batch: BatchRow) -> Explanation:
     ended = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
     if last is not None:
         left = max(1, batch.total - sum(counts.values()))
+        lanes = [(run.job, run.lane) for run in runs.read(snapshot.tx, [last])]
+        advice = f"Wait, or ask about that one: {command('why', last)}."
+        for failed in limit_queues.held_by_failure(snapshot.tx, lanes).values():
+            advice = (
+                f"Run {failed} has failed and holds that one's lane. To go on, run "
+                f"{command('retry', failed)} or {command('cancel', failed)}."
+            )
         return story(
             "batch",
             f"The batch has {left:,} of {counted(batch.total, 'member')} left"
             + (f" ({ended})." if ended else "."),
             f"The last of those is {describe_run(snapshot, last)}",
-            advice=f"Wait, or ask about that one: {command('why', last)}.",
+            advice=advice,
         )
     line = f"Every member has ended ({ended})." if ended else "No member is left to run."
     if not counts["failed"]:

@@ -11,6 +11,7 @@ from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, counted, lane_name, span
 from dispatcher.store import attempts, run_counts
 from dispatcher.store.queries import instants
+from dispatcher.store.queries.run_pages import RunFilter, page_of_runs
 from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
@@ -122,12 +123,16 @@ def _delay(snapshot: Snapshot, run: RunRow) -> str | None:
 def _succeeded(snapshot: Snapshot, run: RunRow, ended: int) -> Explanation:
     began = run.started_at or ended
     where = f" on worker {run.worker}" if run.worker else ""
+    failed = page_of_runs(snapshot.tx, RunFilter(states=[State.FAILED], parent=run.id), None, 20)
+    refused = next((each for each in failed if each.reason == Reason.REFUSED), None)
     return story(
         "succeeded",
         f"It ran{where}, {_promptness(run)}, and succeeded at {snapshot.time(ended)}, "
         f"after {span(ended - began)}.",
         f"It has no result: {brief(run.detail)}" if run.reason == Reason.NO_RESULT else None,
         _delay(snapshot, run),
+        f"Not all that it enqueued was made, as {brief(refused.error)}" if refused else None,
+        advice=f"See {command('runs', '--parent', run.id)}." if refused else "Nothing to do.",
     )
 
 

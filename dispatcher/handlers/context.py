@@ -1,7 +1,7 @@
 """What a handler knows about its run, and what it can ask for."""
 
 import threading
-from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -104,7 +104,7 @@ class Context:
     # The job has no retries left, so a failure now is final.
     is_last_attempt: bool = False
     batch: EndedBatch | None = None
-    # What `enqueue` has been asked for so far, for a unit test to read.
+    # What `enqueue` and `enqueue_batch` have been asked for so far, for a unit test to read.
     follow_ups: list[RunRequest[Any]] = field(default_factory=list, init=False, repr=False)
     _stop: StopRequest = field(default_factory=StopRequest, repr=False)
     _stopping: threading.Event | None = field(default=None, repr=False)
@@ -177,6 +177,7 @@ class Context:
         """Ask for a batch that is made if and when this run succeeds. `then` follows its end."""
         if self._member_of is not None:
             raise refuse_nesting(self._member_of)
+        requests = list(requests) if isinstance(requests, Iterator) else requests
         batch = pack_batch(requests, then, current_trace(), MAX_FOLLOW_UP_MEMBERS)
         size = self._batch_bytes + len(encode_follow_up(batch))
         batches = (each for each in (*self._follow_ups, batch) if isinstance(each, PackedBatch))
@@ -188,6 +189,7 @@ class Context:
             )
         self._add_follow_up(batch, 0)
         self._batch_bytes = size
+        self.follow_ups += [*requests, then] if then else requests
         return _Done()
 
     def _add_follow_up(self, follow_up: FollowUp, size: int) -> None:

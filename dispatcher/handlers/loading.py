@@ -53,7 +53,10 @@ class Load:
         if frame is None:
             return None
         # A script is on the stack for the life of the process, beneath any test runner or server.
-        if frame.f_globals.get("__name__") in _SCRIPTS and callers - {"dispatcher", *_SCRIPTS}:
+        # So is code that was executed and not imported, such as a pytest-xdist worker's.
+        name = frame.f_globals.get("__name__")
+        is_script = name in _SCRIPTS or frame.f_globals.get("__spec__") is None
+        if is_script and callers - {"dispatcher", name, *_SCRIPTS}:
             return None
         return cls(frame.f_code, frame.f_globals, frame.f_lineno)
 

@@ -16,6 +16,8 @@ def hold_if_too_new(changes: ChangeSet, run: RunRow, job: JobOptions) -> bool:
     if job.unknown:
         unknown = ", ".join(job.unknown)
         transitions.hold(changes, run, Reason.TOO_NEW, unknown, changes.now + RECHECK)
+        if job.is_limited:
+            changes.lanes_to_wake.add((run.job, run.lane))
     return bool(job.unknown)
 
 

@@ -88,7 +88,8 @@ def free_places(changes: ChangeSet, run: RunRow) -> None:
     """Wake whatever may have waited for this run: its lane and its shared limit."""
     _leave_shared_limit(changes, run)
     job = changes.options(run.job)
-    if job is not None and (job.ordered or (run.admitted and job.is_exclusive)):
+    # A run that was enqueued while its job was being removed may still be in the lane's queue.
+    if run.limited if job is None else job.ordered or (run.admitted and job.is_exclusive):
         changes.lanes_to_wake.add((run.job, run.lane))
 
 

@@ -111,6 +111,12 @@ class Target:
         return next(iter(jobs), None)
 
 
+def _missing(tx: Transaction, run_id: str) -> InvalidInput:
+    if batches.get(tx, run_id) is None:
+        return no_such_run(run_id)
+    return InvalidInput(f"{run_id} is a batch; give it as --batch, or as scheduler.get_batch(ID)")
+
+
 def _lock(tx: Transaction, target: Target) -> list[RunRow]:
     """Lock the run with this id, or the one that it was merged into, or a key's unfinished runs."""
     if target.run_id is None:
@@ -121,7 +127,7 @@ def _lock(tx: Transaction, target: Target) -> list[RunRow]:
             line = _lock(tx, Target(None, run.key or "", run.job))
             return [each for each in line if not each.was_published]
         return _lock(tx, Target(run.merged_into)) if run.merged_into else [run]
-    raise no_such_run(target.run_id)
+    raise _missing(tx, target.run_id)
 
 
 def cancel(tx: Transaction, target: Target) -> Cancelled:
@@ -181,7 +187,7 @@ def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
         return retry(tx, list(dict.fromkeys(merged.get(each, each) for each in ids)), strict)
     found = changes.track(ended + runs.read(tx, ids))
     if strict and (missing := set(ids) - {run.id for run in found}):
-        raise no_such_run(min(missing))
+        raise _missing(tx, min(missing))
     taken = keyed_runs.last_unfinished(tx, [run.job_and_key for run in found if run.key])
     retried = []
     for run in found:

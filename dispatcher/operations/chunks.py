@@ -1,10 +1,12 @@
 """Splits a long list, so that no one statement grows too large."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TypeVar
 
 CHUNK = 2000
 
+Item = TypeVar("Item")
 
-def chunks(items: Sequence[Any]) -> Iterable[Sequence[Any]]:
+
+def chunks(items: Sequence[Item]) -> Iterable[Sequence[Item]]:
     return (items[start : start + CHUNK] for start in range(0, len(items), CHUNK))

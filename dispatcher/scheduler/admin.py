@@ -69,6 +69,8 @@ class Admin(Client):
         """Define a job, with a handler or `publish=`. Options are those of the schedule file."""
         name, fields, declared = _for_handler(handler, options)
         wanted = Definitions(jobs=[JobDefinition.parse(key, {"handler": name, **fields})])
+        if is_handler(handler) and (per := wanted.jobs[0].options.per):
+            handler_for(handler).parameters.check_per(per)
         with self._writing(connection, "add_job") as tx:
             _add_jobs_of(tx, *followers_in(options).values())
             apply.define_job(tx, wanted, declared, is_scheduled=False)

@@ -9,7 +9,11 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, overload
 from typing_extensions import TypeVar
 
 from dispatcher.common.errors import NoResult, RunFailed
-from dispatcher.common.times import Duration, format_duration, parse_duration
+from dispatcher.common.times import (
+    Timeout,
+    format_duration,
+    parse_timeout,
+)
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.operations import batches, cancel_move_retry
 from dispatcher.operations.awaited_runs import look_at
@@ -67,13 +71,13 @@ class Batch(Generic[R]):
 
     @overload
     def results(
-        self, timeout: Duration | None = None, *, return_exceptions: Literal[False] = False
+        self, timeout: Timeout | None = None, *, return_exceptions: Literal[False] = False
     ) -> list[R]: ...
     @overload
     def results(
-        self, timeout: Duration | None = None, *, return_exceptions: bool
+        self, timeout: Timeout | None = None, *, return_exceptions: bool
     ) -> list[R | RunFailed | NoResult]: ...
-    def results(self, timeout: Duration | None = None, *, return_exceptions: bool = False) -> Any:
+    def results(self, timeout: Timeout | None = None, *, return_exceptions: bool = False) -> Any:
         """Wait for every member to end, and return their results in the order given.
 
         Raises what `Run.result` would for the first member that has none. With
@@ -106,14 +110,14 @@ class Batch(Generic[R]):
 
     @overload
     async def aresults(
-        self, timeout: Duration | None = None, *, return_exceptions: Literal[False] = False
+        self, timeout: Timeout | None = None, *, return_exceptions: Literal[False] = False
     ) -> list[R]: ...
     @overload
     async def aresults(
-        self, timeout: Duration | None = None, *, return_exceptions: bool
+        self, timeout: Timeout | None = None, *, return_exceptions: bool
     ) -> list[R | RunFailed | NoResult]: ...
     async def aresults(
-        self, timeout: Duration | None = None, *, return_exceptions: bool = False
+        self, timeout: Timeout | None = None, *, return_exceptions: bool = False
     ) -> Any:
         """Like `results`. It blocks no event loop, and holds no thread while it waits."""
         wait, in_thread = _Wait(self, timeout), self._client.store.in_thread
@@ -141,12 +145,13 @@ class Batch(Generic[R]):
                 return self._client._handles([last])[0]
         for members in chunks(self.runs()):
             seen = look_at(store, [run.id for run in members])
+
             for run in members:
-                try:
-                    results.append(run._outcome(seen.get(run.id), "0s"))
-                except TimeoutError:
+                if (found := seen.get(run.id)) and not found.ended:
                     # It has just been retried by hand.
-                    return run  # type: ignore[no-any-return]
+                    return run
+                try:
+                    results.append(run._outcome(found))
                 except (RunFailed, NoResult) as error:
                     if not return_exceptions:
                         raise
@@ -157,10 +162,10 @@ class Batch(Generic[R]):
 class _Wait:
     """One timeout over the waits for several members. The test kit counts it on its own clock."""
 
-    def __init__(self, batch: Batch[Any], timeout: Duration | None) -> None:
+    def __init__(self, batch: Batch[Any], timeout: Timeout | None) -> None:
         clock = batch._client.store.clock
         self._batch, self._now = batch, time.monotonic if clock is None else clock.monotonic
-        self._timeout = None if timeout is None else parse_duration(timeout, "timeout")
+        self._timeout = None if timeout is None else parse_timeout(timeout)
         self._began = self._now()
 
     @contextmanager

@@ -9,7 +9,8 @@ from sqlalchemy import Integer, Select, Text, case, func, literal_column, select
 from dispatcher.store.database.per_row import PerRow
 from dispatcher.store.database.sql import among, bulk_update, constant, param, unindexed
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.lanes import LANE
+from dispatcher.store.lanes import LANE, Note
+from dispatcher.store.lanes import add as add_notes
 from dispatcher.store.run_row import Lane, Reason, RunRow, State
 from dispatcher.store.runs import (
     BY_JOB_INDEX,
@@ -147,7 +148,9 @@ def held_by_failure(tx: Transaction, lanes: Sequence[Lane]) -> dict[Lane, str]:
 
 _RELEASE = history.update().where(HOLDS_LANE).values(holds_lane=False)
 _RELEASE_RUN = _RELEASE.where(history.c.id == param("id", Text))
-_RELEASE_JOBS = _RELEASE.where(among(history.c.job, "jobs"))
+_RELEASE_JOBS = _RELEASE.where(among(history.c.job, "jobs")).returning(
+    history.c.job, history.c.lane
+)
 
 
 def release_lane(tx: Transaction, run_id: str) -> None:
@@ -156,7 +159,8 @@ def release_lane(tx: Transaction, run_id: str) -> None:
 
 def release_lanes_of(tx: Transaction, jobs: Collection[str]) -> None:
     if jobs:
-        tx.change(_RELEASE_JOBS, jobs=list(jobs))
+        released = tx.tuples(_RELEASE_JOBS, jobs=list(jobs))
+        add_notes(tx, [Note(job, lane, tx.now) for job, lane in released])
 
 
 _OF_JOB = runs.c.job == param("job", Text)

@@ -202,7 +202,7 @@ def test_move(engine):
 def test_retry_by_id_and_by_filter(engine):
     first, *_ = (failed_run(engine) for _ in range(3))
     assert objects("retry", first.id) == [{"id": first.id}]
-    assert out("retry", "--job", "echo") == "No failed runs match.\n"
+    assert out("retry", "--job", "echo") == "No run that can be retried matches.\n"
     assert "give either" in refusal("retry")
     assert out("retry", "--job", "broken") == "Retrying 2 runs.\n"
     assert {(run["state"], run["attempt"]) for run in objects("runs")} == {("pending", 2)}

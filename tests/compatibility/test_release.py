@@ -83,6 +83,8 @@ def test_every_public_name_of_the_release_can_be_used_as_before(release, current
     broken = []
     for name in public:
         for parameter, was in old[name].items():
+            if parameter.startswith("_"):
+                continue
             now = new[name].get(parameter)
             if now is None or was["position"] not in (None, now["position"]):
                 broken.append(f"{name}: {parameter} is gone or has moved")

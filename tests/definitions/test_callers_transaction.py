@@ -9,6 +9,7 @@ from sqlalchemy import make_url
 
 from consumers import handler
 from dispatcher import Every, InvalidInput
+from tests.engine.scripted_cluster import Scripted
 
 on_postgres = pytest.mark.parametrize("db_url", ["postgres"], indirect=True)
 
@@ -86,4 +87,24 @@ def test_an_open_transaction_holds_up_no_other_job(any_fleet, connection, change
 
     connection.commit()
     fleet.wait(2)
-    assert held.record().state == ("cancelled" if change == "remove" else "queued")
+    assert held.record().state == "queued"
+
+
+@on_postgres
+@pytest.mark.parametrize("options", [{"overlap": "wait"}, {"ordered": True}])
+def test_a_run_enqueued_while_its_job_is_being_removed_is_not_stranded(db_url, options):
+    cluster = Scripted(db_url, **options)
+    if "ordered" in options:
+        cluster.enqueue_and_start()
+        cluster.a_worker_finishes(0, "failed")
+        cluster.reports_and_answers_flow()
+    with psycopg.connect(db_url) as connection:
+        cluster.api.remove_job("j", connection=connection)
+        *_, last = cluster.api.enqueue_many("j", [{}, {}])
+        cluster.settle()
+        assert last.record().state == "waiting"
+
+    cluster.take_all()
+    cluster.finish_all()
+    cluster.pass_seconds(2)
+    assert (last.record().state, last.record().reason) == ("cancelled", "job_removed")

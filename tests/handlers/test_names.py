@@ -86,6 +86,15 @@ def test_a_notebooks_cell_may_be_run_again(manual_scheduler):
         names["send1"].enqueue()
 
 
+def test_a_test_may_reuse_a_name_under_a_runner_that_was_executed_not_imported():
+    def test():
+        return [handler(lambda: 1, name="again"), handler(lambda: 2, name="again")][-1]
+
+    runner = {"__name__": "__channelexec__", "test": test}
+    exec("last = test()", runner)
+    assert runner["last"]() == 2
+
+
 def test_a_test_may_reuse_a_name_but_not_the_handler_that_lost_it(manual_scheduler):
     def make(value):
         def send():

@@ -127,6 +127,21 @@ def test_a_failure_holds_the_lane_that_it_has_after_per_is_added(scheduler):
     assert [n for _, n in starts()] == [1, 3, 1, 2]
 
 
+def test_a_mistyped_per_is_refused_or_warned_of(scheduler):
+    with pytest.raises(InvalidInput, match="did you mean 'tenant'"):
+        scheduler.add_job("j", step, per="tennant")
+    scheduler.add_job("j", step, per="tenant", ordered=True)
+    batch = scheduler.enqueue_batch([step.using(job="j").request("a", fails=1)] * 2)
+    scheduler.run_due()
+    failed = batch.runs()[0].id
+    assert f"dispatcher retry {failed}" in scheduler.why(batch.id).advice
+    with pytest.raises(InvalidInput, match="is a batch"):
+        scheduler.cancel(batch.id)
+    edited = {"handler": "lanes.step", "per": "tennant", "ordered": True}
+    notes = " ".join(scheduler.plan({"jobs": {"j": edited}}).changes[0].notes)
+    assert "lack 'tennant'" in notes and failed in notes
+
+
 def test_a_late_fire_is_skipped_under_a_shared_limit_if_its_trigger_says_so(scheduler):
     scheduler.add_limit("api", rate_limit="1/h")
     scheduler.schedule("note", Every("20m"), limit="api", misfire="skip")

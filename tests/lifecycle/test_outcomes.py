@@ -105,6 +105,7 @@ def test_a_refused_follow_up_is_a_failed_run_and_its_parent_succeeds(scheduler):
         ("nobody", parent.id, {"n": n}) for n in (2, 1)
     ]
     assert "there is no job 'nobody'" in str(scheduler.why(refused[0]))
+    assert "there is no job 'nobody'" in str(scheduler.why(parent))
     scheduler.add_job("nobody", "note")
     assert scheduler.retry_failed() == []
 

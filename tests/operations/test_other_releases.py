@@ -49,7 +49,7 @@ def test_definitions_with_every_default_written_out_apply_as_no_change(scheduler
     scheduler.advance("15s")
     job = {"handler": "note", "tags": [], "queue": "default", "priority": 0, "overlap": "allow"}
     job |= {"max_concurrent": 1, "retries": 0, "backoff": "10s", "lease": "30s", "recover": True}
-    job |= {"persist_state": False, "on_success": [], "on_failure": []}
+    job |= {"persist_state": False, "ordered": False, "on_success": [], "on_failure": []}
     trigger = OPTIONS | {"on_excluded": "skip", "misfire_threshold": "1m"}
     assert scheduler.get_job("j").options == job
     assert scheduler.get_trigger("t").options == trigger

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import pytest
 
-from dispatcher import Every, RunFailed, Scheduler
+from dispatcher import Every, NoResult, RunFailed, Scheduler
 from dispatcher.broker import open_broker
 from dispatcher.testing import ManualClock
 from tests.store.test_callers_transaction import plain_connection
@@ -147,13 +147,14 @@ def test_a_handler_that_only_the_new_release_has(site):
     assert (run.record().attempt, run.record().attempts) == (1, [])
 
 
-def test_an_unprintable_error_or_unencodable_result_fails_that_run_alone(site):
+def test_an_unprintable_error_or_unencodable_result_affects_that_run_alone(site):
     scheduler = site.scheduler()
     scheduler.add_job("j", "misbehave")
     site.worker(pool="process")
     *bad, fine = scheduler.enqueue_many("j", [{"how": h} for h in ("nul", "set", "huge", "fine")])
-    for run, message in zip(bad, (r"a\\x00b \\ud800", "is a set", "1 MiB"), strict=True):
-        with pytest.raises(RunFailed, match=message):
+    errors = [(RunFailed, r"a\\x00b \\ud800"), (NoResult, "is a set"), (NoResult, "1 MiB")]
+    for run, (error, message) in zip(bad, errors, strict=True):
+        with pytest.raises(error, match=message):
             run.result("60s")
     assert fine.result("60s") == "fine"
 

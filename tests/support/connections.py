@@ -24,12 +24,14 @@ from sqlalchemy.ext.asyncio import (
 )
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
+from dispatcher import Run
+
 BLOCKING = ("psycopg", "psycopg2", "pysqlite")
 ASYNC = ("psycopg_async", "asyncpg", "aiosqlite")
 
 
 async def done(value):
-    return await value if inspect.isawaitable(value) else value
+    return await value if inspect.isawaitable(value) and not isinstance(value, Run) else value
 
 
 class Caller:

@@ -134,5 +134,9 @@ def retry(
                 until=until,
                 timezone=zone,
             )
-    line = f"Retrying {counted(len(retried), 'run')}." if retried else "No failed runs match."
+    line = (
+        f"Retrying {counted(len(retried), 'run')}."
+        if retried
+        else "No run that can be retried matches."
+    )
     answer(as_json, ({"id": run.id} for run in retried), line)

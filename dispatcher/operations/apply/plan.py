@@ -10,6 +10,7 @@ from dispatcher.definitions.announcement import Announcement
 from dispatcher.definitions.job import JobOptions
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.stored import TooNew
+from dispatcher.lifecycle.changed_limits import lanes_of
 from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
 from dispatcher.operations.apply.declare import as_if_deployed
 from dispatcher.operations.apply.diff import Comparison
@@ -17,7 +18,7 @@ from dispatcher.operations.apply.layering import pruning
 from dispatcher.operations.apply.references import Removals
 from dispatcher.operations.records import Applied, Change
 from dispatcher.schedules import At, Timeline
-from dispatcher.store import jobs, limits, runs
+from dispatcher.store import jobs, limit_queues, limits, runs
 from dispatcher.store.database.transaction import Transaction
 
 FIRES_SHOWN = 3
@@ -68,7 +69,10 @@ def _explained(comparison: Comparison, change: Change) -> Change:
 
 
 def _notes_on_limits(comparison: Comparison, change: Change, job: JobOptions) -> Iterator[str]:
-    own = [f"max_concurrent = {job.max_concurrent}"] * job.is_exclusive
+    yield from _notes_on_lanes(comparison.tx, change, job)
+    own = [
+        "ordered" if job.ordered else f"max_concurrent = {job.max_concurrent}"
+    ] * job.is_exclusive
     own += [f'rate_limit = "{job.rate_limit}"'] * bool(job.rate_limit)
     if own and "per" in change.differences:
         scope = f"each value of {job.per!r}" if job.per else "the whole job"
@@ -78,6 +82,16 @@ def _notes_on_limits(comparison: Comparison, change: Change, job: JobOptions) ->
     name = job.limit if change.origins.get("limit") == "decorator" else None
     if name and name not in comparison.limits and not limits.stored(comparison.tx, [name]):
         yield f"The limit {name!r} is not defined. No run starts until it is."
+
+
+def _notes_on_lanes(tx: Transaction, change: Change, job: JobOptions) -> Iterator[str]:
+    if "per" in change.differences and job.per:
+        ids = limit_queues.ids_of_job(tx, change.key)[:MOST_COUNTED]
+        if lacking := sum(not lane for _, lane in lanes_of(tx, job, ids, finished=False)):
+            yield f"Unfinished runs that lack {job.per!r} will share one lane: {lacking:,} or more."
+    is_edited = not change.differences.keys().isdisjoint(("per", "ordered"))
+    if is_edited and (holding := limit_queues.ids_holding_lanes(tx, change.key)):
+        yield f"Runs that now wait behind a failed run, such as {holding[0]}, may start."
 
 
 def _with_fires(comparison: Comparison, change: Change) -> Change:

@@ -56,8 +56,8 @@ def write_changes(comparison: Comparison, progress: Progress | None = None) -> N
     _remove(comparison)
     for kind, keys in comparison.adopted.items():
         definition_index.set_source(tx, kind, keys, comparison.source)
-    for chunk in chunks(comparison.changes):
-        definition_index.log(tx, [_log_entry(change) for change in chunk])
+    for changes in chunks(comparison.changes):
+        definition_index.log(tx, [_log_entry(change) for change in changes])
     for kind, key, names in comparison.downgraded:
         log.warning("%s %r loses what a newer release set: %s", kind, key, ", ".join(names))
 

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import json
+import typing
 
 import typer
 
@@ -16,6 +17,11 @@ def parameters(value):
         found = list(inspect.signature(value).parameters.values())
     except (TypeError, ValueError):
         return {}
+    if found and typing.get_origin(last := found[-1].annotation) is typing.Unpack:
+        options = typing.get_args(last)[0]
+        for name in options.__annotations__:
+            default = inspect.Parameter.empty if name in options.__required_keys__ else None
+            found.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default))
     return {
         each.name: {
             "position": place if each.kind <= each.POSITIONAL_OR_KEYWORD else None,

@@ -171,7 +171,7 @@ def _turn_away_on_postgres() -> None:
         f"$$BEGIN RAISE object_not_in_prerequisite_state USING MESSAGE = '{_TOO_OLD}'; END$$"
     )
     # The view has an empty table to itself, so that it waits for no lock.
-    op.execute("CREATE TABLE dispatcher_no_runs (LIKE dispatcher_history)")
+    op.execute("CREATE TABLE dispatcher_no_runs (LIKE dispatcher_history INCLUDING DEFAULTS)")
     op.execute(
         "CREATE VIEW dispatcher_runs AS SELECT * FROM dispatcher_no_runs "
         "WHERE dispatcher_too_old() WITH CHECK OPTION"
