@@ -508,5 +508,20 @@ changes = Table(
     _required("action", Text),
     Column("detail", Text),
     _required("changed_at", BigInteger),
+    Column("who", Text),
+    Column("origin", Text),
+    Column("old", LargeBinary),
     Index("dispatcher_changes_key", "key", "id"),
+)
+
+# Named tokens for the API and the pages. Only a token's digest is stored.
+tokens = Table(
+    "dispatcher_tokens",
+    metadata,
+    Column("key", Key, primary_key=True),
+    _required("digest", Key),
+    _required("role", Text),
+    Column("selector", Key),
+    _required("created_at", BigInteger),
+    Index("dispatcher_tokens_digest", "digest", unique=True),
 )

@@ -217,6 +217,7 @@ def _change_tables() -> None:
         op.add_column("dispatcher_history", sa.Column(name, type_))
     op.add_column("dispatcher_history", sa.Column("lane", Key, nullable=False, server_default=""))
     _create_lanes_and_batches()
+    _add_tokens_and_authors()
     op.add_column("dispatcher_meta", sa.Column("database_id", sa.Text()))
     op.add_column("dispatcher_meta", sa.Column("oldest_schema", sa.Integer()))
     op.add_column("dispatcher_attempts", sa.Column("succeeded_at", sa.BigInteger()))
@@ -350,6 +351,20 @@ def _create_lanes_and_batches() -> None:
         "ALTER TABLE dispatcher_jobs DROP COLUMN rate_next_at",
     ):
         op.execute(statement)
+
+
+def _add_tokens_and_authors() -> None:
+    op.create_table(
+        "dispatcher_tokens",
+        sa.Column("key", Key, primary_key=True),
+        _required("digest", Key),
+        _required("role", sa.Text()),
+        sa.Column("selector", Key),
+        _required("created_at", sa.BigInteger()),
+    )
+    op.create_index("dispatcher_tokens_digest", "dispatcher_tokens", ["digest"], unique=True)
+    for name, type_ in (("who", sa.Text()), ("origin", sa.Text()), ("old", sa.LargeBinary())):
+        op.add_column("dispatcher_changes", sa.Column(name, type_))
 
 
 def _create_live_runs() -> None:
