@@ -13,6 +13,7 @@ from consumers.cli import worker
 from dispatcher.cli.commands import (
     apply,
     cancel_move_retry,
+    changes,
     enqueue,
     import_,
     lists,
@@ -30,6 +31,7 @@ from dispatcher.cli.output import complain, say
 from dispatcher.common.errors import DispatcherError, short_repr
 from dispatcher.common.masking import masked
 from dispatcher.handlers import framework
+from dispatcher.store.authors import acting_as, local_author
 
 # The base class of Typer's errors, which is Click's own in older versions of Typer.
 _TyperError: Any = typer.BadParameter.__mro__[-len(Exception.__mro__) - 1]
@@ -63,7 +65,7 @@ class _Commands(TyperGroup):
             return super().parse_args(ctx, args or ["--help"])
 
     def invoke(self, ctx: Any) -> Any:
-        with _one_line_errors(ctx.command_path):
+        with _one_line_errors(ctx.command_path), acting_as(local_author("command line")):
             return super().invoke(ctx)
 
 
@@ -116,6 +118,7 @@ app.command("triggers")(lists.triggers)
 app.command("calendars")(lists.calendars)
 app.command("limits")(lists.limits)
 app.command("workers")(lists.workers)
+app.command("changes")(changes.changes)
 app.command("why")(why_doctor.why)
 app.command("doctor")(why_doctor.doctor)
 app.command("next")(next.next_)

@@ -218,6 +218,16 @@ def calendars(tx: Transaction) -> list[CalendarRecord]:
 
 def changes(tx: Transaction, key: str | None, after: str | None, limit: int) -> list[LoggedChange]:
     return [
-        LoggedChange(row.kind, row.key, row.action, row.detail, instant(row.changed_at), row.id)
+        LoggedChange(
+            row.kind,
+            row.key,
+            row.action,
+            row.detail,
+            instant(row.changed_at),
+            row.id,
+            row.who,
+            row.origin,
+            None if row.old is None else unpack(row.old),
+        )
         for row in definitions.recent_changes(tx, key, limit, after)
     ]

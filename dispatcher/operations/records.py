@@ -308,6 +308,12 @@ class LoggedChange:
     detail: str | None
     changed_at: datetime
     id: str
+    # This is a token's name, a proxy's user or the system's user. Older entries have none.
+    who: str | None = None
+    # This is the kind of program and its host, or the address of an HTTP client.
+    origin: str | None = None
+    # This is what the change replaced or removed.
+    old: Any = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from sqlalchemy import Text, select
 from dispatcher.common.events import Event
 from dispatcher.common.times import from_micros
 from dispatcher.definitions.job import JobDefinition
+from dispatcher.store.authors import Author, current_author
 from dispatcher.store.database.sql import BulkInsert, among, bulk_update, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import new_id
@@ -138,14 +139,17 @@ class LogEntry(NamedTuple):
     key: str
     action: str
     detail: str | None = None
+    # This is what the change replaced or removed, packed.
+    old: bytes | None = None
 
 
-_LOG = BulkInsert(changes, ("id", *LogEntry._fields, "changed_at"))
+_LOG = BulkInsert(changes, ("id", *LogEntry._fields, "changed_at", *Author._fields))
 
 
 def log(tx: Transaction, entries: Sequence[LogEntry]) -> None:
     """Put changes on record, and tell listeners of them."""
-    tx.change_each(_LOG, [(new_id(tx.now), *entry, tx.now) for entry in entries])
+    author = current_author()
+    tx.change_each(_LOG, [(new_id(tx.now), *entry, tx.now, *author) for entry in entries])
     if tx.events is not None:
         tx.events.extend(
             Event(
@@ -158,5 +162,5 @@ def log(tx: Transaction, entries: Sequence[LogEntry]) -> None:
                 limit=key if kind == "limit" else None,
                 detail=detail,
             )
-            for kind, key, action, detail in entries
+            for kind, key, action, detail, _ in entries
         )

@@ -1,0 +1,34 @@
+"""The change log says who changed what, from where, and what it replaced."""
+
+import getpass
+import json
+import socket
+
+from dispatcher import Scheduler
+from dispatcher.common.values import pack
+from dispatcher.store import authors, definition_index
+from dispatcher.store.definition_index import LogEntry
+from tests.cli.support import out
+
+
+def test_a_change_has_the_user_the_host_and_the_kind_of_program(engine):
+    out("pause", "echo", "--reason", "incident")
+    paused, added = map(json.loads, out("changes", "echo", "--json").splitlines())
+    host = socket.gethostname()
+    assert (paused["who"], paused["origin"]) == (getpass.getuser(), f"command line on {host}")
+    assert (added["who"], added["origin"]) == (getpass.getuser(), f"Python on {host}")
+    _, line = out("changes", "--limit", "1").splitlines()
+    assert all(word in line for word in ("job paused", getpass.getuser(), host, "incident"))
+
+
+def test_the_old_value_is_kept_and_its_secrets_are_masked_for_people(engine):
+    old = {"retries": 2, "data": {"password": "hunter2"}}
+    with Scheduler("dispatcher.db") as scheduler, scheduler.store.write() as tx:
+        definition_index.log(tx, [LogEntry("job", "echo", "changed", "retries", pack(old))])
+    assert engine.changes("echo")[0].old == old
+    assert 'was {"retries": 2, "data": {"password": "***"}}' in out("changes", "echo")
+
+
+def test_a_user_with_no_name_is_known_by_its_number(monkeypatch):
+    monkeypatch.setattr(getpass, "getuser", lambda: {}["no such user"])
+    assert authors.local_author("a container").who.startswith("uid ")
