@@ -23,6 +23,7 @@ from dispatcher.cli.commands import (
     run,
     runs,
     simulate,
+    token,
     web,
     why_doctor,
 )
@@ -134,3 +135,4 @@ app.command("retry")(cancel_move_retry.retry)
 app.command("remove")(apply.remove)
 app.command("migrate")(migrate.migrate)
 app.add_typer(import_.commands, name="import")
+app.add_typer(token.commands, name="token")

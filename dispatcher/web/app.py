@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
@@ -22,20 +22,35 @@ from dispatcher.web.access import Access
 from dispatcher.web.api.responses import Json
 from dispatcher.web.middleware import Guard
 from dispatcher.web.pages.rendering import error_page
-from dispatcher.web.urls import inner_path
+from dispatcher.web.probes import Probes
+from dispatcher.web.proxies import Proxies
+from dispatcher.web.rights import Refusal, check_right
+from dispatcher.web.urls import UnderPrefix, inner_path, parse_prefix
 
 
 def create_app(
-    scheduler: Scheduler, *, token: str | None = None, allowed_hosts: Iterable[str] = ()
+    scheduler: Scheduler,
+    *,
+    token: str | None = None,
+    allowed_hosts: Iterable[str] = (),
+    trusted_proxies: Iterable[str] = (),
+    user_header: str | None = None,
+    user_role: str = "read",
+    path_prefix: str = "",
 ) -> FastAPI:
     """Return the dashboard and the API as an app to serve, or to mount under any prefix.
 
-    Without the token, it can only be read, and only from this machine. `allowed_hosts` are the
-    names that it answers to, beside localhost and IP addresses.
+    `token` may do everything, and the store's named tokens what their roles allow. With neither,
+    it can only be read, and only from this machine. `allowed_hosts` are the names that it answers
+    to, beside localhost and IP addresses. One of `trusted_proxies` may name a user in
+    `user_header`, who then has `user_role`. `path_prefix` is the path at which a proxy serves it.
     """
+    proxies = Proxies(trusted_proxies, user_header, user_role)
+    access = Access(scheduler.store, token, allowed_hosts, proxies)
     app = FastAPI(
         title="Dispatcher",
         version=version("dispatcher-mq"),
+        dependencies=[Depends(check_right)],
         openapi_url="/api/openapi.json",
         # FastAPI's documentation pages are off, because they load scripts from a CDN.
         docs_url=None,
@@ -47,13 +62,18 @@ def create_app(
     app.include_router(api.router)
     app.include_router(pages.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    app.add_middleware(Guard, access=Access(token, allowed_hosts), refuse=_refuse)
-    for kind in (DispatcherError, RequestValidationError, HTTPException):
+    app.add_middleware(Guard, access=access, refuse=_on_error)
+    app.add_middleware(Probes, store=scheduler.store)
+    if prefix := parse_prefix(path_prefix):
+        app.add_middleware(UnderPrefix, prefix=prefix)
+    for kind in (Refusal, DispatcherError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _on_error)
     return app
 
 
 def _on_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, Refusal):
+        return _refuse(request, error.status, error.message)
     if isinstance(error, HTTPException):
         response = _refuse(request, error.status_code, error.detail)
         response.headers.update(error.headers or {})

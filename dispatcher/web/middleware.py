@@ -1,6 +1,7 @@
 """What every request passes through first: access, size limits and protective headers."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from urllib.parse import quote, urlencode
 
 from starlette.datastructures import MutableHeaders
@@ -8,7 +9,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dispatcher.web.access import SAFE_METHODS, Access, Refusal
+from dispatcher.common.errors import DispatcherError
+from dispatcher.operations.tokens import proof_of
+from dispatcher.store.authors import acting_as
+from dispatcher.web.access import SAFE_METHODS, Access
+from dispatcher.web.rights import Refusal
 from dispatcher.web.urls import inner_path, prefix
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
@@ -29,7 +34,7 @@ _HEADERS = {
 
 class Guard:
     def __init__(
-        self, app: ASGIApp, access: Access, refuse: Callable[[Request, int, str], Response]
+        self, app: ASGIApp, access: Access, refuse: Callable[[Request, Exception], Response]
     ) -> None:
         self._app = app
         self._access = access
@@ -48,24 +53,27 @@ class Guard:
 
         request = Request(scope, receive)
         answer: ASGIApp = self._app
+        author = None
         try:
             token = _take_token(request)
             self._access.check_site(request)
             if len(scope["path"]) + len(scope["query_string"]) > MAX_URL_BYTES:
                 raise Refusal(414, "the URL is over the limit of 16 KiB; shorten it")
             if token is not None and request.method in SAFE_METHODS:
-                self._access.check_token(token)
-                answer = self._swap_for_cookie(request)
+                await self._access.with_token(request, token)
+                answer = self._swap_for_cookie(request, token.strip())
             elif not inner_path(request).startswith("/static/"):
-                scope["dispatcher.may_write"] = self._access.may_write(request)
+                caller = scope["dispatcher.caller"] = await self._access.caller(request)
+                author = caller.author
                 receive = await _bounded_body(request)
-        except Refusal as refusal:
-            answer = self._refuse(request, refusal.status, refusal.message)
+        except (Refusal, DispatcherError) as error:
+            answer = self._refuse(request, error)
         except ClientDisconnect:
             return None
-        return await answer(scope, receive, send_protected)
+        with acting_as(author) if author else nullcontext():
+            return await answer(scope, receive, send_protected)
 
-    def _swap_for_cookie(self, request: Request) -> Response:
+    def _swap_for_cookie(self, request: Request, token: str) -> Response:
         # Two slashes at the start would name another host.
         target = "/" + f"{prefix(request)}{quote(inner_path(request))}".lstrip("/")
         if query := request.scope["query_string"].decode():
@@ -76,10 +84,10 @@ class Guard:
         else:
             response = Response(status_code=303, headers={"Location": target})
         response.set_cookie(
-            self._access.cookie_name,
-            self._access.cookie_value,
+            self._access.cookie_name(request),
+            proof_of(token),
             path=prefix(request) or "/",
-            secure=request.scope["scheme"] == "https",
+            secure=self._access.proxies.is_https(request),
             httponly=True,
             samesite="strict",
         )

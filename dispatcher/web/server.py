@@ -13,6 +13,7 @@ import uvicorn
 from dispatcher.common.errors import DispatcherError, InvalidInput, short_repr
 from dispatcher.scheduler import Scheduler
 from dispatcher.web.app import create_app
+from dispatcher.web.urls import parse_prefix
 
 DEFAULT_PORT = 8080
 
@@ -26,10 +27,11 @@ class WebServer:
         listener: socket.socket,
         token: str,
         is_token_new: bool = False,
+        prefix: str = "",
     ) -> None:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(config.host, config.host)
         self.port: int = listener.getsockname()[1]
-        self.address = f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
+        self.address = f"http://{f'[{host}]' if ':' in host else host}:{self.port}{prefix}"
         self.token = token
         self.url = f"{self.address}/?{urlencode({'token': token})}"
         # A token that the user chose is a lasting secret, and printed lines end up in logs.
@@ -68,10 +70,15 @@ def serve_in_background(
     token: str | None = None,
     *,
     allowed_hosts: Iterable[str] = (),
+    trusted_proxies: Iterable[str] = (),
+    user_header: str | None = None,
+    user_role: str = "read",
+    path_prefix: str = "",
 ) -> WebServer:
     """Serve the dashboard and the API on a thread, and return once the server is listening.
 
     Port 0 takes a free one. With no `token` and no DISPATCHER_WEB_TOKEN, a random token is made.
+    The other options are those of `create_app`.
     """
     given = token or os.environ.get("DISPATCHER_WEB_TOKEN")
     token = (given or secrets.token_urlsafe(24)).strip()
@@ -79,9 +86,20 @@ def serve_in_background(
         raise InvalidInput("host is empty; give 127.0.0.1, or 0.0.0.0 for every address")
     if not 0 <= port <= 65535:
         raise InvalidInput(f"port is {short_repr(port)}; use 1 to 65535, or 0 for any free one")
+    app = create_app(
+        scheduler,
+        token=token,
+        allowed_hosts=[host, *allowed_hosts],
+        trusted_proxies=trusted_proxies,
+        user_header=user_header,
+        user_role=user_role,
+        path_prefix=path_prefix,
+    )
     config = uvicorn.Config(
-        create_app(scheduler, token=token, allowed_hosts=[host, *allowed_hosts]),
+        app,
         host=host,
+        # The app reads these itself, since it must know the proxy's own address.
+        proxy_headers=False,
         log_config=None,
         log_level="warning",
         access_log=False,
@@ -102,4 +120,4 @@ def serve_in_background(
         ) from None
     # Accepted sockets inherit this. Without it, each answer on a kept connection waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return WebServer(config, listener, token, is_token_new=not given)
+    return WebServer(config, listener, token, not given, parse_prefix(path_prefix))

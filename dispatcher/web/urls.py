@@ -1,9 +1,13 @@
 """Builds URLs inside the app, wherever it is mounted."""
 
+import re
 from datetime import datetime
 from urllib.parse import quote, urlencode
 
 from starlette.requests import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from dispatcher.common.errors import InvalidInput, short_repr
 
 
 def prefix(request: Request) -> str:
@@ -23,3 +27,29 @@ def link(request: Request, path: str, /, **query: object) -> str:
         if value not in (None, "")
     }
     return f"{prefix(request)}{path}{'?' if given else ''}{urlencode(given, safe='/:*')}"
+
+
+def parse_prefix(text: str) -> str:
+    """Return a path prefix with one slash before it and none after, or nothing for the root."""
+    parts = [part for part in text.strip().split("/") if part]
+    if not all(re.fullmatch(r"[\w~-][\w.~-]*", part, re.ASCII) for part in parts):
+        raise InvalidInput(
+            f"the path prefix {short_repr(text)} is not a plain path; write it as in /dispatcher"
+        )
+    return "".join(f"/{part}" for part in parts)
+
+
+class UnderPrefix:
+    """Serves the app under a prefix, whether or not the proxy has taken that off the path."""
+
+    def __init__(self, app: ASGIApp, prefix: str) -> None:
+        self._app = app
+        self._prefix = prefix
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            path = scope["path"]
+            if f"{path}/".startswith(f"{self._prefix}/"):
+                path = path.removeprefix(self._prefix) or "/"
+            scope.update(root_path=self._prefix, path=self._prefix + path)
+        await self._app(scope, receive, send)

@@ -45,7 +45,7 @@ def web(
     """
     # These are imported late: the extra may be missing, and other commands don't need it.
     from dispatcher.web import serve_in_background
-    from dispatcher.web.access import is_loopback
+    from dispatcher.web.proxies import is_loopback
 
     configure_logging(log_level, log_json)
     with open_scheduler(db, broker, namespace=namespace) as scheduler:

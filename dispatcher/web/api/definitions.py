@@ -12,6 +12,7 @@ from dispatcher.operations.shared_limits import LimitRecord
 from dispatcher.web.api import requests
 from dispatcher.web.api.responses import After, Json, Limit, Page, as_sent
 from dispatcher.web.dependencies import QueryTime, TheScheduler
+from dispatcher.web.rights import needs
 
 router = APIRouter(tags=["definitions"])
 
@@ -33,18 +34,21 @@ def _received(document: dict[str, Any]) -> dict[str, Any]:
 
 
 @router.post("/apply", response_model=records.Applied)
+@needs("define")
 def apply(scheduler: TheScheduler, document: Fields, prune: bool = False) -> Json:
     """Apply a schedule file's content in one transaction. `prune` needs a `source` in it."""
     return Json(scheduler.apply(_received(document), prune=prune))
 
 
 @router.post("/plan", response_model=records.Applied)
+@needs("read")
 def plan(scheduler: TheScheduler, document: Fields, prune: bool = False) -> Json:
     """What applying would do. Changes nothing."""
     return Json(scheduler.plan(_received(document), prune=prune))
 
 
 @router.get("/jobs", response_model=Page[records.JobRecord])
+@needs("read")
 def list_jobs(
     scheduler: TheScheduler, selector: Selector = None, after: After = None, limit: Limit = 100
 ) -> Json:
@@ -53,24 +57,28 @@ def list_jobs(
 
 
 @router.get("/jobs/{key:path}", response_model=records.JobRecord)
+@needs("read")
 def get_job(scheduler: TheScheduler, key: str) -> Json:
     """One job, with its options, data and state."""
     return Json(scheduler.get_job(key))
 
 
 @router.put("/jobs/{key:path}", response_model=records.Applied)
+@needs("define")
 def put_job(scheduler: TheScheduler, key: str, fields: Fields) -> Json:
     """Add a job or replace it, keeping its state."""
     return Json(scheduler.apply(_received({"jobs": {key: fields}})))
 
 
 @router.delete("/jobs/{selector:path}", response_model=records.Applied)
+@needs("define")
 def remove_job(scheduler: TheScheduler, selector: str) -> Json:
     """Remove jobs with their triggers, and cancel their unfinished runs."""
     return Json(scheduler.remove_job(selector))
 
 
 @router.get("/triggers", response_model=Page[Trigger])
+@needs("read")
 def list_triggers(
     scheduler: TheScheduler,
     selector: Selector = None,
@@ -83,24 +91,28 @@ def list_triggers(
 
 
 @router.get("/triggers/{key:path}", response_model=Trigger)
+@needs("read")
 def get_trigger(scheduler: TheScheduler, key: str) -> Json:
     """One trigger, with its state and next fire."""
     return Json(scheduler.get_trigger(key))
 
 
 @router.put("/triggers/{key:path}", response_model=records.Applied)
+@needs("define")
 def put_trigger(scheduler: TheScheduler, key: str, fields: Fields) -> Json:
     """Add a trigger or replace it, keeping its progress."""
     return Json(scheduler.apply(_received({"triggers": {key: fields}})))
 
 
 @router.delete("/triggers/{selector:path}", response_model=records.Applied)
+@needs("define")
 def remove_trigger(scheduler: TheScheduler, selector: str) -> Json:
     """Remove triggers. Their jobs and history stay."""
     return Json(scheduler.remove_trigger(selector))
 
 
 @router.get("/upcoming", response_model=Page[datetime])
+@needs("read")
 def upcoming(
     scheduler: TheScheduler, trigger: str, count: Limit = 5, after: QueryTime = None
 ) -> Json:
@@ -110,6 +122,7 @@ def upcoming(
 
 
 @router.get("/calendars", response_model=Page[Calendar])
+@needs("read")
 def list_calendars(scheduler: TheScheduler, after: After = None, limit: Limit = 100) -> Json:
     start = parse_name(after, "after") if after else ""
     found = [each for each in scheduler.calendars() if each.name > start]
@@ -117,17 +130,20 @@ def list_calendars(scheduler: TheScheduler, after: After = None, limit: Limit = 
 
 
 @router.put("/calendars/{name:path}", response_model=records.Applied)
+@needs("define")
 def put_calendar(scheduler: TheScheduler, name: str, fields: Fields) -> Json:
     """`ics` is the text of a file, never its path."""
     return Json(scheduler.apply(_received({"calendars": {name: fields}})))
 
 
 @router.delete("/calendars/{name:path}", response_model=records.Applied)
+@needs("define")
 def remove_calendar(scheduler: TheScheduler, name: str) -> Json:
     return Json(scheduler.remove_calendar(name))
 
 
 @router.get("/limits", response_model=Page[LimitRecord])
+@needs("read")
 def list_limits(scheduler: TheScheduler, after: After = None, limit: Limit = 100) -> Json:
     """Shared limits, with how many runs have their places and how many wait."""
     start = parse_name(after, "after") if after else ""
@@ -136,18 +152,21 @@ def list_limits(scheduler: TheScheduler, after: After = None, limit: Limit = 100
 
 
 @router.put("/limits/{name:path}", response_model=records.Applied)
+@needs("define")
 def put_limit(scheduler: TheScheduler, name: str, fields: Fields) -> Json:
     """Add a shared limit or replace it. The change acts at once."""
     return Json(scheduler.apply({"limits": {name: fields}}))
 
 
 @router.delete("/limits/{name:path}", response_model=records.Applied)
+@needs("define")
 def remove_limit(scheduler: TheScheduler, name: str) -> Json:
     """This is refused while a job names the limit."""
     return Json(scheduler.remove_limit(name))
 
 
 @router.get("/pauses", response_model=Page[records.Pause])
+@needs("read")
 def list_pauses(scheduler: TheScheduler, after: After = None, limit: Limit = 100) -> Json:
     def position(pause: records.Pause) -> str:
         return f"{pause.kind}:{pause.selector}"
@@ -157,12 +176,14 @@ def list_pauses(scheduler: TheScheduler, after: After = None, limit: Limit = 100
 
 
 @router.post("/pause", response_model=Page[records.Pause])
+@needs("operate")
 def pause(scheduler: TheScheduler, body: requests.Pause) -> Json:
     """Pause jobs and triggers alike, unless `kind` says."""
     return Json(Page(scheduler.pause(**dict(body))))
 
 
 @router.post("/resume", response_model=records.Resumed)
+@needs("operate")
 def resume(scheduler: TheScheduler, body: requests.Resume) -> Json:
     """Lift the pauses that were made with this selector."""
     return Json(scheduler.resume(body.selector, kind=body.kind))

@@ -17,7 +17,8 @@ from dispatcher.operations.records import BatchRecord, RunRecord
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.web.api import requests
 from dispatcher.web.api.responses import After, Json, Limit, Page
-from dispatcher.web.dependencies import QueryTime, RequiredQueryTime, TheScheduler
+from dispatcher.web.dependencies import QueryTime, RequiredQueryTime, TheScheduler, UnlimitedStore
+from dispatcher.web.rights import needs
 
 router = APIRouter(tags=["runs"])
 
@@ -75,6 +76,7 @@ def _ids(runs: Sequence[Run]) -> Json:
 
 
 @router.get("/runs", response_model=Page[RunRecord])
+@needs("read")
 def list_runs(
     scheduler: TheScheduler,
     state: Annotated[list[str], Query(default_factory=list)],
@@ -105,18 +107,21 @@ def list_runs(
 
 
 @router.get("/runs/{id}", response_model=RunRecord)
+@needs("read")
 def get_run(scheduler: TheScheduler, id: str) -> Json:
     """One run, with its data and failed attempts."""
     return Json(scheduler.get_run(id))
 
 
 @router.get("/run", response_model=RunRecord)
+@needs("read")
 def get_run_by_key(scheduler: TheScheduler, key: str, job: str | None = None) -> Json:
     """The job's newest run with this key. An unfinished one comes first."""
     return Json(scheduler.get_run(key=key, job=job))
 
 
 @router.post("/enqueue", response_model=Enqueued)
+@needs("enqueue")
 def enqueue(scheduler: TheScheduler, body: requests.Enqueue, key: IdempotencyKey) -> Json:
     """Run a job once. If its key has a run already, `on_duplicate` says what happens."""
     [run] = scheduler.enqueue_many(body.job, [body.request(key)])
@@ -124,6 +129,7 @@ def enqueue(scheduler: TheScheduler, body: requests.Enqueue, key: IdempotencyKey
 
 
 @router.post("/enqueue-many", response_model=ManyEnqueued)
+@needs("enqueue")
 def enqueue_many(scheduler: TheScheduler, body: requests.EnqueueMany, key: IdempotencyKey) -> Json:
     """Enqueue a run for each item, in one transaction."""
     items = [item.request(key and f"{key}/{index}") for index, item in enumerate(body.items)]
@@ -132,6 +138,7 @@ def enqueue_many(scheduler: TheScheduler, body: requests.EnqueueMany, key: Idemp
 
 
 @router.post("/enqueue-batch", response_model=BatchEnqueued)
+@needs("enqueue")
 def enqueue_batch(
     scheduler: TheScheduler, body: requests.EnqueueBatch, key: IdempotencyKey
 ) -> Json:
@@ -150,13 +157,16 @@ def enqueue_batch(
 
 
 @router.get("/batches/{id}", response_model=BatchRecord)
-def get_batch(scheduler: TheScheduler, id: str) -> Json:
+@needs("read")
+def get_batch(scheduler: TheScheduler, store: UnlimitedStore, id: str) -> Json:
     """How many of a batch's members have ended in each way. `/runs?batch=ID` lists them."""
-    with scheduler.store.read() as tx:
-        return Json(batches.record(tx, id))
+    batch = scheduler.get_batch(id)
+    with store.read() as tx:
+        return Json(batches.record(tx, batch.id))
 
 
 @router.post("/fire", response_model=Enqueued)
+@needs("operate")
 def fire(scheduler: TheScheduler, body: requests.Fire, key: IdempotencyKey) -> Json:
     """Run a stored job now, beside its triggers."""
     if key is not None:
@@ -166,6 +176,7 @@ def fire(scheduler: TheScheduler, body: requests.Fire, key: IdempotencyKey) -> J
 
 
 @router.post("/cancel", response_model=Cancellation)
+@needs("enqueue")
 def cancel(scheduler: TheScheduler, body: requests.Cancel) -> Json:
     """`cancelled` is final; `requested` means that a worker may have the run."""
     if body.batch is not None and any((body.run, body.key, body.job)):
@@ -175,24 +186,28 @@ def cancel(scheduler: TheScheduler, body: requests.Cancel) -> Json:
 
 
 @router.post("/move", response_model=RunId)
+@needs("enqueue")
 def move(scheduler: TheScheduler, body: requests.Move) -> Json:
     """Give a new time to an enqueued run that has not been published."""
     return Json(RunId(scheduler.move(**dict(body)).id))
 
 
 @router.post("/retry", response_model=RunIds)
+@needs("operate")
 def retry(scheduler: TheScheduler, body: requests.Retry) -> Json:
     """Run failed or cancelled runs again: all of them, or none."""
     return _ids(scheduler.retry(*body.runs))
 
 
 @router.post("/retry-failed", response_model=RunIds)
+@needs("operate")
 def retry_failed(scheduler: TheScheduler, body: requests.RetryFailed) -> Json:
     """Run again every failed run that matches."""
     return _ids(scheduler.retry_failed(**dict(body)))
 
 
 @router.get("/backfill", response_model=Page[datetime])
+@needs("read")
 def backfill_instants(
     scheduler: TheScheduler, trigger: str, start: RequiredQueryTime, end: RequiredQueryTime
 ) -> Json:
@@ -201,6 +216,7 @@ def backfill_instants(
 
 
 @router.post("/backfill", response_model=RunIds)
+@needs("operate")
 def backfill(scheduler: TheScheduler, body: requests.Backfill) -> Json:
     """Run a trigger's past instants from `start` to `end`, both included."""
     return _ids(scheduler.backfill(**dict(body)))

@@ -11,6 +11,7 @@ from starlette.datastructures import ImmutableMultiDict
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.web.dependencies import TheScheduler
+from dispatcher.web.rights import needs
 from dispatcher.web.urls import prefix
 
 router = APIRouter(prefix="/do")
@@ -42,6 +43,7 @@ def _selected(form: Form) -> list[str]:
 
 
 @router.post("/pause")
+@needs("operate")
 def pause(request: Request, scheduler: TheScheduler, form: Form) -> Response:
     scheduler.pause(
         form.get("selector", ""),
@@ -53,12 +55,14 @@ def pause(request: Request, scheduler: TheScheduler, form: Form) -> Response:
 
 
 @router.post("/resume")
+@needs("operate")
 def resume(request: Request, scheduler: TheScheduler, form: Form) -> Response:
     left = scheduler.resume(form.get("selector", "")).remaining
     return _redirect(request, form.get("back", ""), {"still_paused" if left else "resumed": 1})
 
 
 @router.post("/fire")
+@needs("operate")
 def fire(request: Request, scheduler: TheScheduler, form: Form) -> Response:
     if form.get("kind") == "job":
         runs = [scheduler.fire(form.get("selector", ""))]
@@ -71,6 +75,7 @@ def fire(request: Request, scheduler: TheScheduler, form: Form) -> Response:
 
 
 @router.post("/retry")
+@needs("operate")
 def retry(request: Request, scheduler: TheScheduler, form: Form) -> Response:
     ids = _selected(form)
     fit = [each for each in ids if scheduler.get_run(each).state in ("failed", "cancelled")]
@@ -81,6 +86,7 @@ def retry(request: Request, scheduler: TheScheduler, form: Form) -> Response:
 
 
 @router.post("/retry-failed")
+@needs("operate")
 def retry_failed(request: Request, scheduler: TheScheduler, form: Form) -> Response:
     names = ("job", "trigger", "batch", "parent", "since", "until")
     filters = {name: form.get(name, "").strip() or None for name in names}
@@ -89,6 +95,7 @@ def retry_failed(request: Request, scheduler: TheScheduler, form: Form) -> Respo
 
 
 @router.post("/cancel")
+@needs("operate")
 def cancel(request: Request, scheduler: TheScheduler, form: Form) -> Response:
     outcomes: Counter[str] = Counter(scheduler.cancel(each) for each in _selected(form))
     return _redirect(request, form.get("back", ""), outcomes)

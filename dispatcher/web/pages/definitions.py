@@ -8,20 +8,22 @@ from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import from_micros
 from dispatcher.operations import lookups
 from dispatcher.web.api.responses import Page
-from dispatcher.web.dependencies import TheScheduler
+from dispatcher.web.dependencies import TheScheduler, UnlimitedStore
 from dispatcher.web.pages import filters
 from dispatcher.web.pages.filters import PAGE_SIZE
 from dispatcher.web.pages.recent_fires import strip
 from dispatcher.web.pages.rendering import page
+from dispatcher.web.rights import needs
 
 router = APIRouter()
 
 
 @router.get("/trigger")
-def trigger(request: Request, scheduler: TheScheduler, key: str) -> Response:
-    with scheduler.store.read() as tx:
-        row = lookups.trigger_row(tx, key)
-        found, cells = lookups.trigger_records(tx, [row])[0], strip(tx, row, 60)
+@needs("read")
+def trigger(request: Request, scheduler: TheScheduler, store: UnlimitedStore, key: str) -> Response:
+    found = scheduler.get_trigger(key)
+    with store.read() as tx:
+        cells = strip(tx, lookups.trigger_row(tx, found.key), 60)
         now = from_micros(tx.now)
     upcoming, notes = [], []
     # A trigger's schedule may be unsearchable, and its page must still open to explain that.
@@ -41,13 +43,14 @@ def trigger(request: Request, scheduler: TheScheduler, key: str) -> Response:
 
 
 @router.get("/jobs")
+@needs("read")
 def jobs(request: Request, scheduler: TheScheduler, q: str = "", after: str = "") -> Response:
-    with scheduler.store.read() as tx:
-        found = Page.of(filters.jobs(tx, q, after), PAGE_SIZE, lambda job: job.key)
+    found = Page.of(filters.jobs(scheduler, q, after), PAGE_SIZE, lambda job: job.key)
     return page(request, "jobs.html", jobs=found.items, q=q, after=after, next=found.next)
 
 
 @router.get("/job")
+@needs("read")
 def job(request: Request, scheduler: TheScheduler, key: str, after: str = "") -> Response:
     found = scheduler.get_job(key)
     triggers = scheduler.triggers(job=key, after=after or None, limit=11)

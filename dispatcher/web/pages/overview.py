@@ -14,11 +14,12 @@ from dispatcher.lifecycle.firing import timeline_for
 from dispatcher.operations import lookups
 from dispatcher.store.queries import dashboard
 from dispatcher.web.api.responses import Page
-from dispatcher.web.dependencies import TheScheduler
+from dispatcher.web.dependencies import TheScheduler, UnlimitedStore
 from dispatcher.web.pages import charts, filters
 from dispatcher.web.pages.filters import PAGE_SIZE
 from dispatcher.web.pages.recent_fires import strip
 from dispatcher.web.pages.rendering import page
+from dispatcher.web.rights import caller_of, needs
 
 router = APIRouter()
 
@@ -26,9 +27,14 @@ _BUCKET_MINUTES = {"1h": 1, "6h": 6, "24h": 24}
 
 
 @router.get("/")
-def front(request: Request, scheduler: TheScheduler, q: str = "", after: str = "") -> Response:
-    with scheduler.store.read() as tx:
-        rows = Page.of(filters.trigger_rows(tx, q, after), PAGE_SIZE, lambda row: row.key)
+@needs("read")
+def front(
+    request: Request, scheduler: TheScheduler, store: UnlimitedStore, q: str = "", after: str = ""
+) -> Response:
+    rows = Page.of(filters.trigger_rows(scheduler, store, q, after), PAGE_SIZE, lambda row: row.key)
+    # Totals, findings and workers are about all jobs.
+    sees_all = caller_of(request).only is None
+    with store.read() as tx:
         triggers = lookups.trigger_records(tx, rows.items)
         strips = {row.key: strip(tx, row, 20) for row in rows.items}
         totals = charts.Totals.of(dashboard.tallies_by_bucket(tx, tx.now - DAY, DAY))
@@ -40,7 +46,7 @@ def front(request: Request, scheduler: TheScheduler, q: str = "", after: str = "
     ]
     findings = [
         each
-        for each in diagnosis.store_findings(scheduler.store)
+        for each in (diagnosis.store_findings(store) if sees_all else ())
         # The count of failures is left out when the page lists the failed runs.
         if each.level != "ok" and not (each.check == "failures" and failures)
     ]
@@ -49,8 +55,8 @@ def front(request: Request, scheduler: TheScheduler, q: str = "", after: str = "
         "front.html",
         findings=sorted(findings, key=lambda each: each.level != "problem"),
         failures=failures,
-        nodes=scheduler.workers(),
-        totals=totals,
+        nodes=scheduler.workers() if sees_all else [],
+        totals=totals if sees_all else None,
         triggers=triggers,
         strips=strips,
         q=q,
@@ -60,11 +66,14 @@ def front(request: Request, scheduler: TheScheduler, q: str = "", after: str = "
 
 
 @router.get("/timeline")
-def timeline(request: Request, scheduler: TheScheduler, q: str = "", after: str = "") -> Response:
-    with scheduler.store.read() as tx:
-        if q.strip():
-            found = filters.trigger_rows(tx, q, after)
-        else:
+@needs("read")
+def timeline(
+    request: Request, scheduler: TheScheduler, store: UnlimitedStore, q: str = "", after: str = ""
+) -> Response:
+    is_search = q.strip() or caller_of(request).only
+    found = filters.trigger_rows(scheduler, store, q, after) if is_search else []
+    with store.read() as tx:
+        if not is_search:
             found = dashboard.soonest_triggers(tx, tx.now + DAY, PAGE_SIZE + 1)
         rows = Page.of(found, PAGE_SIZE, lambda row: row.key)
         # Triggers with equal definitions share a timeline, so its marks are found once.
@@ -75,7 +84,7 @@ def timeline(request: Request, scheduler: TheScheduler, q: str = "", after: str 
             if trigger.state in ("active", "paused"):
                 with suppress(InvalidInput):
                     marks = lane(timeline_for(tx, row))
-            if marks or q.strip():
+            if marks or is_search:
                 lanes.append((trigger, marks))
         hours = charts.hours(tx.now)
     return page(
@@ -84,6 +93,7 @@ def timeline(request: Request, scheduler: TheScheduler, q: str = "", after: str 
 
 
 @router.get("/queues")
+@needs("read")
 def queues(
     request: Request,
     scheduler: TheScheduler,
@@ -119,10 +129,12 @@ def queues(
 
 
 @router.get("/reference")
+@needs("nothing")
 def reference(request: Request) -> Response:
     return page(request, "reference.html", api=request.app.openapi())
 
 
 @router.get("/unlock")
+@needs("nothing")
 def unlock(request: Request) -> Response:
     return page(request, "unlock.html")

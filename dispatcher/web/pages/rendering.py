@@ -42,7 +42,7 @@ def _render(request: Request, template: str, status: int, **values: object) -> H
     text = _templates.get_template(template).render(
         link=partial(link, request),
         here=f"{quote(inner_path(request))}{'?' if query else ''}{urlencode(query)}",
-        may_write=request.scope.get("dispatcher.may_write", False),
+        viewer=request.scope.get("dispatcher.caller"),
         notice=wording.notice(request.query_params.get("done", "")),
         status=status,
         **values,

@@ -10,11 +10,13 @@ from dispatcher.web.api.responses import Page
 from dispatcher.web.dependencies import QueryTime, TheScheduler
 from dispatcher.web.pages.filters import PAGE_SIZE
 from dispatcher.web.pages.rendering import page
+from dispatcher.web.rights import needs
 
 router = APIRouter()
 
 
 @router.get("/runs")
+@needs("read")
 def runs(
     request: Request,
     scheduler: TheScheduler,
@@ -59,12 +61,14 @@ def runs(
 
 
 @router.get("/runs/{run_id}")
+@needs("read")
 def run(request: Request, scheduler: TheScheduler, run_id: str) -> Response:
     found = scheduler.get_run(run_id)
     return page(request, "run.html", run=found, story=scheduler.why(found.id))
 
 
 @router.get("/why")
+@needs("read")
 def why(request: Request, scheduler: TheScheduler, key: str = "", at: QueryTime = None) -> Response:
     story = problem = None
     try:
