@@ -47,6 +47,56 @@ groups:
         annotations:
           summary: "A run has waited {{ $value | humanizeDuration }} in queue {{ $labels.queue }}."
 
+      - alert: DispatcherQueueHasNoConsumer
+        expr: >-
+          max by (queue) (dispatcher_outside_queue_messages) > 0
+          and max by (queue) (dispatcher_outside_queue_consumers) == 0
+          unless on (queue) label_replace(dispatcher_feed_up, "queue", "$1", "feed", "(.*)")
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Queue {{ $labels.queue }} has messages and no consumer."
+
+      - alert: DispatcherRunsAreUnroutable
+        expr: max(dispatcher_unroutable_runs) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A job's messages reach no queue. `dispatcher doctor` names it.
+
+      - alert: DispatcherRepliesTimedOut
+        expr: max(dispatcher_overdue_replies{cause="timed_out"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Runs have failed for want of a reply. `dispatcher doctor` names the job.
+
+      - alert: DispatcherConsumerIsBehind
+        expr: max(dispatcher_overdue_replies{cause="behind"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Runs have waited for a consumer for longer than their timeout.
+
+      - alert: DispatcherFeedIsDown
+        expr: max by (feed) (dispatcher_feed_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.feed }} takes in no messages. `dispatcher feeds` says why."
+
+      - alert: DispatcherFeedIsFull
+        expr: max by (feed) (dispatcher_feed_full) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Feed {{ $labels.feed }} waits for its job's backlog to shrink."
+
+      - alert: DispatcherDeadLetters
+        expr: max(dispatcher_dead_letters) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Messages could not be used. List them with `dispatcher dead-letters`.
+
       - alert: DispatcherLaneIsHeld
         expr: max(dispatcher_held_lanes{cause="failure"}) > 0
         for: 5m

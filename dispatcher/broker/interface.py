@@ -118,11 +118,12 @@ class Link(Protocol):
 
     def bind(self, queue: str, exchange: str, routing_key: str = "") -> None: ...
 
-    def queue_status(self, name: str) -> QueueStatus | None:
+    def queue_status(self, name: str, is_ours: bool = True) -> QueueStatus | None:
         """Look without declaring. None means that the queue is missing.
 
         A queue that gives no count raises `BrokerUnavailable`, and never passes for empty. While
-        its leader is slow, its consumers may go uncounted.
+        its leader is slow, its consumers may go uncounted. Only in a queue that `is_ours` may a
+        message be fetched and given back, to confirm a count.
         """
 
     def publish(

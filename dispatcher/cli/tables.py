@@ -15,10 +15,11 @@ _GAP = "  "
 _INDENT = "    "
 _NARROWEST_PROSE = 20
 _STATE_COLOURS = {
-    **dict.fromkeys(("succeeded", "delivered", "active", "ready"), "green"),
+    **dict.fromkeys(("succeeded", "delivered", "active", "ready", "reading"), "green"),
     **dict.fromkeys(("failed", "set_aside", "problem"), "red"),
     **dict.fromkeys(
-        ("skipped", "cancelled", "paused", "unscheduled", "standby", "draining"), "yellow"
+        ("skipped", "cancelled", "paused", "unscheduled", "standby", "draining", "full", "unread"),
+        "yellow",
     ),
 }
 

@@ -12,6 +12,7 @@ _ACTIONS = {
     "calendar": "added changed removed",
     "queue": "added changed removed",
     "limit": "added changed removed",
+    "feed": "added changed removed",
     "scheduler": "started standby shutdown error",
 }
 EVENT_KINDS = tuple(
@@ -41,6 +42,7 @@ class Event:
     reason: str | None = None
     detail: str | None = None
     limit: str | None = None
+    feed: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

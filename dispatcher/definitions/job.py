@@ -15,8 +15,9 @@ from dispatcher.common.times import format_duration, to_micros
 from dispatcher.common.values import EMPTY_MAP, pack, unpack
 from dispatcher.definitions.limit import Places, Rate, Rated
 from dispatcher.definitions.stored import StoredOptions
-from dispatcher.formats.publish import Publish
+from dispatcher.formats.publish import Publish, as_stored
 from dispatcher.formats.rendering import check_data
+from dispatcher.formats.replies import state_as_text
 from dispatcher.protocol.messages import OnDuplicate
 from dispatcher.protocol.topology import DEFAULT_QUEUE, checked_name
 
@@ -24,8 +25,18 @@ SHORTEST_LEASE = timedelta(seconds=3)
 LONGEST_LEASE = timedelta(hours=1)
 
 CHAINS = ("on_success", "on_failure")
-_NEED_A_WORKER = ("queue", "lease", "recover", "persist_state")
-_NEED_A_REPLY = ("ordered", "overlap", "max_concurrent", "retries", "timeout", *CHAINS)
+# Schedulers look for the jobs that set these.
+WATCHED_OPTIONS = ("expect_every", "retention", "failed_retention")
+_NEED_A_WORKER = ("queue", "lease", "recover")
+_NEED_A_REPLY = (
+    "persist_state",
+    "ordered",
+    "overlap",
+    "max_concurrent",
+    "retries",
+    "timeout",
+    *CHAINS,
+)
 
 
 def _keys(values: tuple[str, ...], name: str) -> tuple[str, ...]:
@@ -70,6 +81,7 @@ class JobOptions(Rated, StoredOptions):
     lease: timedelta = timedelta(seconds=30)
     recover: bool = True
     persist_state: bool = False
+    initial_state: Annotated[dict[str, Any], as_stored] | None = None
     on_success: Keys = ()
     on_failure: Keys = ()
     on_duplicate: OnDuplicate | None = None
@@ -77,6 +89,9 @@ class JobOptions(Rated, StoredOptions):
     debounce: timedelta | None = None
     max_wait: timedelta | None = None
     expires: timedelta | None = None
+    expect_every: timedelta | None = None
+    retention: timedelta | None = None
+    failed_retention: timedelta | None = None
 
     @cached_property
     def needs_permit(self) -> bool:
@@ -118,6 +133,9 @@ class JobOptions(Rated, StoredOptions):
         """How long after its first call a debounced run is due at the latest."""
         return None if self.debounce is None else to_micros(self.max_wait or 10 * self.debounce)
 
+    def state_or_initial(self, stored: bytes | None) -> bytes:
+        return stored or pack(self.initial_state or {})
+
     def lane_of(self, data: bytes) -> str:
         """Return the lane of a run with this data, or "" if the job or the data names none."""
         if self.per is None:
@@ -144,6 +162,8 @@ class JobOptions(Rated, StoredOptions):
                 "persist_state needs one run at a time; "
                 'remove overlap = "allow" and max_concurrent, or remove persist_state'
             )
+        if self.initial_state is not None and not self.persist_state:
+            raise InvalidInput("initial_state is never used without persist_state = true; add that")
         if self.persist_state and self.per:
             raise InvalidInput("persist_state keeps one state for the whole job; remove it, or per")
         if self.ordered and (self.overlap != "wait" or self.max_concurrent > 1):
@@ -161,7 +181,7 @@ class JobOptions(Rated, StoredOptions):
                 f"lease {format_duration(self.lease)!r} is out of range; use 3s to 1h "
                 "(heartbeats renew it, so it does not limit how long a job runs)"
             )
-        for name in ("timeout", "expires", "unique_for", "debounce"):
+        for name in ("timeout", "expires", "unique_for", "debounce", *WATCHED_OPTIONS):
             if getattr(self, name) == timedelta(0):
                 raise InvalidInput(f"{name} is zero; give a longer one, or leave it out for none")
         self._check_keys()
@@ -206,6 +226,7 @@ class JobOptions(Rated, StoredOptions):
 
     def _check_publishing(self, publish: Publish) -> None:
         changed = self.to_fields(defaults=False)
+        state_as_text(self.initial_state or {}, "initial_state")
         for option in _NEED_A_WORKER:
             if option in changed:
                 raise InvalidInput(f"{option} is for handlers, not for publish; remove it")

@@ -42,6 +42,7 @@ class JobKeywords(SharedKeywords, total=False):
     lease: Duration | None
     recover: bool | None
     persist_state: bool | None
+    initial_state: Mapping[str, Any] | None
     on_success: Follower | Sequence[Follower] | None
     on_failure: Follower | Sequence[Follower] | None
     on_duplicate: OnDuplicate | None
@@ -49,6 +50,9 @@ class JobKeywords(SharedKeywords, total=False):
     debounce: Duration | None
     max_wait: Duration | None
     expires: Duration | None
+    expect_every: Duration | None
+    retention: Duration | None
+    failed_retention: Duration | None
 
 
 class PublishKeywords(TypedDict, total=False):
@@ -65,6 +69,7 @@ class PublishKeywords(TypedDict, total=False):
     type: str | None
     source: str | None
     subject: str | None
+    timezone: str | None
 
 
 class AnyJobKeywords(JobKeywords, total=False):

@@ -16,6 +16,7 @@ from dispatcher.common.models import about
 from dispatcher.common.values import MAX_NESTING
 from dispatcher.definitions.announcement import DeclarationRow
 from dispatcher.definitions.calendar import CalendarDefinition
+from dispatcher.definitions.feed import FeedDefinition
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.limit import LimitDefinition
 from dispatcher.definitions.queue import QueueDefinition
@@ -25,7 +26,7 @@ from dispatcher.formats.delays import delay_job
 
 MAX_FILE_BYTES = 256 * MEBIBYTE
 
-_SECTIONS = ("calendars", "jobs", "triggers", "delays", "queues", "limits")
+_SECTIONS = ("calendars", "jobs", "triggers", "delays", "queues", "limits", "feeds")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +38,7 @@ class Definitions:
     triggers: Sequence[TriggerDefinition] = ()
     queues: Sequence[QueueDefinition] = ()
     limits: Sequence[LimitDefinition] = ()
+    feeds: Sequence[FeedDefinition] = ()
     source: str | None = None
     declarations: Sequence[DeclarationRow] = ()
 
@@ -53,6 +55,7 @@ class Definitions:
             "trigger": [each.key for each in self.triggers],
             "queue": [each.key for each in self.queues],
             "limit": [each.key for each in self.limits],
+            "feed": [each.key for each in self.feeds],
         }
 
     @classmethod
@@ -89,7 +92,7 @@ class Definitions:
     ) -> Self:
         """Read a file's content, already decoded."""
         refuse_unknown(document, (*_SECTIONS, "source"), "section")
-        calendars, jobs, triggers, delays, queues, limits = (
+        calendars, jobs, triggers, delays, queues, limits, feeds = (
             _entries(document, name) for name in _SECTIONS
         )
         return cls(
@@ -98,6 +101,7 @@ class Definitions:
             list(TriggerDefinition.parse_all(triggers)),
             [QueueDefinition.parse(name, fields) for name, fields in queues],
             [LimitDefinition.parse(name, fields) for name, fields in limits],
+            [FeedDefinition.parse(name, fields) for name, fields in feeds],
             parse_name(document["source"], "source") if "source" in document else source,
         )
 

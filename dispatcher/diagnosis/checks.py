@@ -7,7 +7,7 @@ from itertools import islice
 from dispatcher.common.errors import StoreRefused, StoreUnavailable
 from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.zones import HOUR
-from dispatcher.diagnosis import declarations, limit_checks, old_snapshots
+from dispatcher.diagnosis import declarations, limit_checks, old_snapshots, outside_checks
 from dispatcher.diagnosis.explain_waiting import END_TRANSACTION
 from dispatcher.diagnosis.job_queues import target_of
 from dispatcher.diagnosis.queues import MOST_QUEUES, SENTENCE_CAP, backlog_in, stuck_publisher
@@ -63,6 +63,9 @@ def store_findings(store: Store, most_jobs: int = CAP) -> list[Finding]:
                 _handlers(snapshot, most_jobs),
                 declarations.check(snapshot),
                 _publishing(snapshot),
+                outside_checks.consumers(snapshot),
+                outside_checks.inlets(snapshot),
+                outside_checks.letters(snapshot),
                 _versions(snapshot),
                 _reports(snapshot),
                 old_snapshots.check(snapshot),

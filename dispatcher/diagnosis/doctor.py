@@ -78,17 +78,15 @@ def _broker(
         broker = open_broker()
         with closing(broker.connect("dispatcher doctor")) as link:
             yield broker_finding(link.server_version, broker.address)
-            dead = link.queue_status(namespace.dead_letters)
+            dead = link.queue_status(namespace.dead_letters, is_ours=False)
     except (BrokerUnavailable, InvalidInput) as error:
         yield problem_from("broker", error)
         return
-    if dead is None or not dead.ready:
-        yield Finding("dead_letters", "ok", "There are no dead letters.")
-        return
-    yield Finding(
-        "dead_letters",
-        "problem",
-        f"Queue {namespace.dead_letters!r} holds {counted(dead.ready, 'dead letter')}.",
-        "Read them in RabbitMQ, where the header x-dispatcher-reason or x-death gives the cause; "
-        "then purge the queue.",
-    )
+    if dead and dead.ready and not dead.consumers:
+        yield Finding(
+            "dead_letters",
+            "problem",
+            f"Queue {namespace.dead_letters!r} holds {counted(dead.ready, 'dead letter')}, "
+            "and no scheduler is moving them to the store.",
+            "Start a scheduler whose login may read that queue.",
+        )

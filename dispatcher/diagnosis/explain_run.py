@@ -58,6 +58,7 @@ def _opening(snapshot: Snapshot, run: RunRow, instant: int) -> str:
     how = {
         Origin.FIRE: "fired on request",
         Origin.BACKFILL: f"backfilled, for {snapshot.time(instant)},",
+        Origin.FEED: "enqueued by a message to its feed",
         Origin.CHAIN: f"enqueued by run {run.parent}",
         Origin.BATCH: f"enqueued, to follow batch {run.parent},",
     }.get(Origin(run.origin), f"enqueued in batch {run.batch}" if run.batch else "enqueued")
@@ -85,7 +86,8 @@ def _with_late_success(snapshot: Snapshot, run: RunRow, told: Explanation) -> Ex
     if late is None or late.succeeded_at is None:
         return told
     line = (
-        f"Attempt {late.attempt} was given up, but its worker then reported that it succeeded "
+        f"Attempt {late.attempt} was given up, but its {'worker' if run.queue else 'consumer'} "
+        "then reported that it succeeded "
         f"at {snapshot.time(late.succeeded_at)}."
     )
     if run.state == State.SUCCEEDED and run.finished_at == late.succeeded_at:
@@ -130,6 +132,7 @@ def _succeeded(snapshot: Snapshot, run: RunRow, ended: int) -> Explanation:
         f"It ran{where}, {_promptness(run)}, and succeeded at {snapshot.time(ended)}, "
         f"after {span(ended - began)}.",
         f"It has no result: {brief(run.detail)}" if run.reason == Reason.NO_RESULT else None,
+        f"But {brief(run.detail)}" if run.reason == Reason.BAD_REPLY else None,
         _delay(snapshot, run),
         f"Not all that it enqueued was made, as {brief(refused.error)}" if refused else None,
         advice=f"See {command('runs', '--parent', run.id)}." if refused else "Nothing to do.",
@@ -157,10 +160,15 @@ def _failed(snapshot: Snapshot, run: RunRow, ended: int) -> Explanation:
         return story(
             "refused",
             f"It never ran, as {brief(run.error)}",
-            advice=f"Mend the context.enqueue in the handler of run {run.parent}.",
+            advice=f"Mend the follow-up that run {run.parent} asks for.",
         )
     outcome, first = {
-        Reason.TIMEOUT: ("timed_out", "Find what it hung on, or raise the job's timeout"),
+        Reason.TIMEOUT: (
+            "timed_out",
+            "Find what it hung on, or raise the job's timeout"
+            if run.queue
+            else "Check that the consumer runs and replies. If it is slow, have it report progress",
+        ),
         Reason.WORKER_LOST: (
             "worker_lost",
             "Look for a crash or a lack of memory on the worker, and check what the run had done",
@@ -186,13 +194,17 @@ def _cancelled(snapshot: Snapshot, run: RunRow, ended: int) -> Explanation:
             advice='If runs should finish, change the job\'s overlap from "replace" to "wait".',
         )
     retry = command("retry", run.id)
+    if run.queue is None and run.sends:
+        when = f"at {snapshot.time(ended)}, after its message had gone to the consumer"
     if run.reason == Reason.VETOED:
         line = f"It was cancelled {when}, by a veto hook in the scheduler: {brief(run.detail)}"
         return story("vetoed", line, advice=f"See the hooks given to scheduler.veto(), or {retry}.")
     if run.reason == Reason.JOB_REMOVED:
         line = f"It was cancelled {when}, because its job was removed."
         return story("cancelled", line, advice=f"To run it, define the job again, then {retry}.")
-    return story("cancelled", f"It was cancelled on request {when}.", advice=f"To run it: {retry}.")
+    cause = f" The cause: {brief(run.detail)}" if run.detail else ""
+    line = f"It was cancelled on request {when}.{cause}"
+    return story("cancelled", line, advice=f"To run it: {retry}.")
 
 
 _ENDINGS = {

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dispatcher.diagnosis import explain_batch, explain_limits, explain_sending
+from dispatcher.diagnosis import explain_batch, explain_limits, explain_reply, explain_sending
 from dispatcher.diagnosis.other_runs import describe_run
 from dispatcher.diagnosis.results import BY_ITSELF, Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
@@ -23,12 +23,12 @@ def tell(snapshot: Snapshot, run: RunRow) -> Explanation:
         return _deferred(snapshot, run)
     if run.cancel is not None:
         return _being_cancelled(snapshot, run)
+    if run.queue is None and run.state in (State.QUEUED, State.RUNNING):
+        return explain_reply.tell(snapshot, run)
     if run.state == State.RUNNING:
         return _running(snapshot, run)
     if run.state == State.QUEUED and run.queue is not None:
         return explain_sending.queued(snapshot, run, run.queue)
-    if run.state == State.QUEUED:
-        return _awaiting_reply(snapshot, run)
     told = _paused(snapshot, run) or (
         _waiting(snapshot, run) if run.state == State.WAITING else _pending(snapshot, run)
     )
@@ -103,19 +103,6 @@ def _running(snapshot: Snapshot, run: RunRow) -> Explanation:
     )
 
 
-def _awaiting_reply(snapshot: Snapshot, run: RunRow) -> Explanation:
-    sent = (
-        f"It was published at {snapshot.when(run.queued_at or snapshot.now)}, and awaits a reply."
-    )
-    return snapshot.uncollected(sent) or story(
-        "awaiting_reply",
-        sent,
-        f"With no reply, the attempt fails at {snapshot.when(run.next_action_at or snapshot.now)}.",
-        advice="Check that the consumer runs, and that it answers to the message's reply_to "
-        "with its correlation_id.",
-    )
-
-
 def _paused(snapshot: Snapshot, run: RunRow) -> Explanation | None:
     if run.sent_at is not None:
         return None
@@ -185,7 +172,7 @@ def _between_attempts(snapshot: Snapshot, run: RunRow, until: int) -> Explanatio
     last = next(reversed(attempts.of_run(snapshot.tx, run.id)), None)
     following = f"Attempt {run.attempt} is due at {snapshot.when(until)}."
     if last is None or last.outcome == "retry":
-        asked = "Its handler asked to be run again later."
+        asked = f"Its {'handler' if run.queue else 'consumer'} asked to be run again later."
         return story("retry_wait", asked, following, advice=BY_ITSELF)
     lost = {"lost": "was lost", "handed_back": "was stopped"}.get(last.outcome)
     return story(

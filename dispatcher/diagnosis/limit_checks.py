@@ -9,8 +9,8 @@ from dispatcher.diagnosis.explain_limits import define_limit, free_the_lane, sta
 from dispatcher.diagnosis.results import Finding
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import UPGRADE, lane_name, named
-from dispatcher.store import limits
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.named_options import limits
 from dispatcher.store.queries import limit_use
 
 CAP = 1000

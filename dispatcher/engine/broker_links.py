@@ -9,11 +9,9 @@ from dispatcher.broker.interface import (
     Broker,
     BrokerRefused,
     BrokerUnavailable,
-    Delivery,
     Link,
     Message,
     QueueStatus,
-    Subscription,
     Unsent,
 )
 from dispatcher.engine.service import log
@@ -127,40 +125,6 @@ class ReconnectingLink:
             else:
                 statuses[queue] = status or QueueStatus(0, 0)
         return statuses
-
-    def set_aside(self, subscription: Subscription, delivery: Delivery, reason: str) -> None:
-        """Move a delivery to the dead-letter queue, with the reason in a header."""
-        log.error("a message is set aside in %s: %s", self.namespace.dead_letters, reason)
-        original = delivery.message
-        properties = {
-            name: value
-            for name, value in original.properties.items()
-            if name not in ("expiration", "user_id")
-        }
-        headers = {
-            name: value
-            for name, value in (properties.get("headers") or {}).items()
-            if name not in ("CC", "BCC")
-        }
-        ours = {
-            "x-dispatcher-reason": reason,
-            "x-dispatcher-exchange": original.exchange,
-            "x-dispatcher-routing-key": original.routing_key,
-        }
-        # The message's own properties may be the fault, so the second try leaves them out.
-        for kept in (properties | {"headers": headers | ours}, {"headers": ours}):
-            copy = Message(
-                "", self.namespace.dead_letters, original.body, kept | {"delivery_mode": 2}
-            )
-            [unsent] = self.link().publish([copy])()
-            if unsent is None:
-                subscription.ack([delivery.tag])
-                return
-            if unsent.kind != "refused":
-                # A new link declares the dead-letter queue again.
-                self.close()
-                raise BrokerUnavailable(f"cannot set a message aside: {unsent.detail}")
-        subscription.reject([delivery.tag])
 
 
 def _split(commands: Sequence[Command]) -> Iterator[Sequence[Command]]:

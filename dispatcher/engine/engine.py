@@ -21,14 +21,16 @@ from dispatcher.engine.services.measure_queues import MeasureQueues
 from dispatcher.engine.services.prune_history import PruneHistory
 from dispatcher.engine.services.publish_runs import PublishRuns
 from dispatcher.engine.services.recall_runs import RecallRuns
-from dispatcher.engine.services.receive_delayed import ReceiveDelayed
+from dispatcher.engine.services.receive_messages import ReceiveMessages
 from dispatcher.engine.services.recover_runs import RecoverRuns, reclaim_everything
 from dispatcher.engine.services.relay_reports import RelayReports
 from dispatcher.engine.services.repair_clock import RepairClock
 from dispatcher.engine.services.scheduler_heartbeat import SchedulerHeartbeat
 from dispatcher.engine.services.send_cancels import SendCancels
 from dispatcher.engine.services.send_markers import SendMarkers
+from dispatcher.engine.services.tend_dead_letters import TendDeadLetters
 from dispatcher.engine.services.track_fronts import TrackFronts
+from dispatcher.engine.services.watch_outside_queues import WatchOutsideQueues
 from dispatcher.engine.services.watch_timers import WatchTimers
 from dispatcher.engine.windows import Windows
 from dispatcher.protocol.topology import Namespace
@@ -59,7 +61,7 @@ class Engine:
         self.heartbeat = SchedulerHeartbeat(store, embedded, self._status)
         self.guard = CopyGuard(store, broker, namespace, self.heartbeat)
         # These are separate, as a broker that is short of memory stops reading links that publish.
-        others = (f"dispatcher {name}" for name in ("collect", "delayed", "queues", "control"))
+        others = (f"dispatcher {name}" for name in ("collect", "receive", "queues", "control"))
         names = (PUBLISH_LINK, *others)
         self._links = [
             ReconnectingLink(broker, namespace, store, name, self.guard.require_admission)
@@ -83,7 +85,9 @@ class Engine:
             self.publish.handoff,
             windows,
         )
-        self.delayed = ReceiveDelayed(store, receiving, self._control)
+        self.receive = ReceiveMessages(store, receiving)
+        self.dead_letters = TendDeadLetters(store, tending)
+        self.outside = WatchOutsideQueues(store, tending)
         self.cancels = SendCancels(store, self._control)
         self.recover = RecoverRuns(store, self._control, self.collect.latest_started)
         self.markers = SendMarkers(store, self._control, Failover(broker))
@@ -100,7 +104,7 @@ class Engine:
             ),
             lambda: self.is_firing,
         )
-        making_work = (self.fire, self.admit, self.collect, self.deferred, self.delayed)
+        making_work = (self.fire, self.admit, self.collect, self.deferred, self.receive)
         for service in (*making_work, self.recover, self.publish, self.recall, self.declarations):
             service.after_work = self.poke
         self.measure.after_work = self.publish.wakeup.set
@@ -120,7 +124,9 @@ class Engine:
                 CollectorWatchdog(self.collect),
                 self.declarations,
                 self.deferred,
-                self.delayed,
+                self.receive,
+                self.dead_letters,
+                self.outside,
                 self.cancels,
                 self.recover,
                 self.recall,
@@ -143,8 +149,9 @@ class Engine:
 
     @property
     def problems(self) -> list[str]:
-        """The outages that it is waiting out, and the delays that cannot receive messages."""
-        return self._outages + self.delayed.blocked_delays
+        """The outages that it is waiting out."""
+        found = list(dict.fromkeys(each.problem for each in self._services if each.problem))
+        return found or ([] if self._control.is_open else ["not connected to the broker"])
 
     def join(self) -> None:
         """Register in the store. A broker that refuses us is an error, but an absent one is not."""
@@ -199,11 +206,11 @@ class Engine:
     def _services(self) -> Sequence[Service]:
         return (*self._firing.services, *self._upkeep.services)
 
-    @property
-    def _outages(self) -> list[str]:
-        found = list(dict.fromkeys(each.problem for each in self._services if each.problem))
-        return found or ([] if self._control.is_open else ["not connected to the broker"])
-
     def _status(self) -> dict[str, object]:
-        outage = next(iter(self._outages), None)
-        return {"standby": not self.is_firing, "problems": self.problems, "outage": outage}
+        problems = self.problems
+        return {
+            "standby": not self.is_firing,
+            "problems": problems,
+            "outage": next(iter(problems), None),
+            "outside": self.outside.statuses,
+        }

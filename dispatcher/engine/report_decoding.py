@@ -15,8 +15,9 @@ from dispatcher.protocol.topology import Namespace
 class Inbound:
     delivery: Delivery
     content: Reports | Heartbeat | Marker
-    is_reply: bool = False
-    # If there are any problems, the message is set aside in the dead-letter queue.
+    # This is the run that a consumer's reply names.
+    answers: str | None = None
+    # If there are any problems, the message is kept as a dead letter.
     problems: list[str] = field(default_factory=list)
 
 
@@ -25,7 +26,8 @@ def decode(delivery: Delivery) -> Inbound:
         # No msgpack map starts with a brace, so such a body is a reply with no correlation_id.
         if "correlation_id" in delivery.message.properties or delivery.message.body[:1] == b"{":
             reply = read_reply(delivery.message)
-            return Inbound(delivery, Reports("", [reply] if reply else []), is_reply=True)
+            problems = [reply.problem] if reply.problem and reply.outcome is None else []
+            return Inbound(delivery, Reports("", [reply]), reply.run_id, problems)
         content = decode_inbound(delivery.message.body)
     except Exception as error:
         problem = str(error) if isinstance(error, MalformedMessage) else describe_error(error)

@@ -1,6 +1,6 @@
 """Turns leased runs into messages, and starts publishing them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import cast
@@ -53,7 +53,9 @@ class Sender:
         if link is not self._link:
             self._link, self._declared = link, set()
 
-    def send(self, batch: Batch) -> Callable[[], Sequence[Verdict]]:
+    def send(
+        self, batch: Batch, states: Mapping[str, bytes | None]
+    ) -> Callable[[], Sequence[Verdict]]:
         """Start publishing. The function returned waits for each run's verdict, and caches them."""
         assert self._link is not None
         reply_to = self._connection.results_queue
@@ -64,7 +66,8 @@ class Sender:
             verdict = undeclared.get(run.queue) or (self._veto(run) if self._vetoes else None)
             if verdict is None:
                 try:
-                    messages.append(self._message(run, batch.options[run.job], reply_to))
+                    job = batch.options[run.job]
+                    messages.append(self._message(run, job, reply_to, states.get(run.job)))
                     indexes.append(len(verdicts))
                 except Exception as error:
                     verdict = Unsent("refused", describe_error(error))
@@ -107,7 +110,7 @@ class Sender:
                 log.exception("a veto hook failed, so it does not stop run %s", run.id)
         return None
 
-    def _message(self, run: RunRow, job: JobOptions, reply_to: str) -> Message:
+    def _message(self, run: RunRow, job: JobOptions, reply_to: str, state: bytes | None) -> Message:
         if job.publish is not None:
             envelope = Envelope(
                 run.id,
@@ -119,6 +122,9 @@ class Sender:
                 run.data,
                 reply_to,
                 run.trace,
+                run.previous,
+                run.filling,
+                job.state_or_initial(state) if job.persist_state else None,
             )
             return render(job.publish, envelope)
         properties = {

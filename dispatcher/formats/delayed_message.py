@@ -16,22 +16,14 @@ from dispatcher.common.values import MAX_VALUE_BYTES, pack
 from dispatcher.formats.publish import HEADER_PREFIX
 
 _KIND = "$amqp"
-# RabbitMQ adds these headers when the delay's queue delivers a message again.
-_ADDED_ON_THE_WAY = ("x-delivery-count", "x-acquired-count")
+# RabbitMQ adds these headers when a queue delivers a message again.
+ADDED_ON_THE_WAY = ("x-delivery-count", "x-acquired-count")
 
 
 def hold(message: Message) -> bytes:
     """Return the packed data of the run that will forward this message."""
     check_name(message.routing_key, "the routing key")
-    properties = without_none(message.properties)
-    headers = dict(properties.pop("headers", {}))
-    for name in _ADDED_ON_THE_WAY:
-        headers.pop(name, None)
-    # The broker refuses a user_id that is not the login of whoever publishes.
-    if "user_id" in properties:
-        headers[f"{HEADER_PREFIX}user-id"] = properties.pop("user_id")
-    if headers:
-        properties["headers"] = _stored(headers)
+    properties = storable_properties(message)
     packed = pack(
         {"routing_key": message.routing_key, "body": message.body, "properties": properties}
     )
@@ -43,11 +35,25 @@ def hold(message: Message) -> bytes:
     return packed
 
 
+def storable_properties(message: Message) -> dict[str, Any]:
+    """Return the properties to send the message with again. `restored` reads them back."""
+    properties = without_none(message.properties)
+    headers = dict(properties.pop("headers", {}))
+    for name in ADDED_ON_THE_WAY:
+        headers.pop(name, None)
+    # The broker refuses a user_id that is not the login of whoever publishes.
+    if "user_id" in properties:
+        headers[f"{HEADER_PREFIX}user-id"] = properties.pop("user_id")
+    if headers:
+        properties["headers"] = _stored(headers)
+    return properties
+
+
 def restore(exchange: str, data: Mapping[str, Any]) -> Message:
     """Rebuild the message for `exchange`. Nothing in the data can send it anywhere else."""
     try:
         routing_key, body = data["routing_key"], data["body"]
-        properties = _restored(data["properties"])
+        properties = restored(data["properties"])
         if len(data) == 3 and all(
             map(isinstance, (routing_key, body, properties), (str, bytes, dict))
         ):
@@ -74,15 +80,15 @@ def _stored(value: Any) -> Any:
     return {_KIND: "table", "value": [[key, _stored(item)] for key, item in value.items()]}
 
 
-def _restored(value: Any) -> Any:
+def restored(value: Any) -> Any:
     if isinstance(value, list):
-        return [_restored(item) for item in value]
+        return [restored(item) for item in value]
     if not isinstance(value, dict):
         return value
     if _KIND not in value:
-        return {key: _restored(item) for key, item in value.items()}
+        return {key: restored(item) for key, item in value.items()}
     if value[_KIND] == "table":
-        return {key: _restored(item) for key, item in value["value"]}
+        return {key: restored(item) for key, item in value["value"]}
     # This is imported late, so that a process which only enqueues never loads pika.
     from dispatcher.broker.rabbit import LongLong
 

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from dispatcher.common.errors import InvalidInput, refuse_unknown, short_repr
+from dispatcher.common.keys import parse_run_key
 from dispatcher.common.models import about
 from dispatcher.common.times import to_micros
 from dispatcher.protocol.topology import checked_name
@@ -51,8 +52,23 @@ def _exchange_name(name: str) -> str:
     return name
 
 
-def due_at(headers: Mapping[str, Any], now: int) -> int:
-    """When to forward a message that arrives at `now`. The answer is never before `now`."""
+def key_and_action(headers: Mapping[str, Any]) -> tuple[str | None, bool]:
+    """Return a message's key, if it has one, and whether it cancels that key's run."""
+    key, action = headers.get("dispatcher-key"), headers.get("dispatcher-action")
+    if key is not None:
+        with about("header dispatcher-key"):
+            key = parse_run_key(key.decode(errors="surrogateescape") if type(key) is bytes else key)
+    if action is not None and _text(action).lower() != "cancel":
+        raise InvalidInput(
+            f'dispatcher-action is {short_repr(action)}; send "cancel", or leave it out'
+        )
+    if action is not None and key is None:
+        raise InvalidInput("a cancel needs the header dispatcher-key, to say what it cancels")
+    return key, action is not None
+
+
+def due_at(headers: Mapping[str, Any], now: int) -> int | None:
+    """Return the time, `now` or later, that a message asks for, if it asks for one."""
     if (instant := headers.get("x-deliver-at")) is not None:
         due = _instant(instant)
     elif (delay := headers.get("x-delay")) is not None:
@@ -60,7 +76,7 @@ def due_at(headers: Mapping[str, Any], now: int) -> int:
             raise InvalidInput(f"x-delay is {short_repr(delay)}; give a number of milliseconds")
         due = now + math.ceil(milliseconds * 1000)
     else:
-        due = now
+        return None
     if due > _LAST_INSTANT:
         raise InvalidInput("the message is due after the year 9998; give its time in milliseconds")
     return max(due, now)

@@ -2,7 +2,10 @@
 
 import json
 import math
+from base64 import b64encode
+from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import Any
 
 from dispatcher.common.errors import InvalidInput, short_repr
 
@@ -11,14 +14,28 @@ def rfc3339(instant: datetime) -> str:
     return instant.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
-_ENCODER = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=rfc3339
-)
+def json_encoder(write_instant: Callable[[datetime], object]) -> Callable[[object], bytes]:
+    """Make a function that encodes a value which has passed `check_json`."""
+    encoder = json.JSONEncoder(
+        ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=write_instant
+    )
+    return lambda value: encoder.encode(value).encode()
 
 
-def to_json(value: object) -> bytes:
-    """Encode a value that has passed `check_json`. Instants become RFC 3339 text."""
-    return _ENCODER.encode(value).encode()
+to_json = json_encoder(rfc3339)
+
+
+def fit_for_json(value: object) -> Any:
+    """Return a copy that passes `check_json`. Bytes become Base64, and NaN becomes null."""
+    if isinstance(value, dict):
+        return {str(key): fit_for_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(fit_for_json, value))
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, bytes):
+        return b64encode(value).decode()
+    return value if isinstance(value, str | int | datetime | None) else str(value)
 
 
 def check_json(value: object, path: str) -> None:

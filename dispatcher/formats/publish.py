@@ -9,14 +9,15 @@ from dispatcher.broker.properties import MAX_NAME_BYTES, check_properties
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.models import Model, without_none
 from dispatcher.common.values import pack_checked, unpack
+from dispatcher.common.zones import parse_zone
+from dispatcher.formats.placeholders import PLACEHOLDER as PLACEHOLDER
+from dispatcher.formats.placeholders import at_its_longest
 from dispatcher.formats.plain_json import check_json
 
 Format = Literal["json", "msgpack", "text", "bytes", "cloudevents", "celery", "dramatiq", "forward"]
 
 HEADER_PREFIX = "dispatcher-"
-PLACEHOLDER = re.compile(r"\{(run_id|scheduled_for)\}")
 
-_LONGEST_FILLING = {"run_id": 36, "scheduled_for": len("2027-01-01T09:00:00.000001Z")}
 _DEFAULT_QUEUES = {"celery": "celery", "dramatiq": "default"}
 _ONLY_FOR = {
     "task": ("celery", "dramatiq"),
@@ -40,7 +41,7 @@ _CELERY_HEADERS = frozenset(
 )
 
 
-def _as_stored(value: object, field: str) -> Any:
+def as_stored(value: object, field: str) -> Any:
     return unpack(pack_checked(value, field))
 
 
@@ -52,7 +53,7 @@ def _name(value: str, field: str) -> str:
         raise InvalidInput(f"{field} {short_repr(value)} holds an unprintable character; remove it")
     filled = name
     if field in ("routing_key", "subject"):
-        filled = PLACEHOLDER.sub(lambda match: "x" * _LONGEST_FILLING[match[1]], name)
+        filled = at_its_longest(name)
     if (size := len(filled.encode())) > MAX_NAME_BYTES:
         raise InvalidInput(
             f"{field} {short_repr(value)} comes to {size} bytes; use at most {MAX_NAME_BYTES}"
@@ -81,15 +82,27 @@ class Publish(Model):
     format: Format = "json"
     exchange: Text = ""
     routing_key: Text = ""
-    headers: Annotated[dict[str, Any], _as_stored] | None = None
-    properties: Annotated[dict[str, Any], _as_stored, _users_properties] | None = None
+    headers: Annotated[dict[str, Any], as_stored] | None = None
+    properties: Annotated[dict[str, Any], as_stored, _users_properties] | None = None
     replies: bool = False
     task: Text | None = None
-    args: Annotated[list[Any], _as_stored] | None = None
-    body: Annotated[Any, _as_stored] = None
+    args: Annotated[list[Any], as_stored] | None = None
+    body: Annotated[Any, as_stored] = None
     type: Text | None = None
     source: Text | None = None
     subject: Text | None = None
+    timezone: Annotated[str, lambda name, _: str(parse_zone(name))] | None = None
+
+    @property
+    def place(self) -> str:
+        """Where its consumer reads from. Any of an exchange's keys may lead to the same queue."""
+        return f"exchange {self.exchange}" if self.exchange else self.routing_key
+
+    @property
+    def queue(self) -> str | None:
+        """The queue that it always goes to, if that can be told from the definition."""
+        is_plain = self.format != "forward" and not PLACEHOLDER.search(self.routing_key)
+        return self.routing_key if is_plain and not self.exchange else None
 
     @classmethod
     def _filled_in(cls, fields: Mapping[str, Any]) -> Mapping[str, Any]:

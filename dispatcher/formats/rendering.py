@@ -1,6 +1,5 @@
 """Builds the message that a publish job sends for one attempt of a run."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -9,10 +8,12 @@ from dispatcher.broker.interface import Message
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.times import SECOND, from_micros
 from dispatcher.common.values import pack, unpack
+from dispatcher.formats.celery_values import task_body
 from dispatcher.formats.delayed_message import restore
-from dispatcher.formats.plain_json import check_json, rfc3339, to_json
-from dispatcher.formats.publish import HEADER_PREFIX, PLACEHOLDER, Publish
-from dispatcher.formats.replies import correlation_id
+from dispatcher.formats.placeholders import Filler
+from dispatcher.formats.plain_json import check_json, fit_for_json, rfc3339, to_json
+from dispatcher.formats.publish import HEADER_PREFIX, Publish
+from dispatcher.formats.replies import MAX_HEADER_VALUE, correlation_id, state_as_text
 
 _PERSISTENT = 2
 _JSON = {"content_type": "application/json", "content_encoding": "utf-8"}
@@ -29,7 +30,7 @@ _CONTENT = {
 
 @dataclass(slots=True)
 class Envelope:
-    """What a message says about its run. `data` and `trace` are packed maps."""
+    """What a message says about its run. The fields that are bytes are packed maps."""
 
     run_id: str
     job: str
@@ -40,6 +41,9 @@ class Envelope:
     data: bytes
     reply_to: str
     trace: bytes | None = None
+    previous: bytes | None = None
+    filling: bytes | None = None
+    state: bytes | None = None
 
 
 def check_data(publish: Publish, data: dict[str, Any]) -> None:
@@ -59,37 +63,27 @@ def render(publish: Publish, envelope: Envelope) -> Message:
     data = unpack(envelope.data)
     if publish.format == "forward":
         return restore(publish.exchange, data)
-    fillings = {
-        "run_id": envelope.run_id,
-        "scheduled_for": rfc3339(from_micros(envelope.scheduled_for)),
-    }
-
-    def fill(value: Any) -> Any:
-        if isinstance(value, str):
-            return PLACEHOLDER.sub(lambda match: fillings[match[1]], value)
-        if isinstance(value, dict):
-            return {key: fill(item) for key, item in value.items()}
-        return [fill(item) for item in value] if isinstance(value, list) else value
-
+    filling = (envelope.run_id, envelope.scheduled_for, envelope.previous, envelope.filling)
+    fill = Filler(*filling, publish.timezone)
     body = _body(publish, envelope, data, fill)
     return Message(
-        publish.exchange, fill(publish.routing_key), body, _properties(publish, envelope)
+        publish.exchange, fill.text(publish.routing_key), body, _properties(publish, envelope)
     )
 
 
-def _body(
-    publish: Publish, envelope: Envelope, data: dict[str, Any], fill: Callable[[Any], Any]
-) -> bytes:
+def _body(publish: Publish, envelope: Envelope, data: dict[str, Any], fill: Filler) -> bytes:
     if publish.format in ("text", "bytes"):
         raw = _raw_body(publish, data)
-        return raw if isinstance(raw, bytes) else str(fill(raw)).encode()
-    data = fill(data)
+        if isinstance(raw, bytes):
+            return raw
+        return (raw if "body" in fill.as_given else fill.text(raw)).encode()
+    data = fill.data(data)
     if publish.format == "msgpack":
         return pack(data)
     check_json(data, "data")
-    args = fill(publish.args or [])
+    args = fill.value(publish.args or [])
     if publish.format == "celery":
-        return to_json([args, data, dict.fromkeys(("callbacks", "errbacks", "chain", "chord"))])
+        return task_body(args, data)
     if publish.format == "dramatiq":
         return to_json(
             {
@@ -111,7 +105,7 @@ def _body(
                 "source": publish.source or f"/dispatcher/jobs/{quote(envelope.job)}",
                 "type": publish.type or "dispatcher.job.due",
                 "time": from_micros(envelope.scheduled_for),
-                **({"subject": fill(publish.subject)} if publish.subject else {}),
+                **({"subject": fill.text(publish.subject)} if publish.subject else {}),
                 **_trace(envelope),
                 "datacontenttype": "application/json",
                 "data": data,
@@ -139,6 +133,8 @@ def _properties(publish: Publish, envelope: Envelope) -> dict[str, Any]:
     properties: dict[str, Any] = {
         **_CONTENT[publish.format],
         "timestamp": max(0, envelope.scheduled_for // SECOND),
+        # RabbitMQ 4.3 counts a message with no priority as 4, and so puts it ahead of 1 to 3.
+        "priority": 0,
         **(publish.properties or {}),
         "message_id": envelope.run_id,
         "delivery_mode": _PERSISTENT,
@@ -164,9 +160,22 @@ def _our_headers(envelope: Envelope) -> dict[str, Any]:
         "trigger": envelope.trigger,
         "scheduled-for": rfc3339(from_micros(envelope.scheduled_for)),
         "attempt": envelope.attempt,
+        "previous": envelope.previous and _previous_as_text(unpack(envelope.previous)),
+        "state": envelope.state and state_as_text(fit_for_json(unpack(envelope.state)), "state"),
     }
     ours = {HEADER_PREFIX + name: value for name, value in facts.items() if value is not None}
     return ours | _trace(envelope)
+
+
+def _previous_as_text(previous: dict[str, Any]) -> str:
+    """Leave out the largest parts until it fits in a header, and name those under `omitted`."""
+    previous = fit_for_json(previous)
+    while len(text := to_json(previous)) > MAX_HEADER_VALUE:
+        holder = previous.get("batch", previous)
+        largest = max(holder, key=lambda name: len(to_json(holder[name])))
+        del holder[largest]
+        previous.setdefault("omitted", []).append(largest)
+    return text.decode()
 
 
 def _trace(envelope: Envelope) -> dict[str, str]:

@@ -2,29 +2,61 @@
 
 import json
 import re
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from dispatcher.broker.interface import Message
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.masking import masked_text
-from dispatcher.common.values import MAX_VALUE_BYTES, pack_checked
+from dispatcher.common.times import parse_duration, to_micros
+from dispatcher.common.values import MAX_VALUE_BYTES, pack, pack_checked
+from dispatcher.formats.celery_values import untagged
+from dispatcher.formats.follow_ups import Refused, read_follow_ups
+from dispatcher.formats.plain_json import check_json, to_json
 from dispatcher.protocol.codec import MalformedMessage
+from dispatcher.protocol.fields import MAX_PROGRESS_TEXT, read_amount
 from dispatcher.protocol.messages import Packed, Report
 
 # JSON's escapes can make a result of the largest size six times as long.
 MAX_REPLY_BYTES = 8 * MAX_VALUE_BYTES
 MAX_ERROR_LENGTH = 4_000
 MAX_TRACEBACK_LENGTH = 32_000
+# All of a message's headers share one frame of 128 KiB, and two of ours may be this long.
+MAX_HEADER_VALUE = 48 * 1024
 
 _CORRELATION = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?::([1-9][0-9]{0,8}))?")
 
 
+@dataclass(slots=True)
+class Reply(Report):
+    """A consumer's answer. Its `outcome` is None unless it ends the attempt."""
+
+    body: bytes = b""
+    interim: Literal["started", "unreadable"] | None = None
+    # The amount done, the total and the text.
+    progress: bytes | None = None
+    # This says what could not be used.
+    problem: str | None = None
+    refused: list[Refused] = field(default_factory=list)
+
+
 def correlation_id(run_id: str, attempt: int) -> str:
-    return f"{run_id}:{attempt}"
+    return f"{run_id}:{attempt}" if attempt else run_id
 
 
-def read_reply(message: Message) -> Report | None:
-    """Return the outcome, or None for an interim status, or raise `MalformedMessage`.
+def state_as_text(state: dict[str, Any], name: str) -> str:
+    """Return a job's state as it travels to the consumer, in a header."""
+    check_json(state, name)
+    if len(text := to_json(state)) > MAX_HEADER_VALUE:
+        raise InvalidInput(
+            f"{name} is {len(text):,} bytes, over the limit of 48 KiB for a publish job; "
+            "store it elsewhere and keep its id"
+        )
+    return text.decode()
+
+
+def read_reply(message: Message) -> Reply:
+    """Raise `MalformedMessage` only if the reply names no run.
 
     Attempt 0 stands for the current one: after a retry of its own, Celery answers with only the
     task's id.
@@ -36,31 +68,44 @@ def read_reply(message: Message) -> Report | None:
             f"the reply's correlation_id {short_repr(correlation)} names no run; "
             "copy it from the job"
         )
-    report = Report("result", match[1], int(match[2] or 0), delivery="")
+    reply = Reply("result", match[1], int(match[2] or 0), delivery="", body=message.body)
     if len(message.body) > MAX_REPLY_BYTES:
         error = "the reply is over the limit of 8 MiB; store the result elsewhere and pass its id"
-        return _failed(report, error, final=True)
-    reply = _decoded(message.body)
-    status = reply["status"].strip().lower()
+        _failed(reply, error, final=True)
+        return reply
+    try:
+        _read_fields(reply, _decoded(message.body))
+    except (MalformedMessage, InvalidInput) as error:
+        reply.interim, reply.problem = "unreadable", masked_text(str(error), MAX_ERROR_LENGTH)
+    return reply
+
+
+def _read_fields(reply: Reply, fields: dict[str, Any]) -> None:
+    status = fields["status"].strip().lower()
     if status in ("succeeded", "success"):
-        return _succeeded(report, reply.get("result"))
-    if status in ("failed", "failure"):
-        error = _error_text(reply.get("error") or reply.get("result"))
-        return _failed(report, error, reply.get("traceback"), final=reply.get("final") is True)
-    if status == "revoked":
-        return _failed(report, "the task was revoked in Celery", final=True)
-    # A Celery task can report custom states before it ends.
-    if status == "started" or "task_id" in reply:
-        return None
-    raise MalformedMessage(
-        f"the reply has the unknown status {short_repr(reply['status'])}; "
-        'send "succeeded" or "failed"'
-    )
+        _succeeded(reply, fields)
+    elif status in ("failed", "failure"):
+        error = _error_text(fields.get("error") or fields.get("result"))
+        _failed(reply, error, fields.get("traceback"), final=fields.get("final") is True)
+    elif status == "revoked":
+        _failed(reply, "the task was revoked in Celery", final=True)
+    elif "task_id" in fields:
+        # Celery makes its own retries, and a task can report custom states before it ends.
+        reply.interim = None if status == "retry" else "started"
+    elif status == "retry":
+        _retry(reply, fields)
+    elif status in ("started", "progress"):
+        reply.interim, reply.progress = "started", _progress(fields)
+    else:
+        raise MalformedMessage(
+            f"the reply has the unknown status {short_repr(fields['status'])}; "
+            'send "succeeded", "failed", "retry", "started" or "progress"'
+        )
 
 
 def _decoded(body: bytes) -> dict[str, Any]:
     try:
-        reply = json.loads(body)
+        reply = json.loads(body, object_hook=untagged if b'"task_id"' in body else None)
     except (ValueError, RecursionError):
         raise MalformedMessage(
             f"the reply {short_repr(body[:100])} is not readable JSON; "
@@ -74,23 +119,53 @@ def _decoded(body: bytes) -> dict[str, Any]:
     return reply
 
 
-def _succeeded(report: Report, result: object) -> Report:
+def _succeeded(reply: Reply, fields: dict[str, Any]) -> None:
+    """The work is done, so nothing that is wrong with the rest of the reply may fail the run."""
+    reply.outcome = "succeeded"
     try:
-        report.result = Packed(pack_checked(result, "the reply's result"))
+        reply.result = Packed(pack_checked(fields.get("result"), "the reply's result"))
     except InvalidInput as error:
-        # The work was done, so a retry would only do it again.
-        return _failed(report, str(error), final=True)
-    report.outcome = "succeeded"
-    return report
+        reply.error = str(error)
+    if (state := fields.get("state")) is not None:
+        try:
+            if not isinstance(state, dict):
+                raise InvalidInput(f"state is {short_repr(state)}; send an object")
+            packed = Packed(pack_checked(state, "state"))
+            state_as_text(state, "state")
+            reply.state = packed
+        except InvalidInput as error:
+            reply.problem = f"the reply's {error}"
+    if (follow_ups := fields.get("follow_ups")) is not None:
+        reply.follow_ups, reply.refused = read_follow_ups(follow_ups)
 
 
-def _failed(report: Report, error: str, traceback: object = None, final: bool = False) -> Report:
+def _retry(reply: Reply, fields: dict[str, Any]) -> None:
+    if (after := fields.get("after", fields.get("retry_after"))) is not None:
+        reply.retry_after = to_micros(parse_duration(after, "the reply's after"))
+    if error := fields.get("error"):
+        reply.error = masked_text(_error_text(error), MAX_ERROR_LENGTH)
+    reply.outcome, reply.hold = "retry", fields.get("hold") is True
+
+
+def _progress(fields: dict[str, Any]) -> bytes | None:
+    done, total, text = (fields.get(name) for name in ("done", "total", "text"))
+    if (done, total, text) == (None, None, None):
+        return None
+    return pack(
+        [
+            read_amount(done or 0, "the reply's done"),
+            None if total is None else read_amount(total, "the reply's total"),
+            None if text is None else masked_text(_as_text(text), MAX_PROGRESS_TEXT),
+        ]
+    )
+
+
+def _failed(report: Report, error: str, traceback: object = None, final: bool = False) -> None:
     report.outcome = "failed"
     report.error = masked_text(error, MAX_ERROR_LENGTH)
     report.final = final
     if isinstance(traceback, str):
         report.traceback = masked_text(traceback, MAX_TRACEBACK_LENGTH)
-    return report
 
 
 def _error_text(error: object) -> str:
@@ -102,4 +177,4 @@ def _error_text(error: object) -> str:
 
 
 def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

@@ -10,12 +10,12 @@ from dispatcher.common.values import unpack
 from dispatcher.definitions.job import JobDefinition, JobOptions
 from dispatcher.definitions.limit import LimitOptions, stored_limit
 from dispatcher.store import (
+    answers,
     attempts,
     finished_runs,
     jobs,
     keyed_runs,
     lanes,
-    limits,
     nodes,
     run_counts,
     runs,
@@ -25,6 +25,7 @@ from dispatcher.store import (
 from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.lanes import Note
+from dispatcher.store.named_options import limits
 from dispatcher.store.nodes import NodeRow
 from dispatcher.store.run_row import Lane, Origin, Reason, RunRow, State
 
@@ -41,6 +42,8 @@ class ChangeSet:
         self.lanes_to_wake: set[Lane] = set()
         self.notes: list[Note] = []
         self.has_served = False
+        # For each place whose consumer has answered, the earliest `sent_at` of those runs.
+        self.answered: dict[str, int] = {}
         # A stale run of each of these triggers has moved on, so the runs behind it may follow.
         self.triggers_unblocked: set[str] = set()
         self.triggers_finished: list[str] = []
@@ -138,6 +141,7 @@ class ChangeSet:
         waiting_runs.wake_behind(tx, self.triggers_unblocked)
         lanes.add(tx, [*self.notes, *(Note(*lane, self.now) for lane in self.lanes_to_wake)])
         jobs.set_states(tx, self.states)
+        answers.note(tx, self.answered)
         run_counts.add(tx, (run for run in changed if run.state in _COUNTED))
         if tx.events is not None:
             for run in inserted:
@@ -145,7 +149,7 @@ class ChangeSet:
                     self.emit(_event_for_new_run(run), run)
             now = from_micros(self.now)
             tx.events += [Event("trigger.finished", now, trigger=k) for k in self.triggers_finished]
-        self.new_runs, self.attempts, self.states = [], [], {}
+        self.new_runs, self.attempts, self.states, self.answered = [], [], {}, {}
         self.lanes_to_wake, self.triggers_unblocked = set(), set()
         self.triggers_finished, self.notes = [], []
         self.taken, self.unhandled_to_wake = Counter(), Counter()

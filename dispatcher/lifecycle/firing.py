@@ -11,6 +11,7 @@ from dispatcher.common.values import EMPTY_MAP
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.stored import TooNew
 from dispatcher.definitions.trigger import TriggerOptions, stored_options, timeline_of
+from dispatcher.formats.placeholders import filling_for_fire
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.job_for_request import not_found
@@ -136,6 +137,8 @@ class Firing:
             run_id = instant_id(changes.tx.store_id, row.key, job.key, instant)
             run = RunRow(run_id, job.key, row.key, Origin.TRIGGER, instant, now, priority)
             run.data = data
+            if job.options.publish is not None:
+                run.filling = filling_for_fire(instant, settled.timeline.schedule.zone)
             if settled.misfire is not None:
                 run.misfire = settled.misfire
                 run.stale_at = max(due_at, now) + options.threshold_micros

@@ -39,7 +39,8 @@ def progress_of(tx: Transaction, found: Sequence[RunRow]) -> dict[str, list[Any]
         packed = node.details.get("progress") if (node := nodes.get(tx, worker)) else None
         heard[worker] = unpack(packed) if packed else {}
     entries = ((run, heard[run.worker or ""].get(run.id)) for run in running)
-    return {run.id: entry[1:] for run, entry in entries if entry and entry[0] == run.attempt}
+    replied = {run.id: unpack(run.progress) for run in found if run.progress}
+    return replied | {run.id: e[1:] for run, e in entries if e and e[0] == run.attempt}
 
 
 def note_announcements(

@@ -257,7 +257,8 @@ class _Lines:
         read = [row for _, *rows in some for row in rows if row.id in self._stored]
         backlog.load_payloads(self._changes.tx, read)
         for run, source, replacer in some:
-            run.data, run.trace, run.meta = source.data, replacer.trace, replacer.meta
+            run.data, run.filling = source.data, source.filling
+            run.trace, run.meta = replacer.trace, replacer.meta
         runs.rewrite(
             self._changes.tx, stored := [run for run, *_ in some if run.id in self._stored]
         )

@@ -7,6 +7,7 @@ from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import to_micros
 from dispatcher.common.values import EMPTY_MAP, pack, unpack
 from dispatcher.definitions.job import JobOptions, stored_options
+from dispatcher.formats.placeholders import filling_for_call
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.job_for_request import job_for
 from dispatcher.protocol.messages import PackedRequest
@@ -58,7 +59,7 @@ def run_for(
     changes: ChangeSet, request: PackedRequest, origin: Origin, parent: str | None = None
 ) -> RunRow:
     """Make the run that a request asks for. The caller adds it to `changes.new_runs`."""
-    has_caller = parent is None or origin == Origin.BATCH
+    has_caller = origin == Origin.BATCH or (parent is None and origin != Origin.FEED)
     job, now = job_for(changes, request, has_caller), changes.now
     data = merge_data(job.data, request.data)
     if request.data != EMPTY_MAP:
@@ -81,9 +82,10 @@ def run_for(
         checked=request.checked,
         trace=request.trace,
         meta=request.meta,
+        filling=filling_for_call(request.data),
         data=data,
     )
-    if origin in (Origin.ENQUEUE, Origin.BATCH):
+    if origin in (Origin.ENQUEUE, Origin.BATCH, Origin.FEED):
         _make_keyed(run, request, _rules_for_keys(job.options, request.declared), job.data)
     set_first_state(run, job.options, run.scheduled_for, now)
     if job.options.per and not run.lane and origin != Origin.CHAIN:

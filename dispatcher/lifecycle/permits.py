@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 
-from dispatcher.common.values import EMPTY_MAP
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.protocol.messages import Command, Packed, Report
@@ -46,7 +45,9 @@ class Permits:
         """Return the command that grants the permit, with the job's state if it keeps any."""
         job, state = self._changes.options(run.job), None
         if job is not None and job.persist_state:
-            state = Packed(jobs.states(self._changes.tx, [run.job]).get(run.job) or EMPTY_MAP)
+            state = Packed(
+                job.state_or_initial(jobs.states(self._changes.tx, [run.job]).get(run.job))
+            )
         return Command("grant", run.id, run.attempt, request.delivery, state)
 
     def note_state(self, run: RunRow) -> None:

@@ -5,14 +5,15 @@ from collections.abc import Set
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import SECOND
 from dispatcher.common.values import pack
-from dispatcher.lifecycle import batches, firing, transitions
+from dispatcher.formats.replies import Reply
+from dispatcher.lifecycle import batches, firing, replies, transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.heartbeats import doubt_unless_heard, end_doubt
 from dispatcher.lifecycle.late_runs import note_ready_in_time
 from dispatcher.lifecycle.new_runs import has_expired, run_for
 from dispatcher.lifecycle.permits import Permits, denial
 from dispatcher.lifecycle.unhandled_runs import UnhandledRuns
-from dispatcher.protocol.messages import Command, PackedBatch, Report
+from dispatcher.protocol.messages import Command, PackedBatch, PackedRequest, Report
 from dispatcher.protocol.requests import check_request
 from dispatcher.store import attempts, definition_index, finished_runs, runs
 from dispatcher.store.attempts import AttemptRow
@@ -56,6 +57,10 @@ class ReportBatch:
         run = self._runs.get(report.run_id)
         # A reply may name only the run. It is then about the attempt that was last published.
         attempt = report.attempt or (run.attempt if run and run.sends else 0)
+        if run is not None and isinstance(report, Reply):
+            replies.note_answer(self._changes, run, report, attempt)
+            if report.outcome is None:
+                return
         if run is None or run.attempt != attempt or run.finished_at is not None:
             if report.type == "started" and report.needs_permit:
                 self._send(worker, denial(report))
@@ -127,19 +132,30 @@ class ReportBatch:
                 self._unschedule(run, report.unschedule, error)
 
     def _succeeded(self, run: RunRow, report: Report, at: int) -> None:
-        changes = self._changes
-        self._make_follow_ups(run, report)
-        # A run that was sent before its job kept state never got the state, so must not replace it.
-        job = changes.options(run.job)
-        if report.state is not None and run.needs_permit and job and job.persist_state:
-            changes.states[run.job] = report.state
-        result = run.result or report.result
-        transitions.succeed(changes, run, result, at, report.error if result is None else None)
+        changes, job = self._changes, self._changes.options(run.job)
+        self._keep_effects(run, report)
+        run.result, run.error = run.result or report.result, None
+        run.reason = run.detail = None
+        if run.result is None and report.error:
+            run.reason, run.detail = Reason.NO_RESULT, report.error
+        elif isinstance(report, Reply) and (problem := replies.unused_part(report, job)):
+            run.reason, run.detail = Reason.BAD_REPLY, problem
+        transitions.finish(changes, run, State.SUCCEEDED, at)
 
-    def _make_follow_ups(self, run: RunRow, report: Report) -> None:
-        changes = self._changes
+    def _keep_effects(self, run: RunRow, report: Report) -> None:
+        """Save a success's state, and make its follow-ups."""
+        changes, job = self._changes, self._changes.options(run.job)
+        # A run that was sent before its job kept state never got the state, so must not replace it.
+        had_state = run.needs_permit or (run.queue is None and run.limited)
+        if report.state is not None and had_state and job and job.persist_state:
+            changes.states[run.job] = report.state
         # If the run has a result already, an earlier attempt has made the follow-ups.
-        for request in report.follow_ups or () if run.result is None else ():
+        if run.result is not None:
+            return
+        for key, why in report.refused if isinstance(report, Reply) else ():
+            unread = PackedRequest(key or run.job)
+            changes.new_runs.append(transitions.refused_follow_up(changes, unread, run.id, why))
+        for request in report.follow_ups or ():
             if isinstance(request, PackedBatch):
                 batches.follow_up(changes, request, run)
                 continue
@@ -166,22 +182,20 @@ class ReportBatch:
         )
         if run.finished_at is not None:
             return
-        # Someone else's consumer never reports a start, so any message may be under way.
-        is_live = run.state == State.RUNNING or (run.queue is None and run.sends > 0)
-        if is_live and (
-            run.needs_permit or ((run.limited or run.shared_limit) and run.queue is None)
-        ):
+        if run.needs_permit and run.state == State.RUNNING:
             # The later attempt has the job's place and state, so its outcome is the run's.
             return
-        if report.state is not None and not (run.recovering and attempt == run.attempt - 1):
+        was_lost = run.recovering and attempt == run.attempt - 1
+        if report.state is not None and run.queue is not None and not was_lost:
             # The run may have left its place since, and other runs may have changed the state.
             return
         if run.sends and run.queue is not None:
             self._send(EVERY_WORKER, Command("stop", run.id, run.attempt))
-        may_be_running = run.state == State.RUNNING or (run.sends and run.queue)
-        if (run.key is not None and may_be_running) or (run.batch and (may_be_running or is_live)):
-            # Its key or its batch must wait for the later attempt to end. `finish` does the rest.
-            self._make_follow_ups(run, report)
+        # Someone else's consumer asks for no permit, so only the store keeps it within a limit.
+        has_place = run.queue is None and (run.limited or run.shared_limit)
+        if (run.state == State.RUNNING or run.sends) and (run.key or run.batch or has_place):
+            # These must wait for the later attempt to end. `finish` does the rest.
+            self._keep_effects(run, report)
             run.result = run.result or report.result or pack(None)
             changes.update(run)
             return
@@ -190,7 +204,7 @@ class ReportBatch:
 
     def _was_answered(self, run: RunRow, attempt: int) -> bool:
         ended = self._changes.attempts + attempts.of_run(self._changes.tx, run.id)
-        return any(each[:3] == (run.id, attempt, "failed") for each in ended)
+        return any(e[:2] == (run.id, attempt) and e.outcome in ("failed", "retry") for e in ended)
 
     def _released(self, run: RunRow, report: Report) -> None:
         changes = self._changes

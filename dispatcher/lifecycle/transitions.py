@@ -206,7 +206,7 @@ def _slow_down(changes: ChangeSet, lane: Lane, limit: Rated | None, started_at: 
 
 
 def finish(changes: ChangeSet, run: RunRow, state: State, at: int | None = None) -> None:
-    if run.result is not None:
+    if run.result is not None and state != State.SUCCEEDED:
         # An earlier attempt has succeeded, and the run was only waiting for this one to end.
         state, run.error, run.reason, run.detail = State.SUCCEEDED, None, None, None
     if run.setbacks and run.worker:
@@ -224,14 +224,6 @@ def finish(changes: ChangeSet, run: RunRow, state: State, at: int | None = None)
     changes.emit(f"run.{state}", run)
     if job is not None and state in (State.SUCCEEDED, State.FAILED):
         _chain(changes, run, job.on_success if state == State.SUCCEEDED else job.on_failure)
-
-
-def succeed(
-    changes: ChangeSet, run: RunRow, result: bytes | None, at: int, why_none: str | None
-) -> None:
-    run.result, run.error = result, None
-    run.reason, run.detail = (Reason.NO_RESULT, why_none) if why_none else (None, None)
-    finish(changes, run, State.SUCCEEDED, at)
 
 
 def skip(changes: ChangeSet, run: RunRow, reason: Reason, detail: str | None) -> None:
@@ -318,14 +310,16 @@ def retry(changes: ChangeSet, run: RunRow, reason: Reason, pause: int) -> None:
 def begin_attempt(run: RunRow) -> None:
     run.attempt += 1
     run.sends = run.setbacks = 0
-    run.delivery = run.worker = run.refused_by = None
+    run.delivery = run.worker = run.refused_by = run.progress = None
     run.sent_at = run.queued_at = run.started_at = run.unhandled_since = None
 
 
 def cancel(changes: ChangeSet, run: RunRow, reason: Reason, detail: str | None = None) -> None:
     """Cancel the run if no worker can still run it. Otherwise ask workers to stop it."""
     run.reason, run.detail = reason, detail
-    if run.state != State.RUNNING and (run.sends == 0 or run.needs_permit):
+    # Someone else's consumer can't be asked, so waiting for it would only block the job.
+    awaits_reply = run.queue is None and run.state in (State.QUEUED, State.RUNNING)
+    if awaits_reply or (run.state != State.RUNNING and (run.sends == 0 or run.needs_permit)):
         finish(changes, run, State.CANCELLED)
         return
     run.cancel = run.cancel or Cancel.ASKED

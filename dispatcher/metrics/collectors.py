@@ -17,11 +17,13 @@ from dispatcher.diagnosis.job_queues import NamedQueues
 from dispatcher.diagnosis.limit_checks import undefined_limits
 from dispatcher.diagnosis.queues import BACKLOG_CAP, backlog_in
 from dispatcher.diagnosis.snapshot import Snapshot
+from dispatcher.metrics.outside_gauges import outside_gauges
 from dispatcher.process.health_server import metrics_registry
 from dispatcher.process.metrics import Histogram, counter, gauge
 from dispatcher.scheduler import Scheduler
-from dispatcher.store import lanes, limits, timers
+from dispatcher.store import lanes, timers
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.named_options import limits
 from dispatcher.store.queries import definitions, health, instants, limit_use
 from dispatcher.store.run_row import State
 
@@ -120,6 +122,7 @@ def _gauges(snapshot: Snapshot, named_queues: set[str]) -> Iterator[Any]:
         "job_key",
     )
     yield from _limit_gauges(tx)
+    yield from outside_gauges(snapshot)
 
 
 def _limit_gauges(tx: Transaction) -> Iterator[Any]:

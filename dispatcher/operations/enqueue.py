@@ -9,7 +9,7 @@ from dispatcher.operations.chunks import chunks
 from dispatcher.protocol.messages import PackedRequest
 from dispatcher.store import keyed_runs
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.run_row import Origin
+from dispatcher.store.run_row import Origin, RunRow
 
 
 def make_runs(tx: Transaction, requests: Sequence[PackedRequest], origin: Origin) -> list[Placed]:
@@ -17,6 +17,11 @@ def make_runs(tx: Transaction, requests: Sequence[PackedRequest], origin: Origin
     changes = ChangeSet(tx)
     # Every check comes before the first run is written, since the transaction may be the caller's.
     made = [run_for(changes, request, origin) for request in requests]
+    return store_runs(changes, made)
+
+
+def store_runs(changes: ChangeSet, made: Sequence[RunRow]) -> list[Placed]:
+    tx = changes.tx
     if not tx.is_borrowed:
         # All the locks are taken at once, in order, so that two large calls cannot deadlock.
         keyed_runs.lock(tx, {run.job_and_key for run in made if run.key}, wait=True)

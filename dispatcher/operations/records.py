@@ -8,6 +8,8 @@ from typing import Any, Literal, Self, cast, overload
 from dispatcher.common.times import from_micros, to_micros
 from dispatcher.common.values import unpack
 from dispatcher.definitions.job import OptionOrigin
+from dispatcher.operations.apply.outcome import Applied as Applied
+from dispatcher.operations.apply.outcome import Change as Change
 from dispatcher.schedules import Calendar, Schedule
 from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.nodes import NodeRow
@@ -314,32 +316,6 @@ class LoggedChange:
     origin: str | None = None
     # This is what the change replaced or removed.
     old: Any = None
-
-
-@dataclass(frozen=True, slots=True)
-class Change:
-    """What applying does to a job, trigger, calendar or queue: it is added, changed or removed."""
-
-    kind: str
-    key: str
-    action: str
-    # For a changed definition, this has the old and new value of each field that differs.
-    differences: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
-    # Only `plan` fills in the rest, for triggers. Fires are in the trigger's zone.
-    fires_before: Sequence[datetime] = ()
-    fires_after: Sequence[datetime] = ()
-    description: str | None = None
-    notes: Sequence[str] = ()
-    # For a job, this says where each option that is set comes from.
-    origins: Mapping[str, OptionOrigin] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True)
-class Applied:
-    """The changes that were made or planned, and how many definitions stayed the same."""
-
-    changes: Sequence[Change]
-    unchanged: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,10 +7,11 @@ from datetime import datetime
 
 from dispatcher.common.times import from_micros
 from dispatcher.definitions.limit import stored_limit
-from dispatcher.store import definition_index, lanes, limits
+from dispatcher.store import definition_index, lanes
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.lanes import SHARED_LIMITS
+from dispatcher.store.named_options import limits
 from dispatcher.store.queries import limit_use
 
 

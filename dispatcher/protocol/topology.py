@@ -70,6 +70,14 @@ class Namespace:
         """The queue that job messages name in `reply_to`."""
         return f"{self.name}.results.{store_id}"
 
+    def delayed(self, exchange: str) -> str:
+        """The queue behind a delay's exchange."""
+        return f"{self.name}.delays.{exchange}"
+
+    def owns(self, queue: str) -> bool:
+        ours = (self.jobs, self.reports, self.results, self.delayed, self.inbox)
+        return queue == self.dead_letters or queue.startswith(tuple(name("") for name in ours))
+
     def inbox(self, worker_id: str) -> str:
         return f"{self.name}.workers.{worker_id}"
 

@@ -9,7 +9,16 @@ from dispatcher.store.database.sql import among, constant, param, unindexed
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.fronts import Front
 from dispatcher.store.run_row import RunRow, State
-from dispatcher.store.runs import BY_JOB_INDEX, LIMIT, SELECT_RUNS, SENT, claiming, in_state, load
+from dispatcher.store.runs import (
+    BY_JOB_INDEX,
+    LIMIT,
+    PAYLOAD,
+    SELECT_RUNS,
+    SENT,
+    claiming,
+    in_state,
+    load,
+)
 from dispatcher.store.schema import runs
 from dispatcher.store.turns import Turns
 
@@ -156,16 +165,14 @@ def move(tx: Transaction, job: str, queue: str | None) -> None:
     tx.change(_MOVE, job=job, queue=queue)
 
 
-_PAYLOADS = select(runs.c.id, runs.c.trace, runs.c.previous, runs.c.meta, runs.c.data).where(
-    among(runs.c.id, "ids")
-)
+_PAYLOADS = select(*runs.c["id", *PAYLOAD]).where(among(runs.c.id, "ids"))
 
 
 def load_payloads(tx: Transaction, rows: Sequence[RunRow]) -> None:
     by_id = {run.id: run for run in rows}
     for run_id, *payload in tx.tuples(_PAYLOADS, ids=list(by_id)) if rows else ():
         run = by_id[run_id]
-        run.trace, run.previous, run.meta, run.data = payload
+        run.trace, run.previous, run.meta, run.filling, run.data = payload
 
 
 # A fast worker can report before the mark, and another scheduler can take over an ended lease. The

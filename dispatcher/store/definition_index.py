@@ -8,13 +8,22 @@ from sqlalchemy import Text, select
 
 from dispatcher.common.events import Event
 from dispatcher.common.times import from_micros
-from dispatcher.definitions.job import JobDefinition
+from dispatcher.definitions.job import WATCHED_OPTIONS, JobDefinition
 from dispatcher.store.authors import Author, current_author
 from dispatcher.store.database.sql import BulkInsert, among, bulk_update, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import new_id
 from dispatcher.store.runs import LIMIT
-from dispatcher.store.schema import calendars, changes, jobs, limits, queues, references, triggers
+from dispatcher.store.schema import (
+    calendars,
+    changes,
+    feeds,
+    jobs,
+    limits,
+    queues,
+    references,
+    triggers,
+)
 
 _TABLES = {
     "calendar": calendars,
@@ -22,6 +31,7 @@ _TABLES = {
     "trigger": triggers,
     "queue": queues,
     "limit": limits,
+    "feed": feeds,
 }
 
 
@@ -33,6 +43,8 @@ class Relation(StrEnum):
     CHAINS_TO = "chains_to"  # a job, a job
     TAGGED = "tagged"  # a job, a tag
     LIMITED_BY = "limited_by"  # a job, a shared limit
+    FEEDS = "feeds"  # a feed, a job
+    SETS = "sets"  # a job, one of `WATCHED_OPTIONS`
     DECLARES = "declares"  # a handler, a trigger
 
 
@@ -77,6 +89,10 @@ def index_jobs(tx: Transaction, written: Sequence[JobDefinition]) -> None:
     set_references(tx, Relation.CHAINS_TO, keys, chains)
     limited = [(job.key, job.options.limit) for job in written if job.options.limit]
     set_references(tx, Relation.LIMITED_BY, keys, limited)
+    watched = [
+        (j.key, name) for j in written for name in WATCHED_OPTIONS if getattr(j.options, name)
+    ]
+    set_references(tx, Relation.SETS, keys, watched)
 
 
 _FROM_SOURCE = {
@@ -160,6 +176,7 @@ def log(tx: Transaction, entries: Sequence[LogEntry]) -> None:
                 calendar=key if kind == "calendar" else None,
                 queue=key if kind == "queue" else None,
                 limit=key if kind == "limit" else None,
+                feed=key if kind == "feed" else None,
                 detail=detail,
             )
             for kind, key, action, detail, _ in entries

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Text, case, select
+from sqlalchemy import Text, case, func, select
 
 from dispatcher.common.keys import group_of
 from dispatcher.definitions.job import JobDefinition, JobOptions, stored_options
@@ -122,3 +122,15 @@ _IN_GROUP = select(jobs.c.key).where(jobs.c.group_name == param("group", Text))
 
 def keys_in_group(tx: Transaction, group: str) -> list[str]:
     return tx.column(_IN_GROUP, group=group)
+
+
+_PUBLISHING = (
+    select(func.min(jobs.c.key), jobs.c.options)
+    .where(jobs.c.handler.is_(None))
+    .group_by(jobs.c.options)
+)
+
+
+def publishing(tx: Transaction) -> dict[str, JobOptions]:
+    """Return the readable publish jobs. Of those with equal options, return only the first."""
+    return readable_options(tx, sorted(tx.column(_PUBLISHING)))

@@ -207,7 +207,11 @@ _RESET_RUNS = (
     .where(in_state(State.PENDING, State.QUEUED, State.RUNNING))
     .where(runs.c.next_action_at > param("horizon"))
     # The wait for someone else's reply may really be that long.
-    .where(~in_state(State.QUEUED) | (runs.c.queued_at > param("horizon")))
+    .where(
+        runs.c.lease.is_not(None)
+        | in_state(State.PENDING)
+        | (func.coalesce(runs.c.started_at, runs.c.queued_at) > param("horizon"))
+    )
     .values(next_action_at=param("now") + func.coalesce(runs.c.lease, 0))
 )
 _RESET_WORKERS = (

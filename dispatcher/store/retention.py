@@ -6,7 +6,7 @@ from sqlalchemy import ColumnElement, Delete, Table, func, select, true
 
 from dispatcher.common.times import to_micros
 from dispatcher.definitions.job import LONGEST_LEASE
-from dispatcher.store import finished_runs
+from dispatcher.store import answers, finished_runs
 from dispatcher.store.database.sql import Greatest, among, any_row, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import id_floor
@@ -16,6 +16,7 @@ from dispatcher.store.schema import (
     attempts,
     batches,
     changes,
+    dead_letters,
     history,
     meta,
     nodes,
@@ -50,6 +51,7 @@ _NOTE = meta.update().values(pruned_before=Greatest(meta.c.pruned_before, _BEFOR
 _PRUNED_BEFORE = select(meta.c.pruned_before)
 _OLDEST_DUE = select(func.min(triggers.c.wake_at)).where(triggers.c.wake_at.is_not(None))
 _CHANGES = _delete_some(changes, changes.c.id < param("floor", Key))
+_DEAD_LETTERS = _delete_some(dead_letters, dead_letters.c.id < param("floor", Key))
 _BATCHES = _delete_some(batches, batches.c.finished_at < _BEFORE)
 _NODES = _delete_some(nodes, nodes.c.heartbeat_at < _BEFORE)
 _PAUSES = _delete_some(pauses, pauses.c.until < _BEFORE)
@@ -68,10 +70,12 @@ def prune_runs(tx: Transaction, before: int, limit: int) -> int:
 def prune_the_rest(tx: Transaction, before: int, limit: int) -> int:
     """Prune every table but the runs and their attempts. Return the size of the largest batch."""
     tx.change(_TALLIES, before=before)
+    answers.prune(tx)
     # A pause must outlive every instant in it that is not yet settled.
     settled_before = min(before, tx.scalar(_OLDEST_DUE) or before)
     return max(
         tx.change(_CHANGES, floor=id_floor(before), limit=limit),
+        tx.change(_DEAD_LETTERS, floor=id_floor(before), limit=limit),
         # A worker's row holds its leases.
         tx.change(_NODES, before=min(before, tx.now - to_micros(LONGEST_LEASE)), limit=limit),
         tx.change(_BATCHES, before=before, limit=limit),

@@ -26,6 +26,7 @@ class Origin(StrEnum):
     FIRE = "fire"
     BACKFILL = "backfill"
     CHAIN = "chain"
+    FEED = "feed"
     BATCH = "batch"  # The `then` of the batch that is its parent.
 
 
@@ -66,6 +67,7 @@ class Reason(StrEnum):
     REQUESTED = "requested"
     SET_ASIDE = "set_aside"
     NO_RESULT = "no_result"  # why the result of a run that succeeded could not be stored
+    BAD_REPLY = "bad_reply"  # what could not be used of a consumer's reply
 
 
 class OnDuplicate(StrEnum):
@@ -140,9 +142,11 @@ class RunRow:
     shared_limit: str | None = None
     holds_lane: bool = False
     batch: str | None = None
+    progress: bytes | None = None
     trace: bytes | None = None
     previous: bytes | None = None
     meta: bytes | None = None
+    filling: bytes | None = None
     data: bytes = b""
 
     @property

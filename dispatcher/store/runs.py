@@ -126,7 +126,7 @@ _CALL = (
     "priority",
     *_NAMES[_NAMES.index("own_queue") : _NAMES.index("state")],
 )
-_REWRITTEN = (*_CALL, "trace", "meta", "data")
+_REWRITTEN = (*_CALL, "trace", "meta", "filling", "data")
 _REWRITE = bulk_update(runs, *_REWRITTEN)
 
 

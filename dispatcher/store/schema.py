@@ -165,6 +165,63 @@ limits = Table(
     Column("source", Text),
 )
 
+feeds = Table(
+    "dispatcher_feeds",
+    metadata,
+    Column("key", Key, primary_key=True),
+    _required("options", LargeBinary),
+    Column("source", Text),
+)
+
+# The one scheduler that reads each feed or delay, and what it last found. See store/readers.py.
+readers = Table(
+    "dispatcher_readers",
+    metadata,
+    Column("key", Key, primary_key=True),
+    _required("reader", Text),
+    _required("renewed_at", BigInteger),
+    _required("is_full", Boolean),
+    Column("problem", Text),
+)
+
+# Digests of the messages that a reader has stored, while their acks may yet be lost.
+seen_messages = Table(
+    "dispatcher_seen_messages",
+    metadata,
+    Column("key", Key, primary_key=True),
+    Column("id", Key, primary_key=True),
+    _required("digests", LargeBinary),
+)
+
+# `DeadLetterRow` explains the columns.
+dead_letters = Table(
+    "dispatcher_dead_letters",
+    metadata,
+    Column("id", Key, primary_key=True),
+    _required("created_at", BigInteger),
+    _required("queue", Key),
+    _required("reason", Text),
+    Column("run_id", Key),
+    _required("exchange", Text),
+    _required("routing_key", Text),
+    _required("size", BigInteger),
+    _required("replaying", Boolean),
+    _required("properties", LargeBinary),
+    _required("body", LargeBinary),
+    Index("dispatcher_dead_letters_queue", "queue", "id"),
+    _partial("dispatcher_dead_letters_replaying", "id", where="replaying"),
+)
+
+# How far other people's consumers have got. See store/answers.py.
+answers = Table(
+    "dispatcher_answers",
+    metadata,
+    Column("place", Key, primary_key=True),
+    Column("second", BigInteger, primary_key=True, autoincrement=False),
+    _required("answered_at", BigInteger),
+    _required("sent_at", BigInteger),
+)
+
 # Notes for whoever next serves a lane. See store/lanes.py.
 lanes = Table(
     "dispatcher_lanes",
@@ -268,10 +325,12 @@ runs = Table(
     Column("started_at", BigInteger),
     Column("error", Text),
     Column("result", LargeBinary),
+    Column("progress", LargeBinary),
     # Large values come last, because SQLite reads a row's columns in order.
     Column("trace", LargeBinary),
     Column("previous", LargeBinary),
     Column("meta", LargeBinary),
+    Column("filling", LargeBinary),
     _required("data", LargeBinary),
     CheckConstraint(
         "CASE state"
@@ -408,6 +467,7 @@ history = Table(
     Column("lane", Key, nullable=False, server_default=""),
     # A run of an ordered job has failed, and its lane waits until it is retried or cancelled.
     Column("holds_lane", Boolean),
+    Column("filling", LargeBinary),
     _partial("dispatcher_runs_batch", "batch", "state", "id", where="batch IS NOT NULL"),
     _partial("dispatcher_runs_lane", "lane", "id", where="lane <> ''"),
     _partial("dispatcher_runs_parent", "parent", "id", where="parent IS NOT NULL"),

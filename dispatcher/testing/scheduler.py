@@ -195,12 +195,14 @@ class ManualScheduler(AssertingScheduler):
             self._declared.add(source)
         self.run_due()
 
-    def reply(self, message: Published, result: Any = None, *, error: str | None = None) -> None:
-        """Answer a message as its consumer would, with a result or an error."""
+    def reply(
+        self, message: Published, result: Any = None, *, error: str | None = None, **fields: Any
+    ) -> None:
+        """Answer a message as its consumer would: with a result, an error or other fields."""
         if "reply_to" not in message.properties:
             raise InvalidInput("the message asks for no reply; add replies = true to its publish")
         status = "succeeded" if error is None else "failed"
-        body = json.dumps({"status": status, "result": result, "error": error}).encode()
+        body = json.dumps({"status": status, "result": result, "error": error, **fields}).encode()
         properties = {"correlation_id": message.properties["correlation_id"]}
         link = self.broker.connect("consumer")
         link.publish([Message("", message.properties["reply_to"], body, properties)])()

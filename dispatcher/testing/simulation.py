@@ -12,7 +12,7 @@ from dispatcher.common.models import about
 from dispatcher.common.times import SECOND, from_micros, to_micros
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition, stored_calendar
-from dispatcher.scheduler.admin import ScheduleFile
+from dispatcher.scheduler.defining import ScheduleFile
 from dispatcher.schedules import Calendar, Timeline, jitter_offset, parse_instant
 from dispatcher.testing.fire_blocks import Block, blocks_of, clipped
 

@@ -22,8 +22,8 @@ def test_a_sound_deployment(scheduler):
     store, *rest = scheduler.doctor()
     assert (store.check, store.level != "problem") == ("store", True)
     assert {each.level for each in rest} == {"ok"}
-    assert [each.check for each in rest[:2]] == ["broker", "dead_letters"]
-    assert store_findings(scheduler.store) == rest[2:]
+    assert rest[0].check == "broker"
+    assert store_findings(scheduler.store) == rest[1:]
 
 
 def test_no_scheduler_and_overdue_triggers(scheduler):

@@ -6,7 +6,7 @@ from dispatcher import Every, RunRequest
 from dispatcher.common.values import pack
 from dispatcher.diagnosis import store_findings
 from dispatcher.protocol.messages import RunProgress
-from dispatcher.store import limits
+from dispatcher.store.named_options import limits
 from tests.diagnosis.handlers import for_tenant
 from tests.diagnosis.support import check, one_worker, troubles
 

@@ -76,7 +76,7 @@ def test_the_brokers_version_and_dead_letters(sqlite_url, amqp_url, namespace):
             reports = Namespace(namespace).reports(scheduler.store.id)
             assert link.publish([Message("", reports, b"not a report", {})])() == [None]
         wait_until(lambda: finding("dead_letters").level == "problem")
-        assert "holds 1 dead letter." in finding("dead_letters").message
+        assert "has left 1 dead letter." in finding("dead_letters").message
 
 
 class CuttingProxy(Proxy):

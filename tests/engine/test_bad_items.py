@@ -68,11 +68,11 @@ def test_a_report_that_cannot_be_applied_fails_its_run_alone(scheduler, monkeypa
 
 
 def test_a_malformed_report_goes_to_the_dead_letters_with_its_reason(scheduler):
-    link, dead = scheduler.broker.connect("test"), []
+    link = scheduler.broker.connect("test")
     link.publish([Message("", f"dispatcher.reports.{scheduler.store.id}", b"\xc1junk", {})])()
     run = scheduler.enqueue(handlers.note)
     scheduler.run_due()
-    link.consume("dispatcher.dead", 10, dead.extend)
+    [letter] = map(scheduler.get_dead_letter, scheduler.dead_letters())
     assert run.record().state == "succeeded"
-    assert [each.message.body for each in dead] == [b"\xc1junk"]
-    assert "msgpack" in dead[0].message.properties["headers"]["x-dispatcher-reason"]
+    assert letter.body == b"\xc1junk"
+    assert "msgpack" in letter.reason

@@ -28,6 +28,7 @@ def test_json_has_no_envelope_of_ours():
         "delivery_mode": 2,
         "message_id": RUN,
         "timestamp": 1799101800,
+        "priority": 0,
         "headers": {
             "__TypeId__": "Tick",
             "dispatcher-job": "ops/tick",

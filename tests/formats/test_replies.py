@@ -61,22 +61,27 @@ def test_long_error_text_is_cut():
     ("result", "error"),
     [
         (b'"%s"' % (b"x" * 2**20), "over the limit of 1 MiB"),
-        (b'"%s"' % (b"x" * 2**23), "over the limit of 8 MiB"),
         (b"18446744073709551616", "beyond 64 bits"),
         (b'"\\ud800"', "not valid Unicode"),
         (b"[" * 200 + b"]" * 200, "nested"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_result_that_cannot_be_stored_fails_its_run_for_good(result, error):
+def test_a_result_that_cannot_be_stored_leaves_a_success_that_says_why(result, error):
     report = read(b'{"status": "succeeded", "result": %s}' % result)
-    assert (report.outcome, report.final, report.result) == ("failed", True, None)
+    assert (report.outcome, report.result) == ("succeeded", None)
     assert error in report.error
+
+
+def test_a_reply_that_is_too_large_to_read_fails_its_run_for_good():
+    report = read(b'{"status": "succeeded", "result": "%s"}' % (b"x" * 2**23))
+    assert (report.outcome, report.final) == ("failed", True)
+    assert "over the limit of 8 MiB" in report.error
 
 
 @pytest.mark.parametrize("status", ["STARTED", "RETRY", "PROGRESS"])
 def test_celerys_interim_states_are_not_outcomes(status):
-    assert read({"status": status, "task_id": RUN}) is None
+    assert read({"status": status, "task_id": RUN}).outcome is None
 
 
 @pytest.mark.parametrize(
@@ -88,11 +93,13 @@ def test_celerys_interim_states_are_not_outcomes(status):
         (b"[1]", "has no status"),
         (b'{"status": 1}', "has no status"),
         (b'{"status": "done"}', "unknown status 'done'"),
+        (b'{"status": "retry", "after": "soon"}', "the reply's after"),
+        (b'{"status": "progress", "done": "3"}', "the reply's done is '3'"),
     ],
 )
 def test_a_garbled_reply_says_why(body, reason):
-    with pytest.raises(MalformedMessage, match=reason):
-        read(body)
+    assert (read(body).outcome, read(body).interim) == (None, "unreadable")
+    assert reason in read(body).problem
 
 
 @pytest.mark.parametrize("correlation_id", ["", "7", f"{RUN}:x", f"{RUN}:{10**20}", b"\xff"])

@@ -28,6 +28,12 @@ def in_state(scheduler, run, *states):
     return scheduler.get_run(run)
 
 
+def dead_letters(scheduler, count):
+    """Wait for this many dead letters, and return each one's reason by its body."""
+    wait_until(lambda: len(scheduler.dead_letters()) >= count, 90, f"{count} dead letters")
+    return {scheduler.get_dead_letter(each).body: each.reason for each in scheduler.dead_letters()}
+
+
 @dataclass
 class Received:
     exchange: str
@@ -81,9 +87,6 @@ class Outside:
             channel.exchange_declare(exchange, "topic", durable=True)
             channel.queue_bind(queue, exchange, pattern)
         return self._consume(queue)
-
-    def dead_letters(self):
-        return self._consume(f"{self._namespace}.dead")
 
     def consumers(self, queue):
         """How many a queue has, or None if it is missing."""

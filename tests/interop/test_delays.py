@@ -10,7 +10,14 @@ from pika.data import LongLong
 from dispatcher import Scheduler
 from dispatcher.common.errors import StoreUnavailable
 from dispatcher.lifecycle.change_set import ChangeSet
-from tests.interop.outside import DISPATCHER, environment, in_state, nth, on_both_stores
+from tests.interop.outside import (
+    DISPATCHER,
+    dead_letters,
+    environment,
+    in_state,
+    nth,
+    on_both_stores,
+)
 from tests.support.waiting import wait_until
 
 
@@ -125,16 +132,14 @@ def test_a_held_message_can_be_listed_and_cancelled(scheduler, delay, clock):
 
 
 def test_bad_messages_are_set_aside_and_block_nothing(scheduler, outside, delay):
-    dead = outside.dead_letters()
     delay.send(b"unreadable", "5s")
     delay.send(large := bytes(2**20 + 1), 1)
     delay.send(b"too far", LongLong(2**62))
     delay.send(b"good", 1)
 
     assert nth(delay.received, 1).body == b"good"
-    nth(dead, 3)
-    reasons = {message.body: message.headers["x-dispatcher-reason"] for message in dead}
-    assert reasons[b"unreadable"] == f"{delay.job}: x-delay is '5s'; give a number of milliseconds"
+    reasons = dead_letters(scheduler, 3)
+    assert reasons[b"unreadable"] == "x-delay is '5s'; give a number of milliseconds"
     assert "over the limit of 1 MiB" in reasons[large]
     assert "after the year 9998" in reasons[b"too far"]
     assert len(scheduler.runs()) == 1
@@ -151,22 +156,20 @@ def test_a_due_message_that_no_queue_takes_waits_for_one(scheduler, outside, del
 
 
 def test_a_binding_back_to_the_delay_does_not_loop(scheduler, outside, delay):
-    dead = outside.dead_letters()
     outside.channel().exchange_bind(delay.name, delay.target, "#")
     delay.send(b"once", 1)
-    assert "again, for ever" in nth(dead, 1).headers["x-dispatcher-reason"]
+    assert "again, for ever" in dead_letters(scheduler, 1).popitem()[1]
     assert (nth(delay.received, 1).body, len(scheduler.runs())) == (b"once", 1)
 
 
 def test_two_delays_that_forward_to_each_other_do_not_loop(scheduler, outside, namespace):
-    dead = outside.dead_letters()
     one, other = Delay(outside, namespace, "one"), Delay(outside, namespace, "other")
     scheduler.apply(
         {"delays": {one.name: {"forward_to": other.name}, other.name: {"forward_to": one.name}}}
     )
     one.wait_for_intake()
     one.send(b"circling")
-    assert "again, for ever" in nth(dead, 1).headers["x-dispatcher-reason"]
+    assert "again, for ever" in dead_letters(scheduler, 1).popitem()[1]
 
 
 def test_a_removed_delay_takes_in_nothing_and_loses_nothing(scheduler, outside, delay):
@@ -194,10 +197,12 @@ def test_a_name_that_is_taken_is_reported_and_stops_no_other_delay(scheduler, ou
     assert nth(free.received, 1).body == b"fine"
 
     def problems():
-        return [text for node in scheduler.workers() for text in node.problems if taken.job in text]
+        return [
+            each.problem for each in scheduler.feeds() if each.job == taken.job and each.problem
+        ]
 
-    assert "give the delay another name" in wait_until(problems)[0]
-    assert [node.outage for node in scheduler.workers() if node.problems] == [None]
+    assert "choose another name" in wait_until(problems)[0]
+    assert not any(node.problems for node in scheduler.workers())
     outside.channel().exchange_delete(taken.name)
     taken.wait_for_intake()
     wait_until(lambda: not problems())

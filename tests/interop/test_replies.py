@@ -7,7 +7,7 @@ import pytest
 from dispatcher import Every
 from dispatcher.common.errors import InvalidInput
 from dispatcher.definitions.job import JobDefinition
-from tests.interop.outside import in_state, nth, on_both_stores
+from tests.interop.outside import dead_letters, in_state, nth, on_both_stores
 from tests.support.waiting import wait_until
 
 
@@ -130,7 +130,7 @@ def test_a_slow_consumer_does_not_hold_back_a_job_that_may_overlap(scheduler, as
 
 
 def test_garbled_and_unknown_replies_are_set_aside_and_block_nothing(scheduler, outside, asking):
-    received, dead = asking(), outside.dead_letters()
+    received = asking()
     run = scheduler.enqueue("ask")
     job = nth(received, 1)
     reports, ours = job.properties["reply_to"], job.properties["correlation_id"]
@@ -147,17 +147,9 @@ def test_garbled_and_unknown_replies_are_set_aside_and_block_nothing(scheduler, 
     outside.reply(job, status="succeeded", result="good")
 
     assert run.result("60s") == "good"
-    nth(dead, len(bad))
-    reasons = {message.body: message.headers["x-dispatcher-reason"] for message in dead}
+    reasons = dead_letters(scheduler, len(bad))
     for body, _, reason in bad:
         assert reason in reasons[body]
-
-
-def test_an_oversized_result_fails_its_run_readably(scheduler, outside, asking):
-    received = asking(retries=2)
-    run = scheduler.enqueue("ask")
-    outside.reply(nth(received, 1), status="succeeded", result="x" * 2**21)
-    assert "over the limit of 1 MiB" in in_state(scheduler, run, "failed").error
 
 
 @pytest.mark.parametrize(

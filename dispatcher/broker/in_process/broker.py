@@ -74,7 +74,7 @@ class InProcessLink:
                 raise BrokerUnavailable(f"there is no exchange {short_repr(exchange)} to bind to")
             self._state.exchanges[exchange].bindings.add((queue, routing_key))
 
-    def queue_status(self, name: str) -> QueueStatus | None:
+    def queue_status(self, name: str, is_ours: bool = True) -> QueueStatus | None:
         with self._state.change():
             if queue := self._find(name):
                 queue.expire()

@@ -120,8 +120,8 @@ class RabbitLink:
             lambda channel, done: channel.queue_bind(queue, exchange, routing_key, callback=done),
         )
 
-    def queue_status(self, name: str) -> QueueStatus | None:
-        return self._counter.status(name)
+    def queue_status(self, name: str, is_ours: bool = True) -> QueueStatus | None:
+        return self._counter.status(name) if is_ours else self._counter.prompt_status(name)
 
     def publish(
         self, messages: Sequence[Message], timeout: float = 10.0

@@ -50,7 +50,7 @@ class QueueCounter:
         if answer.error is None:
             return QueueStatus(answer.value, 0)
         if reply_code(answer.error) in (ACCESS_REFUSED, RESOURCE_LOCKED):
-            return self._prompt_status(name)
+            return self.prompt_status(name)
         raise _no_count(name)
 
     def close(self) -> None:
@@ -90,7 +90,7 @@ class QueueCounter:
         self._unanswered.pop(name, None)
         return answer
 
-    def _prompt_status(self, name: str) -> QueueStatus | None:
+    def prompt_status(self, name: str) -> QueueStatus | None:
         """Where we may not fetch, trust zeros that came too soon to be a timeout."""
         for _ in range(TIMED_TRIES):
             began = time.monotonic()

@@ -16,8 +16,8 @@ from dispatcher.cli.output import clipped, fire_text, note, print_json, say, say
 from dispatcher.common.errors import InvalidInput
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.diagnosis.wording import counted
+from dispatcher.operations.apply.outcome import Applied, Change
 from dispatcher.operations.apply.write import Progress
-from dispatcher.operations.records import Applied, Change
 from dispatcher.process.options import require_handlers
 from dispatcher.schedules import Schedule
 
@@ -41,7 +41,7 @@ Sources = Annotated[
 
 
 def apply(file: File, prune: Prune = False, db: Db = None, as_json: Json = False) -> None:
-    """Store a file's jobs, triggers, calendars, limits and queues.
+    """Store a file's jobs, triggers, calendars, limits, feeds and queues.
 
     All of it is applied, or none. What hasn't changed keeps its progress, so run this on every
     deploy. It creates the store if there is none.
@@ -104,16 +104,16 @@ def plan(
 
 def remove(
     kind: Annotated[
-        Literal["job", "trigger", "calendar", "limit"],
+        Literal["job", "trigger", "calendar", "limit", "feed"],
         typer.Argument(
-            metavar="KIND", case_sensitive=False, help="job, trigger, calendar or limit."
+            metavar="KIND", case_sensitive=False, help="job, trigger, calendar, limit or feed."
         ),
     ],
     selector: Annotated[str, typer.Argument(metavar="KEY", help="A key, 'group/*' or tag:NAME.")],
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Remove jobs, triggers, a calendar or a limit.
+    """Remove jobs, triggers, a calendar, a limit or a feed.
 
     A job takes its triggers with it, and its unfinished runs are cancelled. History stays.
 
@@ -125,6 +125,7 @@ def remove(
             "trigger": scheduler.remove_trigger,
             "calendar": scheduler.remove_calendar,
             "limit": scheduler.remove_limit,
+            "feed": scheduler.remove_feed,
         }[kind](selector)
     if as_json:
         print_json(*removed.changes)

@@ -1,12 +1,12 @@
 """Commands that make runs: enqueue, fire and backfill."""
 
-import sys
 from contextlib import nullcontext
 from datetime import tzinfo
 from typing import Annotated
 
 import typer
 
+from dispatcher.cli.confirming import confirm
 from dispatcher.cli.options import (
     After,
     At,
@@ -19,7 +19,7 @@ from dispatcher.cli.options import (
     read_data,
 )
 from dispatcher.cli.output import answer, fire_text, note, second_text, value_text
-from dispatcher.common.errors import DispatcherError, InvalidInput, RunFailed
+from dispatcher.common.errors import DispatcherError, RunFailed
 from dispatcher.common.times import parse_duration
 from dispatcher.diagnosis.wording import counted
 from dispatcher.operations.as_json import to_plain
@@ -153,10 +153,7 @@ def backfill(
         runs = counted(len(instants) * len(record.jobs), "run")
         ends = [fire_text(instant.astimezone(zone)) for instant in (instants[0], instants[-1])]
         note(f"{counted(len(instants), 'fire')}, from {ends[0]} to {ends[1]}.")
-        if not yes:
-            if not sys.stdin.isatty():
-                raise InvalidInput(f"there is no terminal to ask at; add --yes to make {runs}")
-            typer.confirm(f"Make {runs}?", abort=True, err=True)
+        confirm(f"Make {runs}?", yes)
         # The period is narrowed to the instants shown, in case another has come due since.
         made = scheduler.backfill(trigger, instants[0], instants[-1])
     line = f"Made {counted(len(made), 'run')} of {', '.join(record.jobs)}."

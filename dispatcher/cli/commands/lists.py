@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from datetime import UTC, tzinfo
 from functools import cache, partial
+from operator import attrgetter
 from typing import Annotated, Any
 
 import typer
 
 from dispatcher.cli.options import Db, Json, Timezone, open_scheduler
-from dispatcher.cli.output import pause_text, print_listing, time_text
+from dispatcher.cli.output import pause_text, print_listing, time_text, value_text
 from dispatcher.cli.tables import Table
 from dispatcher.definitions.announcement import declarer_of
 from dispatcher.definitions.job import JobOptions
@@ -79,6 +80,18 @@ def limits(zone: Timezone = None, db: Db = None, as_json: Json = False) -> None:
         print_listing(as_json, [scheduler.limits()], table, partial(_limit_row, zone=zone), empty)
 
 
+def feeds(db: Db = None, as_json: Json = False) -> None:
+    """List feeds and delays, and whether each is being read.
+
+    Example: dispatcher feeds
+    """
+    table = Table(["NAME", "KIND", "STATE", "WAITING", "JOB", "PROBLEM"])
+    empty = 'No feeds or delays yet; a schedule file\'s [feeds."QUEUE"] adds one.'
+    with open_scheduler(db) as scheduler:
+        row = attrgetter("name", "kind", "state", "messages", "job", "problem")
+        print_listing(as_json, [scheduler.feeds()], table, row, empty)
+
+
 def workers(zone: Timezone = None, db: Db = None, as_json: Json = False) -> None:
     """List live schedulers and workers.
 
@@ -127,6 +140,8 @@ def _usual_options() -> dict[str, object]:
 def _option_text(value: object) -> str:
     if isinstance(value, list):
         return ",".join(value)
+    if isinstance(value, dict):
+        return value_text(value)
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

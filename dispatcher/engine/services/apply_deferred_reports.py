@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import timedelta
 
-from dispatcher.broker.interface import BrokerRefused, BrokerUnavailable
+from dispatcher.broker.interface import BrokerRefused, BrokerUnavailable, Message
 from dispatcher.common.errors import StoreBusy
 from dispatcher.common.times import SECOND
 from dispatcher.engine import run_batches
 from dispatcher.engine.broker_links import ReconnectingLink
 from dispatcher.engine.service import AT_ONCE, IDLE, Service, bisect_failures
+from dispatcher.formats.replies import Reply, correlation_id, read_reply
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.reports import EVERY_WORKER, ReportBatch
 from dispatcher.protocol.codec import decode_inbound, encode_reports
@@ -31,11 +31,21 @@ def defer(
 ) -> None:
     rows = []
     for worker, report in blocked:
-        # A reply has neither a worker nor a delivery, and the encoding needs both.
-        body = encode_reports(Reports("-", [replace(report, delivery=report.delivery or "-")]))
-        inbox = inbox_of.get(worker, "")
+        if isinstance(report, Reply):
+            # A reply is kept as it came. It has no inbox, so that column holds its correlation id.
+            inbox, body = correlation_id(report.run_id, report.attempt), report.body
+        else:
+            inbox, body = inbox_of.get(worker, ""), encode_reports(Reports(worker, [report]))
         rows.append(DeferredRow(new_id(tx.now), report.run_id, worker, inbox, 0, tx.now, body))
     deferred_reports.insert(tx, rows)
+
+
+def _report_in(row: DeferredRow) -> Report:
+    if not row.worker:
+        return read_reply(Message("", "", row.report, {"correlation_id": row.inbox}))
+    content = decode_inbound(row.report)
+    assert isinstance(content, Reports)
+    return content.reports[0]
 
 
 def send_commands(
@@ -68,9 +78,7 @@ class ApplyDeferredReports(Service):
             reports = ReportBatch(changes, {row.run_id for row in rows}, wait_for_locks=False)
             ready = [row for row in rows if row.run_id not in reports.blocked]
             for row in ready:
-                content = decode_inbound(row.report)
-                assert isinstance(content, Reports)
-                reports.report(row.worker, content.reports[0])
+                reports.report(row.worker, _report_in(row))
             changes.write()
             deferred_reports.delete(tx, [row.id for row in ready])
             deferred_reports.postpone(tx, [row.id for row in rows if row not in ready], PAUSE)

@@ -23,6 +23,7 @@ from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.heartbeats import check_holdings, note_announcements, note_workers
 from dispatcher.lifecycle.limits import serve_woken
 from dispatcher.lifecycle.reports import ReportBatch
+from dispatcher.operations.dead_letters import keep
 from dispatcher.protocol.messages import Heartbeat, Marker, Report, Reports
 from dispatcher.store.backlog import BATCH_BYTES, load_payloads
 from dispatcher.store.run_row import Origin
@@ -71,14 +72,20 @@ class CollectReports(Service):
         bisect_failures(self._batch, self._apply, self._isolate_failure, even_if_busy=True)
         batch, self._batch, self._batch_since = self._batch, [], None
         subscription.ack([each.delivery.tag for each in batch if not each.problems])
-        try:
-            for each in batch:
-                if each.problems:
-                    self._control.set_aside(subscription, each.delivery, each.problems[0])
-        except BaseException:
-            subscription.close()
-            raise
+        if unusable := [each for each in batch if each.problems]:
+            try:
+                self._keep_as_dead_letters(unusable)
+            except BaseException:
+                subscription.close()
+                raise
+            subscription.ack([each.delivery.tag for each in unusable])
         return AT_ONCE
+
+    def _keep_as_dead_letters(self, unusable: Sequence[Inbound]) -> None:
+        queue = self._consuming.results_queue
+        with self._store.work() as tx:
+            for each in unusable:
+                keep(tx, each.delivery.message, queue, each.problems[0], each.answers)
 
     def disconnect_if_stuck(self) -> None:
         """The watchdog's thread calls this, since ours may be blocked on the store."""
@@ -129,7 +136,7 @@ class CollectReports(Service):
                 # A follow-up may have to wait for a transaction that is defining its job.
                 if report.run_id in reports.blocked or (report.follow_ups and not may_wait):
                     blocked.append((worker, report))
-                elif each.is_reply and not reports.knows(report.run_id):
+                elif each.answers and not reports.knows(report.run_id):
                     each.problems.append(f"it answers {report.run_id!r}, an unknown run")
                 else:
                     reports.report(worker, report)

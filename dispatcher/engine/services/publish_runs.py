@@ -2,7 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
@@ -16,7 +17,7 @@ from dispatcher.engine.service import AT_ONCE, IDLE, OUTAGES, Service
 from dispatcher.engine.windows import Windows
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.store import backlog, runs
+from dispatcher.store import backlog, jobs, runs
 from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.store import Store
 
@@ -83,8 +84,19 @@ class PublishRuns(Service):
         for batch in batches:
             if not batch.runs:
                 continue
-            send = self._sender.send if _is_fresh(batch) and self._sender.is_connected else _untried
-            self._in_flight.append((batch, send(batch)))
+            states = self._states_for(batch)
+            can_send = _is_fresh(batch) and self._sender.is_connected and states is not None
+            wait = self._sender.send(batch, states or {}) if can_send else _untried(batch)
+            self._in_flight.append((batch, wait))
+
+    def _states_for(self, batch: Batch) -> Mapping[str, bytes | None] | None:
+        """Read the state that goes with publish jobs' messages. None means that it can't be."""
+        keys = [key for key, job in batch.options.items() if job.publish and job.persist_state]
+        if not keys:
+            return {}
+        with suppress(*OUTAGES), self._store.read() as tx:
+            return jobs.states(tx, keys)
+        return None
 
     def _settle(self, keep: int) -> None:
         while len(self._in_flight) > keep:
@@ -114,8 +126,11 @@ class PublishRuns(Service):
             if others:
                 changes = ChangeSet(tx)
                 changes.know_options(batch.options)
+                places = {run.id: place for place, run in enumerate(batch.runs)}
                 for run in runs.lock(tx, others):
                     if run.state == State.PENDING and run.sent_at == batch.sent_at:
+                        # A reply's timeout depends on the order in which runs were sent.
+                        run.sent_at += places[run.id] if run.queue is None else 0
                         _record(changes, run, batch.options[run.job], others[run.id])
                 changes.write()
         if left := [index for index, run in enumerate(batch.runs) if run.id in locked]:
@@ -144,6 +159,8 @@ def _record(changes: ChangeSet, run: RunRow, job: JobOptions, verdict: Verdict) 
         transitions.send_again(changes, run, reason, verdict.detail)
     elif job.publish is not None and job.publish.replies:
         transitions.queue(changes, run, changes.now + (job.timeout_micros or 0))
+        if run.cancel is not None:
+            transitions.finish(changes, run, State.CANCELLED)
     else:
         run.queued_at, run.reason, run.detail = changes.now, None, None
         transitions.finish(changes, run, State.DELIVERED)

@@ -3,11 +3,11 @@
 from collections import deque
 from datetime import timedelta
 
-from dispatcher.common.times import SECOND, format_duration
+from dispatcher.common.times import SECOND
 from dispatcher.engine.broker_links import ReconnectingLink
 from dispatcher.engine.run_batches import work_on_runs
 from dispatcher.engine.service import AT_ONCE, IDLE, Service, log
-from dispatcher.lifecycle import transitions
+from dispatcher.lifecycle import replies, transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.protocol.requests import PRIORITIES
 from dispatcher.store import leases
@@ -40,7 +40,7 @@ class RecoverRuns(Service):
         self._latest_started = latest_started
 
     def step(self) -> timedelta:
-        expired = work_on_runs(self._store, _claim_expired, _expire)
+        expired = work_on_runs(self._store, _claim_expired, _expire_unless_in_line)
         with self._store.read() as tx:
             before = _heard_until(tx) - GRACE
             overdue = {queue: at for queue, at in leases.oldest_by_queue(tx) if at < before}
@@ -82,18 +82,22 @@ def _claim_expired(tx: Transaction) -> list[RunRow]:
     return unmarked + leases.claim_expired(tx, _heard_until(tx), BATCH)
 
 
+def _expire_unless_in_line(changes: ChangeSet, expired: list[RunRow]) -> None:
+    heard_until, is_crowded = _heard_until(changes.tx), len(expired) >= BATCH
+    in_line = replies.extend_those_in_line(changes, expired, heard_until, is_crowded)
+    _expire(changes, [run for run in expired if run not in in_line])
+
+
 def _expire(changes: ChangeSet, expired: list[RunRow]) -> None:
     for run in expired:
-        if run.state == State.RUNNING:
+        if run.queue is None and run.state != State.PENDING:
+            replies.time_out(changes, run)
+        elif run.state == State.RUNNING:
             error = f"worker {run.worker} went silent while running it"
             transitions.lose(changes, run, error, with_worker=True)
         elif run.state == State.PENDING:
             _log_sending_again(run, _UNMARKED)
             transitions.send_again(changes, run, Reason.UNCONFIRMED, _UNMARKED, at_once=True)
-        elif run.queue is None:
-            waited = timedelta(microseconds=(run.next_action_at or 0) - (run.queued_at or 0))
-            error = f"no reply came within the timeout of {format_duration(waited)}"
-            transitions.fail(changes, run, error, timed_out=True)
         elif run.cancel is not None:
             transitions.finish(changes, run, State.CANCELLED)
         else:
@@ -111,12 +115,5 @@ def _log_sending_again(run: RunRow, evidence: str) -> None:
 
 def reclaim_everything(store: Store) -> None:
     """Recover every queued and running run, since an embedded broker ends with its process."""
-    while work_on_runs(store, lambda tx: leases.claim_held(tx, BATCH), _reclaim):
+    while work_on_runs(store, lambda tx: leases.claim_held(tx, BATCH), _expire):
         pass
-
-
-def _reclaim(changes: ChangeSet, held: list[RunRow]) -> None:
-    for run in held:
-        if run.state == State.QUEUED and run.queue is None:
-            run.next_action_at = changes.now
-    _expire(changes, held)

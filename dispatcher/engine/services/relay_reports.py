@@ -8,7 +8,7 @@ Reports come this way too, if their job message is of release 0.1 or they were d
 from collections.abc import Callable
 from datetime import timedelta
 
-from dispatcher.broker.interface import BrokerUnavailable, Delivery, Message
+from dispatcher.broker.interface import BrokerUnavailable, Message
 from dispatcher.engine.broker_links import ReconnectingLink
 from dispatcher.engine.queue_reader import QueueReader
 from dispatcher.engine.service import AT_ONCE, IDLE, Service
@@ -33,22 +33,15 @@ class RelayReports(Service):
         if not arrived:
             return IDLE
         link, queue = self._connection.link(), self._connection.results_queue
-        taken = [arrived.popleft() for _ in range(len(arrived))]
-        batch = [each for each in taken if not _was_rejected(each)]
+        batch = [arrived.popleft() for _ in range(len(arrived))]
         outcomes = link.publish([_copy(each.message, queue) for each in batch])()
         failed = {each.tag: unsent for each, unsent in zip(batch, outcomes, strict=True) if unsent}
         # A crash before the ack repeats a report, which is harmless.
-        subscription.ack([each.tag for each in taken if each.tag not in failed])
+        subscription.ack([each.tag for each in batch if each.tag not in failed])
         arrived.extendleft(each for each in reversed(batch) if each.tag in failed)
         for unsent in failed.values():
             raise BrokerUnavailable(f"queue {queue!r} did not take a message: {unsent.detail}")
         return AT_ONCE
-
-
-def _was_rejected(delivery: Delivery) -> bool:
-    """The collector rejects only what it can neither apply nor set aside, and has logged it."""
-    headers = delivery.message.properties.get("headers") or {}
-    return headers.get("x-first-death-reason") == "rejected"
 
 
 def _copy(message: Message, queue: str) -> Message:

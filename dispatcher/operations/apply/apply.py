@@ -15,9 +15,9 @@ from dispatcher.lifecycle.defined_ahead import bring_back, find_jump
 from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.apply.layering import over_stored, pruning, removing
+from dispatcher.operations.apply.outcome import Applied
 from dispatcher.operations.apply.references import Removals, selected_keys
 from dispatcher.operations.apply.write import Progress, write_changes
-from dispatcher.operations.records import Applied
 from dispatcher.schedules import SCHEDULE_FIELDS, Schedule
 from dispatcher.store import declarations, definition_index
 from dispatcher.store.database.transaction import Transaction
@@ -67,11 +67,11 @@ def define_job(
 def remove(tx: Transaction, kind: str, selector: str) -> Applied:
     tx.lock("definitions")
     wanted = Definitions()
-    if kind in ("calendar", "limit"):
+    if kind in ("calendar", "limit", "feed"):
         name = parse_name(selector, f"{kind} name")
         if not definition_index.existing(tx, kind, [name]):
             raise not_found(tx, kind, name)
-        removals = Removals(calendars={name}) if kind == "calendar" else Removals(limits={name})
+        removals = Removals(**{f"{kind}s": {name}})
     else:
         wanted, removals = removing(tx, kind, selected_keys(tx, kind, Selector.parse(selector)))
     comparison = Comparison(tx, wanted, removals)

@@ -22,10 +22,10 @@ from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition
 from dispatcher.operations.apply.declared_triggers import definition_of, with_keys
 from dispatcher.operations.apply.diff import Comparison
+from dispatcher.operations.apply.outcome import Applied, Change
 from dispatcher.operations.apply.references import Removals, require
 from dispatcher.operations.apply.standing import Standing
 from dispatcher.operations.apply.write import write_changes
-from dispatcher.operations.records import Applied, Change
 from dispatcher.store import declarations, definition_index, jobs, triggers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.declarations import Announcer

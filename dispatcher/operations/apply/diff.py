@@ -1,7 +1,7 @@
 """Finds how wanted definitions differ from the stored ones, and checks that they are valid."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,10 +12,11 @@ from dispatcher.common.models import about
 from dispatcher.common.times import from_micros, to_micros
 from dispatcher.common.values import EMPTY_MAP, unpack
 from dispatcher.definitions.announcement import declarer_of
+from dispatcher.definitions.feed import FeedDefinition, stored_feed
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.job import stored_options as job_options
 from dispatcher.definitions.layers import is_stated, origins_of
-from dispatcher.definitions.limit import stored_limit
+from dispatcher.definitions.limit import LimitDefinition, stored_limit
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.stored import StoredOptions, TooNew
 from dispatcher.definitions.trigger import (
@@ -28,13 +29,14 @@ from dispatcher.definitions.trigger import (
 )
 from dispatcher.lifecycle import firing
 from dispatcher.operations.apply.layering import layered_jobs
+from dispatcher.operations.apply.outcome import Applied, Change
 from dispatcher.operations.apply.references import Removals, check_references
 from dispatcher.operations.chunks import chunks
-from dispatcher.operations.records import Applied, Change
 from dispatcher.schedules import At, Timeline
-from dispatcher.store import definition_index, jobs, limits, queues, triggers
+from dispatcher.store import definition_index, jobs, queues, triggers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
+from dispatcher.store.named_options import NamedOptions, feeds, limits
 from dispatcher.store.triggers import TriggerRow
 
 
@@ -56,7 +58,8 @@ class Comparison:
         self._unchanged = 0
         self.calendars = self._compare_calendars(wanted)
         self.queues = self._compare_queues(wanted)
-        self.limits = self._compare_limits(wanted)
+        self.limits = self._compare_named("limit", wanted.limits, limits, stored_limit)
+        self.feeds = self._compare_named("feed", wanted.feeds, feeds, stored_feed)
         self.jobs = self._compare_jobs(wanted)
         # These hold the old row, if there is one, and the new row of each trigger to be written.
         self.before: dict[str, TriggerRow] = {}
@@ -64,9 +67,8 @@ class Comparison:
         self._redefined = self._compare_triggers(wanted)
         for kind, keys in removals.items():
             self.changes += [Change(kind, key, "removed") for key in sorted(keys)]
-        check_references(
-            tx, self.calendars, self.limits, self._job_definitions, self._redefined, removals
-        )
+        named = (self._job_definitions, self._redefined, wanted.feeds)
+        check_references(tx, self.calendars, self.limits, *named, removals)
         self.before |= {row.key: row for row in triggers.get(tx, removals.triggers)}
         self._add_dependents()
         self._check_triggers()
@@ -128,16 +130,20 @@ class Comparison:
                 written.append((queue.key, ahead, self._owner(old)))
         return written
 
-    def _compare_limits(self, wanted: Definitions) -> dict[str, tuple[bytes, str | None]]:
-        stored, written = limits.stored(self.tx, [each.key for each in wanted.limits]), {}
-        for limit in wanted.limits:
-            old, new, differ = stored.get(limit.key), limit.options, None
-            if old and self._options_differ(
-                "limit", old.key, was := stored_limit(old.options), new
-            ):
+    def _compare_named(
+        self,
+        kind: str,
+        wanted: Sequence[LimitDefinition | FeedDefinition],
+        table: NamedOptions,
+        read: Callable[[bytes], StoredOptions],
+    ) -> dict[str, tuple[bytes, str | None]]:
+        stored, written = table.stored(self.tx, [each.key for each in wanted]), {}
+        for each in wanted:
+            old, new, differ = stored.get(each.key), each.options, None
+            if old and self._options_differ(kind, old.key, was := read(old.options), new):
                 differ = (unpack(was.packed_in_full), unpack(new.packed_in_full))
-            if self._note("limit", limit.key, old, differ):
-                written[limit.key] = (new.packed, self._owner(old))
+            if self._note(kind, each.key, old, differ):
+                written[each.key] = (new.packed, self._owner(old))
         return written
 
     def _compare_jobs(self, wanted: Definitions) -> dict[str, tuple[JobDefinition, str | None]]:

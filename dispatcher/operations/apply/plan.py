@@ -15,11 +15,12 @@ from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
 from dispatcher.operations.apply.declare import as_if_deployed
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.apply.layering import pruning
+from dispatcher.operations.apply.outcome import Applied, Change
 from dispatcher.operations.apply.references import Removals
-from dispatcher.operations.records import Applied, Change
 from dispatcher.schedules import At, Timeline
-from dispatcher.store import jobs, limit_queues, limits, runs
+from dispatcher.store import jobs, limit_queues, runs
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.named_options import limits
 
 FIRES_SHOWN = 3
 MOST_COUNTED = 1000

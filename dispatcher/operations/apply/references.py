@@ -7,6 +7,7 @@ from typing import Self
 
 from dispatcher.common.errors import InvalidInput, NotFound, did_you_mean
 from dispatcher.common.keys import Selector
+from dispatcher.definitions.feed import FeedDefinition
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.layers import origins_of
 from dispatcher.definitions.schedule_file import Definitions
@@ -25,9 +26,11 @@ class Removals:
     triggers: set[str] = field(default_factory=set)
     queues: set[str] = field(default_factory=set)
     limits: set[str] = field(default_factory=set)
+    feeds: set[str] = field(default_factory=set)
 
     def items(self) -> list[tuple[str, set[str]]]:
         return [
+            ("feed", self.feeds),
             ("trigger", self.triggers),
             ("job", self.jobs),
             ("calendar", self.calendars),
@@ -76,11 +79,13 @@ def check_references(
     limits: Collection[str],
     jobs: Sequence[JobDefinition],
     redefined: Sequence[TriggerDefinition],
+    feeds: Sequence[FeedDefinition],
     removals: Removals,
 ) -> None:
     chains = {job.key: job.options.on_success + job.options.on_failure for job in jobs}
     named_jobs = {job: ("trigger", each.key) for each in redefined for job in each.jobs}
     named_jobs |= {job: ("job", key) for key, followers in chains.items() for job in followers}
+    named_jobs |= {feed.options.job: ("feed", feed.key) for feed in feeds}
     named_calendars = {
         name: ("trigger", each.key) for each in redefined for name in each.options.calendars
     }
@@ -100,6 +105,7 @@ def check_references(
         ("calendar", removals.calendars, Relation.OBSERVES, "trigger", rewritten),
         ("job", removals.jobs, Relation.FIRES, "trigger", rewritten),
         ("job", removals.jobs, Relation.CHAINS_TO, "job", removals.jobs | chains.keys()),
+        ("job", removals.jobs, Relation.FEEDS, "feed", removals.feeds | {f.key for f in feeds}),
         ("limit", removals.limits, Relation.LIMITED_BY, "job", removals.jobs | chains.keys()),
     )
     for kind, removed, relation, user_kind, exempt in uses:

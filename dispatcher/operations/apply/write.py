@@ -3,22 +3,24 @@
 import logging
 from collections.abc import Callable
 
+from dispatcher.common.times import parse_duration, to_micros
 from dispatcher.common.values import unpack
+from dispatcher.definitions.feed import stored_feed
 from dispatcher.definitions.stored import TooNew
 from dispatcher.definitions.trigger import stored_options
 from dispatcher.lifecycle import firing, transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.changed_limits import apply_changed_limits, wake_shared_limits
 from dispatcher.operations.apply.diff import Comparison
+from dispatcher.operations.apply.outcome import Change
 from dispatcher.operations.chunks import CHUNK, chunks
-from dispatcher.operations.records import Change
 from dispatcher.store import (
+    answers,
     backlog,
     declarations,
     definition_index,
     jobs,
     limit_queues,
-    limits,
     pauses,
     queues,
     runs,
@@ -26,6 +28,7 @@ from dispatcher.store import (
     waiting_runs,
 )
 from dispatcher.store.definition_index import LogEntry, Relation
+from dispatcher.store.named_options import feeds, limits
 from dispatcher.store.run_row import Reason
 from dispatcher.store.triggers import TriggerRow
 
@@ -50,6 +53,7 @@ def write_changes(comparison: Comparison, progress: Progress | None = None) -> N
     queues.put(tx, comparison.queues)
     limits.put(tx, [(name, *rest) for name, rest in comparison.limits.items()])
     wake_shared_limits(tx, comparison.limits)
+    _write_feeds(comparison)
     _write_declarations(comparison)
     _write_jobs(comparison)
     _write_triggers(comparison, progress)
@@ -64,6 +68,14 @@ def write_changes(comparison: Comparison, progress: Progress | None = None) -> N
 
 def _loses_schedule(comparison: Comparison, row: TriggerRow) -> bool:
     return row.key not in comparison.after or comparison.after[row.key].schedule != row.schedule
+
+
+def _write_feeds(comparison: Comparison) -> None:
+    tx, written, removed = comparison.tx, comparison.feeds, comparison.removals.feeds
+    feeds.put(tx, [(name, *rest) for name, rest in written.items()])
+    feeds.delete(tx, removed)
+    pairs = [(name, stored_feed(packed).job) for name, (packed, _) in written.items()]
+    definition_index.set_references(tx, Relation.FEEDS, [*written, *removed], pairs)
 
 
 def _write_declarations(comparison: Comparison) -> None:
@@ -90,6 +102,9 @@ def _write_jobs(comparison: Comparison) -> None:
     for key, differences in changed.items():
         if differences.keys() & {"queue", "handler"}:
             backlog.move(tx, key, comparison.jobs[key][0].options.job_queue)
+        if "timeout" in differences and all(pair := differences["timeout"]):
+            before, after = (to_micros(parse_duration(each)) for each in pair)
+            answers.shift_timeouts(tx, key, after - before)
         old_limit = differences.get("limit", (None,))[0]
         apply_changed_limits(tx, key, comparison.jobs[key][0].options, differences, old_limit)
 
@@ -163,14 +178,13 @@ def _remove(comparison: Comparison) -> None:
             for run in unfinished:
                 transitions.cancel(changes, run, Reason.JOB_REMOVED)
             changes.write()
-    for relation in (Relation.TAGGED, Relation.CHAINS_TO, Relation.LIMITED_BY):
+    for relation in (Relation.TAGGED, Relation.CHAINS_TO, Relation.LIMITED_BY, Relation.SETS):
         definition_index.set_references(tx, relation, removals.jobs, [])
     if removals.calendars:
         definition_index.delete_calendars(tx, removals.calendars)
     if removals.queues:
         queues.delete(tx, removals.queues)
-    if removals.limits:
-        limits.delete(tx, removals.limits)
+    limits.delete(tx, removals.limits)
     for kind, keys in removals.items():
         own = pauses.matching(tx, keys, tx.now) if keys else []
         pauses.end(tx, [pause for pause in own if pause.kind == kind])

@@ -213,11 +213,13 @@ def _change_tables() -> None:
         ("merged_calls", sa.Integer()),
         ("batch", Key),
         ("holds_lane", sa.Boolean()),
+        ("filling", sa.LargeBinary()),
     ):
         op.add_column("dispatcher_history", sa.Column(name, type_))
     op.add_column("dispatcher_history", sa.Column("lane", Key, nullable=False, server_default=""))
     _create_lanes_and_batches()
     _add_tokens_and_authors()
+    _add_feeds_and_replies()
     op.add_column("dispatcher_meta", sa.Column("database_id", sa.Text()))
     op.add_column("dispatcher_meta", sa.Column("oldest_schema", sa.Integer()))
     op.add_column("dispatcher_attempts", sa.Column("succeeded_at", sa.BigInteger()))
@@ -310,12 +312,7 @@ def _layers_of(
 
 
 def _create_lanes_and_batches() -> None:
-    op.create_table(
-        "dispatcher_limits",
-        sa.Column("key", Key, primary_key=True),
-        _required("options", sa.LargeBinary()),
-        sa.Column("source", sa.Text()),
-    )
+    _create_named_options("dispatcher_limits")
     op.create_table(
         "dispatcher_lanes",
         sa.Column("id", Key, primary_key=True),
@@ -351,6 +348,59 @@ def _create_lanes_and_batches() -> None:
         "ALTER TABLE dispatcher_jobs DROP COLUMN rate_next_at",
     ):
         op.execute(statement)
+
+
+def _create_named_options(name: str) -> None:
+    op.create_table(
+        name,
+        sa.Column("key", Key, primary_key=True),
+        _required("options", sa.LargeBinary()),
+        sa.Column("source", sa.Text()),
+    )
+
+
+def _add_feeds_and_replies() -> None:
+    _create_named_options("dispatcher_feeds")
+    op.create_table(
+        "dispatcher_readers",
+        sa.Column("key", Key, primary_key=True),
+        _required("reader", sa.Text()),
+        _required("renewed_at", sa.BigInteger()),
+        _required("is_full", sa.Boolean()),
+        sa.Column("problem", sa.Text()),
+    )
+    op.create_table(
+        "dispatcher_seen_messages",
+        sa.Column("key", Key, primary_key=True),
+        sa.Column("id", Key, primary_key=True),
+        _required("digests", sa.LargeBinary()),
+    )
+    op.create_table(
+        "dispatcher_dead_letters",
+        sa.Column("id", Key, primary_key=True),
+        _required("created_at", sa.BigInteger()),
+        _required("queue", Key),
+        _required("reason", sa.Text()),
+        sa.Column("run_id", Key),
+        _required("exchange", sa.Text()),
+        _required("routing_key", sa.Text()),
+        _required("size", sa.BigInteger()),
+        _required("replaying", sa.Boolean()),
+        _required("properties", sa.LargeBinary()),
+        _required("body", sa.LargeBinary()),
+    )
+    op.execute("CREATE INDEX dispatcher_dead_letters_queue ON dispatcher_dead_letters (queue, id)")
+    op.execute(
+        "CREATE INDEX dispatcher_dead_letters_replaying ON dispatcher_dead_letters (id) "
+        "WHERE replaying"
+    )
+    op.create_table(
+        "dispatcher_answers",
+        sa.Column("place", Key, primary_key=True),
+        sa.Column("second", sa.BigInteger(), primary_key=True, autoincrement=False),
+        _required("answered_at", sa.BigInteger()),
+        _required("sent_at", sa.BigInteger()),
+    )
 
 
 def _add_tokens_and_authors() -> None:
@@ -420,10 +470,12 @@ def _create_live_runs() -> None:
         sa.Column("started_at", sa.BigInteger()),
         sa.Column("error", sa.Text()),
         sa.Column("result", sa.LargeBinary()),
+        sa.Column("progress", sa.LargeBinary()),
         # Large values come last, because SQLite reads a row's columns in order.
         sa.Column("trace", sa.LargeBinary()),
         sa.Column("previous", sa.LargeBinary()),
         sa.Column("meta", sa.LargeBinary()),
+        sa.Column("filling", sa.LargeBinary()),
         _required("data", sa.LargeBinary()),
         sa.CheckConstraint(
             "key IS NULL OR holds_key OR state = 'waiting'", name="dispatcher_live_line"

@@ -1,0 +1,55 @@
+"""Explains a run that awaits a reply from someone else's consumer."""
+
+from dispatcher.diagnosis.results import Explanation, story
+from dispatcher.diagnosis.snapshot import Snapshot
+from dispatcher.diagnosis.wording import brief, command, counted
+from dispatcher.operations import feeds, lookups
+from dispatcher.store import answers
+from dispatcher.store.run_row import Reason, RunRow, State
+
+
+def tell(snapshot: Snapshot, run: RunRow) -> Explanation:
+    sent = f"It was published at {snapshot.when(run.queued_at or run.sent_at or snapshot.now)}"
+    if uncollected := snapshot.uncollected(f"{sent}, and awaits a reply."):
+        return uncollected
+    deadline, cancel = run.next_action_at or snapshot.now, command("cancel", run.id)
+    job = snapshot.options(run.job)
+    publish, timeout = (job.publish, job.timeout_micros or 0) if job else (None, 0)
+    since = snapshot.now - timeout
+    earlier = publish and answers.last(snapshot.tx, publish.place, run.sent_at or 0, since)
+    is_in_line = run.state == State.QUEUED and earlier and earlier[1] > max(since, run.sent_at or 0)
+    if is_in_line and earlier:
+        deadline = max(deadline, earlier[1] + timeout)
+    fails = f"With no further word, the attempt fails at {snapshot.when(deadline)}."
+    if run.reason == Reason.BAD_REPLY:
+        return story(
+            "bad_reply",
+            f"{sent}. A reply came, but could not be used: {brief(run.detail)}",
+            fails,
+            advice=f"Mend the consumer. See {command('dead-letters')}, or give up with {cancel}.",
+        )
+    if run.state == State.RUNNING:
+        progress = lookups.run_progress(snapshot.tx, [run]).get(run.id)
+        return story(
+            "running",
+            f"Its consumer reported a start at {snapshot.when(run.started_at or snapshot.now)}.",
+            f"It last reported its progress as {brief(str(progress))}" if progress else None,
+            fails,
+            advice=f"Wait, or stop waiting with {cancel}.",
+        )
+    name = publish and publish.queue
+    queue = feeds.outside_queues(snapshot.tx).get(name) if name else None
+    if queue and queue.consumers == 0:
+        held = counted(queue.messages or 0, "message")
+        line = f"{sent}, to queue {name!r}, which has {held} and no consumer."
+        return story("no_consumer", line, fails, advice="Start that queue's consumer.")
+    return story(
+        "awaiting_reply",
+        f"{sent}, and awaits a reply.",
+        "Its consumer is still answering runs that were sent before it." if is_in_line else None,
+        fails,
+        advice="Wait, or add a consumer."
+        if is_in_line
+        else "Check that the consumer runs, and that it answers to the message's reply_to "
+        f"with its correlation_id. To stop waiting, run {cancel}.",
+    )

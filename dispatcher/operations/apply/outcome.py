@@ -1,0 +1,34 @@
+"""The records that `apply`, `plan` and the removals return."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from dispatcher.definitions.job import OptionOrigin
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """What applying does to one definition: it is added, changed or removed."""
+
+    kind: str
+    key: str
+    action: str
+    # For a changed definition, this has the old and new value of each field that differs.
+    differences: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
+    # Only `plan` fills in the rest, for triggers. Fires are in the trigger's zone.
+    fires_before: Sequence[datetime] = ()
+    fires_after: Sequence[datetime] = ()
+    description: str | None = None
+    notes: Sequence[str] = ()
+    # For a job, this says where each option that is set comes from.
+    origins: Mapping[str, OptionOrigin] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Applied:
+    """The changes that were made or planned, and how many definitions stayed the same."""
+
+    changes: Sequence[Change]
+    unchanged: int

@@ -1,0 +1,48 @@
+"""Counts a job's runs that are due and have not started, wherever they wait."""
+
+from typing import Any
+
+from sqlalchemy import Text, func, select
+
+from dispatcher.store.database.sql import constant, param, unindexed
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.run_row import Reason, State
+from dispatcher.store.runs import BY_JOB_INDEX, LIMIT, SENT, in_state
+from dispatcher.store.schema import runs
+
+_JOB = param("job", Text)
+_HELD_FOR = (Reason.PAUSED, Reason.NO_HANDLER, Reason.HELD, Reason.TOO_NEW, Reason.RETRY)
+_WAITING, _OF_JOB = in_state(State.WAITING), unindexed(runs.c.job) == _JOB
+
+
+def _count(index: tuple[Any, ...], *conditions: Any) -> Any:
+    # Sorting in an index's order keeps a planner on that index.
+    rows = select(*index).where(*conditions).order_by(*index).limit(LIMIT).subquery()
+    return select(func.count()).select_from(rows)
+
+
+_COUNTS = [
+    _count((runs.c.id,), runs.c.job == _JOB, in_state(State.PENDING), BY_JOB_INDEX),
+    _count((runs.c.queue, runs.c.sent_at), SENT, in_state(State.QUEUED), _OF_JOB),
+    _count(
+        (runs.c.lane,),
+        _WAITING & runs.c.next_action_at.is_(None) & runs.c.shared_limit.is_(None),
+        runs.c.job == _JOB,
+    ),
+    _count(
+        (runs.c.reason, runs.c.next_action_at),
+        _WAITING & runs.c.reason.in_([constant(reason) for reason in _HELD_FOR]),
+        _OF_JOB,
+    ),
+]
+_UNDER_LIMIT = _count(
+    (runs.c.shared_limit,), _WAITING, runs.c.shared_limit == param("name", Text), _OF_JOB
+)
+
+
+def count(tx: Transaction, job: str, shared_limit: str | None, cap: int) -> int:
+    total = 0
+    for query in [*_COUNTS, _UNDER_LIMIT] if shared_limit else _COUNTS:
+        if total < cap:
+            total += tx.scalar(query, job=job, name=shared_limit, limit=cap - total)
+    return total
