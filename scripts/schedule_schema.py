@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from dispatcher.common.models import Between, Longest, Model, Option
+from dispatcher.definitions.feed import FeedOptions
 from dispatcher.definitions.job import JobOptions
 from dispatcher.definitions.limit import LimitOptions
 from dispatcher.definitions.queue import QueueOptions
@@ -46,6 +47,7 @@ MEANINGS = {
         "lease": "How long a silent worker keeps a run, 3s to 1h. Heartbeats renew it.",
         "recover": "Whether a run whose worker is lost runs again. `false` is at most once.",
         "persist_state": 'Keep `context.state` between runs. It makes `overlap` default to "wait".',
+        "initial_state": "The state that the first run gets, while none has been saved.",
         "on_success": "Jobs to run after a run succeeds.",
         "on_failure": "Jobs to run after a run has failed for good.",
         "on_duplicate": "What a call does when its key already has a run. Without it, `merge`.",
@@ -53,6 +55,9 @@ MEANINGS = {
         "debounce": "Run this long after the last of the calls with one key, or with equal data.",
         "max_wait": "The longest that `debounce` puts a run off. Without it, ten times as long.",
         "expires": "Skip a run that has not started this long after it was due.",
+        "expect_every": "Raise a problem when the job has not succeeded for this long.",
+        "retention": "How long its finished runs are kept, in place of the scheduler's setting.",
+        "failed_retention": "The same, for its failed runs alone.",
         "replies": "The same as `replies` in `publish`.",
     },
     "publish": {
@@ -69,6 +74,7 @@ MEANINGS = {
         "type": "For `cloudevents`: the event's type.",
         "source": "For `cloudevents`: the event's source, a URI reference.",
         "subject": "For `cloudevents`: the event's subject.",
+        "timezone": "The zone of `{local_date}` and the like. Without it, the trigger's.",
     },
     "trigger": {
         "job": "The job's key. With several, each fire makes a run of each.",
@@ -109,6 +115,11 @@ MEANINGS = {
     "limit": {
         "max_concurrent": "How many runs of all its jobs may be under way at once.",
         "rate_limit": 'Runs of all its jobs per period, evenly spaced, such as `"100/s"`.',
+    },
+    "feed": {
+        "job": "The key of the job that each message becomes a run of.",
+        "max_backlog": "Stop reading while this many of the job's runs are due and have not started.",
+        "description": "Text for people.",
     },
     "queue": {
         "ahead": "How much of the backlog is sent to the broker before workers are ready for it.",
@@ -203,6 +214,10 @@ def build_schema() -> Schema:
             ),
         ),
         "limits": ("Limits that jobs share, by name.", limit),
+        "feeds": (
+            "Queues of yours whose messages become runs, by name.",
+            entry("feed", options_of(FeedOptions) | {"job": TEXT}) | {"required": ["job"]},
+        ),
         "queues": ("Settings of job queues, by name.", entry("queue", options_of(QueueOptions))),
         "delays": (
             "Exchanges whose messages are held until they are due, by name.",

@@ -1,20 +1,30 @@
 // Totals the amounts in each job, and tells Dispatcher how it went.
 // It follows "JSON jobs and replies" in docs/protocol.md. Usage: node consumer.js [QUEUE]
+import { setTimeout as sleep } from "node:timers/promises";
 import amqp from "amqplib";
 
 const queue = process.argv[2] ?? "invoices";
 
-function total({ amounts }, headers) {
+async function total({ amounts, pause_ms: pause }, headers, report) {
   if (!Array.isArray(amounts) || !amounts.every(Number.isFinite)) {
     throw new TypeError("amounts must be a list of numbers");
   }
-  const sum = amounts.reduce((a, b) => a + b, 0);
+  let sum = 0;
+  for (const [done, amount] of amounts.entries()) {
+    // The pause stands for slow work. Each report starts the job's timeout again.
+    if (pause) {
+      report({ status: "progress", done, total: amounts.length });
+      await sleep(pause);
+    }
+    sum += amount;
+  }
   return { total: sum, as_of: headers["dispatcher-scheduled-for"] };
 }
 
-async function outcomeOf({ content, properties }) {
+async function outcomeOf({ content, properties }, report) {
   try {
-    return { status: "succeeded", result: await total(JSON.parse(content), properties.headers) };
+    const result = await total(JSON.parse(content), properties.headers, report);
+    return { status: "succeeded", result };
   } catch (error) {
     return { status: "failed", error: String(error), traceback: error.stack };
   }
@@ -32,14 +42,15 @@ await channel.prefetch(1);
 
 await channel.consume(queue, async (job) => {
   if (job === null) throw new Error(`the queue ${queue} was deleted`);
-  const outcome = await outcomeOf(job);
   const { replyTo, correlationId, messageId } = job.properties;
-  if (replyTo) {
-    const reply = Buffer.from(JSON.stringify(outcome));
-    channel.sendToQueue(replyTo, reply, { correlationId, persistent: true });
-    // An ack before the confirm could lose the reply.
-    await channel.waitForConfirms();
-  }
+  const report = (reply) => {
+    const body = Buffer.from(JSON.stringify(reply));
+    if (replyTo) channel.sendToQueue(replyTo, body, { correlationId, persistent: true });
+  };
+  const outcome = await outcomeOf(job, report);
+  report(outcome);
+  // An ack before the confirm could lose the reply.
+  await channel.waitForConfirms();
   channel.ack(job);
   console.log(`run ${messageId} ${outcome.status}`);
 });

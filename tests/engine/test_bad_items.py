@@ -55,13 +55,13 @@ def test_the_run_of_an_unreadable_job_fails_and_its_neighbours_go_at_once(schedu
 
 def test_a_report_that_cannot_be_applied_fails_its_run_alone(scheduler, monkeypatch):
     runs = scheduler.enqueue_many(handlers.note, [{}] * 5)
-    succeed = transitions.succeed
+    finish = transitions.finish
 
     def fussy(changes, run, *rest):
-        assert run.id != runs[2].id, "indigestible"
-        succeed(changes, run, *rest)
+        assert (run.id, rest[0]) != (runs[2].id, "succeeded"), "indigestible"
+        finish(changes, run, *rest)
 
-    monkeypatch.setattr(transitions, "succeed", fussy)
+    monkeypatch.setattr(transitions, "finish", fussy)
     scheduler.run_due()
     assert [run.record().state == "succeeded" for run in runs] == [True, True, False, True, True]
     assert "indigestible" in runs[2].record().error
