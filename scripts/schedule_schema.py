@@ -118,7 +118,7 @@ MEANINGS = {
     },
     "feed": {
         "job": "The key of the job that each message becomes a run of.",
-        "max_backlog": "Stop reading while this many of the job's runs are due and have not started.",
+        "max_backlog": "Stop reading while the job has this many due, unstarted runs.",
         "description": "Text for people.",
     },
     "queue": {
