@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, tzinfo
+from io import TextIOWrapper
 from typing import Any
 
 from dispatcher.cli.tables import Row, Table, output_width, wrapped
@@ -11,6 +12,14 @@ from dispatcher.common.masking import masked
 from dispatcher.operations.as_json import to_plain
 from dispatcher.operations.records import Pause
 from dispatcher.process.logs import terminal_safe
+
+
+def allow_any_text() -> None:
+    """Write UTF-8 to files and pipes. On a terminal, escape what its encoding lacks."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def say(line: str = "") -> None:

@@ -1,15 +1,16 @@
 """The one reader of times, for Python, the schedule file, the command line, HTTP and the pages.
 
 A time is either fixed, such as "2027-01-31 09:00", or relative to the present, such as "2h ago".
-Durations are read by `common.times`.
+Fixed ones are spelled as `common.moments` reads them, and durations as `common.times` does.
 """
 
 import re
-from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.moments import names_a_day, time_on
+from dispatcher.common.moments import parse_moment as parse_moment
 from dispatcher.common.times import aware_instant, from_micros, parse_duration, to_micros
 from dispatcher.common.zones import (
     DAY,
@@ -25,18 +26,11 @@ from dispatcher.common.zones import (
 
 When = date | str
 
-_ISO = re.compile(
-    r"(?P<date>[0-9]{4}-?[0-9]{2}-?[0-9]{2})"
-    r"(?:[T ](?P<time>[0-9]{2}:?[0-9]{2}[0-9:.]*) ?(?P<offset>Z|UTC|[+-][0-9:]{2,8})?)?"
-)
-_DAY_OR_MONTH_FIRST = re.compile(r"\s*[0-9]{1,2}[/.-][0-9]{1,2}[/.-][0-9]{2,4}\b")
 _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
-_DAY_AND_CLOCK = re.compile(
-    rf"({'|'.join(_DAYS)})? ?(?:([0-9]{{1,2}})(:[0-9]{{2}}(?::[0-9]{{2}})?))?"
-)
 # The letter in 20270131T0900 is not a unit.
-_DURATION_START = re.compile(r"(?![0-9]{8}t)[0-9]+(\.[0-9]+)? ?[a-z]")
-_DATE_START = re.compile(r"[0-9]+[-/.]|[0-9]{8}")
+_DURATION_START = re.compile(r"(?![0-9]{8}t)[0-9.]++ ?[a-z]|pt?[0-9]", re.IGNORECASE)
+_CLOCK_START = re.compile(r"[0-9]{1,2}(:| ?[ap]\.?m\b)", re.IGNORECASE)
+_DATE_START = re.compile(r"[0-9]+[-/]|[0-9]+\.[0-9]+\.|[0-9]{8}(t|$| [0-9])", re.IGNORECASE)
 
 
 def parse_instant(value: object, field: str, zone: tzinfo | None) -> datetime:
@@ -47,7 +41,7 @@ def parse_instant(value: object, field: str, zone: tzinfo | None) -> datetime:
     """
     if isinstance(value, datetime) and value.utcoffset() is None:
         return aware_instant(value, field)
-    moment = parse_moment(value, field)
+    moment = parse_moment(value, field, zone)
     # A day's margin lets the first and last dates be written in any zone.
     in_range = FIRST_YEAR - 1 <= moment.year <= LAST_YEAR + 1
     if not in_range or not -DAY < (instant := _instant(moment, field, zone)) < END_OF_TIME + DAY:
@@ -85,35 +79,9 @@ def _instant(moment: date, field: str, zone: tzinfo | None) -> int:
     return instant_of(zone, to_wall(moment))
 
 
-def parse_moment(value: object, field: str) -> date:
-    """Read a date or a datetime, with or without an offset, as it was written."""
-    if isinstance(value, date):
-        return value
-    if isinstance(value, str):
-        if match := _ISO.fullmatch(" ".join(value.upper().split())):
-            try:
-                if not match["time"]:
-                    return date.fromisoformat(match["date"])
-                offset = (match["offset"] or "").replace("UTC", "Z")
-                return datetime.fromisoformat(f"{match['date']}T{match['time']}{offset}")
-            except ValueError as error:
-                raise InvalidInput(
-                    f"{field} {short_repr(value)} does not exist; write year-month-day, such as "
-                    "2027-01-31 or 2027-01-31T09:00:00Z"
-                ) from error
-        if _DAY_OR_MONTH_FIRST.match(value):
-            raise InvalidInput(
-                f"{field} {short_repr(value)} is ambiguous, since countries order day and month "
-                "differently; write year-month-day, such as 2027-01-31"
-            )
-    raise InvalidInput(
-        f"{field} {short_repr(value)} is not a date; write it as 2027-01-31 or 2027-01-31T09:00:00Z"
-    )
-
-
 def parse_end(value: object, field: str, zone: tzinfo | None) -> datetime | None:
     """A bare date includes its whole day, and a far-off one such as 9999-12-31 means no end."""
-    moment = parse_moment(value, field)
+    moment = parse_moment(value, field, zone)
     if moment.year > LAST_YEAR:
         return None
     last = to_micros(parse_instant(value, field, zone))
@@ -143,24 +111,32 @@ def parse_period(
 
 
 def resolve_relative(value: object, field: str, zone: tzinfo, now: int) -> object:
-    """Turn a relative spelling into a fixed one. A fixed one is returned as it is."""
+    """Turn a relative or fixed spelling into ISO text. Other values are returned as they are."""
     if not isinstance(value, str):
         return value
-    text, present = " ".join(value.lower().split()), from_micros(now)
-    if text == "now":
+    text, present = " ".join(value.split()), from_micros(now)
+    first, _, rest = text.partition(" ")
+    local = present.astimezone(zone)
+    if text.lower() in ("now", "just now"):
         return present
-    if text.endswith(" ago") or _DURATION_START.match(text):
-        return present - parse_duration(text.removesuffix("ago").strip(), field)
-    if _DATE_START.match(text):
-        return value
-    if text and (match := _DAY_AND_CLOCK.fullmatch(text)):
-        day, hour, rest = match.groups()
-        local = present.astimezone(zone)
-        with suppress(ValueError):
-            clock = time.fromisoformat(f"{hour:0>2}{rest}") if hour else None
-            # A time of day with no day means its latest occurrence.
-            days = _DAYS[day] if day else -1 if clock and clock > local.time() else 0
-            return f"{local.date() + timedelta(days)} {clock or ''}"
+    if first.lower() == "in":
+        return present + parse_duration(rest, field)
+    if text.lower().endswith(" ago"):
+        return present - parse_duration(text[: -len(" ago")], field)
+    if _DATE_START.match(text) or names_a_day(text):
+        return parse_moment(value, field, zone, local.year).isoformat()
+    if first.lower().rstrip(",") in _DAYS:
+        day = local.date() + timedelta(_DAYS[first.lower().rstrip(",")])
+        if moment := time_on(day, rest, value, field, zone):
+            return moment.isoformat()
+    elif _CLOCK_START.match(text):
+        # A time of day with no day means its latest occurrence. Its zone may be a day ahead.
+        for day in (local.date() + timedelta(days) for days in (1, 0, -1, -2)):
+            moment = time_on(day, text, value, field, zone)
+            if moment and _instant(moment, field, zone) <= now:
+                return moment.isoformat()
+    elif _DURATION_START.match(text):
+        return present - parse_duration(text, field)
     raise InvalidInput(
         f"{field} {short_repr(value)} is not a time; write 03:00, 'yesterday 03:00', '2h ago', "
         "2027-01-31 or 2027-01-31T03:00"

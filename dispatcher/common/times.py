@@ -22,9 +22,23 @@ _UNITS = {
     "s": timedelta(seconds=1),
     "ms": timedelta(milliseconds=1),
 }
-_SPELLED = {"week": "w", "day": "d", "hour": "h", "minute": "m", "second": "s", "millisecond": "ms"}
-_ABBREVIATED = {"wk": "w", "hr": "h", "min": "m", "sec": "s", "msec": "ms"}
-_TERM = r"([0-9]{1,15}(?:\.[0-9]{1,6})?)\s*([a-z]+)\s*"
+_SPELLINGS = {
+    "w": "wk week",
+    "d": "day",
+    "h": "hr hour",
+    "m": "min minute",
+    "s": "sec second",
+    "ms": "msec milli millisecond",
+}
+_SPELLED = {word: unit for unit, words in _SPELLINGS.items() for word in words.split()}
+_AMOUNT = r"[0-9]{1,15}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}"
+_TERM = rf"({_AMOUNT})\s*+([A-Za-z]++)\s*+(?:,\s++)?(?:(?i:and)\s++)?"
+_ISO_DATE_PART = "".join(f"(?:({_AMOUNT}){letter})?" for letter in "YMWD")
+_ISO_TIME_PART = "".join(f"(?:({_AMOUNT}){letter})?" for letter in "HMS")
+_ISO = f"P{_ISO_DATE_PART}(?:T{_ISO_TIME_PART})?"
+_ISO_UNITS = ("year", "month", "w", "d", "h", "m", "s")
+# This is how Python prints a timedelta. With two fields, 1:30 could be hours or minutes.
+_CLOCK = r"(?<![0-9:.])([0-9]{1,4}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]{1,9})?)$"
 
 
 def to_micros(value: datetime | timedelta) -> int:
@@ -49,13 +63,13 @@ def aware_instant(value: object, field: str) -> datetime:
 
 
 def parse_duration(value: object, field: str = "duration") -> timedelta:
-    """Read a timedelta, or text such as "30s", "1h 30m" or "2 days". Zero is allowed."""
+    """Read a timedelta, or text such as "30s", "1h 30m", "5 min" or "PT5M". Zero is allowed."""
     if isinstance(value, timedelta):
         seconds = value.total_seconds()
-    elif isinstance(value, str) and re.fullmatch(f"(?:{_TERM}){{1,8}}", value.strip().lower()):
-        terms = re.findall(_TERM, value.lower())
+    elif terms := duration_terms(value):
+        _refuse_capital_m(terms, value, field)
         seconds = sum(
-            float(amount) * _unit(unit, amount, value, field).total_seconds()
+            float(amount) * _unit(unit.lower(), value, field).total_seconds()
             for amount, unit in terms
         )
     else:
@@ -75,12 +89,37 @@ def parse_timeout(value: object, field: str = "timeout") -> timedelta:
     return parse_duration(value, field)
 
 
-def _unit(unit: str, amount: str, value: str, field: str) -> timedelta:
+def duration_terms(value: object) -> list[tuple[str, str]]:
+    """Each amount in a duration's text, with its unit as written. Other values have none."""
+    text = value.strip() if isinstance(value, str) else ""
+    if ":" in text:
+        text = re.sub(_CLOCK, r"\1h \2m \3s", text)
+    if re.fullmatch(f"(?:{_TERM}){{1,8}}", text):
+        return re.findall(_TERM, text)
+    iso = re.fullmatch(_ISO, text.upper())
+    return [term for term in zip(iso.groups(), _ISO_UNITS, strict=True) if term[0]] if iso else []
+
+
+def _refuse_capital_m(terms: list[tuple[str, str]], value: object, field: str) -> None:
+    """Many programs take "1M" for a month. After hours or before seconds, it can't be one."""
+    units = [unit for _, unit in terms]
+    if "M" in units:
+        place = units.index("M")
+        before, after = "".join(units[:place][-1:]), "".join(units[place + 1 :][:1])
+        if not (before.lower().startswith("h") or after.lower().startswith("s")):
+            amount = terms[place][0]
+            raise InvalidInput(
+                f'{field} {short_repr(value)} could mean months or minutes; write "{amount}m" for '
+                "minutes; for months, give days, or calendar_interval in a trigger"
+            )
+
+
+def _unit(unit: str, value: object, field: str) -> timedelta:
     word = unit.removesuffix("s")
     if unit in _UNITS or word in _SPELLED:
         return _UNITS[_SPELLED.get(word, unit)]
-    hint = f'; did you mean "{amount}{_ABBREVIATED[word]}"?' if word in _ABBREVIATED else ""
-    if word in ("mo", "month", "y", "yr", "year"):
+    hint = ""
+    if word in ("mo", "mon", "mth", "month", "y", "yr", "year"):
         hint = "; months and years vary in length, so a trigger needs calendar_interval"
     raise InvalidInput(
         f"{field} {short_repr(value)} has the unknown unit {short_repr(unit)}; use ms, s, m, h, "

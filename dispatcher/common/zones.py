@@ -7,12 +7,12 @@ times that a clock skips. Integers, unlike zoned datetimes, compare correctly in
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from datetime import UTC, date, datetime, timedelta, tzinfo
-from functools import cache
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
-from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
+from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.times import SECOND, from_micros
+from dispatcher.common.zone_names import find_zone, zone_hint
 
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
@@ -28,37 +28,22 @@ _MICROSECOND = timedelta(microseconds=1)
 
 
 def parse_zone(name: object) -> tzinfo:
-    """The IANA zone with this name, in any letter case. A `ZoneInfo` is taken by its name."""
-    if isinstance(name, ZoneInfo) or name is UTC:
-        name = str(name)
-    if not isinstance(name, str):
+    """The zone with this IANA or Windows name, in any letter case, or with this offset from UTC."""
+    # The tzinfo of `astimezone()` is refused: it is named as the machine's zone, but never changes.
+    is_offset = isinstance(name, timezone) and str(name).startswith("UTC")
+    if not (is_offset or isinstance(name, str | ZoneInfo)):
         raise InvalidInput(f'timezone is {short_repr(name)}; give a name such as "Europe/Berlin"')
-    names = _zone_names()
-    folded = name.strip().casefold()
-    if folded in ("utc", "etc/utc"):
-        return UTC
-    if folded in names:
-        return ZoneInfo(names[folded])
-    city = "/" + folded.replace(" ", "_")
-    same_city = [known for key, known in names.items() if key.endswith(city)]
-    hint = f"; did you mean {same_city[0]!r}?" if same_city else did_you_mean(name, names.values())
-    raise InvalidInput(
-        f'timezone {short_repr(name)} is unknown; use an IANA name such as "America/New_York"{hint}'
-    )
+    text = " ".join(str(name).split())
+    if (zone := find_zone(text)) is None:
+        raise InvalidInput(
+            f"timezone {short_repr(str(name))} is unknown; "
+            f'use an IANA name such as "America/New_York"{zone_hint(text)}'
+        )
+    return zone
 
 
 def parse_optional_zone(name: object) -> tzinfo | None:
     return None if name is None else parse_zone(name)
-
-
-@cache
-def _zone_names() -> dict[str, str]:
-    # This import is slow, and most workers never need it.
-    from importlib.resources import files
-
-    # The machine's own list would include "localtime", which differs from host to host.
-    listed = files("tzdata").joinpath("zones").read_text(encoding="ascii")
-    return {name.casefold(): name for name in listed.split()}
 
 
 def to_wall(moment: datetime) -> int:

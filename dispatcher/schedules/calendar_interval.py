@@ -1,6 +1,5 @@
 """Intervals of days, weeks, months or years, which keep the local time of day."""
 
-import re
 from calendar import monthrange
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from datetime import date
 from typing import Self
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
-from dispatcher.common.times import from_micros
+from dispatcher.common.times import duration_terms, from_micros
 from dispatcher.common.zones import DAY, END_OF_TIME, from_day, to_day
 from dispatcher.schedules.daylight_saving import Series, WallSeries
 from dispatcher.schedules.parsing import time_text
@@ -17,7 +16,7 @@ from dispatcher.schedules.wording import quantity
 
 # The length of each unit, as days and months.
 _UNITS = {"day": (1, 0), "week": (7, 0), "month": (0, 1), "year": (0, 12)}
-_SHORT_UNITS = {"d": "day", "w": "week", "mo": "month", "y": "year"}
+_SHORT_UNITS = {"d": "day", "w": "week", "wk": "week", "mo": "month", "y": "year", "yr": "year"}
 
 
 class CalendarInterval(Schedule):
@@ -72,17 +71,16 @@ class CalendarInterval(Schedule):
 
 
 def _parse(interval: object) -> tuple[int, int]:
-    written = interval.strip().lower() if isinstance(interval, str) else ""
-    match = re.fullmatch(r"([0-9]{1,6})\s*([a-z]+)", written)
-    word = match[2] if match else ""
-    unit = _UNITS.get(_SHORT_UNITS.get(word, word.removesuffix("s")))
-    if not match or not unit:
+    amount, written = terms[0] if len(terms := duration_terms(interval)) == 1 else ("", "")
+    word = written.lower().removesuffix("s")
+    unit = _UNITS.get(_SHORT_UNITS.get(word, word))
+    if not amount.isdecimal() or not unit:
         hint = did_you_mean(word, _UNITS) or "; for hours, minutes and seconds use every"
         raise InvalidInput(
             f"calendar_interval {short_repr(interval)} is not a whole number of days, weeks, "
             f'months or years, such as "1 month"{hint}'
         )
-    days, months = (int(match[1]) * size for size in unit)
+    days, months = (int(amount) * size for size in unit)
     if not (0 < days <= 36_525 or 0 < months <= 1200):
         raise InvalidInput(
             f"calendar_interval {short_repr(interval)} is out of range; use 1 day to 100 years"

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime, time
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
+from dispatcher.common.moments import MONTHS as MONTHS
+from dispatcher.common.moments import WEEKDAYS as WEEKDAYS
+from dispatcher.common.moments import read_clock
 from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.zones import (
     HOUR,
@@ -13,11 +15,6 @@ from dispatcher.common.zones import (
     from_wall,
 )
 
-WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-MONTHS = (
-    *("January", "February", "March", "April", "May", "June"),
-    *("July", "August", "September", "October", "November", "December"),
-)
 MOST_ITEMS = 20_000
 
 _WEEKDAY_NUMBERS = {
@@ -34,7 +31,9 @@ def instant_text(instant: datetime | int) -> str:
 
 
 def parse_daily_range(value: object, field: str) -> tuple[int, int]:
-    """Read two times of day, as microseconds from midnight."""
+    """Read two times of day, or text such as "09:00-17:00", as microseconds from midnight."""
+    if isinstance(value, str) and len(ends := re.split("[-\u2013]| to ", value)) == 2:
+        value = ends
     if not isinstance(value, list | tuple) or len(value) != 2:
         raise InvalidInput(
             f'{field} is {short_repr(value)}; give two times, such as ["09:00", "17:00"]'
@@ -43,10 +42,7 @@ def parse_daily_range(value: object, field: str) -> tuple[int, int]:
 
 
 def _time_of_day(value: object, field: str) -> int:
-    read = value
-    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,2}(:[0-9]{2}){1,2}", value.strip()):
-        with suppress(ValueError):
-            read = time(*map(int, value.split(":")))  # type: ignore[arg-type]
+    read = read_clock(value) if isinstance(value, str) else value
     if not isinstance(read, time) or read.tzinfo or read.microsecond:
         raise InvalidInput(
             f"{field} has {short_repr(value)}, which is not a time of day; "
@@ -136,3 +132,10 @@ def listed(items: Iterable[object], word: str = "and") -> str:
     """Write "a, b and c"."""
     *most, last = map(str, items)
     return f"{', '.join(most)} {word} {last}" if most else last
+
+
+def some(items: Sequence[str], noun: str) -> str:
+    """List a few items, or count many and give their two ends."""
+    if len(items) > 5:
+        return f"{len(items)} {noun} from {items[0]} to {items[-1]}"
+    return listed(items) if items else f"no {noun}"

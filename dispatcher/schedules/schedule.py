@@ -4,8 +4,9 @@ Some schedules count from an *origin*: intervals, recurrence rules, and any with
 schedule is *anchored* once it has a `start` to count from.
 """
 
+import re
 from abc import ABC, abstractmethod
-from datetime import UTC, date, datetime, tzinfo
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self
 
@@ -65,7 +66,7 @@ class Schedule(ABC):
         self._latest = to_micros(self.end) if self.end else END_OF_TIME + DAY
         self._origin = self._wall_at(self._earliest)
         if start is not None and self._keeps_local_time:
-            self._origin = self._origin_as_written(parse_moment(start, "start"))
+            self._origin = self._origin_as_written(parse_moment(start, "start", named_zone))
 
     def _finish(self, series: Series, **own_fields: object) -> None:
         """Freeze the schedule. `own_fields` are the subclass's stored fields, with no lists."""
@@ -76,7 +77,7 @@ class Schedule(ABC):
         self._hash = hash(self._fields)
         self.is_anchored = self.start is not None or not self._needs_origin()
         if self.count is not None and self.is_anchored:
-            self._latest = _counted_end(self)
+            self._latest = self._end_of_count()
         self._frozen = True
 
     def next_after(self, instant: datetime) -> datetime | None:
@@ -124,7 +125,7 @@ class Schedule(ABC):
         if self.end:
             parts.append(f"until {local_text(self.zone, to_micros(self.end))}")
         if self.count:
-            parts.append("once" if self.count == 1 else f"{self.count} times in all")
+            parts.append(self._count_text())
         return ", ".join(parts)
 
     def notes(self, after: datetime) -> list[str]:
@@ -134,7 +135,7 @@ class Schedule(ABC):
             return self._notes()
         schedule = self.anchored(after)
         early = max(to_micros(after), to_micros(upcoming) - DAY)
-        notes = schedule._notes()
+        notes = schedule._notes() + _notes_on_zone(self.zone)
         for change, before, later in changes(self.zone, early, early + YEAR):
             in_force = schedule._earliest <= change + DAY and change - DAY <= schedule._latest
             if in_force and (effect := schedule.series.note_on(change, before, later)):
@@ -186,6 +187,12 @@ class Schedule(ABC):
 
     def _notes(self) -> list[str]:
         return []
+
+    def _count_text(self) -> str:
+        return "once" if self.count == 1 else f"{self.count} times in all"
+
+    def _end_of_count(self) -> int:
+        return _counted_end(self)
 
     def _needs_origin(self) -> bool:
         return self._has_origin or self.count is not None
@@ -244,6 +251,13 @@ class Schedule(ABC):
         (_, main), *options = self.to_fields().items()
         written = "".join(f", {name}={value!r}" for name, value in options)
         return f"{type(self).__name__}({main!r}{written})"
+
+
+def _notes_on_zone(zone: tzinfo) -> list[str]:
+    if not re.fullmatch("Etc/GMT[-+][1-9][0-9]?", str(zone)):
+        return []
+    meaning = timezone(timedelta(microseconds=offset_at(zone, 0)))
+    return [f"{zone} is {meaning}: these IANA names have the opposite sign."]
 
 
 def _rebuild(kind: Any, fields: dict[str, Any]) -> Any:

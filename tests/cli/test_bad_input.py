@@ -82,7 +82,7 @@ def test_a_wrong_broker_password(amqp_url, command):
         (["--verbose"], "--verbose"),
         (["enqueue"], "JOB"),
         (["enqueue", "echo", "amqp://app:hunter2@mq"], "amqp://app:***@mq"),
-        (["enqueue", "echo", "--after", "5 mins"], '"5m"'),
+        (["enqueue", "echo", "--after", "5M"], '"5m"'),
         (["enqueue", "echo", "--at", "2040-01-01 09:00"], "has no offset"),
         (["enqueue", "echo", "--at", "01/02/2040"], "ambiguous"),
         (["enqueue", "echo", "--at", "2040-01-01", "--after", "1h"], "not both"),

@@ -50,7 +50,7 @@ VARIANTS = {
         ('"sat", "sun"', '"Saturday", "SUN"'),
         ("wait", "Wait"),
         ("fire_all", "FIRE_ALL"),
-        ("5m", "5M"),
+        ("5m", "5 Min"),
     ),
     "spaces in values": replacing(
         ('= "', '= " '),

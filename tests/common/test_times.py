@@ -32,11 +32,21 @@ FIXED = {
     "20300304T0900Z": march(4, 9),
     " 2030-03-04  10:00 +01:00 ": march(4, 9),
     "2030-03-04 09:00 UTC": march(4, 9),
+    "2030/3/4 9am UTC": march(4, 9),
+    "2030-03-04 9:00 Asia/Tokyo": march(4),
+    "Mon 2030-03-04 04:00:00 EST": march(4, 9),
+    "Mon 04 Mar 2030, 12:00:00 +03": march(4, 9),
     "2030-03-04": march(4),
     "20300304": march(4),
 }
 ASKED = FIXED | {
     "2030-03-04 09:00": march(4, 9),
+    "2030-03-04 9:00": march(4, 9),
+    "4 Mar 09:00:00": march(4, 9),
+    "10:00 CET": march(5, 9),
+    "30 min ago": march(5, 11, 30),
+    "in 30 min": march(5, 12, 30),
+    "PT2H": march(5, 10),
     "now": NOW,
     "2h": march(5, 10),
     "2h ago": march(5, 10),
@@ -54,12 +64,15 @@ BAD_FIXED = {
     "04/03/2030": "is ambiguous",
     "2030-02-30": "does not exist",
     "1900-01-01": "is out of range",
+    "2030-03-04 09:00-10:00": "looks like a range",
+    "2030-03-04 09:00 CST": "is ambiguous",
 }
 BAD_ASKED = BAD_FIXED | {
     "teatime": "is not a time",
     "25:00": "is not a time",
     "-2h": "is not a time",
-    "5 mins ago": 'did you mean "5m"',
+    "1M ago": "could mean months or minutes",
+    "yesterday 09:00-10:00": "looks like a range",
 }
 
 
@@ -306,7 +319,9 @@ def test_a_fixed_time_that_cannot_be_read(fronts, text, words):
     assert_same_error([in_python, *enqueue(fronts, at=text), define(fronts, at=text)], words)
 
 
-@pytest.mark.parametrize("text", ["90m", "1h 30m", "1h30m", "1.5h", " 90 Minutes ", "5400000ms"])
+@pytest.mark.parametrize(
+    "text", ["90m", "1h 30m", "1.5h", " 90 Minutes ", "90min", "PT1H30M", "5400000ms"]
+)
 def test_a_duration(fronts, spy, text):
     ends = spy("pause", lambda _, __, pauses: pauses[0].until)
     one = spy("enqueue", lambda _, __, run: run)
@@ -320,7 +335,12 @@ def test_a_duration(fronts, spy, text):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [("5", "is not a duration"), ("5 mins", '"5m"'), ("-2h", "a unit"), ("9999w", "100 years")],
+    [
+        ("5", "is not a duration"),
+        ("5M", "months or minutes"),
+        ("-2h", "a unit"),
+        ("9999w", "100 years"),
+    ],
 )
 def test_a_duration_that_cannot_be_read(fronts, text, words):
     assert_same_error(pause(fronts, text), words)

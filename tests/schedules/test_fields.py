@@ -73,7 +73,7 @@ def test_the_first_and_last_dates_read_back_in_any_zone(zone):
         ('cron = "@daily" | start = 2027-01-01 | count = 20000', "use a smaller count, or end"),
         ('cron = "@daily" | start = 2027-02-01 | end = 2027-01-01', "is before start"),
         ("cron = 5", "cron is 5"),
-        ('every = "5 mins"', 'did you mean "5m"'),
+        ('every = "1M"', "could mean months or minutes"),
         ('every = "1 month"', "needs calendar_interval"),
         ("every = 30", "write a number and a unit"),
         ('every = "0s"', "whole number of milliseconds"),
@@ -90,6 +90,7 @@ def test_the_first_and_last_dates_read_back_in_any_zone(zone):
         ('at = "01/02/2027"', "ambiguous"),
         ('at = "2027-02-30"', "does not exist"),
         ('at = "2027-01-01+01:00"', "is not a date"),
+        ("at = 2027-01-01T09:00:00-17:00", "looks like a range"),
         ("at = 09:00:00", "is not a date"),
         ("at = 2300-01-01", "1970 to 2199"),
         ('rrule = "FREQ=DALY"', "did you mean 'DAILY'"),
@@ -99,7 +100,7 @@ def test_the_first_and_last_dates_read_back_in_any_zone(zone):
         ('rrule = "FREQ=MONTHLY;BYMONTHDAY=0"', "1 to 31, or -1 to -31"),
         ('rrule = "FREQ=DAILY;INTERVAL=0"', "INTERVAL is '0'"),
         ('rrule = "FREQ=DAILY;UNTIL="', "is not a date"),
-        ('rrule = "RRULE:FREQ=DAILY\\nEXDATE:20270101"', "leave dates out with a calendar"),
+        ('rrule = "RRULE:FREQ=DAILY\\nEXRULE:FREQ=WEEKLY"', "an extra EXRULE"),
         ('rrule = "DTSTART:20270101T090000\\nRRULE:FREQ=DAILY"', "has no offset"),
         ('rrule = "DTSTART:20270101\\nRRULE:FREQ=DAILY" | start = 2027-01-01', "keep one"),
     ],
@@ -111,14 +112,14 @@ def test_bad_fields_are_refused_with_the_fix(typed, message):
     assert "\n" not in str(refused.value)
 
 
-def test_python_callers_may_not_pass_naive_datetimes_or_bare_offsets():
+def test_python_callers_may_not_pass_naive_datetimes_or_the_machines_present_offset():
     naive = datetime(2027, 1, 1)
     with pytest.raises(InvalidInput, match="no time zone"):
         Cron("@daily").next_after(naive)
     with pytest.raises(InvalidInput, match="no time zone"):
         At(naive, timezone="Europe/Berlin")
     with pytest.raises(InvalidInput, match="give a name"):
-        Cron("@daily", timezone=timezone(timedelta(hours=1)))
+        Cron("@daily", timezone=timezone(timedelta(hours=1), "CET"))
 
 
 def test_the_two_copies_of_a_repeated_time_are_different_values():

@@ -91,6 +91,63 @@ def test_timed_events_as_seen_from_tokyo(event, hours):
     assert excluded_hours(ics(event, before=OFFICE_ZONE), 9, "Asia/Tokyo") == hours
 
 
+def test_each_file_has_its_own_definition_of_a_zone():
+    event = "DTSTART;TZID=Head office:20270201T090000\nDURATION:PT1H"
+    assert excluded_hours(ics(event, before=OFFICE_ZONE), 9) == ["02-01 06"]
+    assert excluded_hours(ics(event, before=OFFICE_ZONE.replace("+03", "+05")), 9) == ["02-01 04"]
+    with pytest.raises(InvalidInput, match="'Head office' is unknown"):
+        excluded_hours(ics(event), 9)
+
+
+def days_left_out(data):
+    return sorted({hour[:5] for hour in excluded_hours(data, 24 * 9)})
+
+
+SIXTH, SEVENTH = "DTSTART;VALUE=DATE:20270106", "DTSTART;VALUE=DATE:20270107"
+SERIES = f"UID:1\n{SIXTH}\nRRULE:FREQ=WEEKLY;COUNT=2"
+CHANGE = "UID:1\nRECURRENCE-ID;VALUE=DATE:20270113\nDTSTART;VALUE=DATE:202701"
+
+
+@pytest.mark.parametrize(
+    "line", ["RRULE:", "RRULE: ", "EXDATE;VALUE=DATE:", "RDATE:", "DTEND:", "RECURRENCE-ID:"]
+)
+def test_a_property_with_no_value_is_absent(line):
+    assert days_left_out(ics(f"{SIXTH}\n{line}")) == ["01-06"]
+
+
+def test_a_value_may_begin_on_the_next_line():
+    assert days_left_out(ics(f"{SIXTH}\nRRULE:\n FREQ=DAILY;COUNT=2")) == ["01-06", "01-07"]
+
+
+@pytest.mark.parametrize(
+    ("events", "days"),
+    [
+        ([f"UID:1\nSEQUENCE:9\n{SIXTH}", f"UID:1\nSEQUENCE:10\n{SEVENTH}"], ["01-07"]),
+        ([SERIES, f"UID:1\nSEQUENCE:1\n{SEVENTH}"], ["01-07"]),
+        ([f"UID:1\n{SIXTH}", f"UID:1\nSEQUENCE:1\nSTATUS:CANCELLED\n{SIXTH}"], []),
+        ([f"UID:1\nSTATUS:CANCELLED\n{SIXTH}", f"UID:1\nSEQUENCE:1\n{SIXTH}"], ["01-06"]),
+        (
+            [
+                f"UID:1\nDTSTAMP:20261201T000000Z\n{SIXTH}",
+                f"UID:1\nDTSTAMP:20261202T000000Z\n{SEVENTH}",
+            ],
+            ["01-07"],
+        ),
+        ([SERIES, f"{CHANGE}14\nSEQUENCE:1", f"{CHANGE}15\nSEQUENCE:2"], ["01-06", "01-15"]),
+        ([f"{SERIES}\nSTATUS:CANCELLED", f"{CHANGE}14"], []),
+        ([f"UID:1\n{SIXTH}", f"UID:1\n{SEVENTH}"], ["01-06", "01-07"]),
+        ([f"SEQUENCE:1\n{SIXTH}", f"SEQUENCE:2\n{SEVENTH}"], ["01-06", "01-07"]),
+    ],
+)
+def test_only_the_latest_version_of_an_event_counts(events, days):
+    assert days_left_out(ics(*events)) == days_left_out(ics(*reversed(events))) == days
+
+
+def test_a_notice_of_cancellation_removes_its_event():
+    notice = ics(f"UID:1\nSEQUENCE:1\n{SIXTH}", before="METHOD:CANCEL\n")
+    assert days_left_out(ics(f"UID:1\n{SIXTH}", f"UID:2\n{SEVENTH}") + notice) == ["01-07"]
+
+
 def test_an_all_day_event_moves_fires():
     line = timeline(Cron("0 9 11 1 *"), "next", closed={"ics": SAMPLE})
     assert line.next_after(at("2027-01-01")) == at("2027-01-14T09:00")

@@ -16,6 +16,7 @@ from dispatcher.common.zones import parse_optional_zone
 from dispatcher.operations.apply.plan import next_fires
 from dispatcher.schedules import Cron, RRule, Schedule, Timeline
 
+_RRULE = re.compile(r"FREQ=|DTSTART[;:]", re.IGNORECASE)
 _CRON = re.compile(r"\s*(@|cron\(|\*|[\d?][\d*?,/-]*\s+[\d*?])", re.IGNORECASE)
 
 
@@ -67,7 +68,7 @@ def next_(
 
     Example: dispatcher next '0 30 2 ? * MON-FRI' --timezone Europe/Berlin
     """
-    if "FREQ=" in subject.upper():
+    if _RRULE.search(subject):
         preview = _of_expression(RRule(subject, timezone=timezone), after, count)
     elif _CRON.match(subject):
         preview = _of_expression(Cron(subject, timezone=timezone, dialect=dialect), after, count)
@@ -111,13 +112,17 @@ def _of_trigger(
         zone = parse_optional_zone(timezone) or trigger.schedule.zone
         moment = parse_optional_instant(after, "after", zone)
         fires = [fire.astimezone(zone) for fire in scheduler.upcoming(key, count, moment)]
-    preview = _preview(trigger.schedule, fires, moment or datetime.now(UTC))
+        calendars = trigger.options.get("calendars", [])
+        stored = scheduler.calendars() if calendars else []
+    moment = moment or datetime.now(UTC)
+    preview = _preview(trigger.schedule, fires, moment)
     notes = list(preview.notes)
+    for each in (each for each in stored if each.name in calendars):
+        notes += [f"Calendar {each.name!r}: {note}" for note in each.calendar.notes(moment)]
     if trigger.pause:
         notes.append(f"It is {pause_text(trigger.pause)}. Fires during a pause are skipped.")
     elif trigger.state in ("set_aside", "unscheduled"):
         notes.append(f"It is {trigger.state.replace('_', ' ')}; see `dispatcher why`.")
-    calendars = trigger.options.get("calendars", [])
     return replace(preview, trigger=trigger.key, calendars=calendars, notes=notes)
 
 

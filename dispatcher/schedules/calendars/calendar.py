@@ -10,9 +10,10 @@ from typing import Any
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import parse_moment
-from dispatcher.common.zones import FIRST_YEAR, LAST_YEAR, parse_zone
+from dispatcher.common.times import to_micros
+from dispatcher.common.zones import BEGINNING, DAY, FIRST_YEAR, LAST_YEAR, from_day, parse_zone
 from dispatcher.schedules.calendars.events import Events, event_from_fields
-from dispatcher.schedules.calendars.public_holidays import holidays_in, parse_holidays
+from dispatcher.schedules.calendars.public_holidays import Holidays, parse_holidays
 from dispatcher.schedules.calendars.rules import (
     Between,
     CronMatches,
@@ -28,11 +29,11 @@ from dispatcher.schedules.parsing import (
     MONTHS,
     WEEKDAYS,
     given_fields,
-    listed,
     only_kind,
     parse_daily_range,
     parse_list,
     parse_weekdays,
+    some,
     time_text,
     weekday_fields,
 )
@@ -62,6 +63,20 @@ class Calendar:
         """Describe the calendar in one line of plain English."""
         text = f"{'Allows only' if self._invert else 'Leaves out'} {self._covers}"
         return f"{text} ({self.zone})" if self.zone else text
+
+    def notes(self, after: datetime) -> list[str]:
+        """Point out what may surprise: a list that has run out, or a country with no part named."""
+        notes = [self.run_out(after), self.rule.note_for(after.year)]
+        return [note for note in notes if note]
+
+    def run_out(self, after: datetime) -> str | None:
+        """Say so if every event that the calendar knows of is over."""
+        end = self.rule.all_over
+        if end is None or to_micros(after) < end:
+            return None
+        last = f" after {from_day((end - 1) // DAY - 1)}" if end > BEGINNING + DAY else ""
+        effect = "allows" if self._invert else "leaves out"
+        return f"It has no future event, so it {effect} nothing{last}."
 
     def span_at(self, instant: int, schedule_zone: tzinfo) -> Span:
         """A span of time that holds `instant`, and is either all left out or all allowed."""
@@ -98,14 +113,13 @@ def calendar_from_fields(fields: Mapping[str, object]) -> Calendar:
 
 def _holidays(value: object) -> _Reading:
     code = parse_holidays(value)
-    rule = WholeDays(lambda day: day in holidays_in(code, day.year), work_per_year=300)
-    return rule, {"holidays": code}, f"the holidays of {code}"
+    return Holidays(code), {"holidays": code}, f"the holidays of {code}"
 
 
 def _dates(value: object) -> _Reading:
     days = frozenset(map(_date, parse_list(value, "dates")))
     texts = [day.isoformat() for day in sorted(days)]
-    return Dates(days), {"dates": texts}, _some(texts, "dates")
+    return Dates(days), {"dates": texts}, some(texts, "dates")
 
 
 def _date(item: object) -> date:
@@ -143,7 +157,7 @@ def _annual(value: object) -> _Reading:
     rule = WholeDays(lambda day: (day.month, day.day) in days)
     names = [f"{day} {MONTHS[month - 1]}" for month, day in sorted(days)]
     texts = [f"{month:02}-{day:02}" for month, day in sorted(days)]
-    return rule, {"annual": texts}, f"{_some(names, 'days')} of each year"
+    return rule, {"annual": texts}, f"{some(names, 'days')} of each year"
 
 
 def _annual_day(item: object) -> tuple[int, int]:
@@ -185,12 +199,6 @@ def _ics(value: object) -> _Reading:
     text = f"{quantity(len(stored) - rules, 'event')} from an iCalendar file"
     text += f", {rules} of them recurring" if rules else ""
     return Events(list(by_text.values())), {"ics": stored}, text
-
-
-def _some(items: list[str], noun: str) -> str:
-    if len(items) > 5:
-        return f"{len(items)} {noun} from {items[0]} to {items[-1]}"
-    return listed(items) if items else f"no {noun}"
 
 
 _READERS: dict[str, Callable[[object], _Reading]] = {

@@ -119,6 +119,10 @@ class Events(Exclusion):
         self.work_per_year = occurrences // 2 + 10 * len(recurring) + len(events) // 20
         self._edges = lru_cache(maxsize=8)(self._edges_in)
 
+    @property
+    def all_over(self) -> int:
+        return self._all_over
+
     def span_at(self, instant: int, zone: tzinfo) -> Span:
         if instant >= self._all_over:
             return Span(False, self._all_over, max(END, instant + 1))

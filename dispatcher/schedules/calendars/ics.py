@@ -1,15 +1,12 @@
 """Reads an iCalendar file into events. Only their times are kept."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import UTC, date, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from itertools import chain, islice
 from typing import Any
 from zoneinfo import ZoneInfo
-
-from icalendar import Calendar
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import parse_moment
@@ -24,19 +21,23 @@ from dispatcher.common.zones import (
     to_wall,
 )
 from dispatcher.schedules.calendars.events import Event, bounded, check_size
+from dispatcher.schedules.calendars.ics_components import (
+    TIMING,
+    all_of,
+    current_events,
+    is_cancelled,
+)
 from dispatcher.schedules.rrule.matcher import rule_pattern
 from dispatcher.schedules.rrule.parser import FREQUENCIES, parse_rule
 
-LARGEST_FILE = 2_000_000
 _MOST_COUNTED = 10_000
 _MOST_COUNTED_YEARS = 1_000
-_TIMING = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")
 
 
 def read_ics(data: bytes) -> list[Event]:
     """Every event that isn't cancelled, whether it is marked busy or free."""
-    components = _components(data)
-    check_size(len(components), sum(len(_all(component, "RRULE")) for component in components))
+    components = current_events(data)
+    check_size(len(components), sum(len(all_of(component, "RRULE")) for component in components))
     # A changed or cancelled occurrence is an event of its own, which replaces one of a series.
     replaced: dict[str, list[Any]] = defaultdict(list)
     for component in components:
@@ -45,7 +46,7 @@ def read_ics(data: bytes) -> list[Event]:
     events: list[Event] = []
     counted = 0
     for component in components:
-        if str(component.get("STATUS", "")).strip().upper() == "CANCELLED":
+        if is_cancelled(component):
             continue
         others = [] if "RECURRENCE-ID" in component else replaced[str(component.get("UID"))]
         try:
@@ -56,7 +57,7 @@ def read_ics(data: bytes) -> list[Event]:
             raise InvalidInput(f"ics event {short_repr(name)}: {reason}") from error
         events += found
         # Finding where a COUNT runs out means walking through its years.
-        if any("COUNT" in recur for recur in _all(component, "RRULE")):
+        if any("COUNT" in recur for recur in all_of(component, "RRULE")):
             counted += sum(event.until - event.start for event in found if event.rule)
         if counted > _MOST_COUNTED_YEARS * YEAR:
             raise InvalidInput(
@@ -66,34 +67,9 @@ def read_ics(data: bytes) -> list[Event]:
     return [event for event in events if event.start < event.stop]
 
 
-def _components(data: bytes) -> list[Any]:
-    if len(data) > LARGEST_FILE:
-        raise InvalidInput(
-            f"ics is {len(data):,} bytes; the limit is {LARGEST_FILE:,}, so export a shorter period"
-        )
-    # Bad bytes can be replaced, because times are in ASCII and nothing else is kept.
-    text = data.decode("utf-8-sig", errors="replace").strip()
-    if not text.upper().startswith("BEGIN:VCALENDAR"):
-        raise InvalidInput(
-            "ics does not start with BEGIN:VCALENDAR; give an iCalendar file, saved as UTF-8"
-        )
-    if not text.upper().endswith("END:VCALENDAR"):
-        raise InvalidInput(
-            "ics does not end with END:VCALENDAR; it is cut short, so export it anew"
-        )
-    lines = "\r\n".join(line.rstrip() for line in re.split(r"\r\n?|\n", text))
-    try:
-        calendars = Calendar.from_ical(lines.encode(), multiple=True)
-    except Exception as error:  # icalendar raises many kinds of error for malformed files.
-        raise InvalidInput(f"ics is malformed: {short_repr(str(error))}; export it anew") from error
-    if not calendars:
-        raise InvalidInput("ics has a BEGIN with no END; export it anew")
-    return [part for whole in calendars for part in whole.subcomponents if part.name == "VEVENT"]
-
-
 def _events(component: Any, replaced: list[Any]) -> Iterator[Event]:
     for name, problem in component.errors:
-        if name is None or name.upper() in _TIMING:
+        if name is None or name.upper() in TIMING:
             raise InvalidInput(
                 f"{name or 'a line'} is malformed: {short_repr(problem)}; correct it"
             )
@@ -116,7 +92,7 @@ def _events(component: Any, replaced: list[Any]) -> Iterator[Event]:
     for wall, lasts in ranges:
         if wall not in exceptions:
             yield _single_event(wall, bounded(wall + lasts), clock)
-    for recur in _all(component, "RRULE"):
+    for recur in all_of(component, "RRULE"):
         series = Event(begins, bounded(begins + length), _named(clock), exceptions=exceptions)
         yield _recurring(series, recur.to_ical().decode(), clock)
 
@@ -159,7 +135,7 @@ def _recurring(event: Event, recur: str, clock: tzinfo | None) -> Event:
 
 def _named(clock: tzinfo | None) -> tzinfo | None:
     """The IANA zone that a series recurs in, since a zone defined in the file can't be stored."""
-    if clock is None or clock is UTC or isinstance(clock, ZoneInfo):
+    if clock is None or clock is UTC or isinstance(clock, ZoneInfo | timezone):
         return clock and parse_zone(clock)
     raise InvalidInput(
         "it recurs in a time zone that only this file defines; "
@@ -167,20 +143,15 @@ def _named(clock: tzinfo | None) -> tzinfo | None:
     )
 
 
-def _all(component: Any, name: str) -> list[Any]:
-    found = component.get(name, [])
-    return found if isinstance(found, list) else [found]
-
-
 def _single(component: Any, name: str) -> object:
-    found = _all(component, name)
+    found = all_of(component, name)
     if len(found) > 1:
         raise InvalidInput(f"it has {name} twice; remove one")
     return _value(found[0]) if found else None
 
 
 def _dates(component: Any, name: str) -> list[Any]:
-    return [_value(item, line) for line in _all(component, name) for item in line.dts]
+    return [_value(item, line) for line in all_of(component, name) for item in line.dts]
 
 
 def _value(item: Any, line: Any = None) -> Any:

@@ -2,8 +2,37 @@
 
 from datetime import date
 from functools import lru_cache
+from typing import Any
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
+from dispatcher.common.zones import DAY, to_day
+from dispatcher.schedules.calendars.rules import WholeDays
+from dispatcher.schedules.parsing import listed
+
+_MOST_NAMED = 4
+
+
+class Holidays(WholeDays):
+    def __init__(self, code: str) -> None:
+        super().__init__(lambda day: day in holidays_in(code, day.year), work_per_year=300)
+        self._code = code
+
+    @property
+    def all_over(self) -> int | None:
+        last_year = getattr(_table(self._code.partition("-")[0]), "end_year", None)
+        return last_year and to_day(date(last_year + 1, 1, 2)) * DAY
+
+    def note_for(self, year: int) -> str | None:
+        """Some countries' own lists are complete for nobody, since every part adds to them."""
+        code, shared = self._code, holidays_in(self._code, year)
+        parts = [] if "-" in code else [f"{code}-{part}" for part in _table(code).subdivisions]
+        if not parts or not all(holidays_in(part, year) - shared for part in parts):
+            return None
+        named = parts if len(parts) <= _MOST_NAMED else [*parts[:_MOST_NAMED], "another"]
+        return (
+            f"{code} alone lacks some holidays of every part of the country; "
+            f"name the part: {listed(named, 'or')}."
+        )
 
 
 def parse_holidays(value: object) -> str:
@@ -18,7 +47,6 @@ def parse_holidays(value: object) -> str:
 
 @lru_cache(maxsize=256)
 def _canonical(value: str) -> str:
-    import holidays
     from holidays.registry import COUNTRIES, FINANCIAL
 
     place, dash, part = (piece.strip() for piece in value.upper().partition("-"))
@@ -26,7 +54,10 @@ def _canonical(value: str) -> str:
     codes |= {code: code for entry in FINANCIAL.values() for code in entry[1:]}
     if place not in codes:
         by_name = {entry[0].upper(): entry[1] for entry in COUNTRIES.values()}
-        named = by_name.get(place.replace(" ", ""))
+        by_name |= {
+            name.upper(): f"GB-{part}" for name, part in _table("GB").subdivisions_aliases.items()
+        }
+        named = by_name.get(place.replace(" ", "")) or by_name.get(place)
         hint = f"; did you mean {named!r}?" if named else did_you_mean(place, codes)
         raise InvalidInput(
             f'holidays {short_repr(value)} is unknown; use a country such as "US", a part of one '
@@ -34,7 +65,7 @@ def _canonical(value: str) -> str:
         )
     if not dash:
         return codes[place]
-    entity = getattr(holidays, codes[place])()
+    entity = _table(codes[place])
     parts = {name.upper(): code for name, code in entity.subdivisions_aliases.items()}
     parts |= {code.upper(): code for code in entity.subdivisions}
     if part not in parts:
@@ -48,7 +79,11 @@ def _canonical(value: str) -> str:
 @lru_cache(maxsize=1024)
 def holidays_in(code: str, year: int) -> frozenset[date]:
     """A year's holidays, with the days on which they are observed."""
+    place, _, part = code.partition("-")
+    return frozenset(_table(place, subdiv=part or None, years=year))
+
+
+def _table(place: str, **options: object) -> Any:
     import holidays
 
-    place, _, part = code.partition("-")
-    return frozenset(getattr(holidays, place)(subdiv=part or None, years=year))
+    return getattr(holidays, place)(**options)

@@ -43,6 +43,15 @@ class Exclusion(ABC):
         """The most excluded spans, or allowed spans, that one day can hold."""
         return inf
 
+    @property
+    def all_over(self) -> int | None:
+        """For a list that runs out, a day past its last wall time, which is over in any zone."""
+        return None
+
+    def note_for(self, year: int) -> str | None:
+        """What may surprise about the rule in this year."""
+        return None
+
     @abstractmethod
     def span_at(self, instant: int, zone: tzinfo) -> Span:
         """A span that holds `instant`. It need not be the longest such span."""
@@ -96,6 +105,10 @@ class Dates(_Daily):
 
     def __init__(self, dates: Iterable[date]) -> None:
         self._days = sorted(map(to_day, dates))
+
+    @property
+    def all_over(self) -> int:
+        return ((self._days[-1] + 1) * DAY if self._days else BEGINNING) + DAY
 
     def edges_on(self, day: int) -> Sequence[int]:
         return _ALL_DAY if self.neighbours(day)[0] == day else ()

@@ -34,7 +34,7 @@ _Year = tuple[list[int], list[Sequence[int]]]
 
 class RulePattern:
     def __init__(self, rule: Rule, origin: int) -> None:
-        self._origin = origin
+        self.origin = origin
         self._first_year = from_wall(origin).year
         self._unit = _WITHIN_DAY.get(rule.frequency, DAY)
         self.rule = _completed(rule, from_wall(origin), self._unit)
@@ -42,7 +42,7 @@ class RulePattern:
         self._choices = cache(self._find_choices)
 
     def first(self, earliest: int) -> int | None:
-        day, time = divmod(max(earliest, self._origin), DAY)
+        day, time = divmod(max(earliest, self.origin), DAY)
         for year in range(from_day(day).year, LAST_YEAR + 1):
             days, times = self._year(year)
             for index in range(bisect_left(days, day), len(days)):
@@ -59,12 +59,12 @@ class RulePattern:
                 place = bisect_right(times[index], time if days[index] == day else DAY)
                 if place:
                     found = days[index] * DAY + times[index][place - 1]
-                    return found if found >= self._origin else None
+                    return found if found >= self.origin else None
         return None
 
     def between(self, earliest: int, latest: int) -> Iterator[int]:
         """Every match from `earliest` to `latest`, looking no further."""
-        earliest, latest = max(earliest, self._origin), min(latest, END_OF_TIME - 1)
+        earliest, latest = max(earliest, self.origin), min(latest, END_OF_TIME - 1)
         for year in range(from_wall(earliest).year, from_wall(latest).year + 1):
             for day, times in zip(*self._year(year), strict=True):
                 if earliest // DAY <= day <= latest // DAY:
@@ -90,7 +90,7 @@ class RulePattern:
         new_year, next_year = to_day(date(year, 1, 1)), to_day(date(year + 1, 1, 1))
         if rule.frequency == "WEEKLY" and rule.bysetpos:  # A week may span two years.
             days = [*_days_of_year(rule, year - 1)[-6:], *days, *_days_of_year(rule, year + 1)[:6]]
-        first_period = self._period(self._origin // DAY)
+        first_period = self._period(self.origin // DAY)
         matches: dict[int, Sequence[int]] = {}
         for period, group in groupby(days, self._period):
             if (period - first_period) % rule.interval == 0:
@@ -121,7 +121,7 @@ class RulePattern:
     def _grid_days(self, year: int) -> dict[int, Sequence[int]]:
         by_phase = _times_by_phase(self.rule)
         step = self._unit * self.rule.interval
-        origin = self._origin - self._origin % self._unit
+        origin = self.origin - self.origin % self._unit
         days = _days_of_year(self.rule, year)
         return {day: times for day in days if (times := by_phase.get((origin - day * DAY) % step))}
 
