@@ -176,12 +176,12 @@ def test_openapi_names_the_fields_that_are_sent(client, path):
         {"body": '{"token": "hunter2"}'},
     ],
 )
-def test_what_was_read_masked_cannot_be_written_back(client, scheduler, data):
+def test_what_was_read_masked_cannot_be_written_elsewhere(client, scheduler, data):
     call(client, "PUT", "jobs/dump", {"handler": "shop.work", "data": data})
     read = call(client, "GET", "jobs/dump")["data"]
     job = {"handler": "shop.work", "data": read}
     for method, path, body in [
-        ("PUT", "jobs/dump", job),
+        ("PUT", "jobs/copy", job),
         ("PUT", "triggers/dump", {"job": "dump", "every": "1h", "data": read}),
         ("POST", "apply", {"jobs": {"dump": job}}),
         ("POST", "plan", {"jobs": {"dump": job}}),

@@ -1,17 +1,21 @@
 """API routes for jobs, triggers, calendars, limits and pauses, with the schedule file's fields."""
 
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query
 
+from dispatcher.common.errors import InvalidInput, NotFound
 from dispatcher.common.keys import parse_name
 from dispatcher.common.masking import refuse_masked
 from dispatcher.operations import records
 from dispatcher.operations.shared_limits import LimitRecord
+from dispatcher.scheduler import Scheduler
 from dispatcher.web.api import requests
 from dispatcher.web.api.responses import After, Json, Limit, Page, as_sent
-from dispatcher.web.dependencies import QueryTime, TheScheduler
+from dispatcher.web.api.written_back import file_fields, without_anchor
+from dispatcher.web.dependencies import QueryTime, TheScheduler, UnlimitedStore
 from dispatcher.web.rights import needs
 
 router = APIRouter(tags=["definitions"])
@@ -31,6 +35,29 @@ def _received(document: dict[str, Any]) -> dict[str, Any]:
         if isinstance(text, str) and "BEGIN:VCALENDAR" in text.upper():
             fields["ics"] = text.encode(errors="replace")
     return document
+
+
+def _edited(
+    section: str, key: str, body: dict[str, Any], get: Callable[[str], Any]
+) -> dict[str, Any] | None:
+    try:
+        stored = get(key)
+    except NotFound:
+        stored = None
+    try:
+        return file_fields(section, body, stored)
+    except RecursionError:
+        raise InvalidInput("the body is nested too deeply; flatten it") from None
+
+
+def _put(scheduler: Scheduler, section: str, key: str, fields: dict[str, Any] | None) -> Json:
+    if fields is None:
+        return Json(records.Applied([], 1))
+    return Json(scheduler.apply(_received({section: {key: fields}})))
+
+
+def _among(listed: Sequence[Any]) -> Callable[[str], Any]:
+    return lambda name: {each.name: each for each in listed}.get(parse_name(name, "name"))
 
 
 @router.post("/apply", response_model=records.Applied)
@@ -67,7 +94,7 @@ def get_job(scheduler: TheScheduler, key: str) -> Json:
 @needs("define")
 def put_job(scheduler: TheScheduler, key: str, fields: Fields) -> Json:
     """Add a job or replace it, keeping its state."""
-    return Json(scheduler.apply(_received({"jobs": {key: fields}})))
+    return _put(scheduler, "jobs", key, _edited("jobs", key, fields, scheduler.get_job))
 
 
 @router.delete("/jobs/{selector:path}", response_model=records.Applied)
@@ -99,9 +126,12 @@ def get_trigger(scheduler: TheScheduler, key: str) -> Json:
 
 @router.put("/triggers/{key:path}", response_model=records.Applied)
 @needs("define")
-def put_trigger(scheduler: TheScheduler, key: str, fields: Fields) -> Json:
+def put_trigger(scheduler: TheScheduler, store: UnlimitedStore, key: str, fields: Fields) -> Json:
     """Add a trigger or replace it, keeping its progress."""
-    return Json(scheduler.apply(_received({"triggers": {key: fields}})))
+    edited = _edited("triggers", key, fields, scheduler.get_trigger)
+    if edited and "schedule" in fields:
+        edited = without_anchor(store, key, edited)
+    return _put(scheduler, "triggers", key, edited)
 
 
 @router.delete("/triggers/{selector:path}", response_model=records.Applied)
@@ -133,7 +163,8 @@ def list_calendars(scheduler: TheScheduler, after: After = None, limit: Limit = 
 @needs("define")
 def put_calendar(scheduler: TheScheduler, name: str, fields: Fields) -> Json:
     """`ics` is the text of a file, never its path."""
-    return Json(scheduler.apply(_received({"calendars": {name: fields}})))
+    edited = _edited("calendars", name, fields, _among(scheduler.calendars()))
+    return _put(scheduler, "calendars", name, edited)
 
 
 @router.delete("/calendars/{name:path}", response_model=records.Applied)
@@ -155,7 +186,8 @@ def list_limits(scheduler: TheScheduler, after: After = None, limit: Limit = 100
 @needs("define")
 def put_limit(scheduler: TheScheduler, name: str, fields: Fields) -> Json:
     """Add a shared limit or replace it. The change acts at once."""
-    return Json(scheduler.apply({"limits": {name: fields}}))
+    edited = _edited("limits", name, fields, _among(scheduler.limits()))
+    return _put(scheduler, "limits", name, edited)
 
 
 @router.delete("/limits/{name:path}", response_model=records.Applied)
