@@ -1,6 +1,7 @@
 """The scheduler that routes get when the caller's token is limited to a selector."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,10 +15,11 @@ from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.diagnosis import Explanation
 from dispatcher.handlers.request import RunRequest
 from dispatcher.lifecycle.job_for_request import workers_handlers
-from dispatcher.operations import records
+from dispatcher.operations import lookups, records
 from dispatcher.scheduler import Scheduler
 from dispatcher.scheduler.batch_handle import Batch
 from dispatcher.store import definition_index
+from dispatcher.store.queries import definitions
 from dispatcher.web.reach import Reach
 from dispatcher.web.rights import Refusal
 
@@ -81,7 +83,7 @@ class LimitedScheduler:
             job = self.reach.only.value
         else:
             selector = self.reach.narrowed("trigger", selector)
-        pages = in_pages(partial(self._call, "triggers", selector, job=job), after)
+        pages = _in_pages(partial(self._call, "triggers", selector, job=job), after)
         return list(islice(self._reached(pages, lambda _: "trigger"), limit))
 
     def changes(
@@ -90,8 +92,15 @@ class LimitedScheduler:
         names = [] if key in (None, str(self.reach.only)) else [parse_name(key, "key")]
         if names and not any(self.reach.keys(kind, names) for kind in ("job", "trigger")):
             raise self.reach.refusal("that key")
-        pages = in_pages(partial(self._call, "changes", key), after, "id")
+        fetch = self._own_changes if key is None else partial(self._call, "changes", key)
+        pages = _in_pages(fetch, after and parse_name(after, "after"), "id")
         return list(islice(self._reached(pages, lambda change: change.kind), limit))
+
+    def _own_changes(self, after: str | None, limit: int) -> list[records.LoggedChange]:
+        with self.reach.store.read() as tx:
+            counts = Counter(definitions.changed_keys(tx, self.reach.only, limit, after))
+            found = [c for key, n in counts.items() for c in lookups.changes(tx, key, after, n)]
+        return sorted(found, key=lambda change: change.id, reverse=True)
 
     def pauses(self) -> list[records.Pause]:
         return list(self._reached([self._whole.pauses()], lambda pause: pause.kind, "selector"))
@@ -254,7 +263,7 @@ class LimitedScheduler:
         return self._call("remove_trigger", selector, **options)
 
 
-def in_pages(
+def _in_pages(
     fetch: Callable[..., Sequence[Any]], after: str | None, position: str = "key"
 ) -> Iterator[Sequence[Any]]:
     while page := fetch(after=after, limit=_PAGE):

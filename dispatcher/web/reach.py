@@ -7,9 +7,12 @@ from dispatcher.operations.batches import checked_batch_id
 from dispatcher.operations.cancel_move_retry import checked_run_id
 from dispatcher.store import batches, definition_index, jobs, triggers
 from dispatcher.store.definition_index import Relation
+from dispatcher.store.queries import dashboard
 from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.store import Store
 from dispatcher.web.rights import Refusal
+
+_KEYS_AT_ONCE = 1000
 
 
 class Reach:
@@ -37,15 +40,25 @@ class Reach:
 
     def _triggers(self, keys: Collection[str]) -> set[str]:
         """A trigger is reached if all its jobs are. Under a group, it must be in that group too."""
+        keys = [key for key in keys if self.only.by != "group" or self.matches(key)]
         with self.store.read() as tx:
             fired = {row.key: row.job_keys for row in triggers.get(tx, list(keys))}
         own = self.keys("job", {job for each in fired.values() for job in each})
         return {
             key
             for key in keys
-            if (self.matches(key) or (key in fired and self.only.by != "group"))
-            and own.issuperset(fired.get(key, ()))
+            if (self.matches(key) or key in fired) and own.issuperset(fired.get(key, ()))
         }
+
+    def keys_starting(self, kind: Kind, start: str, after: str | None, limit: int) -> list[str]:
+        found: list[str] = []
+        while len(found) < limit:
+            with self.store.read() as tx:
+                keys = dashboard.keys_starting(tx, kind, start, after, _KEYS_AT_ONCE)
+            if not keys:
+                break
+            found, after = found + sorted(self.keys(kind, keys)), keys[-1]
+        return found[:limit]
 
     def require(self, kind: str, keys: Iterable[object]) -> None:
         wanted = {parse_key(key, kind) for key in set(keys)}

@@ -195,7 +195,7 @@ def test_a_role_may_do_what_the_table_says_and_no_more(scheduler, teams, holder,
 
 @pytest.mark.parametrize(
     ("store", "only"),
-    [("sqlite", "ops/*"), ("postgres", "ops/*"), ("sqlite", "tag:ops")],
+    [("sqlite", "ops/*"), ("postgres", "ops/*"), ("sqlite", "tag:ops"), ("postgres", "tag:ops")],
     indirect=["store"],
 )
 def test_a_selector_hides_and_protects_other_teams(scheduler, teams, holder, only):
@@ -221,6 +221,9 @@ def test_a_selector_hides_and_protects_other_teams(scheduler, teams, holder, onl
 def test_a_token_for_one_job_has_its_triggers_and_keys(teams, holder):
     client = holder("operate", "ops/work")
     assert [each["key"] for each in client.get("/api/triggers").json()["items"]] == ["ops/hourly"]
+    first = client.get("/api/changes?limit=1").json()
+    rest = client.get("/api/changes", params={"after": first["next"]}).json()
+    assert [each["key"] for each in first["items"] + rest["items"]] == ["ops/hourly", "ops/work"]
     assert client.get("/api/jobs/ops/idle").status_code == 403
     assert client.post("/api/pause", json={"selector": "ops/*"}).status_code == 403
     assert client.post("/api/cancel", json={"key": "order"}).json() == {"outcome": "cancelled"}

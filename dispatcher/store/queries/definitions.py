@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, Table, Text, select
 
-from dispatcher.common.keys import Selector
+from dispatcher.common.keys import DEFAULT_GROUP, Selector
 from dispatcher.store.database.sql import among, any_row, constant, opaque, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
@@ -122,3 +122,19 @@ def recent_changes(
     query = _CHANGES if key is None else _CHANGES_TO
     # Every id sorts before "g".
     return tx.rows(query, key=key, before=after or "g", limit=limit)
+
+
+def changed_keys(tx: Transaction, selector: Selector, limit: int, after: str | None) -> list[str]:
+    """Return the key of each of the newest changes to a selector's jobs and their triggers."""
+    key, value = changes.c.key, selector.value
+    if selector.by == "group":
+        # "0" is the character after "/".
+        in_group = (key > f"{value}/") & (key < f"{value}0")
+        matches = key.not_like("%/%") if value == DEFAULT_GROUP else in_group
+    else:
+        own: Any = [value] if selector.by == "key" else _owners(Relation.TAGGED, value, None, None)
+        fires = references.alias()
+        is_firing = fires.c.relation == constant(Relation.FIRES), fires.c.target.in_(own)
+        matches = key.in_(own) | key.in_(select(fires.c.owner).where(*is_firing))
+    query = _CHANGES.with_only_columns(key).where(matches | (key == str(selector)))
+    return tx.column(query, before=after or "g", limit=limit)

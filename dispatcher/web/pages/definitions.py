@@ -44,8 +44,10 @@ def trigger(request: Request, scheduler: TheScheduler, store: UnlimitedStore, ke
 
 @router.get("/jobs")
 @needs("read")
-def jobs(request: Request, scheduler: TheScheduler, q: str = "", after: str = "") -> Response:
-    found = Page.of(filters.jobs(scheduler, q, after), PAGE_SIZE, lambda job: job.key)
+def jobs(
+    request: Request, scheduler: TheScheduler, store: UnlimitedStore, q: str = "", after: str = ""
+) -> Response:
+    found = Page.of(filters.jobs(scheduler, store, q, after), PAGE_SIZE, lambda job: job.key)
     return page(request, "jobs.html", jobs=found.items, q=q, after=after, next=found.next)
 
 
