@@ -132,11 +132,11 @@ def worker(
             if isinstance(service.failure, DispatcherError):
                 raise service.failure
     except DispatcherError as error:
-        _exit_with(error)
+        exit_with(error)
     if stop_timeout is not None and not service.failure:
         _exit_soon()
     if service.failure:
-        _exit_with(service.failure)
+        exit_with(service.failure)
 
 
 def _serve(service: "Worker", port: int | None, host: str) -> None:
@@ -163,7 +163,7 @@ def _exit_soon() -> None:
     timer.start()
 
 
-def _exit_with(error: BaseException) -> NoReturn:
+def exit_with(error: BaseException) -> NoReturn:
     text = str(error) if isinstance(error, DispatcherError) else f"the worker failed: {error!r}"
     print(f"error: {terminal_safe(text)}", file=sys.stderr)
-    raise typer.Exit(1)
+    sys.exit(1)

@@ -32,6 +32,7 @@ from dispatcher.cli.output import complain, say
 from dispatcher.common.errors import DispatcherError, short_repr
 from dispatcher.common.masking import masked
 from dispatcher.handlers import framework
+from dispatcher.process.variables import read_variables
 from dispatcher.store.authors import acting_as, local_author
 
 # The base class of Typer's errors, which is Click's own in older versions of Typer.
@@ -56,6 +57,10 @@ def _one_line_errors(command: str) -> Iterator[None]:
 
 
 class _Commands(TyperGroup):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        read_variables(self)
+
     def main(self, args: Any = None, *others: Any, **options: Any) -> Any:
         if framework.current is None and is_in_django_project():
             return run_as_management_command(sys.argv[1:] if args is None else args)

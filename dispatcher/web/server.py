@@ -1,6 +1,5 @@
 """Serving the app on a thread of its own."""
 
-import os
 import secrets
 import socket
 import threading
@@ -10,6 +9,7 @@ from urllib.parse import urlencode
 
 import uvicorn
 
+from dispatcher.common.environment import variable
 from dispatcher.common.errors import DispatcherError, InvalidInput, short_repr
 from dispatcher.scheduler import Scheduler
 from dispatcher.web.app import create_app
@@ -80,7 +80,7 @@ def serve_in_background(
     Port 0 takes a free one. With no `token` and no DISPATCHER_WEB_TOKEN, a random token is made.
     The other options are those of `create_app`.
     """
-    given = token or os.environ.get("DISPATCHER_WEB_TOKEN")
+    given = token or variable("DISPATCHER_WEB_TOKEN")
     token = (given or secrets.token_urlsafe(24)).strip()
     if not (host := host.strip().strip("[]")):
         raise InvalidInput("host is empty; give 127.0.0.1, or 0.0.0.0 for every address")

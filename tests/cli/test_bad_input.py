@@ -66,7 +66,9 @@ def test_a_wrong_or_missing_broker_leaves_no_store():
     assert not Path("dispatcher.db").exists()
 
 
-@pytest.mark.parametrize("command", [["run"], ["worker", "jobs", "--pool", "thread"]])
+@pytest.mark.parametrize(
+    "command", [["run", "--db", "new.db"], ["worker", "jobs", "--pool", "thread"]]
+)
 def test_a_wrong_broker_password(amqp_url, command):
     Path("jobs.py").write_text("from consumers import handler\n@handler\ndef work(): pass\n")
     assert "password" in real_refusal(*command, "--broker", with_login(amqp_url, "guest:hunter2"))

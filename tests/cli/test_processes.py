@@ -99,7 +99,7 @@ def test_run_has_listeners_probes_and_json_logs_and_stops_on_ctrl_c(rabbit, spaw
         "def register(scheduler):\n"
         "    scheduler.listen(lambda event: logging.info('heard %s', event.kind), 'scheduler')\n"
     )
-    options = ["--listeners", "hooks", "--monitor-port", "0", "--log-json"]
+    options = ["--db", "dispatcher.db", "--listeners", "hooks", "--monitor-port", "0", "--log-json"]
     run = spawn(DISPATCHER, "run", *options).wait_for("heard scheduler.started")
     [address] = re.findall(r"http://127.0.0.1:\d+", run.output)
     wait_until(lambda: get(f"{address}/readyz")[0] == 200)
@@ -115,7 +115,7 @@ def test_run_is_live_but_not_ready_without_its_broker(spawn):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         url = f"amqp://app:hunter2@127.0.0.1:{unused.getsockname()[1]}"
-        run = spawn(DISPATCHER, "run", "--broker", url, "--monitor-port", "0")
+        run = spawn(DISPATCHER, "run", "--db", "new.db", "--broker", url, "--monitor-port", "0")
         [address] = re.findall(r"http://127.0.0.1:\d+", run.wait_for("scheduler started").output)
         assert (get(f"{address}/healthz")[0], get(f"{address}/readyz")[0]) == (200, 503)
         assert run.end(signal.SIGTERM) == 0
@@ -128,7 +128,9 @@ def test_a_dying_service_ends_the_process(spawn):
         "def register(scheduler):\n"
         "    PruneHistory.step = lambda self: 1 / 0\n"
     )
-    run = spawn(DISPATCHER, "run", "--broker", "embedded", "--listeners", "sabotage")
+    run = spawn(
+        DISPATCHER, "run", "--db", "new.db", "--broker", "embedded", "--listeners", "sabotage"
+    )
     assert run.end() == 1
     assert run.output.splitlines()[-1].startswith(
         "error: the scheduler stopped, as 'prune_history' died"

@@ -143,3 +143,24 @@ def test_bad_settings_are_refused_in_one_line(scheduler, server):
         create_app(scheduler, allowed_hosts=["https://jobs.test"])
     with pytest.raises(InvalidInput, match=f"port {server.port}: .*choose another"):
         serve_in_background(scheduler, port=server.port)
+
+
+def test_probes_need_no_token_and_no_host_name(scheduler):
+    app = create_app(scheduler, token=TOKEN, path_prefix="/ops")
+    for path in ("/healthz", "/readyz", "/ops/readyz"):
+        answer = ask(app, "GET", path, "192.0.2.7", headers={"Host": "some-pod"})
+        assert (answer.status_code, answer.text) == (200, "ok\n")
+
+
+@pytest.mark.parametrize("kept", ["/ops/cron", ""])
+def test_under_a_prefix_whether_or_not_the_proxy_keeps_it(scheduler, kept):
+    app = create_app(scheduler, token=TOKEN, path_prefix="ops/cron/")
+    links = re.findall(r'(?:href|src|action)="([^"#]+)"', ask(app, "GET", kept or "/").text)
+    assert len(links) > 20 and all(each.startswith("/ops/cron/") for each in links)
+    assert ask(app, "GET", f"{kept}/static/dashboard.css", "192.0.2.7").is_success
+    assert "error" in ask(app, "GET", f"{kept}/api/jobs", "192.0.2.7").json()
+    entered = ask(app, "GET", f"{kept}/jobs?token={TOKEN}", headers={"X-Forwarded-Proto": "https"})
+    assert entered.headers["location"] == "/ops/cron/jobs"
+    assert {"Path=/ops/cron", "Secure"} <= set(entered.headers["set-cookie"].split("; "))
+    with pytest.raises(InvalidInput, match="not a plain path"):
+        create_app(scheduler, path_prefix="https://ops.test/cron")

@@ -5,17 +5,27 @@ import logging
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dispatcher.broker import open_broker
 from dispatcher.broker.addresses import EMBEDDED
+from dispatcher.broker.backoff import Backoff
 from dispatcher.cli.commands.apply import Sources, read_file, report_applied, split_sources
-from dispatcher.cli.options import Db, Prune, open_scheduler
+from dispatcher.cli.options import DEFAULT_DB, Db, Prune, open_scheduler
 from dispatcher.cli.output import say
-from dispatcher.common.errors import EngineFailed, InvalidInput, WebMissing, short_repr
+from dispatcher.common.errors import (
+    EngineFailed,
+    InvalidInput,
+    StoreUnavailable,
+    WebMissing,
+    short_repr,
+)
 from dispatcher.definitions.schedule_file import Definitions
+from dispatcher.handlers import framework
 from dispatcher.handlers.announcing import announcement_here, declared_queues
 from dispatcher.handlers.registry import handler_names
 from dispatcher.operations.apply.declare import adopt
@@ -77,14 +87,26 @@ def run(
     """
     configure_logging(log_level, log_json)
     broker = require_broker(broker)
-    with ExitStack() as stack:
-        scheduler = _open(
-            stack, db, broker, listeners or (), namespace=namespace, retention=retention
+    # The URL and the modules are checked first, so that a mistake leaves no empty store behind.
+    open_broker(broker)
+    hooks = _listener_modules(listeners or ())
+    if not ((db or "").strip() or framework.current or Path(DEFAULT_DB).exists()):
+        # A deployment that has lost its variable would look healthy, and fire nothing.
+        raise InvalidInput(
+            f"no store is set, and this folder has no {DEFAULT_DB}; give --db or DISPATCHER_DB, "
+            f"or start a new store here with --db {DEFAULT_DB}"
         )
-        if broker == EMBEDDED and not handler_names():
-            log.warning("the embedded worker has no handlers; `dispatcher dev` loads yours")
+    with ExitStack() as stack:
+        scheduler = stack.enter_context(
+            open_scheduler(db, broker, create=True, namespace=namespace, retention=retention)
+        )
         if monitor_port is not None:
             _monitor(stack, scheduler, monitor_port, monitor_host)
+        if not _wait_for_store(scheduler):
+            return
+        _register(scheduler, hooks)
+        if broker == EMBEDDED and not handler_names():
+            log.warning("the embedded worker has no handlers; `dispatcher dev` loads yours")
         _serve(scheduler)
 
 
@@ -123,10 +145,15 @@ def dev(
     with reloading(reload, [file] if file else []):
         wanted = read_file(file, prune) if file else None
         require_handlers(modules)
+        open_broker(broker)
+        hooks = _listener_modules(listeners or ())
         with ExitStack() as stack:
-            scheduler = _open(
-                stack, db, broker, listeners or (), namespace=namespace, concurrency=concurrency
+            scheduler = stack.enter_context(
+                open_scheduler(
+                    db, broker, create=True, namespace=namespace, concurrency=concurrency
+                )
             )
+            _register(scheduler, hooks)
             link = None if no_web else _dashboard(stack, scheduler, port)
             _define(scheduler, wanted, prune)
             if link:
@@ -157,12 +184,7 @@ def _define(scheduler: Scheduler, wanted: Definitions | None, prune: bool) -> No
             )
 
 
-def _open(
-    stack: ExitStack, db: str | None, broker: str, names: Sequence[str], **options: Any
-) -> Scheduler:
-    """Open a scheduler, and let the listener modules with these names register with it."""
-    # The URL and the modules are checked first, so that a mistake leaves no empty store behind.
-    open_broker(broker)
+def _listener_modules(names: Sequence[str]) -> dict[str, ModuleType]:
     modules = dict(zip(names, load_modules(names), strict=True))
     for name, module in modules.items():
         if not callable(getattr(module, "register", None)):
@@ -170,7 +192,10 @@ def _open(
                 f"module {short_repr(name)} has no function register; define register(scheduler), "
                 "and call scheduler.listen(...) in it"
             )
-    scheduler = stack.enter_context(open_scheduler(db, broker, create=True, **options))
+    return modules
+
+
+def _register(scheduler: Scheduler, modules: dict[str, ModuleType]) -> None:
     for name, module in modules.items():
         try:
             module.register(scheduler)
@@ -178,7 +203,23 @@ def _open(
             raise InvalidInput(
                 f"register(scheduler) in {short_repr(name)} failed: {type(error).__name__}: {error}"
             ) from error
-    return scheduler
+
+
+def _wait_for_store(scheduler: Scheduler) -> bool:
+    """Return True once the store is open, or False if a signal came first."""
+    stopping, backoff = threading.Event(), Backoff(0.5, 5.0)
+
+    def keep_trying() -> None:
+        while not stopping.is_set():
+            try:
+                scheduler.store.open()
+                return
+            except StoreUnavailable as error:
+                log.warning("waiting for the store: %s", error)
+                stopping.wait(backoff.next())
+
+    serve_until_signalled(keep_trying, stopping.set)
+    return not stopping.is_set()
 
 
 def _serve(scheduler: Scheduler, worker: "Worker | None" = None) -> None:

@@ -1,14 +1,18 @@
 """The `web` command, which serves the dashboard and the HTTP API."""
 
+import logging
 from typing import Annotated
 
 import typer
 
 from dispatcher.cli.options import Db, open_scheduler
 from dispatcher.cli.output import note, say
+from dispatcher.common.errors import StoreUnavailable
 from dispatcher.process.logs import configure_logging
 from dispatcher.process.options import Broker, LogJson, LogLevel, Namespace
 from dispatcher.process.signals import serve_until_signalled
+
+log = logging.getLogger("dispatcher")
 
 
 def web(
@@ -24,13 +28,29 @@ def web(
             "--token",
             envvar="DISPATCHER_WEB_TOKEN",
             metavar="TOKEN",
-            help="Needed for changes, and from other machines. Default: a new one each time.",
+            help="The server's own token, which may do everything. Default: a new one each time.",
         ),
     ] = None,
     allowed_hosts: Annotated[
         list[str] | None,
         typer.Option("--allow-host", metavar="NAME", help="A host name to answer to; repeatable."),
     ] = None,
+    path_prefix: Annotated[
+        str, typer.Option(metavar="PATH", help="The path at which a proxy serves it.")
+    ] = "",
+    trusted_proxies: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--trusted-proxy", metavar="ADDRESS", help="A proxy's address or network; repeatable."
+        ),
+    ] = None,
+    user_header: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The header in which a trusted proxy names the user."),
+    ] = None,
+    user_role: Annotated[
+        str, typer.Option(metavar="ROLE", help="The role of a user who has been given none.")
+    ] = "read",
     db: Db = None,
     broker: Broker = None,
     namespace: Namespace = None,
@@ -49,9 +69,21 @@ def web(
 
     configure_logging(log_level, log_json)
     with open_scheduler(db, broker, namespace=namespace) as scheduler:
-        scheduler.store.open()
+        try:
+            scheduler.store.open()
+        except StoreUnavailable as error:
+            # Each request tries again, and /readyz says when that works.
+            log.warning("waiting for the store: %s", error)
         server = serve_in_background(
-            scheduler, host, port, token, allowed_hosts=allowed_hosts or ()
+            scheduler,
+            host,
+            port,
+            token,
+            allowed_hosts=allowed_hosts or (),
+            trusted_proxies=trusted_proxies or (),
+            user_header=user_header,
+            user_role=user_role,
+            path_prefix=path_prefix,
         )
 
         def serve() -> None:

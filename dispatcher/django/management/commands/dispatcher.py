@@ -56,7 +56,8 @@ def _settings_as_variables() -> Iterator[None]:
         "DISPATCHER_NAMESPACE": given.namespace,
         "DISPATCHER_RETENTION": format_duration(retention) if retention else None,
     }
-    before = _set_variables({"DISPATCHER_DB": None} | {k: v for k, v in values.items() if v})
+    values = {"DISPATCHER_DB": None} | {name: value for name, value in values.items() if value}
+    before = _set_variables(values | {f"{name}_FILE": None for name in values})
     try:
         yield
     finally:
