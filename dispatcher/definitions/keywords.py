@@ -87,6 +87,7 @@ class FiringKeywords(SharedKeywords, total=False):
     misfire: Misfire | None
     misfire_threshold: Duration | None
     jitter: Duration | None
+    paused: bool | None
 
 
 class TriggerKeywords(FiringKeywords, total=False):
@@ -108,6 +109,8 @@ class TriggerKeywords(FiringKeywords, total=False):
 
 class ScheduleKeywords(JobKeywords, FiringKeywords, total=False):
     """The options of a job and of its trigger, whose schedule is given apart."""
+
+    start: Literal["now"] | None
 
 
 class CalendarKeywords(TypedDict, total=False):

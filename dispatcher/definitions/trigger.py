@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from dispatcher.common.data import pack_data
 from dispatcher.common.errors import InvalidInput, short_repr
@@ -13,6 +13,12 @@ from dispatcher.common.models import Option, Priority, about, without_none
 from dispatcher.common.times import from_micros, to_micros
 from dispatcher.common.values import EMPTY_MAP, pack, unpack
 from dispatcher.definitions.job import Description, Keys, Names
+from dispatcher.definitions.starting_now import (
+    StartingNow,
+    WithFirstFire,
+    is_now,
+    triggers_schedule,
+)
 from dispatcher.definitions.stored import (
     StoredOptions,
     TooNew,
@@ -28,7 +34,6 @@ from dispatcher.schedules import (
     Schedule,
     Timeline,
     calendar_from_fields,
-    schedule_from_fields,
 )
 
 _JOBS = Option.of(Keys)
@@ -46,6 +51,8 @@ class TriggerOptions(StoredOptions):
     misfire_threshold: timedelta = timedelta(seconds=60)
     jitter: timedelta | None = None
     priority: Priority | None = None
+    # Applying acts only on a change of this, so it undoes nobody's `pause` or `resume`.
+    paused: Annotated[bool, lambda value, _: value or None] | None = None
 
     @cached_property
     def threshold_micros(self) -> int:
@@ -86,12 +93,15 @@ class TriggerDefinition:
             if not jobs:
                 raise InvalidInput('job is missing; add job = "KEY", or a list of keys')
             if schedule is None:
-                return cls(key, jobs, schedule_from_fields(timing), options, data)
+                return cls(key, jobs, triggers_schedule(timing), options, data)
             if not isinstance(schedule, Schedule):
                 raise InvalidInput(
                     f"the schedule is {short_repr(schedule)}; "
                     'give one such as Cron("0 9 * * *"), Every("30s") or At(instant)'
                 )
+            if is_now(timing.get("start")):
+                del timing["start"]
+                schedule = StartingNow(schedule)
             if timing:
                 name = next(iter(timing))
                 raise InvalidInput(
@@ -127,14 +137,16 @@ def pack_schedule(schedule: Schedule) -> bytes:
 @lru_cache(maxsize=4096)
 def stored_schedule(packed: bytes) -> Schedule:
     with reading_stored("the schedule"):
-        return schedule_from_fields(unpack(packed))
+        return triggers_schedule(unpack(packed))
 
 
 def listed_schedule(packed: bytes) -> Schedule:
+    """Return a stored schedule in a form that a file could state."""
     try:
-        return stored_schedule(packed)
+        schedule = stored_schedule(packed)
     except TooNew:
         return UnknownSchedule(packed)
+    return schedule.rest if isinstance(schedule, WithFirstFire) else schedule
 
 
 @lru_cache(maxsize=4096)

@@ -18,6 +18,7 @@ from dispatcher.definitions.job import stored_options as job_options
 from dispatcher.definitions.layers import is_stated, origins_of
 from dispatcher.definitions.limit import LimitDefinition, stored_limit
 from dispatcher.definitions.schedule_file import Definitions
+from dispatcher.definitions.starting_now import StartingNow
 from dispatcher.definitions.stored import StoredOptions, TooNew
 from dispatcher.definitions.trigger import (
     TriggerDefinition,
@@ -191,8 +192,11 @@ class Comparison:
             anchored, anchored_at = old.anchored, old.anchored_at
         else:
             anchored_at = old.anchored_at if old and _same_grid(old.schedule, schedule) else now
+            timing = trigger.schedule
+            if old is not None and anchored_at == now and isinstance(timing, StartingNow):
+                timing = timing.rest  # Only a new trigger fires at once.
             with about(f"trigger {trigger.key!r}"):
-                anchored = anchor(schedule, anchored_at)
+                anchored = anchor(pack_schedule(timing), anchored_at)
         options = trigger.packed_options
         if old is not None and old.options != options:
             was = stored_options(old.options)
@@ -267,6 +271,8 @@ class Comparison:
         if old is not None and old.schedule == row.schedule:
             # A set-aside trigger has not been settled, so it keeps its overdue instants.
             return old.cursor_at if old.error else max(old.cursor_at, now)
+        if old is None and isinstance(stored_schedule(row.schedule), StartingNow):
+            return now - 1
         if isinstance(schedule := stored_schedule(row.anchored), At):
             return min(now, to_micros(schedule.instant) - 1)
         if old is None and declarer_of(row.source):

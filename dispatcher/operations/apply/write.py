@@ -11,6 +11,7 @@ from dispatcher.definitions.trigger import stored_options
 from dispatcher.lifecycle import firing, transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.changed_limits import apply_changed_limits, wake_shared_limits
+from dispatcher.operations.apply.defined_pauses import write_defined_pauses
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.apply.outcome import Change
 from dispatcher.operations.chunks import CHUNK, chunks
@@ -57,6 +58,7 @@ def write_changes(comparison: Comparison, progress: Progress | None = None) -> N
     _write_declarations(comparison)
     _write_jobs(comparison)
     _write_triggers(comparison, progress)
+    write_defined_pauses(comparison)
     _remove(comparison)
     for kind, keys in comparison.adopted.items():
         definition_index.set_source(tx, kind, keys, comparison.source)
