@@ -1,5 +1,6 @@
 """The subscription to one feed's or delay's queue."""
 
+from itertools import islice
 import time
 from collections import deque
 from collections.abc import Callable
@@ -13,7 +14,9 @@ from dispatcher.operations.incoming import Inlet
 from dispatcher.protocol.topology import REPORT_DELIVERY_LIMIT, Namespace
 from dispatcher.store.backlog import BATCH_BYTES
 
-PREFETCH = 1000
+PREFETCH = 3000
+# This is less, so that the next messages arrive while a batch is being stored.
+BATCH = 1000
 # Once this much has arrived, the rest goes back, and fewer are fetched for a while.
 MOST_BYTES = 64 * 2**20
 FEW = 8
@@ -103,10 +106,17 @@ class InletReader:
             log.error("%s takes in no messages: %s", self.inlet.key, problem)
         self.problem = problem
 
+    def wait_for_redeliveries(self) -> None:
+        """They come first, and one key's must be judged together."""
+        count = 0
+        while self.arrived[-1].redelivered and count < len(self.arrived):
+            count = len(self.arrived)
+            time.sleep(0.1)
+
     def front(self) -> list[Delivery]:
         """Return the next deliveries to store. They stay until they are acked."""
         batch, size = [], 0
-        for delivery in self.arrived.copy():
+        for delivery in islice(self.arrived.copy(), BATCH):
             batch.append(delivery)
             if (size := size + len(delivery.message.body)) >= BATCH_BYTES:
                 break

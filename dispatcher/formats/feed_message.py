@@ -38,10 +38,13 @@ def read_message(message: Message, feed: str, job: str) -> PackedRequest:
     meta: dict[str, Any] = {"feed": feed}
     if message.exchange:
         meta |= {"exchange": message.exchange, "routing_key": message.routing_key}
-    meta |= _texts(message.properties, _PROPERTIES)
+    for name in _PROPERTIES:
+        # These are short. One that is not UTF-8 comes as bytes.
+        if name in message.properties:
+            meta[name] = message.properties[name]
     if event:
         meta["event"] = _texts(event, _ATTRIBUTES)
-    trace = _texts(event | headers, ("traceparent", "tracestate"))
+    trace = _texts(event | headers, ("traceparent", "tracestate")) if event or headers else None
     return PackedRequest(
         job,
         Packed(pack_checked(data, "data")),

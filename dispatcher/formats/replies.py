@@ -8,7 +8,7 @@ from typing import Any, Literal
 from dispatcher.broker.interface import Message
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.masking import masked_text
-from dispatcher.common.times import parse_duration, to_micros
+from dispatcher.common.times import parse_timeout, to_micros
 from dispatcher.common.values import MAX_VALUE_BYTES, pack, pack_checked
 from dispatcher.formats.celery_values import untagged
 from dispatcher.formats.follow_ups import Refused, read_follow_ups
@@ -141,7 +141,7 @@ def _succeeded(reply: Reply, fields: dict[str, Any]) -> None:
 
 def _retry(reply: Reply, fields: dict[str, Any]) -> None:
     if (after := fields.get("after", fields.get("retry_after"))) is not None:
-        reply.retry_after = to_micros(parse_duration(after, "the reply's after"))
+        reply.retry_after = to_micros(parse_timeout(after, "the reply's after"))
     if error := fields.get("error"):
         reply.error = masked_text(_error_text(error), MAX_ERROR_LENGTH)
     reply.outcome, reply.hold = "retry", fields.get("hold") is True

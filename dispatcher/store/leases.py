@@ -15,6 +15,7 @@ from dispatcher.store.database.sql import (
     any_row,
     bulk_update,
     constant,
+    opaque,
     param,
     unindexed,
 )
@@ -42,7 +43,9 @@ _UNREPORTED = ~any_row(deferred_reports.c.run_id == runs.c.id)
 # Sorting in an index's order keeps a planner with stale statistics on that index.
 _BY_EXPIRY = (runs.c.state, runs.c.next_action_at)
 _EXPIRED = claiming(
-    SELECT_RUNS.where(_HELD, runs.c.next_action_at < param("before"), _UNREPORTED)
+    SELECT_RUNS.where(_HELD, runs.c.next_action_at <= param("before"), _UNREPORTED)
+    # A lease includes its last instant. A reply's timeout, at which a manual clock stops, does not.
+    .where(opaque((runs.c.next_action_at < param("before")) | runs.c.lease.is_(None)))
     .order_by(*_BY_EXPIRY)
     .limit(LIMIT)
 )

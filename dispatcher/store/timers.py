@@ -73,9 +73,10 @@ _POLLED = Timers(
     ),
 )
 # These wake no service, because the engine's regular rounds and rechecks find them. They are the
-# deadline of a queued run, the end of a pause, and the end of the wait for a missing handler.
+# deadlines of a queued run and of a reply, a pause's end, and the end of the wait for a handler.
 _FOUND_BY_RECHECKS = (
     _Timer(runs.c.next_action_at, (in_state(State.QUEUED),)),
+    _Timer(runs.c.next_action_at, (in_state(State.RUNNING), runs.c.queue.is_(None))),
     _Timer(pauses.c.until),
     _Timer(
         runs.c.unhandled_since + param("patience"),

@@ -1,9 +1,13 @@
 """An ordinary Celery application, which knows nothing of Dispatcher."""
 
 import os
+from datetime import timedelta
+from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 
 from celery import Celery
+from celery.exceptions import Ignore
 
 app = Celery("shop", broker=os.environ["AMQP_URL"], backend="rpc://")
 
@@ -33,3 +37,13 @@ def quiet():
 @app.task(name="shop.write")
 def write(path, text):
     Path(path).write_text(text)
+
+
+@app.task(name="shop.next_day")
+def next_day(day):
+    return {"day": day + timedelta(days=1), "id": UUID(int=1), "total": Decimal("1.50")}
+
+
+@app.task(name="shop.ignored")
+def ignored():
+    raise Ignore

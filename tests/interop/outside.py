@@ -49,7 +49,7 @@ class Received:
 
 class Outside:
     def __init__(self, url, namespace):
-        self._namespace = namespace
+        self.url, self._namespace = url, namespace
         parameters = pika.URLParameters(url)
         self.login = parameters.credentials.username
         self._connection = pika.Connection(parameters)
@@ -86,7 +86,7 @@ class Outside:
         if exchange:
             channel.exchange_declare(exchange, "topic", durable=True)
             channel.queue_bind(queue, exchange, pattern)
-        return self._consume(queue)
+        return self.consume(queue)
 
     def consumers(self, queue):
         """How many a queue has, or None if it is missing."""
@@ -123,7 +123,7 @@ class Outside:
     def _on_confirm(self, frame):
         self._confirmed = max(self._confirmed, frame.method.delivery_tag)
 
-    def _consume(self, queue):
+    def consume(self, queue):
         received = []
 
         def on_message(channel, method, properties, body):

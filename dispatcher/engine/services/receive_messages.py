@@ -40,7 +40,8 @@ class ReceiveMessages(Service):
         self._connection = connection
         self._id = secrets.token_hex(8)
         self._readers: dict[str, InletReader] = {}
-        self._tended_at = 0.0
+        self._monotonic = time.monotonic if store.clock is None else store.clock.monotonic
+        self._tended_at = float("-inf")
 
     def step(self) -> timedelta:
         try:
@@ -48,7 +49,7 @@ class ReceiveMessages(Service):
             busy = [reader for reader in self._readers.values() if reader.arrived]
             held_up = [error for reader in busy if (error := self._store_arrived(reader))]
         except (StoreUnavailable, StoreRefused):
-            if time.monotonic() - self._tended_at > GIVE_WAY_AFTER_SECONDS:
+            if self._monotonic() - self._tended_at > GIVE_WAY_AFTER_SECONDS:
                 self._close_all()
             raise
         if held_up and len(held_up) == len(busy):
@@ -67,7 +68,7 @@ class ReceiveMessages(Service):
 
     def _tend(self) -> None:
         """Follow the definitions, and keep a subscription to each queue that is ours to read."""
-        is_due = time.monotonic() - self._tended_at >= TEND_EVERY_SECONDS
+        is_due = self._monotonic() - self._tended_at >= TEND_EVERY_SECONDS
         if not is_due and any(reader.arrived for reader in self._readers.values()):
             return
         with self._store.read() as tx:
@@ -98,7 +99,7 @@ class ReceiveMessages(Service):
             reader.close_if_stopped()
         if self._rows(0) != before:
             self._claim()
-        self._tended_at = time.monotonic()
+        self._tended_at = self._monotonic()
 
     def _rows(self, now: int) -> list[ReaderRow]:
         every = self._readers.items()
@@ -120,8 +121,9 @@ class ReceiveMessages(Service):
         if reader.repeats is None:
             with self._store.read() as tx:
                 reader.repeats = Repeats(readers.seen(tx, reader.inlet.key))
+            reader.wait_for_redeliveries()
         batch = reader.front()
-        repeats = reader.repeats.among(batch)
+        repeats = reader.repeats.among(reader.arrived.copy())
 
         def commit(some: Sequence[Delivery], fault: Exception | None = None) -> None:
             self._commit(reader, [each for each in some if each.tag not in repeats], fault)
