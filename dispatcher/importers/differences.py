@@ -20,5 +20,5 @@ def clock_change_notes(schedule: Schedule, now: datetime, theirs: str) -> list[s
 
 def placeholder_notes(published: object) -> list[str]:
     """Note text that the other scheduler sent unchanged, but that a publish job fills in."""
-    found = sorted({match[0] for match in PLACEHOLDER.finditer(json.dumps(published))})
+    found = sorted({match[0] for match in PLACEHOLDER.finditer(json.dumps(published, default=str))})
     return [f"The text {text} is a placeholder here, filled in for each run." for text in found]

@@ -3,49 +3,73 @@
 import re
 import textwrap
 import tomllib
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Literal
 
 import tomli_w
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.keys import DEFAULT_GROUP, MAX_KEY_LENGTH, parse_key
+from dispatcher.common.masking import masked
 from dispatcher.common.models import without_none
+from dispatcher.definitions.read_file import MEBIBYTE
+from dispatcher.definitions.schedule_file import MAX_FILE_BYTES
 from dispatcher.scheduler import Scheduler
 from dispatcher.schedules.wording import quantity
 
 Section = Literal["calendars", "jobs", "triggers"]
 
-MAX_ENTRIES = 20_000
+MAX_ENTRIES = 500_000
 
 _SECTIONS: tuple[Section, ...] = ("calendars", "jobs", "triggers")
 # Room is left for the number that tells two alike keys apart.
 _LONGEST_KEY = MAX_KEY_LENGTH - 6
+_TRIED_AT_ONCE = 2000
+_MOST_ALIKE_MESSAGES = 20
 
 
 class NotCarried(Exception):
     """The other scheduler has something with no equivalent here. The message says what to do."""
 
 
-@dataclass(slots=True)
-class Entry:
-    section: Section
-    key: str
+@dataclass(slots=True, kw_only=True)
+class Remarks:
+    """What the user must be told about one thing that is imported."""
+
     #: Where it came from, such as "line 7".
     place: str
-    fields: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    #: The imported file's comments. Unlike notes, they are copied but not printed.
-    comments: list[str] = field(default_factory=list)
+    #: The parts that it is carried over without, such as one value of its data.
+    parts_left_out: list[str] = field(default_factory=list)
     left_out_because: str | None = None
+
+    @contextmanager
+    def left_out_if_faulty(self) -> Iterator[None]:
+        """Keep one bad entry from stopping the import."""
+        try:
+            yield
+        except (NotCarried, InvalidInput) as reason:
+            self.left_out_because = self.left_out_because or str(reason)
 
     @property
     def remarks(self) -> list[str]:
-        reason = [f"LEFT OUT: {self.left_out_because}"] if self.left_out_because else []
-        return reason + [f"NOTE: {note}" for note in self.notes]
+        reasons = filter(None, [self.left_out_because, *self.parts_left_out])
+        return [f"LEFT OUT: {each}" for each in reasons] + [f"NOTE: {n}" for n in self.notes]
+
+
+@dataclass(slots=True)
+class Entry(Remarks):
+    section: Section
+    key: str
+    fields: dict[str, Any] = field(default_factory=dict)
+    #: The imported file's comments. Unlike notes, they are copied but not printed.
+    comments: Sequence[str] = ()
 
     def to_toml(self) -> str:
         return tomli_w.dumps({self.section: {self.key: without_none(self.fields)}})
@@ -67,12 +91,17 @@ class Draft:
         self._title = title
         self._notes: dict[str, None] = {}
         self._entries: list[Entry] = []
+        self._unread: list[str] = []
         self._taken: set[tuple[Section, str]] = set()
         self._repeats: Counter[tuple[Section, str]] = Counter()
 
     def note(self, text: str) -> None:
         """Add a note about the whole file, unless it is already there."""
         self._notes[text] = None
+
+    def leave_out(self, place: str, reason: str) -> None:
+        """Name something of which no entry can be written."""
+        self._unread.append(f"{place}: LEFT OUT: {reason}")
 
     def add(
         self, section: Section, group: str | None, name: str, place: str, *, named: bool = True
@@ -87,8 +116,8 @@ class Draft:
             self._repeats[section, wanted] += 1
             key = f"{wanted}-{self._repeats[section, wanted] + 1}"
         self._taken.add((section, key))
-        entry = Entry(section, key, place)
-        if named and key != "/".join(parts):
+        entry = Entry(section, key, place=place)
+        if named and key != unicodedata.normalize("NFC", "/".join(parts)):
             why = "is not a valid key" if key == wanted else "would share a key with another"
             entry.notes.append(f"Renamed, since {short_repr('/'.join(parts))} {why}.")
         self._entries.append(entry)
@@ -96,43 +125,76 @@ class Draft:
 
     def finish(self) -> Imported:
         """Try the entries on an empty store, comment out those it refuses, and write the file."""
+        tables = [entry.to_toml() for entry in self._entries]
         with Scheduler("memory", "embedded") as scheduler:
             for section in _SECTIONS:
-                _try_out(scheduler, [each for each in self._carried() if each.section == section])
-            text = self._text()
-            scheduler.apply(tomllib.loads(text))
-        messages = [f"NOTE: {note}" for note in self._notes] + [
-            f"{entry.place}, {entry.section[:-1]} {entry.key!r}: {remark}"
-            for entry in self._entries
-            for remark in entry.remarks
-        ]
-        return Imported(text, list(map(_printable, messages)), self._summary())
+                self._leave_out_dependents()
+                carried = [
+                    (entry, table)
+                    for entry, table in zip(self._entries, tables, strict=True)
+                    if entry.section == section and not entry.left_out_because
+                ]
+                for first in range(0, len(carried), _TRIED_AT_ONCE):
+                    _try_out(scheduler, carried[first : first + _TRIED_AT_ONCE])
+        text = self._text(tables)
+        if len(text.encode()) > MAX_FILE_BYTES:
+            raise InvalidInput(
+                f"the schedule file would be over {MAX_FILE_BYTES // MEBIBYTE} MiB; "
+                "split the source"
+            )
+        return Imported(text, [_printable(masked(m)) for m in self._messages()], self._summary())
 
-    def _carried(self) -> list[Entry]:
-        return [entry for entry in self._entries if not entry.left_out_because]
+    def _leave_out_dependents(self) -> None:
+        missing = {(each.section, each.key) for each in self._entries if each.left_out_because}
+        for entry in self._entries if missing else ():
+            if entry.section != "triggers" or entry.left_out_because:
+                continue
+            if ("jobs", entry.fields["job"]) in missing:
+                entry.left_out_because = "Its job is left out."
+            for name in entry.fields.get("calendars") or ():
+                if ("calendars", name) in missing:
+                    entry.left_out_because = f"Its calendar {name!r} is left out."
+
+    def _overall_remarks(self) -> list[str]:
+        return [*(f"NOTE: {note}" for note in self._notes), *self._unread]
+
+    def _messages(self) -> Iterator[str]:
+        yield from self._overall_remarks()
+        seen: Counter[str] = Counter()
+        for entry in self._entries:
+            for remark in entry.remarks:
+                seen[remark] += 1
+                if seen[remark] <= _MOST_ALIKE_MESSAGES:
+                    yield f"{entry.place}, {entry.section[:-1]} {entry.key!r}: {remark}"
+        for remark, count in seen.items():
+            if count > _MOST_ALIKE_MESSAGES:
+                yield f"{count - _MOST_ALIKE_MESSAGES:,} more, each named in the file: {remark}"
 
     def _summary(self) -> str:
-        counts = Counter(entry.section for entry in self._carried())
+        carried = [entry for entry in self._entries if not entry.left_out_because]
+        counts = Counter(entry.section for entry in carried)
         jobs, triggers = quantity(counts["jobs"], "job"), quantity(counts["triggers"], "trigger")
-        return f"Imported {jobs} and {triggers}; {len(self._entries) - counts.total()} left out."
+        left_out = len(self._entries) - len(carried) + len(self._unread)
+        left_out += sum(len(entry.parts_left_out) for entry in carried)
+        return f"Imported {jobs} and {triggers}; {left_out} left out."
 
-    def _text(self) -> str:
-        blocks = [_commented(_wrapped([self._title, *(f"NOTE: {n}" for n in self._notes)]))]
-        for entry in self._entries:
-            table = entry.to_toml()
+    def _text(self, tables: list[str]) -> str:
+        blocks = ["".join(map(_paragraph, [self._title, *self._overall_remarks()]))]
+        for entry, table in zip(self._entries, tables, strict=True):
             if entry.left_out_because:
                 table = _commented(table.rstrip("\n").split("\n"))
-            blocks.append(_commented([*entry.comments, *_wrapped(entry.remarks)]) + table)
+            remarks = "".join(map(_paragraph, entry.remarks))
+            blocks.append(_commented(entry.comments) + remarks + table)
         return "\n".join(filter(None, [*blocks, _commented(self.closing_comments)]))
 
 
-def _try_out(scheduler: Scheduler, entries: Sequence[Entry]) -> None:
+def _try_out(scheduler: Scheduler, entries: Sequence[tuple[Entry, str]]) -> None:
     """Apply the entries, halving a batch that fails until each bad entry is alone."""
     try:
-        scheduler.apply(tomllib.loads("".join(entry.to_toml() for entry in entries)))
+        scheduler.apply(tomllib.loads("".join(table for _, table in entries)))
     except InvalidInput as error:
         if len(entries) == 1:
-            entries[0].left_out_because = str(error)
+            entries[0][0].left_out_because = str(error)
         else:
             _try_out(scheduler, entries[: len(entries) // 2])
             _try_out(scheduler, entries[len(entries) // 2 :])
@@ -148,11 +210,12 @@ def _printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def _wrapped(paragraphs: Iterable[str]) -> list[str]:
+@lru_cache(maxsize=256)
+def _paragraph(remark: str) -> str:
     wrapper = textwrap.TextWrapper(
         98, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
     )
-    return [line for paragraph in paragraphs for line in wrapper.wrap(paragraph)]
+    return _commented(wrapper.wrap(masked(remark)))
 
 
 def _commented(lines: Iterable[str]) -> str:

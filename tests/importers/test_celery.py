@@ -159,6 +159,11 @@ def test_an_app_on_its_hosts_clock_needs_the_zone_named():
 
 
 @pytest.mark.parametrize("entry", [{"schedule": "daily"}, {"schedule": None}, {"argz": []}])
-def test_an_entry_that_beat_cannot_run_is_refused_by_name(entry):
-    with pytest.raises(InvalidInput, match=r"^entry 'e'"):
-        import_celery(app_with(**entry), NOW)
+def test_an_entry_that_beat_cannot_run_is_left_out_by_name(entry):
+    app = app_with(**entry)
+    app.conf.beat_schedule["other"] = {"task": "shop.tidy", "schedule": 60}
+
+    result = import_celery(app, NOW)
+
+    assert says(result, "entry 'e': LEFT OUT")
+    assert list(document(result)["triggers"]) == ["celery/other"]

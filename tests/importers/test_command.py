@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import tomllib
+from urllib.parse import urlsplit
 
 import pytest
 from typer.testing import CliRunner
@@ -70,6 +71,8 @@ def test_a_celery_app_is_loaded_as_beat_loads_it(tmp_path):
         (("crontab", SAMPLES / "quartz-2.0.xml"), "line 1 is XML"),
         (("crontab", SAMPLES / "absent"), "absent': No such file"),
         (("crontab", SAMPLES / "user.crontab", "--timezone", "Berlin"), "'Berlin'"),
+        (("quartz", SAMPLES / "spring.xml", "--scheduler", "a"), "for a database's URL"),
+        (("quartz", "sqlite:///a.db", "--properties", "a"), "for Spring's bean files"),
         (("celery", "no_such_module"), "can't be loaded"),
         (("celery", "json:dumps"), "not a Celery app"),
     ],
@@ -84,3 +87,45 @@ def test_a_fault_is_one_line_and_no_file(arguments, words):
 
 def test_a_file_over_the_limit_is_refused():
     assert "limit of 4 MiB" in run("crontab", "-", input=b"#" * (MAX_SOURCE_BYTES + 1)).stderr
+
+
+@pytest.mark.parametrize("kind", ["quartz", "crontab", "celery", "django-celery-beat"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "postgresql://user:hunter2@127.0.0.1:{port}/absent",
+        "postgresql://user:hun@ter2@127.0.0.1:{port}/absent",
+        "postgresql://user:hun ter2@127.0.0.1:port/absent",
+        "postgresql://user:hunter2@127.0.0.1:{port}/absent?colour=red",
+        "jdbc:postgresql://127.0.0.1:{port}/absent?user=user&password=hunter2",
+        "jdbc:oracle:thin:user/hunter2@127.0.0.1:{port}:absent",
+        "jdbc:sqlserver://127.0.0.1:{port};user=user;password=hun ter2",
+        "unknown://user:hunter2@127.0.0.1:{port}/absent",
+        "mysql+absent://user:hunter2@127.0.0.1:{port}/absent",
+        "user:hunter2@127.0.0.1/absent",
+        "host=127.0.0.1 password='hun ter2'",
+    ],
+)
+def test_no_password_is_printed(kind, source, postgres_server):
+    result = run(kind, source.format(port=urlsplit(postgres_server).port))
+
+    assert (result.exit_code, result.stdout) == (1, "")
+    [line] = result.stderr.splitlines()
+    assert line.startswith("error: ")
+    assert "ter2" not in line
+
+
+def test_a_sqlite_file_that_is_missing_is_not_created(tmp_path):
+    result = run("quartz", f"sqlite:///{tmp_path / 'absent.db'}")
+
+    assert "unable to open" in result.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_later_properties_replace_earlier_ones(tmp_path):
+    (tmp_path / "local.properties").write_text("nightly.cron = 0 0 4 * * ?")
+    files = [SAMPLES / "spring.properties", tmp_path / "local.properties"]
+
+    result = run("quartz", SAMPLES / "spring.xml", *(f"--properties={file}" for file in files))
+
+    assert tomllib.loads(result.stdout)["triggers"]["billing/nightly"]["cron"] == "0 0 4 * * ?"

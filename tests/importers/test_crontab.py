@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 from datetime import UTC, datetime, timedelta
 from itertools import count, islice
@@ -9,7 +10,7 @@ import pytest
 from consumers import Context
 from consumers.builtin.programs import ProgramRunner
 from dispatcher.common.errors import InvalidInput
-from dispatcher.importers.crontab.crontab import import_crontab, is_system_path
+from dispatcher.importers.crontab.crontab import import_crontab
 from tests.importers.support import NOW, SAMPLES, applied, document, fires, instants, says, vectors
 
 SAMPLE = (SAMPLES / "user.crontab").read_bytes()
@@ -127,8 +128,34 @@ def test_a_system_crontab_gives_each_user_a_queue():
     }
     assert jobs["cron/tidy"]["data"] == {"args": ["sh", "-c", "cd || exit; tidy"]}
     assert says(result, "As shop, on its host, run: dispatcher worker --queue cron-shop")
-    assert is_system_path(PurePath("/etc/cron.d/shop"))
-    assert not is_system_path(PurePath("/home/shop/crontab"))
+
+
+@pytest.mark.parametrize(
+    ("commands", "path", "queues"),
+    [
+        (["deploy /usr/bin/python3 /srv/a.py", "deploy /srv/b.sh"], None, ["cron-deploy"] * 2),
+        (["postgres cd /srv && vacuumdb -a"], None, ["cron-postgres"]),
+        (["app php artisan schedule:run", "backup tidy"], None, ["cron-app", "cron-backup"]),
+        (["shop tidy"], "/etc/cron.d/shop", ["cron-shop"]),
+        (["shop tidy"], "/home/shop/crontab", [None]),
+        (["./manage.py tidy"], "/srv/shop/etc/crontab", [None]),
+        (["php artisan schedule:run", "tidy.sh now"], "/srv/shop/cron.d/app", [None, None]),
+        (["flock /tmp/lock /srv/a.sh", "bash /srv/b.sh"], None, [None, None]),
+        (["tidy /var/tmp", "report > /srv/out.sh"], None, [None, None]),
+    ],
+)
+def test_the_lines_show_whether_a_user_stands_before_each_command(commands, path, queues):
+    text = "".join(f"@daily {command}\n" for command in commands)
+    result = imported(text, path=path and PurePath(path))
+
+    assert [job.get("queue") for job in document(result)["jobs"].values()] == queues
+
+
+def test_a_word_that_may_be_a_user_is_pointed_out():
+    text = "@daily deploy /srv/tidy"
+
+    assert says(imported(text), "'deploy' is read as a program. If it is a user, pass --system")
+    assert not says(imported(text, system=False), "is read as a program")
 
 
 def test_alike_commands_get_keys_of_their_own():
@@ -169,21 +196,38 @@ def test_values_of_variables_stay_off_standard_error():
 
 
 @pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (b"61 * * * * root a", "minute is '61'"),
+        (b"* * * * *", "not a crontab line"),
+        (b"0 5 * * mo root now", "weekday"),
+        (b"0 0 5 * * ? backup", "more than five"),
+        (b"@dayly root a", "did you mean '@daily'"),
+        (b"CRON_TZ=Mars/Base\n@daily root a\n@hourly root b", "Mars/Base"),
+        (b"@daily /bin/b c", "needs a user"),
+        (b"@daily root caf\xe9", "not UTF-8"),
+        (b"RANDOM_DELAY=soon", "number of minutes"),
+        (b"A=" + b"x" * 20_000, "over 16,384"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_one_bad_line_is_left_out_and_the_rest_is_imported(line, words):
+    result = import_crontab(b"# caf\xe9\n@daily root good\n" + line, NOW)
+
+    assert says(result, words)
+    assert any(re.match("line [34].*LEFT OUT", message) for message in result.messages)
+    assert list(document(result)["triggers"]) == ["cron/good"]
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"# a\n61 * * * * a", "line 2: .*minute is '61'"),
-        (b"\n\n* * * * *", "line 3 is not a crontab line"),
-        (b"0 5 * * /bin/backup now", "line 1: .*weekday"),
-        (b"0 0 5 * * ? backup", "line 1: .*more than five"),
-        (b"@dayly a", "line 1: .*did you mean '@daily'"),
-        (b"CRON_TZ=Mars/Base\n@daily a", "line 1: .*Mars/Base"),
-        (b"@daily root a\n@daily /bin/b c", "line 2: .*needs a user"),
-        (b"@daily a\n# caf\xe9", "line 2 is not UTF-8"),
+        (b"\n\nDear reader", "line 3: It is not a crontab line"),
+        ("@daily a".encode("utf-16"), "line 1 holds a NUL"),
         (b"<?xml version='1.0'?>", "line 1 is XML"),
         (b'<?xml version="1.0"?>\n<a b="c"/>', "line 1 is XML"),
-        (b"\x1b[32m@daily a", "line 1 .*colour codes"),
+        (b"\x1b[32m@daily a", "line 1: .*colour codes"),
         (b"# nothing", "no jobs"),
-        (b"A=" + b"x" * 20_000 + b"\n@daily a", "line 1: .*over 16,384"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -143,6 +143,11 @@ def test_the_next_fifty_fires_follow_quartzs_rules(xml, minutes):
         assert fires(scheduler, "t") == [START + timedelta(minutes=n) for n in minutes]
 
 
+def test_an_interval_with_no_start_fires_at_once():
+    with applied(imported(simple(1, start_time=None))) as scheduler:
+        assert fires(scheduler, "t", after=EARLY) == [NOW, NOW + timedelta(minutes=1)]
+
+
 def test_seconds_in_future_count_from_the_import():
     result = imported(simple(1, start_time=None, start_time_seconds_in_future=90))
 
@@ -176,10 +181,20 @@ def test_misfire_instructions_become_policies(repeats, instruction, policy):
 
 @pytest.mark.parametrize(
     ("java", "iana"),
-    [("PST", "America/Los_Angeles"), ("GMT+2", "Etc/GMT-2"), ("GMT-1000", "Etc/GMT+10")],
+    [
+        ("PST", "America/Los_Angeles"),
+        ("EST", "Etc/GMT+5"),
+        ("Tokyo\xa0Standard Time", "Asia/Tokyo"),
+        ("GMT+2", "UTC+02:00"),
+        ("GMT-1000", "UTC-10:00"),
+    ],
 )
 def test_javas_zone_names_are_translated(java, iana):
     assert document(imported(cron(time_zone=java)))["triggers"]["t"]["timezone"] == iana
+
+
+def test_a_name_as_a_mac_saves_it_is_not_renamed():
+    assert imported(cron(name="cafe\u0301")) == imported(cron(name="caf\xe9"))
 
 
 def test_names_become_distinct_valid_keys():
@@ -201,14 +216,14 @@ def test_names_become_distinct_valid_keys():
         (cron("0 30 2 1 4 ?", time_zone="America/Mexico_City"), "a clock change skips", True),
         (cron() + cron(), "has the same key", True),
         (simple(5), "Quartz makes up missed repeats", True),
-        (simple(5, start_time=None), "one interval after", True),
+        (simple(5, start_time=None), "fires when first applied", True),
         (simple(5, start_time="2020-01-01T00:00:00Z"), "stored as finished", True),
         (simple(0, start_time=None), "as soon as it is first applied", True),
         (cron(job_data_map="<entry><key>k</key><value/></entry>"), "Quartz gave null", True),
         (cron(job_name="elsewhere"), "'elsewhere' is not in this file", False),
         (cron("0 0 0 30 2 ?"), "can never fire", False),
         (cron("0 0 0 5C * ?"), "uses C", False),
-        (cron(time_zone="GMT+05:30"), "has no IANA name", False),
+        (cron(time_zone="UTC+2"), "Java doesn't know it", True),
         (simple(5, repeat_interval=2**62), "over a century", False),
     ],
 )
@@ -219,7 +234,7 @@ def test_differences_are_named(xml, words, is_carried):
     assert set(document(result)["triggers"]) == ({"t", "other"} if is_carried else {"other"})
 
 
-@pytest.mark.parametrize("encoding", ["UTF-16", "ISO-8859-1", "windows-1252"])
+@pytest.mark.parametrize("encoding", ["UTF-16", "ISO-8859-1", "windows-1252", "GBK"])
 def test_the_declared_encoding_and_crlf_are_read(encoding):
     saved = SAMPLE.decode().replace("UTF-8", encoding).replace("\n", "\r\n").encode(encoding)
 
@@ -227,24 +242,76 @@ def test_the_declared_encoding_and_crlf_are_read(encoding):
 
 
 @pytest.mark.parametrize(
-    ("xml", "message"),
+    ("xml", "words"),
     [
         (cron("0 9 * * *"), "cron '0 9"),
         (cron(time_zone="Europe/Berln"), "Europe/Berln"),
         (cron(timezone="UTC"), "did you mean 'time-zone'"),
         (cron(misfire_instruction="FIRE_NOW"), "no misfire instruction"),
         (cron(start_time="01/02/2040"), "ambiguous"),
+        (cron(name=None), "has no <name>"),
         (simple("many"), "whole number"),
         (simple(5, repeat_interval=0), "from 1 up"),
         (simple(None), "no <repeat-count>"),
         (trigger("cron"), "no <cron-expression>"),
-        ("<job><name>a & b</name></job>", "not well-formed"),
-        ("<a>" * 50, "nested over"),
+        (trigger("solar"), "'solar' is not a job or a kind of trigger"),
+        ("<job><name>k</name></job>" + cron(job_name="k"), "Its job is left out"),
     ],
+)
+def test_one_bad_entry_is_left_out_and_the_rest_is_imported(xml, words):
+    result = imported(xml, cron(name="other"))
+
+    assert says(result, words)
+    assert any(each.startswith("line 2") and "LEFT OUT" in each for each in result.messages)
+    assert list(document(result)["triggers"]) == ["other"]
+
+
+@pytest.mark.parametrize(
+    ("xml", "message"),
+    [("<job><name>a & b</name></job>", "not well-formed"), ("<a>" * 50, "nested over")],
 )
 def test_a_broken_file_is_refused_with_its_line(xml, message):
     with pytest.raises(InvalidInput, match=f"^line 2: .*{message}"):
         imported(xml)
+
+
+def test_alike_notes_are_counted_on_standard_error_and_all_stand_in_the_file():
+    result = imported(*(simple(5, name=number) for number in range(50)))
+
+    alike = [each for each in result.messages if "makes up missed repeats" in each]
+    assert (len(alike), alike[-1][:8]) == (21, "30 more,")
+    assert result.text.count("makes up missed repeats") == 50
+
+
+def test_quartz_nets_spellings_are_read():
+    result = import_quartz((SAMPLES / "quartz-net.xml").read_bytes(), NOW)
+
+    found = document(result)
+    assert found["jobs"] == {"shop/tidy": {"handler": "Shop.Jobs.Tidy", "data": {"days": "30"}}}
+    assert found["triggers"] == {
+        "mornings": {
+            "job": "shop/tidy",
+            "cron": "0 0 9 * * ?",
+            "timezone": "Europe/Berlin",
+            "misfire": "skip",
+        },
+        "often": {"job": "shop/tidy", "every": "10s", "start": START, "misfire": "fire_all"},
+        "weekly": {
+            "job": "shop/tidy",
+            "calendar_interval": "2 weeks",
+            "timezone": "UTC",
+            "start": START,
+        },
+    }
+    assert says(result, "LEFT OUT: Its <retry-policy>.")
+
+
+def test_the_oldest_format_is_read():
+    job = "<job-detail><name>j</name><job-type>A.B, A</job-type><volatile>0</volatile></job-detail>"
+    xml = f"<quartz><job>{job}{simple('RepeatIndefinitely')}</job></quartz>"
+
+    found = document(import_quartz(xml.encode(), NOW))
+    assert (found["jobs"]["j"]["handler"], found["triggers"]["t"]["every"]) == ("A.B", "1m")
 
 
 @pytest.mark.parametrize(
@@ -252,7 +319,8 @@ def test_a_broken_file_is_refused_with_its_line(xml, message):
     [
         (b"0 5 * * * backup", "line 1: not well-formed"),
         (b"", "line 1: not well-formed"),
-        (b"\n<beans/>", "line 2: the root element is 'beans'"),
+        (b"\n<project/>", "line 2: the root element is 'project'"),
+        (b'<?xml version="1.0" encoding="UTF-8"?>\n<a>caf\xe9</a>', "line 2 is not utf-8"),
         (b'<?xml version="1.0" encoding="nonsense"?><a/>', "line 1: "),
         (b'\n<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>', "line 2: .*never expanded"),
         (b'<!DOCTYPE a SYSTEM "absent.dtd"><a>&b;</a>', "line 1: .*never expanded"),

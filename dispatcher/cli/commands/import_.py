@@ -38,25 +38,61 @@ Group = Annotated[str, typer.Option(metavar="NAME", help="The group of the new k
 
 @commands.command()
 def quartz(
-    file: File,
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE", help="A database's URL, a file's path, or - for standard input."
+        ),
+    ],
     timezone: Timezone = None,
     publish: Annotated[
         str | None,
         typer.Option(metavar="QUEUE", help="Send each job to this queue, not to a handler."),
     ] = None,
+    prefix: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="The tables' prefix, if it is not QRTZ_."),
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Which scheduler, if the tables hold several."),
+    ] = None,
+    properties: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="Values for Spring's placeholders. Can be repeated."),
+    ] = None,
 ) -> None:
-    """Import Quartz's job-scheduling-data XML, version 1.8 or 2.0.
+    """Import Quartz's tables, its or Quartz.NET's XML, or a Spring bean file.
 
     \b
     Example:
-      dispatcher import quartz quartz_data.xml --timezone America/New_York > schedule.toml
+      dispatcher import quartz postgresql://app@db/shop --timezone Europe/Berlin > schedule.toml
+      dispatcher import quartz spring-quartz.xml --properties app.properties > schedule.toml
     """
-    from dispatcher.importers.quartz.quartz import import_quartz
+    from dispatcher.importers.database import is_url
+    from dispatcher.importers.quartz.properties import parse_properties
+    from dispatcher.importers.quartz.quartz import import_quartz, import_quartz_tables
     from dispatcher.importers.source import read_source
 
-    content = read_source(file, sys.stdin.buffer)
-    with about(file):
-        _print(import_quartz(content, datetime.now(UTC), timezone=timezone, publish=publish))
+    now, options = datetime.now(UTC), {"timezone": timezone, "publish": publish}
+    if is_url(source):
+        if properties:
+            raise InvalidInput("--properties is for Spring's bean files; leave it out")
+        if find_spec("javaobj") is None:
+            raise InvalidInput("Quartz's tables need an extra: pip install 'dispatcher-mq[quartz]'")
+        return _print(
+            import_quartz_tables(source, now, prefix=prefix, scheduler=scheduler, **options)
+        )
+    if prefix is not None or scheduler is not None:
+        raise InvalidInput("--prefix and --scheduler are for a database's URL; leave them out")
+    values: dict[str, str] = {}
+    for file in properties or ():
+        values |= parse_properties(
+            read_source(file, sys.stdin.buffer).decode("utf-8-sig", "replace")
+        )
+    content = read_source(source, sys.stdin.buffer)
+    with about(source):
+        return _print(import_quartz(content, now, properties=values, **options))
 
 
 @commands.command()
@@ -79,15 +115,16 @@ def crontab(
     Example:
       dispatcher import crontab /etc/cron.d/backups --timezone Europe/Berlin > schedule.toml
     """
-    from dispatcher.importers.crontab.crontab import import_crontab, is_system_path
+    from dispatcher.importers.crontab.crontab import import_crontab
     from dispatcher.importers.source import read_source
 
-    if system is None and file != "-" and is_system_path(Path(file).absolute()):
-        system = True
+    path = None if file == "-" else Path(file).absolute()
     content, now = read_source(file, sys.stdin.buffer), datetime.now(UTC)
     with about(file):
         _print(
-            import_crontab(content, now, timezone=timezone, system=system, group=group, queue=queue)
+            import_crontab(
+                content, now, timezone=timezone, system=system, path=path, group=group, queue=queue
+            )
         )
 
 
@@ -103,12 +140,41 @@ def celery(
     Example:
       dispatcher import celery proj.celery:app > schedule.toml
     """
-    if find_spec("celery") is None:
-        raise InvalidInput("Celery is not installed here; run this in the app's own environment")
+    _require_celery()
     from dispatcher.importers.celery.beat import import_celery, load_app
 
-    with about(app):
-        _print(import_celery(load_app(app), datetime.now(UTC), timezone=timezone, group=group))
+    _print(import_celery(load_app(app), datetime.now(UTC), timezone=timezone, group=group))
+
+
+@commands.command("django-celery-beat")
+def django_celery_beat(
+    url: Annotated[
+        str | None,
+        typer.Argument(metavar="[URL]", help="The database. Without it, Django's settings say."),
+    ] = None,
+    app: Annotated[
+        str | None,
+        typer.Option("--app", "-A", metavar="APP", help="What `celery -A` takes, for its routes."),
+    ] = None,
+    group: Group = "celery",
+) -> None:
+    """Import django-celery-beat's periodic tasks, from its tables.
+
+    \b
+    Example:
+      dispatcher import django-celery-beat --app proj > schedule.toml
+    """
+    _require_celery()
+    from dispatcher.importers.celery.beat import load_app
+    from dispatcher.importers.celery.django_beat import import_django_beat
+
+    loaded = None if app is None else load_app(app)
+    _print(import_django_beat(url, loaded, datetime.now(UTC), group=group))
+
+
+def _require_celery() -> None:
+    if find_spec("celery") is None:
+        raise InvalidInput("Celery is not installed here; run this in the app's own environment")
 
 
 def _print(imported: "Imported") -> None:

@@ -13,9 +13,10 @@ from celery.beat import ScheduleEntry
 from celery.schedules import crontab
 
 from dispatcher.common.errors import InvalidInput, a_type, short_repr
+from dispatcher.common.masking import masked
 from dispatcher.importers.celery.message import job_fields
 from dispatcher.importers.celery.schedules import timing_fields
-from dispatcher.importers.draft import Draft, Imported, NotCarried
+from dispatcher.importers.draft import Draft, Entry, Imported
 from dispatcher.schedules import parse_zone
 
 _CLEANUP = "celery.backend_cleanup"
@@ -26,9 +27,12 @@ def load_app(name: str) -> Any:
     module, colon, attribute = name.partition(":")
     if module.endswith(".py"):
         module = ".".join(PurePath(module).with_suffix("").parts)
-    if not all(part.replace("-", "_").isidentifier() for part in module.split(".")):
+    if not all(part.replace("-", "_").isidentifier() for part in module.split(".")) or not all(
+        part.isidentifier() for part in attribute.split(".") if part
+    ):
+        # The text is not repeated, since it may be a broker's URL with its password.
         raise InvalidInput(
-            "that is not a module's name; from the project's folder, give what `celery -A` "
+            "the app is not a module's name; from the project's folder, give what `celery -A` "
             "takes, such as proj or proj.celery:app"
         )
     try:
@@ -42,10 +46,10 @@ def load_app(name: str) -> Any:
                 return app
     except (Exception, SystemExit) as error:
         raise InvalidInput(
-            f"the app can't be loaded: {type(error).__name__}: {short_repr(str(error), 200)}; "
-            "run this where `celery -A` finds it"
+            f"the app {name} can't be loaded: {type(error).__name__}: "
+            f"{short_repr(masked(str(error)), 200)}; run this where `celery -A` finds it"
         ) from None
-    raise InvalidInput(f"that is {a_type(app)}, not a Celery app; write MODULE:NAME")
+    raise InvalidInput(f"{name} is {a_type(app)}, not a Celery app; write MODULE:NAME")
 
 
 def import_celery(
@@ -55,12 +59,14 @@ def import_celery(
     entries = dict(app.conf.beat_schedule or {})
     if not entries:
         raise InvalidInput(
-            "the app's beat_schedule is empty; schedules kept in a database, as by "
-            "django-celery-beat, are not read"
+            "the app's beat_schedule is empty; for schedules kept in Django's database, use "
+            "`import django-celery-beat`"
         )
     draft = Draft("Imported from Celery's beat_schedule.", now)
     zone = _zone(app, timezone, draft)
-    _note_settings(app, draft)
+    note_settings(app, draft)
+    if not str(scheduler := app.conf.beat_scheduler).endswith("PersistentScheduler"):
+        draft.note(f"Entries kept by {short_repr(scheduler)} itself are not read.")
     if _CLEANUP not in entries and _needs_cleanup(app):
         draft.note(f"{_CLEANUP} is included, since beat adds it for this result backend.")
         entries[_CLEANUP] = {
@@ -78,23 +84,30 @@ def _add(draft: Draft, app: Any, zone: tzinfo, group: str, name: str, given: Any
     try:
         entry = ScheduleEntry(**dict(given, name=name, app=app))
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise InvalidInput(
-            f"{place} is one that beat refuses too ({error}); give it a task, and a number, "
-            "timedelta or crontab as its schedule"
-        ) from None
+        reason = (
+            f"Beat refuses it too ({error}). Give it a task, and a number, timedelta or crontab."
+        )
+        return draft.leave_out(place, reason)
     if not isinstance(entry.task, str) or entry.schedule is None:
-        raise InvalidInput(f"{place} needs a task's name and a schedule; add them")
+        return draft.leave_out(place, "It needs a task's name and a schedule. Add them.")
+    job, trigger = add_pair(draft, group, name, place)
+    with job.left_out_if_faulty():
+        job.fields = job_fields(app, entry, job.notes)
+    with trigger.left_out_if_faulty():
+        trigger.fields |= timing_fields(entry.schedule, zone, draft.now, trigger.notes)
+    give_deadline(app, trigger, draft)
+    return None
+
+
+def add_pair(draft: Draft, group: str, name: str, place: str) -> tuple[Entry, Entry]:
+    """Start the job and the trigger that one of beat's entries becomes."""
     job = draft.add("jobs", group, name, place)
     trigger = draft.add("triggers", group, name, place, named=False)
     trigger.fields["job"] = job.key
-    try:
-        job.fields = job_fields(app, entry, job.notes)
-    except NotCarried as reason:
-        job.left_out_because, trigger.left_out_because = str(reason), "Its job is left out."
-    try:
-        trigger.fields |= timing_fields(entry.schedule, zone, draft.now, trigger.notes)
-    except NotCarried as reason:
-        trigger.left_out_because = str(reason)
+    return job, trigger
+
+
+def give_deadline(app: Any, trigger: Entry, draft: Draft) -> None:
     deadline = app.conf.beat_cron_starting_deadline
     if deadline is not None and "cron" in trigger.fields:
         threshold = f"{max(1, round(deadline))}s"
@@ -118,7 +131,7 @@ def _zone(app: Any, timezone: str | None, draft: Draft) -> tzinfo:
     return parse_zone(timezone)
 
 
-def _note_settings(app: Any, draft: Draft) -> None:
+def note_settings(app: Any, draft: Draft) -> None:
     conf = app.conf
     draft.note(
         "Point DISPATCHER_BROKER at the workers' RabbitMQ and virtual host, and stop beat, "
@@ -128,8 +141,6 @@ def _note_settings(app: Any, draft: Draft) -> None:
         draft.note("The app's broker is not RabbitMQ. Its workers must move there to get these.")
     if not {"json", "application/json"} & set(conf.accept_content or ()):
         draft.note('Messages are JSON, which the workers refuse. Add "json" to accept_content.')
-    if not str(conf.beat_scheduler).endswith("PersistentScheduler"):
-        draft.note(f"Entries kept by {short_repr(conf.beat_scheduler)} itself are not read.")
     routes = conf.task_routes if isinstance(conf.task_routes, list | tuple) else [conf.task_routes]
     if any(route and not isinstance(route, dict | list | tuple) for route in routes):
         draft.note("The app's router was asked once for each entry, and its answers are fixed.")

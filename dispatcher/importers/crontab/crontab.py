@@ -7,9 +7,16 @@ from datetime import datetime
 from pathlib import PurePath, PurePosixPath
 
 from dispatcher.common.errors import InvalidInput, short_repr
-from dispatcher.common.models import about
-from dispatcher.importers.crontab.parser import Comment, Job, Setting, parse_crontab, split_input
+from dispatcher.importers.crontab.parser import (
+    Comment,
+    Job,
+    Setting,
+    Unreadable,
+    parse_crontab,
+    split_input,
+)
 from dispatcher.importers.crontab.times import cron_expression
+from dispatcher.importers.crontab.users import USER_AND_COMMAND, has_user_field, may_be_user
 from dispatcher.importers.differences import clock_change_notes
 from dispatcher.importers.draft import Draft, Entry, Imported, NotCarried
 from dispatcher.protocol.topology import DEFAULT_QUEUE, checked_name
@@ -19,8 +26,6 @@ MAX_SETTINGS_LENGTH = 16_384
 
 _DEFAULT_SHELL = "/bin/sh"
 _BOURNE_SHELLS = frozenset({"sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"})
-# No program has one of these names, so a line that starts with one has a user field.
-_SURELY_USERS = frozenset({"root", "www-data", "nobody"})
 _MAIL_SETTINGS = frozenset({"MAILTO", "MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING"})
 # A job is named after its program. This matches what may come first, such as `cd x &&` or `nice`.
 _PRELUDE = re.compile(
@@ -30,16 +35,13 @@ _PRELUDE = re.compile(
 )
 
 
-def is_system_path(path: PurePath) -> bool:
-    return path.parent.name == "cron.d" or path.parts[-2:] == ("etc", "crontab")
-
-
 def import_crontab(
     content: bytes,
     now: datetime,
     *,
     timezone: str | None = None,
     system: bool | None = None,
+    path: PurePath | None = None,
     group: str = "cron",
     queue: str | None = None,
 ) -> Imported:
@@ -47,26 +49,33 @@ def import_crontab(
     lines = list(parse_crontab(content))
     jobs = [line for line in lines if isinstance(line, Job)]
     if not jobs:
+        for line in lines:
+            if isinstance(line, Unreadable):
+                raise InvalidInput(f"line {line.line}: {line.reason}")
         raise InvalidInput("it has no jobs; give a crontab, such as the output of `crontab -l`")
     draft = Draft("Imported from a crontab.", now)
-    if system is None:
-        system = any(job.command.split()[0] in _SURELY_USERS for job in jobs)
+    if is_guessed := system is None:
+        system = has_user_field([job.command for job in jobs], path)
         draft.note(
             "Read as a system crontab, with a user before each command. If it isn't, pass --user."
             if system
             else "Read as a user's crontab. If a user stands before each command, pass --system."
         )
     zone = None if timezone is None else str(parse_zone(timezone))
-    reader = _Reader(draft, zone, system, group, queue and checked_name(queue, "--queue"))
+    queue = queue and checked_name(queue, "--queue")
+    reader = _Reader(draft, zone, bool(system), is_guessed, group, queue)
     for line in lines:
-        if isinstance(line, Comment):
-            draft.closing_comments.append(line.text)
-            continue
-        with about(f"line {line.line}"):
-            if isinstance(line, Setting):
+        try:
+            if isinstance(line, Comment):
+                draft.closing_comments.append(line.text)
+            elif isinstance(line, Unreadable):
+                raise InvalidInput(line.reason)
+            elif isinstance(line, Setting):
                 reader.set(line)
             else:
                 reader.add(line)
+        except InvalidInput as error:
+            draft.leave_out(f"line {line.line}", str(error))
     reader.explain_workers()
     return draft.finish()
 
@@ -78,6 +87,7 @@ class _Reader:
     draft: Draft
     machine_zone: str | None
     system: bool
+    is_guessed: bool
     group: str
     queue: str | None
     cron_zone: str | None = None
@@ -89,7 +99,7 @@ class _Reader:
     def set(self, setting: Setting) -> None:
         name, value, place = setting.name, setting.value, f"Line {setting.line}"
         if name == "CRON_TZ":
-            self.cron_zone = str(parse_zone(value)) if value else None
+            self.cron_zone = value or None  # A wrong one leaves out the triggers below it.
             self.draft.note("CRON_TZ is followed, as cronie does. Debian's cron ignores it.")
         elif name == "RANDOM_DELAY":
             if not re.fullmatch("[0-9]{1,4}", value):
@@ -103,12 +113,13 @@ class _Reader:
                 f"{place}: {short_repr(name)} is not carried over; a shell can't set it."
             )
         else:
-            self.variables[name] = value
-            if sum(len(k) + len(v) for k, v in self.variables.items()) > MAX_SETTINGS_LENGTH:
+            variables = self.variables | {name: value}
+            if sum(len(k) + len(v) for k, v in variables.items()) > MAX_SETTINGS_LENGTH:
                 raise InvalidInput(
                     f"the variables come to over {MAX_SETTINGS_LENGTH:,} characters; "
-                    "move them to the worker's environment"
+                    f"set {name} in the worker's environment"
                 )
+            self.variables = variables
             self.draft.note(
                 "Variables are exported at the start of each command. Whoever can see jobs can "
                 "read them, so move secrets to the worker's environment."
@@ -122,11 +133,15 @@ class _Reader:
         user, text = self._user_and_command(line.command)
         command, stdin = split_input(text)
         place, name = f"line {line.line}", _name_for(command)
-        job = self.draft.add("jobs", self.group, name, place, named=False)
-        job.comments, self.draft.closing_comments = self.draft.closing_comments, []
         queue = self.queue or DEFAULT_QUEUE
         if user:
             queue = checked_name(f"{self.queue or 'cron'}-{user}", "the user's queue")
+        job = self.draft.add("jobs", self.group, name, place, named=False)
+        job.comments, self.draft.closing_comments = self.draft.closing_comments, []
+        if self.is_guessed and not self.system and may_be_user(text):
+            job.notes.append(
+                f"{text.split()[0]!r} is read as a program. If it is a user, pass --system."
+            )
         shell, script = self._script(command)
         self.shells.setdefault((queue, user), set()).add(shell)
         # A worker finds "sh" whether it allows that or /bin/sh.
@@ -150,6 +165,10 @@ class _Reader:
             self._time(trigger, line.times)
         except NotCarried as reason:
             trigger.left_out_because = str(reason)
+        except InvalidInput as error:
+            trigger.left_out_because = str(error)
+            # With a field too few, the command would start at the wrong word.
+            job.left_out_because = "The times on its line can't be read."
 
     def explain_workers(self) -> None:
         for (queue, user), shells in self.shells.items():
@@ -177,7 +196,7 @@ class _Reader:
             raise InvalidInput("it has more than five time fields; cron has no seconds or years")
         if not self.system:
             return None, text
-        if not (match := re.fullmatch(r"([A-Za-z_][\w.-]*)\s+(\S.*)", text)):
+        if not (match := USER_AND_COMMAND.fullmatch(text)):
             raise InvalidInput(
                 "a system crontab needs a user and then a command; add the user, or pass --user"
             )
@@ -194,7 +213,7 @@ class _Reader:
 
     def _time(self, trigger: Entry, times: str) -> None:
         expression = cron_expression(times, trigger.notes)
-        zone = self.cron_zone or self.machine_zone
+        zone = str(parse_zone(self.cron_zone)) if self.cron_zone else self.machine_zone
         if zone is None:
             self.draft.note(
                 "UTC was assumed for times with no CRON_TZ. Cron uses its host's zone; "

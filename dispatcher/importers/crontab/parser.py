@@ -14,6 +14,7 @@ _ESCAPE_OR_PERCENT = re.compile(r"(\\.|%)")
 
 @dataclass(frozen=True, slots=True)
 class Comment:
+    line: int
     text: str
 
 
@@ -32,16 +33,21 @@ class Job:
     command: str
 
 
-def parse_crontab(content: bytes) -> Iterator[Comment | Setting | Job]:
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    line: int
+    reason: str
+
+
+def parse_crontab(content: bytes) -> Iterator[Comment | Setting | Job | Unreadable]:
     for number, raw in enumerate(content.splitlines(), 1):
-        try:
-            text = raw.decode("utf-8-sig").lstrip()
-        except UnicodeDecodeError:
-            raise InvalidInput(f"line {number} is not UTF-8; save the file as UTF-8") from None
+        text = raw.decode("utf-8-sig", "replace").lstrip()
         if "\0" in text:
             raise InvalidInput(f"line {number} holds a NUL; save the crontab as UTF-8 text")
         if text.startswith("#"):
-            yield Comment(text[1:].removeprefix(" "))
+            yield Comment(number, text[1:].removeprefix(" "))
+        elif "\ufffd" in text:
+            yield Unreadable(number, "It is not UTF-8; save the file as UTF-8")
         elif setting := _SETTING.fullmatch(text):
             yield Setting(number, _unquoted(setting["name"]), _unquoted(setting["value"].rstrip()))
         elif job := _JOB.fullmatch(text):
@@ -49,12 +55,13 @@ def parse_crontab(content: bytes) -> Iterator[Comment | Setting | Job]:
         elif text.startswith("<"):
             raise InvalidInput(f"line {number} is XML, not a crontab; try `import quartz`")
         elif "\x1b" in text:
-            raise InvalidInput(f"line {number} holds a terminal's colour codes; remove them")
+            yield Unreadable(number, "It holds a terminal's colour codes; remove them")
         elif text:
             # The line itself isn't shown, since commands hold passwords.
-            raise InvalidInput(
-                f"line {number} is not a crontab line; write five time fields and a command, "
-                "or NAME=value, all on one line, and start a comment with #"
+            yield Unreadable(
+                number,
+                "It is not a crontab line; write five time fields and a command, "
+                "or NAME=value, all on one line, and start a comment with #",
             )
 
 

@@ -1,22 +1,28 @@
-"""Reads XML, keeping line numbers. A DOCTYPE is refused, so no entity is ever expanded."""
+"""Reads XML, keeping line numbers. No entity is ever expanded, and no DTD is fetched."""
 
+import io
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from xml.sax import ContentHandler, SAXParseException
+from xml.sax.handler import feature_external_ges
 from xml.sax.xmlreader import AttributesImpl, Locator
 
 from defusedxml import DefusedXmlException
-from defusedxml.sax import parseString
+from defusedxml.expatreader import DefusedExpatParser
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
 
-MAX_DEPTH = 20
+MAX_DEPTH = 40
+
+_DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
 
 
 @dataclass(slots=True)
 class Element:
     name: str
     line: int
+    attributes: dict[str, str] = field(default_factory=dict)
     children: list["Element"] = field(default_factory=list)
     chunks: list[str] = field(default_factory=list)
 
@@ -73,7 +79,7 @@ class _Builder(ContentHandler):
         self._place = locator
 
     def startElement(self, name: str, attrs: AttributesImpl) -> None:
-        element = Element(name.rpartition(":")[2], self.line)
+        element = Element(name.rpartition(":")[2], self.line, dict(attrs.items()))
         if len(self.open) > MAX_DEPTH:
             raise element.fault(f"elements are nested over {MAX_DEPTH} deep; check the file")
         self.open[-1].children.append(element)
@@ -85,11 +91,30 @@ class _Builder(ContentHandler):
     def characters(self, content: str) -> None:
         self.open[-1].chunks.append(content)
 
+    def skippedEntity(self, name: str) -> None:
+        raise DefusedXmlException
+
+
+class _Parser(DefusedExpatParser):
+    """Passes over the DOCTYPE of an old Spring file, but refuses one that declares anything."""
+
+    def defused_start_doctype_decl(
+        self, name: str, sysid: str | None, pubid: str | None, has_internal_subset: bool
+    ) -> None:
+        if has_internal_subset:
+            raise DefusedXmlException
+
 
 def parse_xml(content: bytes) -> Element:
-    builder = _Builder()
+    builder, parser = _Builder(), _Parser(forbid_dtd=True, forbid_external=False)
+    parser.setFeature(feature_external_ges, False)
+    parser.setContentHandler(builder)
     try:
-        parseString(content, builder, forbid_dtd=True)
+        # The parser itself can't read encodings such as GBK and Shift_JIS.
+        declared = _DECLARED_ENCODING.match(content)
+        parser.parse(
+            io.StringIO(content.decode(declared[1].decode())) if declared else io.BytesIO(content)
+        )
     except SAXParseException as error:
         raise InvalidInput(
             f"line {error.getLineNumber()}: not well-formed XML ({error.getMessage()}); "
@@ -97,11 +122,16 @@ def parse_xml(content: bytes) -> Element:
         ) from None
     except DefusedXmlException:
         raise InvalidInput(
-            f"line {builder.line}: a DOCTYPE is refused, since entities are never expanded; "
-            "remove it, and write their values in place"
+            f"line {builder.line}: entities are never expanded; "
+            "remove the DOCTYPE, and write their values in place"
         ) from None
     except InvalidInput:
         raise
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InvalidInput(
+            f"line {line} is not {error.encoding}, which the file declares; save it so"
+        ) from None
     except (LookupError, ValueError):
         raise InvalidInput("line 1: its encoding can't be read; save it as UTF-8") from None
     return builder.open[0].children[0]

@@ -1,0 +1,196 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from dispatcher.common.errors import InvalidInput
+from dispatcher.importers.quartz.properties import parse_properties
+from dispatcher.importers.quartz.quartz import import_quartz
+from tests.importers.support import NOW, SAMPLES, applied, document, fires, says
+
+QUARTZ = "org.springframework.scheduling.quartz"
+P_NAMESPACE = "http://www.springframework.org/schema/p"
+ZONE_BEAN = '<bean id="z" class="java.util.TimeZone"><constructor-arg value="UTC"/></bean>'
+LIST_BEAN = '<util:list id="all"><ref bean="t"/></util:list>'
+
+
+def bean(kind, inner="", id="t", **properties):
+    given = "".join(f' p:{k.replace("_", "-")}="{v}"' for k, v in properties.items() if v)
+    return f'<bean id="{id}" class="{QUARTZ}.{kind}"{given}>{inner}</bean>'
+
+
+def cron(inner="", **properties):
+    usual = {"jobDetail_ref": "j", "cronExpression": "0 0 9 * * ?"}
+    return bean("CronTriggerFactoryBean", inner, **usual | properties)
+
+
+def scheduler(*names, **properties):
+    listed = "".join(f'<ref bean="{name}"/>' for name in names)
+    inner = f'<property name="triggers"><list>{listed}</list></property>'
+    return bean("SchedulerFactoryBean", inner, id="s", **properties)
+
+
+def imported(*parts, prologue="", **properties):
+    body = "\n".join([bean("JobDetailBean", id="j", jobClass="a.B"), *parts])
+    return import_quartz(f"{prologue}<beans>{body}</beans>".encode(), NOW, properties=properties)
+
+
+def test_the_sample_keeps_its_jobs_and_triggers():
+    properties = parse_properties((SAMPLES / "spring.properties").read_text("utf-8"))
+    result = import_quartz((SAMPLES / "spring.xml").read_bytes(), NOW, properties=properties)
+
+    assert document(result) == {
+        "jobs": {
+            "billing/invoices": {
+                "description": "Send the café's invoices",
+                "handler": "com.example.SendInvoices",
+                "data": {"region": "éire", "copies": ["a", "b"]},
+            },
+            "Stock.count": {
+                "handler": "com.example.Stock.count",
+                "overlap": "wait",
+                "recover": False,
+            },
+        },
+        "triggers": {
+            "billing/nightly": {
+                "job": "billing/invoices",
+                "cron": "0 30 23 * * ?",
+                "timezone": "Asia/Tokyo",
+                "misfire": "skip",
+            },
+            "Stock.count": {
+                "job": "Stock.count",
+                "every": "1m",
+                "start": datetime(2040, 1, 1, tzinfo=UTC),
+                "misfire": "skip",
+            },
+        },
+    }
+    assert says(result, "LEFT OUT: The data's 'stock', which holds a com.example.Stock.")
+
+
+def test_a_simple_trigger_counts_from_its_delay():
+    given = {"jobDetail_ref": "j", "startDelay": 1500, "repeatInterval": 2000, "repeatCount": 1}
+
+    with applied(imported(bean("SimpleTriggerFactoryBean", **given))) as store:
+        assert fires(store, "t") == [NOW + timedelta(seconds=n) for n in (1.5, 3.5)]
+
+
+@pytest.mark.parametrize(
+    ("xml", "properties"),
+    [
+        (cron().replace("FactoryBean", "Bean"), {}),
+        (cron(id="b").replace(" id", ' abstract="true" id') + '<bean id="t" parent="b"/>', {}),
+        (cron().replace(" p:", " q:").replace(" id", f' xmlns:q="{P_NAMESPACE}" id'), {}),
+        (cron(cronExpression=None, cron_expression="0 0 9 * * ?"), {}),
+        (cron(jobDetail_ref="k") + '<alias name="j" alias="k"/>', {}),
+        (cron(cronExpression="0 0 1 * * ?") + cron(), {}),
+        (cron(cronExpression="0 0 ${${x}.hour} * * ?"), {"x": "a", "a.hour": "${b}", "b": "9"}),
+        (cron(cronExpression="${absent:${also:0 0 9 * * ?}}"), {}),
+        (cron(cronExpression="${a:${absent}}"), {"a": "0 0 9 * * ?"}),
+        (cron(cronExpression="#{settings['a.b']}"), {"a.b": "0 0 9 * * ? "}),
+        (cron(misfireInstruction_ref="c") + '<constant id="c" static-field="T.SMART_POLICY"/>', {}),
+        (cron(timeZone_ref="z") + ZONE_BEAN, {}),
+        (cron() + LIST_BEAN + bean("SchedulerFactoryBean", id="s", triggers_ref="all"), {}),
+        (
+            f'<beans profile="a">{cron()}</beans><beans profile="!a">{cron(priority=1)}</beans>',
+            {"spring.profiles.active": "a"},
+        ),
+        (f'{cron(priority=1)}<beans profile="default">{cron()}</beans>', {}),
+    ],
+)
+def test_each_way_of_writing_a_trigger_gives_the_same_one(xml, properties):
+    assert document(imported(xml, **properties))["triggers"] == {
+        "t": {"job": "j", "cron": "0 0 9 * * ?", "timezone": "UTC"}
+    }
+
+
+def test_an_old_files_doctype_is_passed_over(tmp_path):
+    (tmp_path / "beans.dtd").write_text("This would be an error if it were read.")
+    doctype = f'<!DOCTYPE beans PUBLIC "-//SPRING//DTD BEAN//EN" "{tmp_path}/beans.dtd">'
+
+    assert imported(cron(), prologue=doctype) == imported(cron())
+
+
+@pytest.mark.parametrize(
+    ("properties", "handler"),
+    [
+        ({"targetObject_ref": "elsewhere", "targetMethod": "run"}, "elsewhere.run"),
+        ({"targetBeanName": "stock", "targetMethod": "run"}, "a.Stock.run"),
+        ({"targetClass": "a.Tools", "targetMethod": "run"}, "a.Tools.run"),
+        ({"staticMethod": "a.Tools.run"}, "a.Tools.run"),
+    ],
+)
+def test_a_method_becomes_a_handlers_name(properties, handler):
+    job = bean("MethodInvokingJobDetailFactoryBean", id="m", arguments="7", **properties)
+
+    found = document(imported(job, '<bean id="stock" class="a.Stock"/>'))["jobs"]["m"]
+    assert (found["handler"], found["data"]) == (handler, {"arguments": ["7"]})
+
+
+def test_a_scheduler_that_does_not_start_has_paused_triggers():
+    result = imported(cron(), scheduler("t", autoStartup="false"))
+
+    assert document(result)["triggers"]["t"]["paused"] is True
+
+
+def test_a_factorys_trigger_ranks_below_one_with_a_priority():
+    found = document(imported(cron(), cron(id="u", priority=1)))["triggers"]
+
+    assert (found["t"]["priority"], found["u"]["priority"]) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("xml", "words"),
+    [
+        (cron() + scheduler("other"), "No scheduler in this file lists it"),
+        (scheduler("other", "elsewhere"), "The trigger 'elsewhere' is not in this file"),
+        (cron(jobDetail_ref="elsewhere"), "'elsewhere' is not in this file"),
+        (cron(jobDetail_ref=None), "It has no jobDetail"),
+        (cron(cronExpression="${absent}"), "The placeholder 'absent' has no value"),
+        (cron(cronExpression="${loop}"), "refer to themselves"),
+        (cron(cronExpression="#{clock.cron()}"), "It has an expression"),
+        (cron(cronExpression=None, cronExpression_ref="j"), "computed by a bean"),
+        (cron(cronExpression="0 9 * * *"), "cron '0 9"),
+        (
+            cron(jobDataAsMap_ref="l") + '<util:list id="l"><ref bean="l"/></util:list>',
+            "themselves",
+        ),
+        (bean("SimpleTriggerBean", jobDetail_ref="j"), "its interval is 0"),
+        (f'<beans profile="test">{cron()}</beans>', "The beans of the profile 'test'"),
+        ('<task:scheduled ref="a" method="b" cron="0 0 9 * * *"/>', "'a.b' is run by Spring's own"),
+    ],
+)
+def test_one_bad_bean_is_left_out_and_the_rest_is_imported(xml, words):
+    result = imported(xml, cron(id="other"), loop="a${loop}")
+
+    assert says(result, words)
+    assert list(document(result)["triggers"]) == ["other"]
+
+
+def test_a_file_with_no_jobs_points_to_the_database():
+    with pytest.raises(InvalidInput, match="the URL of Quartz's database"):
+        import_quartz(f"<beans>{scheduler()}</beans>".encode(), NOW)
+
+
+def test_a_secret_in_data_stays_off_standard_error_and_is_pointed_out():
+    data = (
+        '<property name="jobDataAsMap"><props><prop key="password">${p}</prop></props></property>'
+    )
+    result = imported(cron(data), p="hunter2")
+
+    assert says(result, "seems to hold a secret")
+    assert "hunter2" not in str(result.messages)
+
+
+def test_properties_are_read_as_java_reads_them():
+    text = "! a\r\n  a = 1\\\r\n  2\rb:\\t\\\\\nc d \n# e\\\nf\\ g\\=h=\\ud83d\\ude00\ni\nj=\\"
+
+    assert parse_properties(text) == {
+        "a": "12",
+        "b": "\t\\",
+        "c": "d ",
+        "f g=h": "\U0001f600",
+        "i": "",
+        "j": "",
+    }
