@@ -1,9 +1,9 @@
 """The subscription to one feed's or delay's queue."""
 
-from itertools import islice
 import time
 from collections import deque
 from collections.abc import Callable
+from itertools import islice
 
 from dispatcher.broker.interface import Delivery, Link, Subscription
 from dispatcher.common.errors import InvalidInput
