@@ -14,6 +14,7 @@ from dispatcher.cli.commands import (
     apply,
     cancel_move_retry,
     changes,
+    dead_letters,
     enqueue,
     import_,
     lists,
@@ -123,6 +124,7 @@ app.command("jobs")(lists.jobs)
 app.command("triggers")(lists.triggers)
 app.command("calendars")(lists.calendars)
 app.command("limits")(lists.limits)
+app.command("feeds")(lists.feeds)
 app.command("workers")(lists.workers)
 app.command("changes")(changes.changes)
 app.command("why")(why_doctor.why)
@@ -139,5 +141,6 @@ app.command("move")(cancel_move_retry.move)
 app.command("retry")(cancel_move_retry.retry)
 app.command("remove")(apply.remove)
 app.command("migrate")(migrate.migrate)
+app.add_typer(dead_letters.commands, name="dead-letters")
 app.add_typer(import_.commands, name="import")
 app.add_typer(token.commands, name="token")

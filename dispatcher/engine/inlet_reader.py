@@ -67,7 +67,8 @@ class InletReader:
         wanted = min(wanted, self.inlet.max_backlog or wanted)
         if self.is_active and (self.is_full or wanted != self._prefetch):
             self.stop()
-        elif not (self.is_active or self.is_full):
+            self.close_if_stopped()
+        if self._subscription is None and not self.is_full:
             self._subscribe(link, wanted)
 
     def _prepare(self, link: Link) -> None:

@@ -40,6 +40,11 @@ class DeadLetter:
     properties: Mapping[str, Any] | None = None
     body: bytes | None = None
 
+    @property
+    def text(self) -> str:
+        """The body as text, with a backslash escape for each byte that is not UTF-8."""
+        return (self.body or b"").decode(errors="backslashreplace")
+
     @classmethod
     def of(cls, row: DeadLetterRow) -> Self:
         """Make the record of a stored letter."""

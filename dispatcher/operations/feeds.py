@@ -40,6 +40,7 @@ class FeedRecord:
     # This many messages wait in a feed's queue, if that is known.
     messages: int | None
     max_backlog: int | None
+    description: str | None
 
 
 def listed(tx: Transaction) -> list[FeedRecord]:
@@ -50,7 +51,7 @@ def listed(tx: Transaction) -> list[FeedRecord]:
         row, queue = live.get(inlet.key), queues.get(inlet.name) if inlet.kind == "feed" else None
         problem = row.problem if row else None
         state: FeedState = "unread" if not row else "full" if row.is_full else "reading"
-        facts = (problem, queue.messages if queue else None, inlet.max_backlog)
+        facts = (problem, queue.messages if queue else None, inlet.max_backlog, inlet.description)
         found.append(
             FeedRecord(inlet.name, inlet.kind, inlet.job, "problem" if problem else state, *facts)
         )

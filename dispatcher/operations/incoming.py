@@ -1,7 +1,7 @@
 """Feeds and delays: what each reads from, and what its messages do to runs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from dispatcher.broker.interface import Message
@@ -34,6 +34,7 @@ class Inlet:
     onward: frozenset[str] = frozenset()
     # A feed has these options from a newer release.
     unknown: tuple[str, ...] = ()
+    description: str | None = field(default=None, compare=False)
 
     @property
     def key(self) -> str:
@@ -42,7 +43,9 @@ class Inlet:
 
 def inlets(tx: Transaction) -> list[Inlet]:
     found = [
-        Inlet("feed", row.key, feed.job, feed.max_backlog, unknown=feed.unknown)
+        Inlet(
+            "feed", row.key, feed.job, feed.max_backlog, frozenset(), feed.unknown, feed.description
+        )
         for row in feeds.every(tx)
         if (feed := stored_feed(row.options))
     ]

@@ -4,8 +4,9 @@ import pytest
 from fastapi.routing import iter_route_contexts
 
 from dispatcher import RunRequest
+from dispatcher.broker.interface import Message
 from dispatcher.common.errors import InvalidInput
-from dispatcher.operations import tokens
+from dispatcher.operations import dead_letters, tokens
 from dispatcher.testing import ManualScheduler
 from dispatcher.web import create_app
 from tests.web.sample import START, TOKEN, broken
@@ -46,6 +47,9 @@ ROUTES = {
     "GET /api/changes": (READERS, FILTERED, "", None),
     "GET /api/calendars": (READERS, REFUSED, "", None),
     "GET /api/limits": (READERS, REFUSED, "", None),
+    "GET /api/feeds": (READERS, REFUSED, "", None),
+    "GET /api/dead-letters": (READERS, REFUSED, "", None),
+    "GET /api/dead-letters/{id}": (READERS, REFUSED, "{letter}", None),
     "GET /api/doctor": (READERS, REFUSED, "", None),
     "GET /api/queues": (READERS, REFUSED, "", None),
     "GET /api/workers": (READERS, REFUSED, "", None),
@@ -69,6 +73,8 @@ ROUTES = {
     "POST /api/retry": (OPERATORS, OWN, "", {"runs": ["{failed}"]}),
     "POST /api/retry-failed": (OPERATORS, OWN, "", {"job": "{team}/work"}),
     "POST /api/backfill": (OPERATORS, OWN, "", PERIOD),
+    "POST /api/dead-letters/replay": (OPERATORS, REFUSED, "", {"all": True}),
+    "POST /api/dead-letters/purge": (OPERATORS, REFUSED, "", {"all": True}),
     "POST /do/pause": (OPERATORS, OWN, "", {"selector": "{team}/hourly"}),
     "POST /do/resume": (OPERATORS, OWN, "", {"selector": "{team}/hourly"}),
     "POST /do/fire": (OPERATORS, OWN, "", {"selector": "{team}/hourly"}),
@@ -85,6 +91,8 @@ ROUTES = {
     ),
     "PUT /api/calendars/{name:path}": (ADMINS, REFUSED, "days", {"holidays": "US"}),
     "PUT /api/limits/{name:path}": (ADMINS, REFUSED, "gateway", {"max_concurrent": 1}),
+    "PUT /api/feeds/{queue:path}": (ADMINS, REFUSED, "orders", {"job": "{team}/work"}),
+    "DELETE /api/feeds/{queue:path}": (ADMINS, REFUSED, "orders", None),
     "DELETE /api/calendars/{name:path}": (ADMINS, REFUSED, "days", None),
     "DELETE /api/limits/{name:path}": (ADMINS, REFUSED, "gateway", None),
     "DELETE /api/triggers/{selector:path}": (ADMINS, OWN, "{team}/hourly", None),
@@ -105,7 +113,10 @@ def add_team(scheduler, team):
     scheduler.advance("1h")
     broken.clear()
     waiting = scheduler.enqueue(work, after="1d", key="order")
-    return {"team": team, "failed": failed.id, "waiting": waiting.id, "batch": batch.id}
+    with scheduler.store.write() as tx:
+        dead_letters.keep(tx, Message("", "orders", b"junk", {}), "orders", "unreadable")
+    ids = {"failed": failed.id, "waiting": waiting.id, "batch": batch.id}
+    return {"team": team, "letter": scheduler.dead_letters()[0].id, **ids}
 
 
 def filled(value, team):

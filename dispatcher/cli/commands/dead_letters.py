@@ -96,12 +96,10 @@ def show(
     """
     with open_scheduler(db) as scheduler:
         letter = scheduler.get_dead_letter(letter_id)
-    content = letter.body or b""
-    text = content.decode(errors="backslashreplace")
     if body and not sys.stdout.isatty():
-        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.write(letter.body or b"")
     elif body or as_json:
-        answer(as_json, [letter], *text.splitlines())
+        answer(as_json, [letter], *letter.text.splitlines())
     else:
         print_fields(
             {
@@ -114,7 +112,7 @@ def show(
                 "run": letter.run_id,
                 "properties": value_text(letter.properties),
                 "size": counted(letter.size, "byte"),
-                "body": masked_text(text, _BODY_SHOWN),
+                "body": masked_text(letter.text, _BODY_SHOWN),
             }
         )
 

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Depends
 from fastapi.security import HTTPBearer
 
-from dispatcher.web.api import definitions, diagnosis, runs
+from dispatcher.web.api import dead_letters, definitions, diagnosis, runs
 from dispatcher.web.api.responses import Error
 
 router = APIRouter(
@@ -13,5 +13,5 @@ router = APIRouter(
     responses={"4XX": {"model": Error}, 503: {"model": Error}},
     generate_unique_id_function=lambda route: route.name,
 )
-for part in (definitions, runs, diagnosis):
+for part in (definitions, runs, dead_letters, diagnosis):
     router.include_router(part.router)

@@ -1,4 +1,4 @@
-"""API routes for jobs, triggers, calendars, limits and pauses, with the schedule file's fields."""
+"""API routes for jobs, triggers, calendars, limits, feeds and pauses."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -10,6 +10,7 @@ from dispatcher.common.errors import InvalidInput, NotFound
 from dispatcher.common.keys import parse_name
 from dispatcher.common.masking import refuse_masked
 from dispatcher.operations import records
+from dispatcher.operations.feeds import FeedRecord
 from dispatcher.operations.shared_limits import LimitRecord
 from dispatcher.scheduler import Scheduler
 from dispatcher.web.api import requests
@@ -195,6 +196,27 @@ def put_limit(scheduler: TheScheduler, name: str, fields: Fields) -> Json:
 def remove_limit(scheduler: TheScheduler, name: str) -> Json:
     """This is refused while a job names the limit."""
     return Json(scheduler.remove_limit(name))
+
+
+@router.get("/feeds", response_model=Page[FeedRecord])
+@needs("read")
+def list_feeds(scheduler: TheScheduler) -> Json:
+    """Feeds and delays, and whether each is taking messages in."""
+    return Json(Page(scheduler.feeds()))
+
+
+@router.put("/feeds/{queue:path}", response_model=records.Applied)
+@needs("define")
+def put_feed(scheduler: TheScheduler, queue: str, fields: Fields) -> Json:
+    feeds = [each for each in scheduler.feeds() if each.kind == "feed"]
+    return _put(scheduler, "feeds", queue, _edited("feeds", queue, fields, _among(feeds)))
+
+
+@router.delete("/feeds/{queue:path}", response_model=records.Applied)
+@needs("define")
+def remove_feed(scheduler: TheScheduler, queue: str) -> Json:
+    """Its messages stay in the queue, and the runs that it has made go on."""
+    return Json(scheduler.remove_feed(queue))
 
 
 @router.get("/pauses", response_model=Page[records.Pause])

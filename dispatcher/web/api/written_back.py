@@ -11,6 +11,7 @@ from dispatcher.common.masking import masked
 from dispatcher.definitions.job import JobOptions
 from dispatcher.definitions.trigger import listed_schedule
 from dispatcher.operations.as_json import to_plain
+from dispatcher.operations.feeds import FeedRecord
 from dispatcher.operations.records import CalendarRecord, JobRecord, TriggerRecord
 from dispatcher.operations.shared_limits import LimitRecord
 from dispatcher.store import triggers
@@ -23,6 +24,7 @@ _RECORDS: dict[str, tuple[Any, str, tuple[str, ...]]] = {
     "triggers": (TriggerRecord, "schedule", ("jobs", "schedule", "options", "data")),
     "calendars": (CalendarRecord, "calendar", ("calendar",)),
     "limits": (LimitRecord, "name", ("max_concurrent", "rate_limit")),
+    "feeds": (FeedRecord, "name", ("job", "max_backlog", "description")),
 }
 
 

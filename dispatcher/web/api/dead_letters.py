@@ -1,0 +1,75 @@
+"""API routes for messages that could not be used."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Request
+from pydantic import Field
+
+from dispatcher.common.masking import refuse_masked
+from dispatcher.operations.as_json import to_plain
+from dispatcher.operations.dead_letters import DeadLetter
+from dispatcher.web.api.requests import MOST_RUNS, Body
+from dispatcher.web.api.responses import After, Json, Limit, Page
+from dispatcher.web.dependencies import TheScheduler
+from dispatcher.web.rights import Refusal, caller_of, needs
+
+router = APIRouter(tags=["dead letters"])
+
+
+class Chosen(Body):
+    ids: Annotated[list[str], Field(max_length=MOST_RUNS, default_factory=list)]
+    queue: str | None = None
+    all: bool = False
+    dry_run: bool = False
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"queue": self.queue, "all": self.all, "dry_run": self.dry_run}
+
+
+class Replay(Chosen):
+    body: Annotated[str | None, Field(description="Replaces the body of a single letter.")] = None
+
+
+@dataclass
+class Count:
+    count: int
+
+
+@router.get("/dead-letters", response_model=Page[DeadLetter])
+@needs("read")
+def list_dead_letters(
+    scheduler: TheScheduler, queue: str | None = None, after: After = None, limit: Limit = 100
+) -> Json:
+    """Newest first, without their content."""
+    found = scheduler.dead_letters(queue, after=after, limit=limit + 1)
+    return Json(Page.of(found, limit, lambda letter: letter.id))
+
+
+@router.get("/dead-letters/{id}", response_model=DeadLetter)
+@needs("read")
+def get_dead_letter(scheduler: TheScheduler, id: str) -> Json:
+    """One letter. Its body is text, with a backslash escape for each byte that is not UTF-8."""
+    letter = scheduler.get_dead_letter(id)
+    # As Base64, a secret in it would escape the masking.
+    return Json(to_plain(letter) | {"body": letter.text})
+
+
+@router.post("/dead-letters/replay", response_model=Count)
+@needs("operate")
+def replay_dead_letters(scheduler: TheScheduler, request: Request, body: Replay) -> Json:
+    """Have a scheduler send letters to their queues again."""
+    # A job message names its handler, so whoever writes one can run any handler.
+    if body.body is not None and not caller_of(request).may("define"):
+        raise Refusal(403, "replacing a letter's body needs the role admin")
+    refuse_masked(body.body)
+    content = None if body.body is None else body.body.encode(errors="surrogatepass")
+    return Json(Count(scheduler.replay_dead_letters(*body.ids, body=content, **body.options)))
+
+
+@router.post("/dead-letters/purge", response_model=Count)
+@needs("operate")
+def purge_dead_letters(scheduler: TheScheduler, body: Chosen) -> Json:
+    """Delete letters for good."""
+    return Json(Count(scheduler.purge_dead_letters(*body.ids, **body.options)))
