@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from benchmarks import backlogs, feeds, fillings, limit_cases, ours, store_costs, typed_calls
+from benchmarks import backlogs, feeds, fillings, limit_cases, ours, store_costs, teams, typed_calls
 from benchmarks.peers import (
     apscheduler_peer,
     celery_peer,
@@ -257,6 +257,6 @@ CASES = {
         *(enqueue, typed, workers, apply, lateness, startup, growth),
         *(writes, backlog, snapshot),
         *(limit_cases.lanes, limit_cases.tenants, limit_cases.limited, limit_cases.batch),
-        feeds.feed,
+        *(feeds.feed, teams.rename, teams.export),
     )
 }

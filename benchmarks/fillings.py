@@ -60,6 +60,15 @@ def beside_finished(database, due, count):
     _multiply_run(database, "history", model, count, **fires, **dict.fromkeys(TIMES, at))
 
 
+def reminders(database, count):
+    """Delayed runs of "noop", each with a key of its own."""
+    jobs(database)
+    with Scheduler(database.url) as scheduler:
+        model = scheduler.enqueue("noop", {"order": 1}, after="30d", key="model").id
+    later = {name: f"{name} + i" for name in ("scheduled_for", "next_action_at")}
+    _multiply_run(database, "live_runs", model, count, key="'order-' || i", **later)
+
+
 def beside_delayed(database, due, count):
     triggers(database, due, 1)
     with Scheduler(database.url) as scheduler:

@@ -58,6 +58,7 @@ MEANINGS = {
         "expect_every": "Raise a problem when the job has not succeeded for this long.",
         "retention": "How long its finished runs are kept, in place of the scheduler's setting.",
         "failed_retention": "The same, for its failed runs alone.",
+        "renamed_from": "Its earlier keys. It takes over their runs, state and pauses.",
         "replies": "The same as `replies` in `publish`.",
     },
     "publish": {

@@ -92,6 +92,7 @@ class JobOptions(Rated, StoredOptions):
     expect_every: timedelta | None = None
     retention: timedelta | None = None
     failed_retention: timedelta | None = None
+    renamed_from: Annotated[tuple[str, ...], Longest(100), _keys] | None = None
 
     @cached_property
     def needs_permit(self) -> bool:
@@ -279,6 +280,8 @@ class JobDefinition:
             options = JobOptions.parse(given)
             stated = {name: value for name, value in options.to_fields().items() if name in given}
             job = cls(key, options, data, pack({origin: stated}))
+            if key in (options.renamed_from or ()):
+                raise InvalidInput("renamed_from is the job's own key; give its earlier one")
             job.check_run_data(data)
             return job
 

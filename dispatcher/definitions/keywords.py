@@ -53,6 +53,7 @@ class JobKeywords(SharedKeywords, total=False):
     expect_every: Duration | None
     retention: Duration | None
     failed_retention: Duration | None
+    renamed_from: str | Sequence[str] | None
 
 
 class PublishKeywords(TypedDict, total=False):

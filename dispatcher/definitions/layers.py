@@ -35,7 +35,11 @@ def with_declared(job: JobDefinition, declared: bytes) -> JobDefinition:
     layers = unpack(job.layers)
     if declared == EMPTY_MAP and "decorator" not in layers:
         return job
-    return job_from_layers(job.key, layers | {"decorator": unpack(declared)}, job.data)
+    options = unpack(declared)
+    if job.key != job.options.handler:
+        # Only the handler's own job is named after it.
+        options.pop("renamed_from", None)
+    return job_from_layers(job.key, layers | {"decorator": options}, job.data)
 
 
 def scheduled_over(stored: JobDefinition, job: JobDefinition) -> JobDefinition:

@@ -21,6 +21,7 @@ from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.limit import LimitDefinition
 from dispatcher.definitions.queue import QueueDefinition
 from dispatcher.definitions.read_file import MEBIBYTE, read_file
+from dispatcher.definitions.tagged_values import HOLD_VALUES, untagged
 from dispatcher.definitions.trigger import TriggerDefinition
 from dispatcher.formats.delays import delay_job
 
@@ -136,10 +137,11 @@ def _entries(document: Mapping[str, Any], section: str) -> Iterator[tuple[str, M
                     f"TOML splits the key {short_repr(f'{key}.{inner}')} at its dot; "
                     f'put it in quotes, as in [{section}."a.b"]'
                 )
-        yield (
-            key,
-            {**fields, "data": _dates_as_text(fields["data"])} if "data" in fields else fields,
-        )
+        if values := {name: untagged(fields[name]) for name in HOLD_VALUES if name in fields}:
+            if "data" in values:
+                values["data"] = _dates_as_text(values["data"])
+            fields = {**fields, **values}
+        yield key, fields
 
 
 def _dates_as_text(value: Any, depth: int = 0) -> Any:

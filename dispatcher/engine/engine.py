@@ -13,9 +13,11 @@ from dispatcher.engine.service_group import OnFailure, ServiceGroup
 from dispatcher.engine.services.admit_runs import AdmitRuns
 from dispatcher.engine.services.apply_declarations import ApplyDeclarations
 from dispatcher.engine.services.apply_deferred_reports import ApplyDeferredReports
+from dispatcher.engine.services.choose_handler_names import ChooseHandlerNames
 from dispatcher.engine.services.collect_reports import CollectReports
 from dispatcher.engine.services.collector_watchdog import CollectorWatchdog
 from dispatcher.engine.services.copy_guard import CopyGuard
+from dispatcher.engine.services.finish_job_changes import FinishJobChanges
 from dispatcher.engine.services.fire_triggers import FireTriggers
 from dispatcher.engine.services.measure_queues import MeasureQueues
 from dispatcher.engine.services.prune_history import PruneHistory
@@ -69,7 +71,9 @@ class Engine:
         ]
         publishing, consuming, receiving, tending, self._control = self._links
         windows = Windows()
-        self.publish = PublishRuns(store, Sender(publishing, vetoes, on_queue), windows)
+        handlers = ChooseHandlerNames(store)
+        sender = Sender(publishing, vetoes, on_queue, handlers.name_for)
+        self.publish = PublishRuns(store, sender, windows)
         self.fire = FireTriggers(store, self.publish.handoff, windows)
         self.measure = MeasureQueues(store, tending, windows)
         self.recall = RecallRuns(store, tending, windows)
@@ -130,6 +134,8 @@ class Engine:
                 self.cancels,
                 self.recover,
                 self.recall,
+                handlers,
+                FinishJobChanges(store),
                 RepairClock(store),
                 PruneHistory(store, retention),
                 self.heartbeat,

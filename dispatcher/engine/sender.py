@@ -37,7 +37,9 @@ class Sender:
         connection: ReconnectingLink,
         vetoes: Sequence[Veto],
         on_queue: Callable[[str], object] | None,
+        handler_name: Callable[[str, str | None], str | None],
     ) -> None:
+        self._handler_name = handler_name
         self._connection = connection
         self._vetoes = vetoes
         self._on_queue = on_queue
@@ -134,18 +136,18 @@ class Sender:
             "reply_to": reply_to,
             "priority": max(run.priority, 0),
         }
-        body = encode_job(job_message(run, job))
+        body = encode_job(job_message(run, job, self._handler_name(run.job, job.handler)))
         return Message(
             "", self._connection.namespace.jobs(run.queue or job.queue), body, properties
         )
 
 
-def job_message(run: RunRow, job: JobOptions) -> JobMessage:
+def job_message(run: RunRow, job: JobOptions, handler: str | None = None) -> JobMessage:
     return JobMessage(
         run.id,
         run.attempt,
         run.job,
-        job.handler or "",
+        handler or job.handler or "",
         run.scheduled_for,
         cast(Packed, run.data),
         job.lease_micros,

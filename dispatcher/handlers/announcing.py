@@ -13,7 +13,7 @@ _NOT_USERS = sys.stdlib_module_names | {"consumers", "dispatcher"}
 
 
 def declarations() -> dict[str, Declaration]:
-    return {name: found.declaration for name in handler_names() if (found := find_handler(name))}
+    return {each.name: each.declaration for each in map(find_handler, handler_names()) if each}
 
 
 def declared_queues() -> set[str]:

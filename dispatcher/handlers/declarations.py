@@ -54,6 +54,8 @@ class Declaration:
             listed = given.pop("triggers", ())
             of_job = {key: given.pop(key) for key in JobOptions.options if key in given}
             job = JobOptions.parse({"handler": name, **of_job})
+            if name in (job.renamed_from or ()):
+                raise InvalidInput("renamed_from is the handler's own name; give its earlier one")
             if not isinstance(listed, list | tuple) or len(listed) > MOST_TRIGGERS:
                 raise InvalidInput(
                     f"triggers is {short_repr(listed)}; give a list of up to {MOST_TRIGGERS}, "

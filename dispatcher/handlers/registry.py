@@ -17,6 +17,8 @@ JobOrHandler = str | Callable[..., Any]
 MAX_HANDLER_NAME_LENGTH = 200
 
 _handlers: dict[str, Handler] = {}
+# This has the present name of each handler that is `renamed_from` another.
+_renamed: dict[str, str] = {}
 _made_from: dict[Callable[..., Any], Handler] = {}
 
 
@@ -40,6 +42,7 @@ def _register(
     if earlier := _handlers.get(name):
         _replace(earlier, made)
     _handlers[name] = _made_from[made] = made
+    _renamed.update(dict.fromkeys(made.declaration.options.get("renamed_from", ()), name))
     # `handler(function)` may be called without keeping what it returns.
     if not isinstance(function, Handler):
         _made_from[function] = made
@@ -55,11 +58,12 @@ handler: "HandlerDecorator" = _register
 
 
 def find_handler(name: str) -> Handler | None:
-    return _handlers.get(name)
+    return _handlers.get(name) or _handlers.get(_renamed.get(name, ""))
 
 
 def handler_names() -> list[str]:
-    return sorted(_handlers)
+    """Every name that this process can run, including renamed handlers' earlier ones."""
+    return sorted(filter(find_handler, _handlers.keys() | _renamed.keys()))
 
 
 def is_handler(target: object) -> "TypeIs[Callable[..., Any]]":
@@ -112,7 +116,7 @@ def unless_replaced(made: Handler) -> Handler:
 
 
 def handler_signatures() -> list[str]:
-    return [_handlers[name].signature for name in handler_names()]
+    return [each.signature for each in map(find_handler, handler_names()) if each]
 
 
 def _origin(function: object) -> str:

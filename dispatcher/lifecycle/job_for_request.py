@@ -3,19 +3,21 @@
 from contextlib import nullcontext
 
 from dispatcher.common.errors import InvalidInput, NotFound, did_you_mean
-from dispatcher.common.values import EMPTY_MAP
+from dispatcher.common.values import EMPTY_MAP, unpack
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.layers import job_from_layers, with_declared
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.protocol.messages import PackedRequest
-from dispatcher.store import declarations, definition_index, jobs, nodes
+from dispatcher.store import aliases, declarations, definition_index, jobs, nodes
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.definition_index import LogEntry
+from dispatcher.store.definition_index import LogEntry, Relation
 
 _MOST_NAMED = 5
 
 
 def not_found(tx: Transaction, kind: str, key: str) -> NotFound:
+    if kind == "job" and (job := aliases.resolve(tx, key)) != key:
+        return NotFound(f"job {key!r} is now named {job!r}; use that key")
     handlers = workers_handlers(tx) if kind == "job" else set()
     if key in handlers:
         return NotFound(f"there is no job {key!r} yet; workers have that handler, so enqueue it")
@@ -49,12 +51,21 @@ def job_for(changes: ChangeSet, request: PackedRequest, has_caller: bool = False
             changes.know_definition(job)
     if job is None:
         raise not_found(tx, "job", request.job)
-    if request.job_is_chosen and request.handler not in (None, job.options.handler):
+    if request.job_is_chosen and not _runs_handler(tx, job, request):
         does = f"runs {job.options.handler}" if job.options.handler else "publishes a message"
         raise InvalidInput(f"job {job.key!r} {does}, not {request.handler}; choose another job")
     if has_caller:
         _require_limit(changes, job)
     return job
+
+
+def _runs_handler(tx: Transaction, job: JobDefinition, request: PackedRequest) -> bool:
+    """In a deploy, the caller and the job may know a renamed handler by different names."""
+    if request.handler is None or request.handler == job.options.handler:
+        return True
+    former = unpack(request.declared or EMPTY_MAP).get("renamed_from", ())
+    known = definition_index.owners(tx, Relation.ALSO_RUN_BY, [request.handler])
+    return job.options.handler in former or (request.handler, job.key) in known
 
 
 def _require_limit(changes: ChangeSet, job: JobDefinition) -> None:
@@ -84,8 +95,17 @@ def _declared_job(tx: Transaction, request: PackedRequest) -> JobDefinition:
 
 
 def _create(tx: Transaction, job: JobDefinition) -> JobDefinition:
+    former = job.options.renamed_from or ()
+    if former:
+        # Until workers declare the rename, the new name stands for the job that exists.
+        found = jobs.definitions(tx, [job.key, *former])
+        if existing := found.get(job.key) or next(iter(found.values()), None):
+            aliases.put(tx, {} if job.key in found else {job.key: existing.key})
+            return existing
     if not jobs.add_if_missing(tx, job):
         return jobs.definitions(tx, [job.key]).get(job.key, job)
+    aliases.put(tx, dict.fromkeys(former, job.key))
+    definition_index.set_references(tx, Relation.ALSO_RUN_BY, (), [(job.key, n) for n in former])
     definition_index.index_jobs(tx, [job])
     definition_index.log(tx, [LogEntry("job", job.key, "added")])
     return job

@@ -16,7 +16,7 @@ from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.late_runs import is_too_late, skip_late_runs
 from dispatcher.lifecycle.too_new import hold_if_too_new
-from dispatcher.store import backlog, lanes, limit_queues, runs
+from dispatcher.store import aliases, backlog, lanes, limit_queues, runs
 from dispatcher.store.lanes import BATCHES, SHARED_LIMITS, Note
 from dispatcher.store.run_row import Lane, Origin, Reason, RunRow, State
 
@@ -141,6 +141,8 @@ def _serve_lanes(changes: ChangeSet, notes: Sequence[Note]) -> list[RunRow]:
         if (job := changes.options(note.job)) is None or job.unknown:
             _clear_queue(changes, note, job)
             continue
+        if note.job in (job.renamed_from or ()) and _move_to_new_key(changes, note):
+            continue
         lane = served[note.job, note.lane] = _Lane(changes, job, note, places[note.job, note.lane])
         lane.asked = BATCH if lane.drops else min(lane.capacity, MOST_ADMITTED // len(notes) or 1)
     in_order = [lane for lane in served.values() if lane.job.ordered and lane.asked and lane.free]
@@ -175,6 +177,15 @@ def _serve_lanes(changes: ChangeSet, notes: Sequence[Note]) -> list[RunRow]:
         for each in limit_queues.not_empty(tx, unsure):
             served[each].note.wake_at = changes.now + LOCKED_RECHECK
     return admitted
+
+
+def _move_to_new_key(changes: ChangeSet, note: Note) -> bool:
+    """A caller that committed after a rename has left runs in a lane of the job's old key."""
+    new = aliases.resolve(changes.tx, note.job)
+    if new == note.job or not aliases.move_unfinished(changes.tx, note.job, new):
+        return False
+    changes.notes.append(Note(new, note.lane, changes.now))
+    return True
 
 
 def _in_right_lanes(changes: ChangeSet, claimed: list[RunRow]) -> list[RunRow]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from dispatcher.common.data import fingerprint
 from dispatcher.common.errors import InvalidInput
@@ -34,6 +34,7 @@ from dispatcher.handlers.registry import (
 )
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.job_for_request import job_for
+from dispatcher.operations import export, leftover_runs
 from dispatcher.operations.apply import apply, plan
 from dispatcher.operations.apply.outcome import Applied
 from dispatcher.operations.apply.write import Progress
@@ -43,9 +44,6 @@ from dispatcher.schedules import Schedule
 from dispatcher.schedules.at import At
 from dispatcher.store import definition_index
 from dispatcher.store.database.transaction import Transaction
-
-if TYPE_CHECKING:
-    pass
 
 ScheduleFile = str | os.PathLike[str] | Mapping[str, Any] | Definitions
 
@@ -176,16 +174,38 @@ class Defining(Client):
         file: ScheduleFile,
         *,
         prune: bool = False,
+        take_over: bool = False,
+        cancel_runs: bool = False,
         progress: Progress | None = None,
         connection: object = None,
     ) -> Applied:
-        """Apply a schedule file, or its decoded content, in one transaction."""
+        """Apply a schedule file, or its decoded content, in one transaction.
+
+        It is refused if it would change another named source's keys, without `take_over`, or if it
+        would prune a job that has enqueued runs, without `cancel_runs`.
+        """
         wanted = Definitions.given(file)
         with self._writing(connection, "apply") as tx:
-            return apply.apply(tx, wanted, prune, progress)
+            applied = apply.apply(
+                tx, wanted, prune, progress, take_over=take_over, cancel_runs=cancel_runs
+            )
+        return self._finished(applied, connection)
+
+    def _finished(self, applied: Applied, connection: object) -> Applied:
+        of_jobs = (each for each in applied.changes if each.kind == "job")
+        if connection is None and any(
+            c.action == "removed" or "key" in c.differences for c in of_jobs
+        ):
+            leftover_runs.finish(self.store)
+        return applied
 
     def plan(
-        self, file: ScheduleFile | None = None, *, prune: bool = False, declared: bool = False
+        self,
+        file: ScheduleFile | None = None,
+        *,
+        prune: bool = False,
+        declared: bool = False,
+        take_over: bool = False,
     ) -> Applied:
         """Return what `apply` would change, with triggers' next fires before and after.
 
@@ -194,38 +214,64 @@ class Defining(Client):
         wanted = Definitions() if file is None else Definitions.given(file)
         code = announcement_here() if declared else None
         with self.store.read() as tx:
-            return plan.plan(tx, wanted, prune, code)
+            return plan.plan(tx, wanted, prune, code, take_over)
 
-    def remove_job(self, selector: JobOrHandler, *, connection: object = None) -> Applied:
-        """Remove jobs with their triggers, and cancel their unfinished runs. History stays.
+    def export(self, source: str | None = None) -> str:
+        """Return a schedule file with every definition, or one source's. No secret is hidden."""
+        with self.store.read() as tx:
+            return export.export(tx, source)
 
-        A job that running workers declare too goes back to what its decorator says.
+    def remove_job(
+        self,
+        selector: JobOrHandler,
+        *,
+        cancel_runs: bool = False,
+        dry_run: bool = False,
+        connection: object = None,
+    ) -> Applied:
+        """Remove jobs with their triggers. One that has enqueued runs needs `cancel_runs`.
+
+        History stays. A job that running workers declare too goes back to what its decorator says.
+        With `dry_run`, return what would be removed.
         """
-        return self._remove("job", job_key(selector), connection)
+        return self._remove("job", job_key(selector), connection, dry_run, cancel_runs)
 
-    def remove_trigger(self, selector: str, *, connection: object = None) -> Applied:
+    def remove_trigger(
+        self, selector: str, *, dry_run: bool = False, connection: object = None
+    ) -> Applied:
         """Remove the triggers that a selector matches. Their jobs and history stay."""
-        return self._remove("trigger", selector, connection)
+        return self._remove("trigger", selector, connection, dry_run)
 
-    def remove_calendar(self, name: str, *, connection: object = None) -> Applied:
+    def remove_calendar(
+        self, name: str, *, dry_run: bool = False, connection: object = None
+    ) -> Applied:
         """Remove a calendar. This is refused while a trigger uses it."""
-        return self._remove("calendar", name, connection)
+        return self._remove("calendar", name, connection, dry_run)
 
-    def remove_limit(self, name: str, *, connection: object = None) -> Applied:
+    def remove_limit(
+        self, name: str, *, dry_run: bool = False, connection: object = None
+    ) -> Applied:
         """Remove a shared limit. This is refused while a job names it."""
-        return self._remove("limit", name, connection)
+        return self._remove("limit", name, connection, dry_run)
 
-    def remove_feed(self, queue: str, *, connection: object = None) -> Applied:
+    def remove_feed(
+        self, queue: str, *, dry_run: bool = False, connection: object = None
+    ) -> Applied:
         """Stop reading a queue. Its messages stay there, and the runs that it has made go on."""
-        return self._remove("feed", queue, connection)
+        return self._remove("feed", queue, connection, dry_run)
 
-    def _remove(self, kind: str, selector: str, connection: object) -> Applied:
+    def _remove(
+        self, kind: str, selector: str, connection: object, dry_run: bool, cancel_runs: bool = False
+    ) -> Applied:
+        if dry_run and connection is None:
+            with self.store.read() as tx:
+                return apply.remove(tx, kind, selector, dry_run=True)
         with self._writing(connection, f"remove_{kind}") as tx:
-            removed = apply.remove(tx, kind, selector)
-        for change in removed.changes:
+            removed = apply.remove(tx, kind, selector, cancel_runs, dry_run)
+        for change in () if dry_run else removed.changes:
             if change.kind in ("job", "trigger"):
                 self._scheduled.pop(change.key, None)
-        return removed
+        return self._finished(removed, connection)
 
 
 def add_jobs_of(tx: Transaction, *lists: Sequence[JobOrHandler]) -> None:

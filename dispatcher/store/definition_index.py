@@ -1,6 +1,6 @@
 """What all definitions share: their references to each other, their sources, and a change log."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from dispatcher.common.events import Event
 from dispatcher.common.times import from_micros
 from dispatcher.definitions.job import WATCHED_OPTIONS, JobDefinition
 from dispatcher.store.authors import Author, current_author
-from dispatcher.store.database.sql import BulkInsert, among, bulk_update, param
+from dispatcher.store.database.sql import BulkInsert, among, bulk_update, constant, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import new_id
 from dispatcher.store.runs import LIMIT
@@ -46,6 +46,9 @@ class Relation(StrEnum):
     FEEDS = "feeds"  # a feed, a job
     SETS = "sets"  # a job, one of `WATCHED_OPTIONS`
     DECLARES = "declares"  # a handler, a trigger
+    ALSO_NAMED = "also_named"  # a job, its alias
+    ALSO_RUN_BY = "also_run_by"  # a job, its handler before it was renamed
+    REMOVED_AT = "removed_at"  # a job whose runs are not all cancelled yet, a time
 
 
 _RELATION = references.c.relation == param("relation", Text)
@@ -54,6 +57,7 @@ _OWNERS = select(references.c.target, references.c.owner).where(
 )
 _ALL = select(references.c.owner, references.c.target).where(_RELATION)
 _FORGET = references.delete().where(_RELATION, among(references.c.owner, "owners"))
+_FORGET_TARGETS = references.delete().where(_RELATION, among(references.c.target, "targets"))
 _ADD_REFERENCES = BulkInsert(references, ("owner", "relation", "target"))
 
 
@@ -75,6 +79,17 @@ def set_references(
     if of := list(of):
         tx.change(_FORGET, relation=relation, owners=of)
     tx.change_each(_ADD_REFERENCES, [(owner, relation.value, target) for owner, target in pairs])
+
+
+def forget_targets(tx: Transaction, relation: Relation, targets: Sequence[str]) -> None:
+    if targets:
+        tx.change(_FORGET_TARGETS, relation=relation, targets=targets)
+
+
+def forget_jobs(tx: Transaction, keys: Collection[str]) -> None:
+    """Undo `index_jobs`."""
+    for relation in (Relation.TAGGED, Relation.CHAINS_TO, Relation.LIMITED_BY, Relation.SETS):
+        set_references(tx, relation, keys, [])
 
 
 def index_jobs(tx: Transaction, written: Sequence[JobDefinition]) -> None:
@@ -102,6 +117,11 @@ _FROM_SOURCE = {
 _EXISTING = {
     kind: select(table.c.key).where(among(table.c.key, "keys")) for kind, table in _TABLES.items()
 }
+_ROWS = {kind: select(table).where(among(table.c.key, "keys")) for kind, table in _TABLES.items()}
+_PAGE = {
+    kind: select(table).where(table.c.key > param("after", Text)).order_by(table.c.key).limit(LIMIT)
+    for kind, table in _TABLES.items()
+}
 _SOME = {kind: select(table.c.key).limit(LIMIT) for kind, table in _TABLES.items()}
 _SET_SOURCE = {kind: bulk_update(table, "key", "source") for kind, table in _TABLES.items()}
 
@@ -112,6 +132,14 @@ def keys_from(tx: Transaction, kind: str, source: str) -> list[str]:
 
 def existing(tx: Transaction, kind: str, keys: Iterable[str]) -> set[str]:
     return set(tx.column(_EXISTING[kind], keys=list(keys)))
+
+
+def rows_of(tx: Transaction, kind: str, keys: Iterable[str]) -> list[Any]:
+    return tx.rows(_ROWS[kind], keys=list(keys))
+
+
+def page_of(tx: Transaction, kind: str, after: str, limit: int) -> list[Any]:
+    return tx.rows(_PAGE[kind], after=after, limit=limit)
 
 
 def some_keys(tx: Transaction, kind: str) -> list[str]:
@@ -160,6 +188,19 @@ class LogEntry(NamedTuple):
 
 
 _LOG = BulkInsert(changes, ("id", *LogEntry._fields, "changed_at", *Author._fields))
+
+
+_EDITS = (
+    select(*changes.c["kind", "key", "action", "detail", "changed_at", "who", "origin"])
+    .where(among(changes.c.key, "keys"))
+    .where(changes.c.action.in_([constant(each) for each in ("added", "changed", "removed")]))
+    .order_by(changes.c.key.desc(), changes.c.id.desc())
+)
+
+
+def edits_of(tx: Transaction, keys: Iterable[str]) -> list[Any]:
+    """Return the logged edits of the definitions with these keys, each one's newest first."""
+    return tx.rows(_EDITS, keys=list(keys))
 
 
 def log(tx: Transaction, entries: Sequence[LogEntry]) -> None:

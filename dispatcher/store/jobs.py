@@ -9,6 +9,7 @@ from sqlalchemy import Text, case, func, select
 from dispatcher.common.keys import group_of
 from dispatcher.definitions.job import JobDefinition, JobOptions, stored_options
 from dispatcher.definitions.layers import how_stated
+from dispatcher.store import aliases
 from dispatcher.store.database.sql import (
     BulkInsert,
     among,
@@ -40,6 +41,16 @@ _WITH_OWN_OPTIONS = (
 )
 
 
+def _by_any_name(tx: Transaction, statement: Any, keys: Iterable[str]) -> list[tuple[str, Any]]:
+    """Return each name with its job's row. A run may have been made just before a rename."""
+    keys = list(keys)
+    found = [(row[0], row) for row in tx.tuples(statement, keys=keys)]
+    if len(found) < len(keys) and (named := aliases.jobs_named(tx, set(keys) - dict(found).keys())):
+        rows = {row[0]: row for row in tx.tuples(statement, keys=list(named.values()))}
+        found += [(name, rows[job]) for name, job in named.items() if job in rows]
+    return found
+
+
 def stored(tx: Transaction, keys: Iterable[str]) -> dict[str, Any]:
     """Rows of key, options, data, layers and source, with the values still packed."""
     return {row.key: row for row in tx.rows(_STORED, keys=list(keys))}
@@ -48,8 +59,8 @@ def stored(tx: Transaction, keys: Iterable[str]) -> dict[str, Any]:
 def definitions(tx: Transaction, keys: Iterable[str]) -> dict[str, JobDefinition]:
     """Read what it takes to make runs, which leaves out the layers."""
     return {
-        key: JobDefinition(key, stored_options(packed), data, has_rivals=bool(has_rivals))
-        for key, packed, data, has_rivals in tx.tuples(_DEFINITIONS, keys=list(keys))
+        name: JobDefinition(key, stored_options(packed), data, has_rivals=bool(has_rivals))
+        for name, (key, packed, data, has_rivals) in _by_any_name(tx, _DEFINITIONS, keys)
     }
 
 
@@ -69,13 +80,13 @@ def keys_with_own_options(tx: Transaction, handler: str, limit: int) -> list[str
 
 
 def options(tx: Transaction, keys: Iterable[str]) -> dict[str, JobOptions]:
-    return {key: stored_options(packed) for key, packed in tx.tuples(_OPTIONS, keys=list(keys))}
+    return {name: stored_options(row[1]) for name, row in _by_any_name(tx, _OPTIONS, keys)}
 
 
 def readable_options(tx: Transaction, keys: Iterable[str]) -> dict[str, JobOptions]:
     """Like `options`, but leave out any job whose definition cannot be read."""
     found = {}
-    for key, packed in tx.tuples(_OPTIONS, keys=list(keys)):
+    for key, (_, packed) in _by_any_name(tx, _OPTIONS, keys):
         with suppress(Exception):
             found[key] = stored_options(packed)
     return found
@@ -110,11 +121,31 @@ _SET_STATE = bulk_update(jobs, "key", "state")
 
 
 def states(tx: Transaction, keys: Iterable[str]) -> dict[str, bytes | None]:
-    return dict(tx.tuples(_STATES, keys=list(keys)))
+    return {name: row[1] for name, row in _by_any_name(tx, _STATES, keys)}
 
 
 def set_states(tx: Transaction, by_job: Mapping[str, bytes]) -> None:
-    tx.change_each(_SET_STATE, sorted(by_job.items()))
+    if tx.change_each(_SET_STATE, sorted(by_job.items())) < len(by_job):
+        named = aliases.jobs_named(tx, by_job)
+        tx.change_each(_SET_STATE, sorted((job, by_job[name]) for name, job in named.items()))
+
+
+_RENAME = (
+    jobs.update()
+    .where(jobs.c.key == param("old", Text), ~any_row(_OTHER.c.key == param("new", Text)))
+    .values(key=param("new", Text), group_name=param("group", Text))
+)
+
+
+def rename(tx: Transaction, old: str, new: str) -> bool:
+    """Return false if the new key had a job already. That keeps its own state, if it has any."""
+    if tx.change(_RENAME, old=old, new=new, group=group_of(new)):
+        return True
+    found = dict(tx.tuples(_STATES, keys=[old, new]))
+    if found[new] is None and found[old] is not None:
+        set_states(tx, {new: found[old]})
+    delete(tx, [old])
+    return False
 
 
 _IN_GROUP = select(jobs.c.key).where(jobs.c.group_name == param("group", Text))

@@ -176,9 +176,6 @@ def claim(tx: Transaction, ids: Iterable[str]) -> list[RunRow]:
 
 
 _OF_JOB = SELECT_RUNS.where(runs.c.job == param("job", Text), runs.c.cancel.is_(None)).limit(LIMIT)
-_TO_CANCEL = [locking(_OF_JOB.where(each)) for each in (BY_JOB_INDEX, SENT)]
-
-
 _UNCANCELLED = [_OF_JOB.with_only_columns(runs.c.id).where(each) for each in (BY_JOB_INDEX, SENT)]
 
 
@@ -186,12 +183,6 @@ def count_unfinished(tx: Transaction, job: str, limit: int) -> int:
     """Count up to `limit` of the job's unfinished runs, other than those being cancelled."""
     found = {run for each in _UNCANCELLED for run in tx.column(each, job=job, limit=limit)}
     return min(len(found), limit)
-
-
-def lock_uncancelled(tx: Transaction, job: str, limit: int) -> list[RunRow]:
-    found = (run for each in _TO_CANCEL for run in load(tx, each, job=job, limit=limit))
-    # A run that is sent between the two statements is found by both.
-    return list({run.id: run for run in found}.values())
 
 
 _CANCELS = select(runs.c.id, runs.c.attempt).where(runs.c.cancel.is_not(None))

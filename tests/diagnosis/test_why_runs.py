@@ -132,7 +132,7 @@ def test_replaced(scheduler):
 def test_cancelled(scheduler):
     asked, orphaned = scheduler.enqueue_many(handlers.work, [{}, {}])
     scheduler.cancel(asked)
-    scheduler.remove_job("diagnosis.work")
+    scheduler.remove_job("diagnosis.work", cancel_runs=True)
     check(scheduler.why(asked), "cancelled", "on request")
     check(scheduler.why(orphaned), "cancelled", "its job was removed")
     check(scheduler.why("diagnosis.work"), "removed", "was removed at")

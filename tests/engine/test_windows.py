@@ -87,7 +87,7 @@ def test_a_pause_empties_the_queue_and_lets_other_jobs_by(db_url, slots):
 
 def test_removing_a_job_with_no_worker_leaves_nothing_to_run(db_url):
     cluster, _ = with_backlog(50, db_url)
-    cluster.api.remove_job("j")
+    cluster.api.remove_job("j", cancel_runs=True)
     cluster.settle()
     assert (cluster.ready(), set(states(cluster))) == (0, {"cancelled"})
 

@@ -30,7 +30,7 @@ def removed_job_never_runs(jobs):
     """The scheduler is stopped at once, so none is there to tell the worker of the cancels."""
     rig = jobs.rig
     _queue_with_no_worker(jobs, 200)
-    rig.client.remove_job(jobs.key("bulk"))
+    rig.client.remove_job(jobs.key("bulk"), cancel_runs=True)
     rig.schedulers[0].end(signal.SIGTERM)
     rig.staff(schedulers=0, workers=1)
     jobs.wait_until_drained()

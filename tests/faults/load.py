@@ -67,7 +67,7 @@ class Load(Jobs):
             (self.folder / name).touch()
         # After a failure, the next load on this rig must not inherit this one's triggers.
         with contextlib.suppress(StoreUnavailable):
-            self.rig.client.remove_job(self.key("*"))
+            self.rig.client.remove_job(self.key("*"), cancel_runs=True)
 
     def long_calls(self):
         """The latest call of each long job, unless it has ended."""

@@ -173,7 +173,7 @@ def test_two_delays_that_forward_to_each_other_do_not_loop(scheduler, outside, n
 
 
 def test_a_removed_delay_takes_in_nothing_and_loses_nothing(scheduler, outside, delay):
-    scheduler.remove_job(delay.job)
+    scheduler.remove_job(delay.job, cancel_runs=True)
     delay.send(b"at once")
     wait_until(lambda: outside.consumers(delay.queue) == 0)
     delay.send(b"afterwards")

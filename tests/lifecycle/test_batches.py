@@ -192,7 +192,7 @@ def test_edits_and_pauses_of_its_job_never_let_then_go_early(scheduler, options)
 
 def test_members_whose_job_is_removed_have_ended(scheduler):
     slow_batch(scheduler)
-    scheduler.remove_job("batches.part")
+    scheduler.remove_job("batches.part", cancel_runs=True)
     scheduler.run_due()
     assert counts() == [(0, 0, 1, 0)]
 

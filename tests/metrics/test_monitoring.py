@@ -137,7 +137,7 @@ def test_idle_queues_are_learned_a_few_jobs_at_a_time(scheduler, monkeypatch):
         return "".join(key[1] for key in samples(registry) if key[0] == "backlog_runs")
 
     assert [scrape() for _ in range(4)] == ["ab", "abc", "abc", "abc"]
-    scheduler.remove_job("a")
+    scheduler.remove_job("a", cancel_runs=True)
     assert [scrape() for _ in range(2)][-1] == "bc"
 
 

@@ -127,7 +127,7 @@ def test_removing_a_job_takes_its_triggers_and_cancels_its_runs(scheduler):
     scheduler.add_trigger("own", "a", Every("1h"))
     scheduler.add_trigger("shared", ["a", "b"], Every("1h"))
     delayed = scheduler.enqueue("a", after="1d")
-    scheduler.remove_job("a")
+    scheduler.remove_job("a", cancel_runs=True)
     assert [(each.key, each.jobs) for each in scheduler.triggers()] == [("shared", ["b"])]
     assert (delayed.record().state, delayed.record().reason) == ("cancelled", "job_removed")
 

@@ -286,7 +286,7 @@ async def test_ten_thousand_results_share_a_thread(scheduler, db_url, looks, mon
     assert len(set(threading.enumerate()) - before) <= 4
     # This store is told of the commit only as another process's would be.
     with Scheduler(db_url) as other:
-        await asyncio.to_thread(other.remove_job, "j")
+        await asyncio.to_thread(other.remove_job, "j", cancel_runs=True)
     assert {(type(each), each.run_id) for each in await waits} == {(RunFailed, r.id) for r in runs}
     assert len({thread for thread, _ in looks}) == 1
     assert not scheduler.store.wakeups._waiters

@@ -158,7 +158,7 @@ async def test_definitions_and_pauses(scheduler, url, job, driver):
             await call("add_calendar", job, weekdays=["sat"])
             await call("resume", f"{job}/*")
             await call("remove_trigger", a)
-            await call("remove_job", f"{job}/*")
+            await call("remove_job", f"{job}/*", cancel_runs=True)
             await call("remove_calendar", job)
             await end()
             assert stored() == left

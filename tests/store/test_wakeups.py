@@ -154,7 +154,7 @@ def test_runs_that_end_together_cost_one_notification(
 ):
     runs = client.enqueue_many("work", [{}] * count)
     with awaiting(open_client(), runs[-1:]) as [future]:
-        client.remove_job("work")
+        client.remove_job("work", cancel_runs=True)
         assert isinstance(future.exception(30), RunFailed)
     assert len(announced()) == 1
 

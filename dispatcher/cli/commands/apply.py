@@ -3,17 +3,29 @@
 import gc
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from dispatcher.cli.options import Db, File, Json, Prune, open_scheduler
-from dispatcher.cli.output import clipped, fire_text, note, print_json, say, say_wrapped, value_text
+from dispatcher.cli.confirming import confirm
+from dispatcher.cli.options import Db, File, Json, Prune, Yes, open_scheduler
+from dispatcher.cli.output import (
+    clipped,
+    fire_text,
+    note,
+    print_json,
+    say,
+    say_wrapped,
+    time_text,
+    value_text,
+)
 from dispatcher.common.errors import InvalidInput
+from dispatcher.common.keys import Selector
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.diagnosis.wording import counted
 from dispatcher.operations.apply.outcome import Applied, Change
@@ -38,9 +50,22 @@ Sources = Annotated[
         help="A schedule file, modules with handlers in the current folder, or both.",
     ),
 ]
+TakeOver = Annotated[
+    bool, typer.Option("--take-over", help="Take over the keys that another source owns.")
+]
+CancelRuns = Annotated[
+    bool, typer.Option("--cancel-runs", help="Cancel the enqueued runs of a job that is removed.")
+]
 
 
-def apply(file: File, prune: Prune = False, db: Db = None, as_json: Json = False) -> None:
+def apply(
+    file: File,
+    prune: Prune = False,
+    take_over: TakeOver = False,
+    cancel_runs: CancelRuns = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
     """Store a file's jobs, triggers, calendars, limits, feeds and queues.
 
     All of it is applied, or none. What hasn't changed keeps its progress, so run this on every
@@ -53,9 +78,12 @@ def apply(file: File, prune: Prune = False, db: Db = None, as_json: Json = False
         # The file is read first, so that a bad one leaves no empty store behind.
         wanted = read_file(file, prune)
         with open_scheduler(db, create=True) as scheduler:
-            applied = scheduler.apply(wanted, prune=prune, progress=progress)
+            applied = scheduler.apply(
+                wanted, prune=prune, take_over=take_over, cancel_runs=cancel_runs, progress=progress
+            )
     if as_json:
         print_json(*applied.changes)
+        _print_unpruned(applied, note)
     else:
         report_applied(applied, wanted)
 
@@ -71,7 +99,14 @@ def _no_cycle_collection() -> Iterator[None]:
 
 
 def plan(
-    sources: Sources = None, prune: Prune = False, db: Db = None, as_json: Json = False
+    sources: Sources = None,
+    prune: Prune = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit with 1 if the store differs, as in a CI job.")
+    ] = False,
+    take_over: TakeOver = False,
+    db: Db = None,
+    as_json: Json = False,
 ) -> None:
     """Show what a file or modules would change, and change nothing.
 
@@ -80,26 +115,50 @@ def plan(
     Example: dispatcher plan schedule.toml --prune
     """
     file, modules = split_sources(sources, prune)
-    wanted = read_file(file, prune) if file else None
-    if declared := bool(modules) or wanted is None:
+    if declared := bool(modules) or file is None:
         require_handlers(modules)
-    with open_scheduler(db) as scheduler:
+    with _no_cycle_collection(), open_scheduler(db) as scheduler:
+        wanted = read_file(file, prune) if file else None
         if scheduler.store.exists():
-            planned = scheduler.plan(wanted, prune=prune, declared=declared)
+            planned = scheduler.plan(wanted, prune=prune, declared=declared, take_over=take_over)
         else:
             with open_scheduler("memory", create=True) as empty:
                 planned = empty.plan(wanted, prune=prune, declared=declared)
             note(f"There is no store at {scheduler.store.database.address}; apply would create it.")
     if as_json:
         print_json(*planned.changes)
-        return
+        _print_unpruned(planned, note)
+    else:
+        _print_plan(planned)
+    if check and (planned.changes or planned.unpruned):
+        raise typer.Exit(1)
+
+
+def _print_plan(planned: Applied) -> None:
     for change in planned.changes:
         _print_change(_PLANNED[change.action], change)
+        for edit in change.outside:
+            author = f"{edit.who} ({edit.origin})" if edit.who else "someone"
+            when = time_text(edit.changed_at, UTC)
+            say(f"    {edit.action} outside the file by {author}, at {when} UTC")
         if change.action == "added":
             _print_origins(change)
         _print_fires(change)
+    _print_unpruned(planned, say)
     counts = Counter(f"to {_PLANNED[change.action]}" for change in planned.changes)
     say(f"Plan: {_totals(counts, planned.unchanged)}.")
+    if runs := sum(change.runs for change in planned.changes):
+        say(
+            f"It would cancel {counted(runs, 'run')}, so apply needs --cancel-runs. "
+            "To keep the runs of a renamed job, give it renamed_from."
+        )
+
+
+def _print_unpruned(applied: Applied, write: Callable[[str], None]) -> None:
+    for kind, key in applied.unpruned[:_MOST_LISTED]:
+        write(f"{kind} {key} is no longer in the file, and stays in force; --prune removes it")
+    if (more := len(applied.unpruned) - _MOST_LISTED) > 0:
+        write(f"... and {more:,} more; `dispatcher plan FILE --prune` lists every one")
 
 
 def remove(
@@ -110,28 +169,52 @@ def remove(
         ),
     ],
     selector: Annotated[str, typer.Argument(metavar="KEY", help="A key, 'group/*' or tag:NAME.")],
+    cancel_runs: CancelRuns = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would be removed, and change nothing.")
+    ] = False,
+    yes: Yes = False,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
     """Remove jobs, triggers, a calendar, a limit or a feed.
 
-    A job takes its triggers with it, and its unfinished runs are cancelled. History stays.
+    A job takes its triggers with it. If it has enqueued runs, it needs --cancel-runs. History
+    stays. At a terminal, a selector's matches are counted first, and you are asked.
 
     Example: dispatcher remove trigger ops/nightly
     """
     with open_scheduler(db) as scheduler:
-        removed = {
-            "job": scheduler.remove_job,
+        removers: dict[str, Callable[..., Applied]] = {
+            "job": partial(scheduler.remove_job, cancel_runs=cancel_runs),
             "trigger": scheduler.remove_trigger,
             "calendar": scheduler.remove_calendar,
             "limit": scheduler.remove_limit,
             "feed": scheduler.remove_feed,
-        }[kind](selector)
+        }
+        is_many = kind in ("job", "trigger") and Selector.parse(selector).by != "key"
+        if is_many and sys.stdin.isatty() and not (yes or dry_run):
+            found = removers[kind](selector, dry_run=True)
+            # A removal that will be refused needs no question.
+            if found.changes and (cancel_runs or not any(each.runs for each in found.changes)):
+                confirm(f"Remove {_removed(found)}?", yes)
+        removed = removers[kind](selector, dry_run=dry_run)
     if as_json:
         print_json(*removed.changes)
         return
     for change in removed.changes:
-        _print_change(change.action, change)
+        _print_change(_PLANNED[change.action] if dry_run else change.action, change)
+    if dry_run:
+        say(f"That would remove {_removed(removed)}.")
+    elif is_many:
+        note(f"Removed {_removed(removed)}.")
+
+
+def _removed(applied: Applied) -> str:
+    counts = Counter(each.kind for each in reversed(applied.changes) if each.action == "removed")
+    text = " and ".join(counted(count, kind) for kind, count in counts.items()) or "nothing"
+    runs = sum(each.runs for each in applied.changes)
+    return f"{text}, cancelling {counted(runs, 'run')}" if runs else text
 
 
 def split_sources(sources: list[str] | None, prune: bool) -> tuple[Path | None, list[str]]:
@@ -148,7 +231,7 @@ def split_sources(sources: list[str] | None, prune: bool) -> tuple[Path | None, 
 
 def read_file(file: Path, prune: bool) -> Definitions:
     wanted = Definitions.read(file)
-    # A failed template or download leaves an empty file, and pruning would cancel every run.
+    # A failed template or download leaves an empty file, and pruning would stop every trigger.
     if prune and not any(wanted.keys().values()):
         raise InvalidInput(
             f"{file} defines nothing, so --prune would remove all that it ever defined; "
@@ -170,6 +253,7 @@ def report_applied(
             _print_notes(schedule.notes(now))
     if (more := len(applied.changes) - _MOST_LISTED) > 0:
         say(f"... and {counted(more, 'more change')}; --json lists every one")
+    _print_unpruned(applied, say)
     counts = Counter(change.action for change in applied.changes)
     say(f"Applied: {_totals(counts, applied.unchanged)}.")
 
@@ -180,7 +264,8 @@ def _totals(counts: Counter[str], unchanged: int) -> str:
 
 
 def _print_change(verb: str, change: Change) -> None:
-    say(f"{verb} {change.kind} {change.key}")
+    runs = f", cancelling {counted(change.runs, 'run')}" if change.runs else ""
+    say(f"{verb} {change.kind} {change.key}{runs}")
     for name, values in change.differences.items():
         before, after = (clipped(value_text(each), 200) for each in values)
         if before == after:

@@ -26,7 +26,7 @@ from dispatcher.operations.apply.outcome import Applied, Change
 from dispatcher.operations.apply.references import Removals, require
 from dispatcher.operations.apply.standing import Standing
 from dispatcher.operations.apply.write import write_changes
-from dispatcher.store import declarations, definition_index, jobs, triggers
+from dispatcher.store import aliases, declarations, definition_index, jobs, triggers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.declarations import Announcer
 
@@ -120,6 +120,11 @@ class Declaring:
         rows = [self._declare(row, keyed[row.key]) for row in old]
         missing = self._needed_jobs - set(self._beside["job"])
         missing -= definition_index.existing(tx, "job", missing)
+        for name, job in aliases.jobs_named(tx, missing).items():
+            # An old release must not rename a job back while workers still have the new one.
+            claimed = standing.changes[name][0].options if name in standing.changes else {}
+            if job in standing.handlers and job not in claimed.get("renamed_from", ()):
+                missing.remove(name)
         self.removals = Removals(triggers=self._retired - self._triggers.keys())
         self.wanted = replace(
             beside,
@@ -134,6 +139,10 @@ class Declaring:
             # A name that cannot be a key has no job, but other jobs may still run the handler.
             with suppress(InvalidInput):
                 self._needed_jobs.add(parse_key(name))
+        if declared.is_retired:
+            # This is a rollback, so the job takes its earlier name again.
+            former = self._standing.former_names.get(name, ())
+            self._needed_jobs.update(each for each in self._standing.handlers if each in former)
         for key, fields in keyed.items():
             with self._noting_problem(name):
                 self._add_trigger(name, key, fields)
@@ -168,7 +177,8 @@ class Declaring:
         """A handler that has no job yet is given one."""
         handlers = self._standing.handlers.intersection(keys)
         named = dict.fromkeys(keys, ("handler", name))
-        require(self._tx, "job", named, handlers.union(self._beside["job"]), set())
+        known = handlers.union(self._beside["job"], aliases.jobs_named(self._tx, keys))
+        require(self._tx, "job", named, known, set())
         self._needed_jobs |= handlers
 
     @contextmanager

@@ -12,14 +12,15 @@ REASON = "defined as paused"
 
 def write_defined_pauses(comparison: Comparison) -> None:
     tx = comparison.tx
-    was, now = _paused(comparison.before), _paused(comparison.after)
+    now = {key for key, row in comparison.after.items() if _is_paused(row)}
+    was = {key for key in comparison.after if _is_paused(comparison.earlier(key))}
     rows = [PauseRow(new_id(tx.now), "trigger", key, REASON, tx.now, None) for key in now - was]
     pauses.insert(tx, rows)
-    if freed := (was - now) & comparison.after.keys():
+    if freed := was - now:
         found = pauses.matching(tx, freed, tx.now)
         pauses.end(tx, [each for each in found if (each.kind, each.reason) == ("trigger", REASON)])
         waiting_runs.wake_paused(tx)
 
 
-def _paused(rows: dict[str, TriggerRow]) -> set[str]:
-    return {key for key, row in rows.items() if stored_options(row.options).paused}
+def _is_paused(row: TriggerRow | None) -> bool:
+    return row is not None and bool(stored_options(row.options).paused)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from dispatcher.common.data import merge_data
+from dispatcher.common.data import fingerprint, merge_data
 from dispatcher.common.keys import group_of
 from dispatcher.common.models import about
 from dispatcher.common.times import from_micros, to_micros
@@ -23,18 +23,20 @@ from dispatcher.definitions.stored import StoredOptions, TooNew
 from dispatcher.definitions.trigger import (
     TriggerDefinition,
     anchor,
+    listed_schedule,
     pack_schedule,
     stored_options,
     stored_schedule,
     timeline_of,
 )
 from dispatcher.lifecycle import firing
-from dispatcher.operations.apply.layering import layered_jobs
 from dispatcher.operations.apply.outcome import Applied, Change
+from dispatcher.operations.apply.ownership import Ownership
 from dispatcher.operations.apply.references import Removals, check_references
+from dispatcher.operations.apply.renames import Renames
 from dispatcher.operations.chunks import chunks
 from dispatcher.schedules import At, Timeline
-from dispatcher.store import definition_index, jobs, queues, triggers
+from dispatcher.store import definition_index, jobs, queues, removed_runs, triggers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.named_options import NamedOptions, feeds, limits
@@ -44,9 +46,20 @@ from dispatcher.store.triggers import TriggerRow
 class Comparison:
     """The checked differences, ready to be written. Making one changes nothing in the store."""
 
-    def __init__(self, tx: Transaction, wanted: Definitions, removals: Removals) -> None:
+    def __init__(
+        self, tx: Transaction, wanted: Definitions, removals: Removals, take_over: bool = False
+    ) -> None:
         self.tx = tx
+        self.renames = renames = Renames(tx, wanted, removals)
+        removals = replace(
+            removals, jobs=removals.jobs - renames.moves.keys(), triggers=set(removals.triggers)
+        )
         self.removals = removals
+        self._ownership = Ownership(wanted.source, take_over)
+        # This has the source that each changed definition had.
+        self.former_sources: dict[tuple[str, str], str | None] = {}
+        # This has the earlier key of each trigger that is renamed with its job.
+        self.former_triggers: dict[str, str] = {}
         self.changes: list[Change] = []
         self.source = wanted.source
         self.declarations = wanted.declarations
@@ -60,16 +73,17 @@ class Comparison:
         self.calendars = self._compare_calendars(wanted)
         self.queues = self._compare_queues(wanted)
         self.limits = self._compare_named("limit", wanted.limits, limits, stored_limit)
-        self.feeds = self._compare_named("feed", wanted.feeds, feeds, stored_feed)
-        self.jobs = self._compare_jobs(wanted)
+        wanted_feeds = list(map(renames.in_feed, wanted.feeds))
+        self.feeds = self._compare_named("feed", wanted_feeds, feeds, stored_feed)
+        self.jobs = self._compare_jobs()
         # These hold the old row, if there is one, and the new row of each trigger to be written.
         self.before: dict[str, TriggerRow] = {}
         self.after: dict[str, TriggerRow] = {}
-        self._redefined = self._compare_triggers(wanted)
-        for kind, keys in removals.items():
-            self.changes += [Change(kind, key, "removed") for key in sorted(keys)]
-        named = (self._job_definitions, self._redefined, wanted.feeds)
-        check_references(tx, self.calendars, self.limits, *named, removals)
+        self._redefined = self._compare_triggers(renames.in_triggers(wanted.triggers))
+        self._ownership.check()
+        self._note_removals()
+        named = (self._job_definitions, self._redefined, wanted_feeds)
+        check_references(tx, self.calendars, self.limits, *named, removals, renames.aliases)
         self.before |= {row.key: row for row in triggers.get(tx, removals.triggers)}
         self._add_dependents()
         self._check_triggers()
@@ -79,6 +93,11 @@ class Comparison:
         return Applied(self.changes, self._unchanged)
 
     @property
+    def renamed(self) -> Removals:
+        """The keys that renaming does away with."""
+        return Removals(jobs=set(self.renames.moves), triggers=set(self.former_triggers.values()))
+
+    @property
     def _job_definitions(self) -> list[JobDefinition]:
         return [job for job, _ in self.jobs.values()]
 
@@ -86,30 +105,45 @@ class Comparison:
         """Return the timeline that the trigger will have once the changes are written."""
         return timeline_of(row.anchored, stored_options(row.options), self._all_calendars)
 
-    def _note(self, kind: str, key: str, stored: Any, differ: Any, adopts: bool = True) -> bool:
-        """Record what becomes of one definition, and return whether it is to be written.
+    def _note(self, kind: str, key: str, stored: Any, differ: Any) -> tuple[bool, str | None]:
+        """Record what becomes of one definition. Return whether to write it, and its source.
 
         `differ` holds its fields before and after, if they differ.
         """
         if stored is None:
             self.changes.append(Change(kind, key, "added"))
-        elif differ:
-            self.changes.append(Change(kind, key, "changed", _differences(*differ)))
-        else:
-            self._unchanged += 1
-            if adopts and self.source not in (None, stored.source):
-                self.adopted[kind].append(key)
-        return stored is None or bool(differ)
+            return True, self.source
+        source = stored.source
+        # A decorator's options also reach jobs that the file does not have.
+        if kind != "job" or key in self.renames.defined:
+            source = self._ownership.source_for(kind, stored.key, source, bool(differ))
+        differences = _differences(*differ) if differ else {}
+        if (kind, stored.key) in self._ownership.taken:
+            differences["source"] = (stored.source, source)
+        if differ or differences:
+            self.changes.append(Change(kind, key, "changed", differences))
+            self.former_sources[kind, key] = stored.source
+            return True, source
+        self._unchanged += 1
+        if kind != "job" and source not in (None, stored.source):
+            self.adopted[kind].append(key)
+        return False, source
+
+    def _note_removals(self) -> None:
+        counts = removed_runs.count_enqueued(self.tx, self.removals.jobs)
+        for kind, keys in self.removals.items():
+            gone = keys - self.renamed.triggers if kind == "trigger" else keys
+            self.changes += [
+                Change(kind, key, "removed", runs=counts[key] if kind == "job" else 0)
+                for key in sorted(gone)
+            ]
 
     def _options_differ(self, kind: str, key: str, old: StoredOptions, new: StoredOptions) -> bool:
         """Compare by meaning, because release 0.1.0 stored every default."""
-        differ = old.packed_in_full != new.packed_in_full
+        differ = not _is_same(old.packed_in_full, new.packed_in_full)
         if differ and old.unknown:
             self.downgraded.append((kind, key, old.unknown))
         return differ
-
-    def _owner(self, stored: Any) -> str | None:
-        return self.source or (stored.source if stored and not declarer_of(stored.source) else None)
 
     def _compare_calendars(self, wanted: Definitions) -> dict[str, tuple[bytes, str | None]]:
         stored = definition_index.stored_calendars(self.tx, (each.key for each in wanted.calendars))
@@ -117,8 +151,9 @@ class Comparison:
         for calendar in wanted.calendars:
             old, packed = stored.get(calendar.key), calendar.packed
             differ = old and old.definition != packed and (unpack(old.definition), unpack(packed))
-            if self._note("calendar", calendar.key, old, differ):
-                written[calendar.key] = (packed, self._owner(old))
+            is_written, source = self._note("calendar", calendar.key, old, differ)
+            if is_written:
+                written[calendar.key] = (packed, source)
         return written
 
     def _compare_queues(self, wanted: Definitions) -> list[tuple[str, str, str | None]]:
@@ -127,8 +162,9 @@ class Comparison:
         for queue in wanted.queues:
             old, ahead = stored.get(queue.key), queue.options.ahead
             differ = old and old.ahead != ahead and ({"ahead": old.ahead}, {"ahead": ahead})
-            if self._note("queue", queue.key, old, differ):
-                written.append((queue.key, ahead, self._owner(old)))
+            is_written, source = self._note("queue", queue.key, old, differ)
+            if is_written:
+                written.append((queue.key, ahead, source))
         return written
 
     def _compare_named(
@@ -143,51 +179,78 @@ class Comparison:
             old, new, differ = stored.get(each.key), each.options, None
             if old and self._options_differ(kind, old.key, was := read(old.options), new):
                 differ = (unpack(was.packed_in_full), unpack(new.packed_in_full))
-            if self._note(kind, each.key, old, differ):
-                written[each.key] = (new.packed, self._owner(old))
+            is_written, source = self._note(kind, each.key, old, differ)
+            if is_written:
+                written[each.key] = (new.packed, source)
         return written
 
-    def _compare_jobs(self, wanted: Definitions) -> dict[str, tuple[JobDefinition, str | None]]:
-        written = {}
-        for chunk in chunks(list(layered_jobs(self.tx, wanted))):
+    def _compare_jobs(self) -> dict[str, tuple[JobDefinition, str | None]]:
+        written, former = {}, defaultdict(list)
+        for old_key, key in sorted(self.renames.moves.items()):
+            former[key].append(row := self.renames.stored[old_key])
+            self._ownership.source_for("job", old_key, row.source, is_changed=True)
+        for chunk in chunks(self.renames.jobs):
             stored = jobs.stored(self.tx, (job.key for job in chunk))
             for job in chunk:
-                old, differ = stored.get(job.key), None
-                if old and (old.options, old.data) != (job.packed_options, job.data):
-                    was = job_options(old.options)
-                    if (
-                        self._options_differ("job", job.key, was, job.options)
-                        or old.data != job.data
-                    ):
-                        differ = (_with_data(was, old.data), _with_data(job.options, job.data))
+                renamed = former.get(job.key, [])
+                old = stored.get(job.key) or next(iter(renamed), None)
+                differ = old and self._job_differs(old, job, [row.key for row in renamed])
+                is_written, source = self._note("job", job.key, old, differ)
                 # A job that only its decorator defines belongs to no file.
-                owner = self._owner(old) if is_stated(job.layers) else None
-                if self._note("job", job.key, old, differ, adopts=False):
+                owner = source if is_stated(job.layers) else None
+                if is_written:
                     written[job.key] = (job, owner)
                     self.changes[-1] = replace(self.changes[-1], origins=origins_of(job.layers))
                 elif old and (old.layers, old.source) != (job.layers, owner):
                     self.restated.append((job, owner))
         return written
 
-    def _compare_triggers(self, wanted: Definitions) -> list[TriggerDefinition]:
-        redefined = []
-        for chunk in chunks(wanted.triggers):
+    def _job_differs(self, old: Any, job: JobDefinition, former_keys: list[str]) -> Any:
+        if not former_keys and (old.options, old.data) == (job.packed_options, job.data):
+            return None
+        was = job_options(old.options)
+        before, after = _with_data(was, old.data), _with_data(job.options, job.data)
+        differs = self._options_differ("job", job.key, was, job.options)
+        if former_keys:
+            return {"key": ", ".join(former_keys), **before}, {"key": job.key, **after}
+        return (differs or not _is_same(old.data, job.data)) and (before, after)
+
+    def _compare_triggers(self, wanted: Sequence[TriggerDefinition]) -> list[TriggerDefinition]:
+        redefined, former = [], self.renames.former_triggers(wanted, self.removals)
+        for chunk in chunks(wanted):
             stored = {row.key: row for row in triggers.get(self.tx, (each.key for each in chunk))}
             for trigger in chunk:
-                old = stored.get(trigger.key)
+                old = stored.get(trigger.key) or former.get(trigger.key)
+                if old and self.renames.moves:
+                    old = self._with_new_job_keys(old)
                 new = self._row_for(trigger, old)
                 differ = old and _defined(old) != _defined(new) and (_fields(old), _fields(new))
-                if old and not differ and declarer_of(old.source) != declarer_of(new.source):
-                    differ = ({"source": old.source}, {"source": new.source})
-                if self._note("trigger", trigger.key, old, differ):
+                if old and old.key != new.key:
+                    differ = ({"key": old.key, **_fields(old)}, {"key": new.key, **_fields(new)})
+                    self.former_triggers[new.key] = old.key
+                    self.removals.triggers.add(old.key)
+                elif old and not differ and declarer_of(old.source) != declarer_of(trigger.source):
+                    differ = ({"source": old.source}, {"source": trigger.source or self.source})
+                is_written, source = self._note("trigger", trigger.key, old, differ)
+                if is_written:
+                    new.source = trigger.source or source
                     redefined.append(trigger)
                     self.after[trigger.key] = new
                     if old is not None:
-                        self.before[trigger.key] = old
+                        self.before[old.key] = old
         return redefined
+
+    def _with_new_job_keys(self, row: TriggerRow) -> TriggerRow:
+        return replace(row, jobs="\n".join(self.renames.resolve(row.job_keys)))
+
+    def earlier(self, key: str) -> TriggerRow | None:
+        """Return the stored row of a trigger that is to be written, if it has one."""
+        return self.before.get(self.former_triggers.get(key, key))
 
     def _row_for(self, trigger: TriggerDefinition, old: TriggerRow | None) -> TriggerRow:
         now, schedule = self.tx.now, pack_schedule(trigger.schedule)
+        if old is not None and old.schedule != schedule == _as_listed(old.anchored):
+            schedule = old.schedule  # An export states the origin that the store chose.
         if old is not None and old.schedule == schedule:
             anchored, anchored_at = old.anchored, old.anchored_at
         else:
@@ -200,7 +263,10 @@ class Comparison:
         options = trigger.packed_options
         if old is not None and old.options != options:
             was = stored_options(old.options)
-            if not self._options_differ("trigger", trigger.key, was, trigger.options):
+            # An export has `paused` on a trigger that has ended, which changes nothing here.
+            has_ended = old.wake_at is None and old.schedule == schedule and trigger.options.paused
+            new = replace(trigger.options, paused=was.paused) if has_ended else trigger.options
+            if not self._options_differ("trigger", trigger.key, was, new):
                 options = old.options
         return TriggerRow(
             trigger.key,
@@ -208,9 +274,9 @@ class Comparison:
             "\n".join(trigger.jobs),
             schedule,
             options,
-            trigger.data,
+            old.data if old and _is_same(old.data, trigger.data) else trigger.data,
             0,
-            trigger.source or self._owner(old),
+            None,
             anchored,
             anchored_at,
             now,
@@ -222,12 +288,18 @@ class Comparison:
             trigger
             for relation, targets in (
                 (Relation.OBSERVES, self.calendars),
-                (Relation.FIRES, self.jobs),
+                (Relation.FIRES, self.jobs.keys() | self.renames.moves.keys()),
             )
             for _, trigger in definition_index.owners(self.tx, relation, targets)
         }
         for row in triggers.get(self.tx, keys - self.before.keys()):
-            self.before[row.key], self.after[row.key] = row, replace(row)
+            self.before[row.key], self.after[row.key] = row, self._with_new_job_keys(row)
+        fed = {
+            feed for _, feed in definition_index.owners(self.tx, Relation.FEEDS, self.renames.moves)
+        }
+        for key, row in feeds.stored(self.tx, list(fed - self.feeds.keys())).items():
+            feed = self.renames.in_feed(FeedDefinition(key, stored_feed(row.options)))
+            self.feeds[key] = (feed.options.packed, row.source)
 
     def _check_triggers(self) -> None:
         tx, rows = self.tx, list(self.after.values())
@@ -261,13 +333,13 @@ class Comparison:
                     checked.add((row.anchored, row.options))
 
     def is_retimed(self, row: TriggerRow) -> bool:
-        old, calendars = self.before.get(row.key), stored_options(row.options).calendars
+        old, calendars = self.earlier(row.key), stored_options(row.options).calendars
         same = old is not None and (old.anchored, old.options) == (row.anchored, row.options)
         return not same or not self.calendars.keys().isdisjoint(calendars)
 
     def cursor_for(self, row: TriggerRow) -> int:
         """Choose the new cursor. No edit causes a past fire, but a new `at` always fires once."""
-        old, now = self.before.get(row.key), self.tx.now
+        old, now = self.earlier(row.key), self.tx.now
         if old is not None and old.schedule == row.schedule:
             # A set-aside trigger has not been settled, so it keeps its overdue instants.
             return old.cursor_at if old.error else max(old.cursor_at, now)
@@ -282,6 +354,15 @@ class Comparison:
         if old is None or old.cursor_at == firing.UNSCHEDULED:
             return now
         return max(old.cursor_at, now)
+
+
+def _is_same(one: bytes, other: bytes) -> bool:
+    """The order of a table's names does not count, since a file cannot always keep it."""
+    return one == other or fingerprint(one) == fingerprint(other)
+
+
+def _as_listed(anchored: bytes) -> bytes:
+    return pack_schedule(listed_schedule(anchored))
 
 
 def _defined(row: TriggerRow) -> tuple[object, ...]:

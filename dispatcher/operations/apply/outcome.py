@@ -9,6 +9,16 @@ from dispatcher.definitions.job import OptionOrigin
 
 
 @dataclass(frozen=True, slots=True)
+class OutsideChange:
+    """An entry in the change log that the definition's own file did not make."""
+
+    action: str
+    who: str | None
+    origin: str | None
+    changed_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
 class Change:
     """What applying does to one definition: it is added, changed or removed."""
 
@@ -24,6 +34,10 @@ class Change:
     notes: Sequence[str] = ()
     # For a job, this says where each option that is set comes from.
     origins: Mapping[str, OptionOrigin] = field(default_factory=dict)
+    # For a removed job, this counts the enqueued runs that are cancelled.
+    runs: int = 0
+    # In a plan, these are the edits that this change would undo, newest first.
+    outside: Sequence[OutsideChange] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,3 +46,5 @@ class Applied:
 
     changes: Sequence[Change]
     unchanged: int
+    # Without `prune`, this has the kind and key of what the file defined and no longer has.
+    unpruned: Sequence[tuple[str, str]] = ()

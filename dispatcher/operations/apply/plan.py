@@ -12,11 +12,12 @@ from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.stored import TooNew
 from dispatcher.lifecycle.changed_limits import lanes_of
 from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
+from dispatcher.operations.apply.change_log import with_outside_changes
 from dispatcher.operations.apply.declare import as_if_deployed
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.apply.layering import pruning
 from dispatcher.operations.apply.outcome import Applied, Change
-from dispatcher.operations.apply.references import Removals
+from dispatcher.operations.apply.references import Removals, unpruned
 from dispatcher.schedules import At, Timeline
 from dispatcher.store import jobs, limit_queues, runs
 from dispatcher.store.database.transaction import Transaction
@@ -36,7 +37,11 @@ def next_fires(timeline: Timeline, after: datetime, count: int) -> list[datetime
 
 
 def plan(
-    tx: Transaction, wanted: Definitions, prune: bool, code: Announcement | None = None
+    tx: Transaction,
+    wanted: Definitions,
+    prune: bool,
+    code: Announcement | None = None,
+    take_over: bool = False,
 ) -> Applied:
     """With `code`, add what would change once every worker announced that."""
     wanted, removals = pruning(tx, wanted) if prune else (wanted, Removals())
@@ -46,9 +51,13 @@ def plan(
         stranded = _stranded(tx, declaring.retired_handlers, wanted, removals)
         wanted = declaring.wanted
         removals.triggers.update(declaring.removals.triggers)
-    comparison = Comparison(tx, wanted, removals)
-    changes = [_explained(comparison, change) for change in comparison.changes]
+    comparison = Comparison(tx, wanted, removals, take_over)
+    changes = [
+        _explained(comparison, each)
+        for each in with_outside_changes(comparison, comparison.changes)
+    ]
     named = {change.key for change in changes if change.kind == "trigger"}
+    stranded = [each for each in stranded if each.key not in comparison.renames.aliases]
     # These triggers are unchanged, but a changed calendar may move their fires.
     for key in sorted(comparison.after.keys() - named):
         change = _with_fires(comparison, Change("trigger", key, "moved"))
@@ -59,17 +68,20 @@ def plan(
         for row in wanted.declarations
         if row.problem
     ]
-    return replace(comparison.outcome, changes=changes + stranded)
+    left = [] if prune else unpruned(tx, wanted, comparison.renamed)
+    return replace(comparison.outcome, changes=changes + stranded, unpruned=left)
 
 
 def _explained(comparison: Comparison, change: Change) -> Change:
     if change.kind == "job" and change.key in comparison.jobs:
         job = comparison.jobs[change.key][0].options
-        return replace(change, notes=list(_notes_on_limits(comparison, change, job)))
+        return replace(change, notes=list(_notes_on_job(comparison, change, job)))
     return _with_fires(comparison, change) if change.kind == "trigger" else change
 
 
-def _notes_on_limits(comparison: Comparison, change: Change, job: JobOptions) -> Iterator[str]:
+def _notes_on_job(comparison: Comparison, change: Change, job: JobOptions) -> Iterator[str]:
+    if change.action == "added" and job.renamed_from:
+        yield f"No job is named {' or '.join(map(repr, job.renamed_from))}, so it starts afresh."
     yield from _notes_on_lanes(comparison.tx, change, job)
     own = [
         "ordered" if job.ordered else f"max_concurrent = {job.max_concurrent}"
@@ -97,7 +109,7 @@ def _notes_on_lanes(tx: Transaction, change: Change, job: JobOptions) -> Iterato
 
 def _with_fires(comparison: Comparison, change: Change) -> Change:
     now = from_micros(comparison.tx.now)
-    old, new = comparison.before.get(change.key), comparison.after.get(change.key)
+    old, new = comparison.earlier(change.key), comparison.after.get(change.key)
     if old is not None and old.cursor_at != UNSCHEDULED:
         with suppress(TooNew):
             timeline = timeline_for(comparison.tx, old)
@@ -132,6 +144,6 @@ def _stranded(
             amount = f"{'at least ' * (count == MOST_COUNTED)}{count:,}"
             notes.setdefault(handler, []).append(
                 f"Job {key!r} has {amount} unfinished run{'s' * (count > 1)}, which no worker "
-                f"could take. If the function was renamed, write @handler(name={handler!r})."
+                f"could take. If the function was renamed, give it renamed_from={handler!r}."
             )
     return [Change("handler", name, "removed", notes=each) for name, each in notes.items()]

@@ -1,6 +1,6 @@
 """Refuses unknown references between definitions, loops, and the removal of anything in use."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Self
@@ -13,7 +13,7 @@ from dispatcher.definitions.layers import origins_of
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition
 from dispatcher.lifecycle.job_for_request import not_found
-from dispatcher.store import definition_index, triggers
+from dispatcher.store import aliases, definition_index, triggers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.queries import definitions
@@ -59,6 +59,14 @@ def selected_keys(tx: Transaction, kind: str, selector: Selector) -> set[str]:
     return keys
 
 
+def unpruned(tx: Transaction, wanted: Definitions, gone: Removals) -> list[tuple[str, str]]:
+    """Return what the file no longer has, and stays. Renaming has removed what is `gone`."""
+    if wanted.source is None:
+        return []
+    both = zip(Removals.pruned_by(tx, wanted).items(), gone.items(), strict=True)
+    return [(kind, key) for (kind, keys), (_, renamed) in both for key in sorted(keys - renamed)]
+
+
 def removal_of_jobs(tx: Transaction, keys: set[str]) -> tuple[Definitions, Removals]:
     """Remove these jobs' triggers too, but keep a trigger that also fires other jobs."""
     rows = triggers.get(
@@ -81,15 +89,23 @@ def check_references(
     redefined: Sequence[TriggerDefinition],
     feeds: Sequence[FeedDefinition],
     removals: Removals,
+    job_of: Mapping[str, str],
 ) -> None:
-    chains = {job.key: job.options.on_success + job.options.on_failure for job in jobs}
+    """`job_of` has the job that each alias will stand for."""
+    chains = {
+        job.key: tuple(job_of.get(k, k) for k in job.options.on_success + job.options.on_failure)
+        for job in jobs
+    }
+    stored_aliases = aliases.every(tx) if removals.jobs else {}
+    names = removals.jobs | {name for name, job in stored_aliases.items() if job in removals.jobs}
+    replaced = removals.jobs | chains.keys() | job_of.keys()
     named_jobs = {job: ("trigger", each.key) for each in redefined for job in each.jobs}
     named_jobs |= {job: ("job", key) for key, followers in chains.items() for job in followers}
     named_jobs |= {feed.options.job: ("feed", feed.key) for feed in feeds}
     named_calendars = {
         name: ("trigger", each.key) for each in redefined for name in each.options.calendars
     }
-    require(tx, "job", named_jobs, chains.keys(), removals.jobs)
+    require(tx, "job", named_jobs, chains.keys(), names)
     require(tx, "calendar", named_calendars, calendars, removals.calendars)
     # Workers may start before their limit is defined. The job keeps it, and its runs wait for it.
     named_limits = {
@@ -104,16 +120,16 @@ def check_references(
     uses = (
         ("calendar", removals.calendars, Relation.OBSERVES, "trigger", rewritten),
         ("job", removals.jobs, Relation.FIRES, "trigger", rewritten),
-        ("job", removals.jobs, Relation.CHAINS_TO, "job", removals.jobs | chains.keys()),
+        ("job", names, Relation.CHAINS_TO, "job", replaced),
         ("job", removals.jobs, Relation.FEEDS, "feed", removals.feeds | {f.key for f in feeds}),
-        ("limit", removals.limits, Relation.LIMITED_BY, "job", removals.jobs | chains.keys()),
+        ("limit", removals.limits, Relation.LIMITED_BY, "job", replaced),
     )
     for kind, removed, relation, user_kind, exempt in uses:
         for key, user in definition_index.owners(tx, relation, removed):
             if user not in exempt:
                 raise _in_use(kind, key, user_kind, user)
     if any(chains.values()):
-        _refuse_loops(tx, chains, removals.jobs)
+        _refuse_loops(tx, chains, replaced, job_of)
 
 
 def require(
@@ -144,11 +160,16 @@ def _in_use(kind: str, key: str, user_kind: str, user: str) -> InvalidInput:
     )
 
 
-def _refuse_loops(tx: Transaction, chains: dict[str, tuple[str, ...]], removed: set[str]) -> None:
+def _refuse_loops(
+    tx: Transaction,
+    chains: dict[str, tuple[str, ...]],
+    replaced: set[str],
+    job_of: Mapping[str, str],
+) -> None:
     graph = TopologicalSorter(chains)
     for job, follower in definition_index.all_references(tx, Relation.CHAINS_TO):
-        if job not in chains and job not in removed:
-            graph.add(job, follower)
+        if job not in replaced:
+            graph.add(job, job_of.get(follower, follower))
     try:
         graph.prepare()
     except CycleError as error:

@@ -6,9 +6,9 @@ live workers announce. A worker that loads a handler's module without it announc
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from dispatcher.common.values import pack
+from dispatcher.common.values import pack, unpack
 from dispatcher.definitions.announcement import Announcement, Declared
 from dispatcher.store import declarations
 from dispatcher.store.database.transaction import Transaction
@@ -35,6 +35,9 @@ class Standing:
             name: Choice(declared, row.origin)
             for name, row in self.rows.items()
             if (declared := row.declared) and row.origin
+        }
+        self.former_names = {
+            name: _former_names(unpack(row.options)) for name, row in self.rows.items()
         }
         digests = {each.digest for each in workers} | {c.origin for c in self._stored.values()}
         self._contents = declarations.contents(tx, digests) | dict(unstored or ())
@@ -88,10 +91,16 @@ class Standing:
         if name in announcement.handlers or stored is None:
             return announcement.handlers.get(name)
         module = stored.declared.module
+        if any(self._are_one(name, other, each) for other, each in announcement.handlers.items()):
+            return Declared(module, is_retired=True)
         # Keeping a handler retired takes better evidence, as a mistake there would never mend.
         if self._loads(announcement, stored, for_certain=stored.declared.is_retired):
             return Declared(module, is_retired=True)
         return None
+
+    def _are_one(self, name: str, other: str, declared: Declared) -> bool:
+        """Whether a stored handler and an announced one are linked by `renamed_from`."""
+        return name in _former_names(declared.options) or other in self.former_names[name]
 
     def _loads(self, announcement: Announcement, stored: Choice, for_certain: bool) -> bool:
         """Whether it has the handler's module, and not another service's of the same name."""
@@ -115,13 +124,23 @@ class Standing:
                 continue
             announcement = self._contents.get(digest, Announcement({}))
             if any(
-                stored.declared.module == declared.module
-                and other not in announcement.handlers
-                and self._loads(announcement, stored, not _fire_alike(declared, stored.declared))
+                self._are_one(other, name, declared)
+                or (
+                    stored.declared.module == declared.module
+                    and other not in announcement.handlers
+                    and self._loads(
+                        announcement, stored, not _fire_alike(declared, stored.declared)
+                    )
+                )
                 for other, stored in staying.items()
             ):
                 del self.changes[name]
                 self.dissenters[name] = [worker.id for worker in self._live([digest])]
+
+
+def _former_names(options: Mapping[str, Any]) -> Sequence[object]:
+    names = options.get("renamed_from")
+    return names if isinstance(names, list | tuple) else ()
 
 
 def _fire_alike(one: Declared, other: Declared) -> bool:

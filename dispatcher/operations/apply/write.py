@@ -11,10 +11,12 @@ from dispatcher.definitions.trigger import stored_options
 from dispatcher.lifecycle import firing, transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.changed_limits import apply_changed_limits, wake_shared_limits
+from dispatcher.operations.apply.change_log import log_changes
 from dispatcher.operations.apply.defined_pauses import write_defined_pauses
 from dispatcher.operations.apply.diff import Comparison
-from dispatcher.operations.apply.outcome import Change
-from dispatcher.operations.chunks import CHUNK, chunks
+from dispatcher.operations.apply.write_renames import write_renames
+from dispatcher.operations.chunks import chunks
+from dispatcher.operations.leftover_runs import cancel_runs_of
 from dispatcher.store import (
     answers,
     backlog,
@@ -24,11 +26,10 @@ from dispatcher.store import (
     limit_queues,
     pauses,
     queues,
-    runs,
     triggers,
     waiting_runs,
 )
-from dispatcher.store.definition_index import LogEntry, Relation
+from dispatcher.store.definition_index import Relation
 from dispatcher.store.named_options import feeds, limits
 from dispatcher.store.run_row import Reason
 from dispatcher.store.triggers import TriggerRow
@@ -48,6 +49,8 @@ def write_changes(comparison: Comparison, progress: Progress | None = None) -> N
             tx, [row for row in current if row.error and _loses_schedule(comparison, row)]
         )
         comparison.before |= {row.key: row for row in current}
+    log_changes(comparison)
+    write_renames(comparison)
     definition_index.put_calendars(
         tx, [(name, *rest) for name, rest in comparison.calendars.items()]
     )
@@ -62,8 +65,6 @@ def write_changes(comparison: Comparison, progress: Progress | None = None) -> N
     _remove(comparison)
     for kind, keys in comparison.adopted.items():
         definition_index.set_source(tx, kind, keys, comparison.source)
-    for changes in chunks(comparison.changes):
-        definition_index.log(tx, [_log_entry(change) for change in changes])
     for kind, key, names in comparison.downgraded:
         log.warning("%s %r loses what a newer release set: %s", kind, key, ", ".join(names))
 
@@ -144,7 +145,8 @@ def _write_triggers(comparison: Comparison, progress: Progress | None) -> None:
 
 def _leave_to_a_newer_scheduler(comparison: Comparison, row: TriggerRow) -> None:
     if not comparison.is_retimed(row):
-        old = comparison.before[row.key]
+        old = comparison.earlier(row.key)
+        assert old is not None
         row.next_fire_at, row.wake_at, row.error = old.next_fire_at, old.wake_at, old.error
     elif row.cursor_at != firing.UNSCHEDULED:
         # The scheduler that takes it will search for its next fire.
@@ -173,15 +175,8 @@ def _remove(comparison: Comparison) -> None:
     if removals.jobs:
         jobs.delete(tx, removals.jobs)
         limit_queues.release_lanes_of(tx, removals.jobs)
-    for key in sorted(removals.jobs):
-        while unfinished := runs.lock_uncancelled(tx, key, CHUNK):
-            changes = ChangeSet(tx)
-            changes.disregard_job(key)
-            for run in unfinished:
-                transitions.cancel(changes, run, Reason.JOB_REMOVED)
-            changes.write()
-    for relation in (Relation.TAGGED, Relation.CHAINS_TO, Relation.LIMITED_BY, Relation.SETS):
-        definition_index.set_references(tx, relation, removals.jobs, [])
+        cancel_runs_of(tx, removals.jobs)
+        definition_index.forget_jobs(tx, removals.jobs)
     if removals.calendars:
         definition_index.delete_calendars(tx, removals.calendars)
     if removals.queues:
@@ -190,8 +185,3 @@ def _remove(comparison: Comparison) -> None:
     for kind, keys in removals.items():
         own = pauses.matching(tx, keys, tx.now) if keys else []
         pauses.end(tx, [pause for pause in own if pause.kind == kind])
-
-
-def _log_entry(change: Change) -> LogEntry:
-    # Only the names of the fields are logged, because values may hold secrets.
-    return LogEntry(change.kind, change.key, change.action, ", ".join(change.differences) or None)

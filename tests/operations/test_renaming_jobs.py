@@ -1,0 +1,159 @@
+"""`renamed_from` makes the old key an alias of the same job."""
+
+import psycopg
+import pytest
+
+from dispatcher import Every, InvalidInput, NotFound
+from dispatcher.operations import leftover_runs
+from dispatcher.operations.apply import write_renames
+from dispatcher.testing import ManualScheduler
+from tests.support.run_history import at, history, ran
+
+
+def file(key, **options):
+    return {"source": "app", "jobs": {key: {"handler": "note", **options}}}
+
+
+def keys(scheduler):
+    return [job.key for job in scheduler.jobs()]
+
+
+def test_runs_state_and_pauses_follow_a_rename_and_its_rollback(scheduler):
+    counting = {"handler": "keep_count", "persist_state": True}
+    old, new = file("old", **counting), file("ops/new", renamed_from="old", **counting)
+    scheduler.apply(old)
+    scheduler.enqueue("old").result()
+    for turn, (wanted, key) in enumerate([(new, "ops/new"), (old, "old"), (new, "ops/new")]):
+        [earlier] = keys(scheduler)
+        waiting = scheduler.enqueue(earlier, after="1h")
+        scheduler.pause(earlier, reason="incident")
+        [change] = scheduler.apply(wanted, prune=True).changes
+        assert change.differences["key"] == (earlier, key)
+        assert not scheduler.apply(wanted, prune=True).changes
+        assert keys(scheduler) == [key]
+        assert scheduler.get_job(key).pause.reason == "incident"
+        scheduler.resume(key)
+        scheduler.advance("1h")
+        assert waiting.result() == 2 + 3 * turn
+        assert scheduler.enqueue("old").result() == 3 + 3 * turn
+        assert scheduler.enqueue("ops/new").result() == 4 + 3 * turn
+        assert {run.job for run in history(scheduler)} == {key}
+
+
+def test_keys_and_order_hold_across_both_names(scheduler):
+    scheduler.apply(file("old", ordered=True, unique_for="1d"))
+    done = scheduler.enqueue("old", key="done")
+    done.result()
+    later = scheduler.enqueue("old", key="later", after="1h")
+    scheduler.apply(file("new", ordered=True, unique_for="1d", renamed_from="old"))
+    assert scheduler.enqueue("new", key="done").id == done.id
+    assert scheduler.enqueue("new", key="later").id == later.id
+    behind = scheduler.enqueue("new", key="behind")
+    scheduler.run_due()
+    assert scheduler.get_run(behind.id).state == "waiting"
+    assert scheduler.cancel(key="later", job="old") == "cancelled"
+    assert behind.result() == {}
+
+
+def test_what_names_the_old_key_goes_on_working(scheduler):
+    scheduler.apply(file("old"))
+    theirs = {
+        "source": "other",
+        "jobs": {"first": {"handler": "note", "on_success": "old"}},
+        "triggers": {"t": {"job": "old", "every": "1h"}},
+        "feeds": {"orders": {"job": "old"}},
+    }
+    scheduler.apply(theirs)
+    scheduler.advance("30m")
+    assert scheduler.apply(file("new", renamed_from="old")).unpruned == []
+    assert not scheduler.apply(theirs).changes
+    scheduler.enqueue("first")
+    scheduler.advance("30m")
+    assert ran(scheduler, job="new") == [at("30m"), at("1h")]
+    scheduler.remove_feed("orders")
+    with pytest.raises(InvalidInput, match="job 'first' uses it"):
+        scheduler.remove_job("new")
+    with pytest.raises(InvalidInput, match="form a loop"):
+        scheduler.apply(file("new", renamed_from="old", on_success="first"))
+
+
+def test_a_trigger_that_is_named_after_its_job_keeps_its_times_and_its_pause(scheduler):
+    scheduler.schedule("note", Every("1h"), key="old")
+    scheduler.pause("old", kind="trigger")
+    scheduler.advance("90m")
+    scheduler.schedule("note", Every("1h"), key="new", renamed_from="old")
+    assert [(each.key, each.state) for each in scheduler.triggers()] == [("new", "paused")]
+    scheduler.resume("new")
+    scheduler.advance("1h")
+    assert ran(scheduler) == [at("2h")]
+
+
+def test_leaving_a_paused_group_starts_nothing(scheduler):
+    scheduler.apply(file("ops/old"))
+    scheduler.pause("ops/*", reason="incident")
+    scheduler.apply(file("mail/new", renamed_from="ops/old"))
+    assert scheduler.get_job("mail/new").pause.reason == "incident"
+
+
+def test_two_jobs_that_one_trigger_has_fired_become_one(scheduler):
+    scheduler.apply({"jobs": {"old": {"handler": "note"}, "new": {"handler": "note"}}})
+    scheduler.add_trigger("t", ["old", "new"], every="1h")
+    scheduler.advance("1h")
+    waiting = scheduler.enqueue("old", after="1m")
+    scheduler.apply(file("new", renamed_from="old"))
+    scheduler.advance("1h")
+    assert keys(scheduler) == ["new"]
+    assert scheduler.get_run(waiting.id).job == "new"
+    assert ran(scheduler, trigger="t") == [at("1h"), at("1h"), at("2h")]
+
+
+def test_a_long_history_moves_in_batches(scheduler, monkeypatch):
+    monkeypatch.setattr(write_renames, "HISTORY_AT_ONCE", 1)
+    monkeypatch.setattr(leftover_runs, "BATCH", 2)
+    scheduler.apply(file("old"))
+    scheduler.enqueue_many("old", [{}] * 6)
+    scheduler.run_due()
+    scheduler.apply(file("new", renamed_from="old"))
+    assert len(ran(scheduler, job="new")) == 6
+
+
+def test_dropping_the_option_frees_the_old_key(scheduler):
+    scheduler.apply(file("old"))
+    scheduler.apply(file("new", renamed_from="old"))
+    scheduler.apply(file("new"))
+    with pytest.raises(NotFound):
+        scheduler.enqueue("old")
+    scheduler.add_job("old", "fail")
+    assert keys(scheduler) == ["new", "old"]
+
+
+@pytest.mark.parametrize(
+    ("jobs", "message"),
+    [
+        ({"a": "a"}, "its earlier one"),
+        ({"a": "b", "b": None}, "is defined too"),
+        ({"a": "c", "b": "c"}, "only one can have its runs"),
+        ({"a": "theirs"}, "belongs to the source 'other'"),
+    ],
+)
+def test_a_rename_that_is_unclear_or_takes_anothers_job_is_refused(jobs, message):
+    with ManualScheduler() as scheduler:
+        scheduler.apply(file("theirs") | {"source": "other"})
+        wanted = {key: {"handler": "note", "renamed_from": old} for key, old in jobs.items()}
+        with pytest.raises(InvalidInput, match=message):
+            scheduler.apply({"source": "app", "jobs": wanted})
+        assert keys(scheduler) == ["theirs"]
+
+
+def test_a_call_that_commits_after_the_rename_still_takes_its_turn(postgres_url):
+    with ManualScheduler(postgres_url) as scheduler, psycopg.connect(postgres_url) as connection:
+        scheduler.apply(file("old", ordered=True))
+        first = scheduler.enqueue("old", after="1h")
+        late = scheduler.enqueue("old", connection=connection)
+        scheduler.apply(file("new", ordered=True, renamed_from="old"))
+        connection.commit()
+        scheduler.run_due()
+        assert scheduler.get_run(late.id).state == "waiting"
+        scheduler.advance("1h")
+        assert (first.result(), late.result()) == ({}, {})
+        assert {run.job for run in history(scheduler)} == {"new"}
