@@ -27,11 +27,21 @@ _LONGEST = {
 _NAMES = "|".join(map(re.escape, _LONGEST))
 # The first group is a placeholder in doubled braces, which stands for itself.
 PLACEHOLDER = re.compile(rf"\{{(\{{(?:{_NAMES})\}})\}}|\{{({_NAMES})\}}")
-_IN_BYTES = re.compile(rf"\{{(?:{_NAMES})\}}".encode())
+_IN_TEXT = re.compile(rf"\{{(?:{_NAMES})\}}")
+_IN_BYTES = re.compile(_IN_TEXT.pattern.encode())
 
 
 def at_its_longest(text: str) -> str:
     return PLACEHOLDER.sub(lambda match: match[1] or "x" * _LONGEST[match[2]], text)
+
+
+def escaped(value: Any) -> Any:
+    """Return what a definition must hold for its messages to have exactly this value."""
+    if isinstance(value, dict):
+        return {key: escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(escaped, value))
+    return _IN_TEXT.sub(r"{\g<0>}", value) if isinstance(value, str) else value
 
 
 def filling_for_call(data: bytes) -> bytes | None:

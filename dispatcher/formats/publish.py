@@ -10,8 +10,7 @@ from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.models import Model, without_none
 from dispatcher.common.values import pack_checked, unpack
 from dispatcher.common.zones import parse_zone
-from dispatcher.formats.placeholders import PLACEHOLDER as PLACEHOLDER
-from dispatcher.formats.placeholders import at_its_longest
+from dispatcher.formats.placeholders import PLACEHOLDER, at_its_longest
 from dispatcher.formats.plain_json import check_json
 
 Format = Literal["json", "msgpack", "text", "bytes", "cloudevents", "celery", "dramatiq", "forward"]

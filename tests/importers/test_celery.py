@@ -132,7 +132,6 @@ def test_the_message_is_the_one_that_beat_sends(settings, task_options, options)
         ({"task_create_missing_queues": False}, {"options": {"queue": "x"}}, "Routing it", set()),
         ({}, {"options": {"countdown": 5}}, "'countdown' is not carried", None),
         ({}, {"options": {"expires": 5}}, "became the message's expiration", None),
-        ({}, {"args": ["{run_id}"]}, "is a placeholder", None),
         ({}, {"schedule": 1 / 3}, "rounded to milliseconds", None),
         ({}, {}, "broker is not RabbitMQ", None),
         ({"accept_content": ["pickle"]}, {}, "accept_content", None),
@@ -167,3 +166,12 @@ def test_an_entry_that_beat_cannot_run_is_left_out_by_name(entry):
 
     assert says(result, "entry 'e': LEFT OUT")
     assert list(document(result)["triggers"]) == ["celery/other"]
+
+
+def test_text_that_looks_like_a_placeholder_is_sent_as_it_was(manual_scheduler):
+    args = ["{run_id} {{local_date}}"]
+    jobs = document(import_celery(app_with({}, args=args), NOW))["jobs"]
+    manual_scheduler.apply({"jobs": jobs})
+    manual_scheduler.enqueue(*jobs)
+    manual_scheduler.run_due()
+    assert manual_scheduler.published[0].json()[0] == args

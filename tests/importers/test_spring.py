@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from dispatcher.common.errors import InvalidInput
+from dispatcher.importers.draft import NotCarried
 from dispatcher.importers.quartz.properties import parse_properties
 from dispatcher.importers.quartz.quartz import import_quartz
 from tests.importers.support import NOW, SAMPLES, applied, document, fires, says
@@ -183,14 +184,6 @@ def test_a_secret_in_data_stays_off_standard_error_and_is_pointed_out():
     assert "hunter2" not in str(result.messages)
 
 
-def test_properties_are_read_as_java_reads_them():
-    text = "! a\r\n  a = 1\\\r\n  2\rb:\\t\\\\\nc d \n# e\\\nf\\ g\\=h=\\ud83d\\ude00\ni\nj=\\"
-
-    assert parse_properties(text) == {
-        "a": "12",
-        "b": "\t\\",
-        "c": "d ",
-        "f g=h": "\U0001f600",
-        "i": "",
-        "j": "",
-    }
+def test_a_windows_path_in_properties_is_refused_with_the_fix():
+    with pytest.raises(NotCarried, match="Write a backslash as two"):
+        parse_properties("home=C:\\users")

@@ -8,7 +8,7 @@ from kombu.utils.json import JSONEncoder
 
 from dispatcher.common.errors import short_repr
 from dispatcher.common.models import without_none
-from dispatcher.importers.differences import placeholder_notes
+from dispatcher.formats.placeholders import escaped
 from dispatcher.importers.draft import NotCarried
 
 _CARRIED = frozenset({"queue", "exchange", "routing_key", "exchange_type", "priority", "headers"})
@@ -36,7 +36,8 @@ def job_fields(app: Any, entry: Any, notes: list[str]) -> dict[str, Any]:
             "expires became the message's expiration: RabbitMQ drops it if it waits that long, "
             "but a worker that has already fetched it still runs it."
         )
-    notes += _lost_options(route, entry.options) + placeholder_notes([args, kwargs, routing_key])
+    notes += _lost_options(route, entry.options)
+    args, kwargs, routing_key = escaped([args, kwargs, routing_key])
     publish = {
         "format": "celery",
         "task": entry.task,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from dispatcher.common.errors import short_repr
 from dispatcher.common.masking import masked
-from dispatcher.importers.differences import placeholder_notes
+from dispatcher.formats.placeholders import escaped
 from dispatcher.importers.draft import Draft, Entry, Section
 from dispatcher.importers.quartz.model import Definition, Host, Job, Key, Trigger
 from dispatcher.importers.quartz.schedules import Translation
@@ -133,9 +133,7 @@ class Entries:
 
     def _give_data(self, definition: Definition, entry: Entry) -> None:
         if data := definition.data:
-            entry.fields["data"] = data
-            if self.publish is not None:
-                entry.notes += placeholder_notes(list(data.values()))
+            entry.fields["data"] = data if self.publish is None else escaped(data)
             if masked(data) != data:
                 entry.notes.append(
                     "Its data seems to hold a secret. Move that to the worker's environment "
