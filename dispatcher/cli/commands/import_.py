@@ -70,6 +70,7 @@ def quartz(
       dispatcher import quartz spring-quartz.xml --properties app.properties > schedule.toml
     """
     from dispatcher.importers.database import is_url
+    from dispatcher.importers.draft import NotCarried
     from dispatcher.importers.quartz.properties import parse_properties
     from dispatcher.importers.quartz.quartz import import_quartz, import_quartz_tables
     from dispatcher.importers.source import read_source
@@ -87,9 +88,11 @@ def quartz(
         raise InvalidInput("--prefix and --scheduler are for a database's URL; leave them out")
     values: dict[str, str] = {}
     for file in properties or ():
-        values |= parse_properties(
-            read_source(file, sys.stdin.buffer).decode("utf-8-sig", "replace")
-        )
+        text = read_source(file, sys.stdin.buffer).decode("utf-8-sig", "replace")
+        try:
+            values |= parse_properties(text)
+        except NotCarried as error:
+            raise InvalidInput(f"{file}: {error}") from None
     content = read_source(source, sys.stdin.buffer)
     with about(source):
         return _print(import_quartz(content, now, properties=values, **options))
