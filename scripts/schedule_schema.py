@@ -149,6 +149,8 @@ SHAPES: dict[str, Schema] = {
     "weekdays": TEXTS,
     "dates": TEXTS,
     "annual": TEXTS,
+    # An export has the events in place of the file's path.
+    "ics": {"type": ["string", "array"], "items": TABLE},
     "window": TWO_TIMES,
     "between": TWO_TIMES,
     "cron": TEXT | {"maxLength": LONGEST_EXPRESSION},
@@ -262,6 +264,7 @@ def _table(schema: Schema, kind: str) -> str:
     for name, option in options.items():
         default = f"`{json.dumps(option['default'])}`" if "default" in option else ""
         values = "date or date-time" if name in ("at", "start", "end") else _values(option)
+        values = "text" if name == "ics" else values
         rows.append(f"| `{name}` | {values} | {default} | {option['description']} |")
     return "\n".join(rows)
 

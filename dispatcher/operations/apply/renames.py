@@ -129,6 +129,7 @@ class Renames:
             self._move(name, job)
         else:
             self.aliases[name] = job.key
+            self._jobs.pop(name, None)
 
     def _move(self, old: str, job: JobDefinition) -> None:
         if is_stated(self.stored[old].layers) and not is_stated(job.layers):
