@@ -5,6 +5,7 @@ A job with no `per` has one lane, "". Any number of lanes are served with the sa
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
@@ -141,7 +142,8 @@ def _serve_lanes(changes: ChangeSet, notes: Sequence[Note]) -> list[RunRow]:
         if (job := changes.options(note.job)) is None or job.unknown:
             _clear_queue(changes, note, job)
             continue
-        if note.job in (job.renamed_from or ()) and _move_to_new_key(changes, note):
+        if new_key := places[note.job, note.lane].renamed_to:
+            _pass_on(changes, note, new_key)
             continue
         lane = served[note.job, note.lane] = _Lane(changes, job, note, places[note.job, note.lane])
         lane.asked = BATCH if lane.drops else min(lane.capacity, MOST_ADMITTED // len(notes) or 1)
@@ -179,13 +181,11 @@ def _serve_lanes(changes: ChangeSet, notes: Sequence[Note]) -> list[RunRow]:
     return admitted
 
 
-def _move_to_new_key(changes: ChangeSet, note: Note) -> bool:
-    """A caller that committed after a rename has left runs in a lane of the job's old key."""
-    new = aliases.resolve(changes.tx, note.job)
-    if new == note.job or not aliases.move_unfinished(changes.tx, note.job, new):
-        return False
-    changes.notes.append(Note(new, note.lane, changes.now))
-    return True
+def _pass_on(changes: ChangeSet, note: Note, new_key: str) -> None:
+    """A transaction that overlapped a rename has left this note, and perhaps runs, behind."""
+    aliases.move_unfinished(changes.tx, note.job, new_key)
+    changes.notes.append(replace(note, job=new_key, wake_at=changes.now))
+    note.rate_next_at = note.held_until = None
 
 
 def _in_right_lanes(changes: ChangeSet, claimed: list[RunRow]) -> list[RunRow]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from sqlalchemy import Table, Text, select
+from sqlalchemy import Table, Text, func, select
 
 from dispatcher.store import definition_index
 from dispatcher.store.database.sql import any_row, constant, param, unindexed
@@ -23,6 +23,13 @@ def jobs_named(tx: Transaction, names: Iterable[str]) -> dict[str, str]:
 
 def resolve(tx: Transaction, name: str) -> str:
     return jobs_named(tx, [name]).get(name, name)
+
+
+def job_named(name: Any) -> Any:
+    """The same as an expression, which is null for a name that is not an alias."""
+    is_its = (references.c.relation == constant(Relation.ALSO_NAMED), references.c.target == name)
+    found = select(func.min(references.c.owner)).where(*is_its)
+    return found.correlate_except(references).scalar_subquery()
 
 
 def every(tx: Transaction) -> dict[str, str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Integer, Select, Text, case, func, literal_column, select, text, true
 
+from dispatcher.store import aliases
 from dispatcher.store.database.per_row import PerRow
 from dispatcher.store.database.sql import among, bulk_update, constant, param, unindexed
 from dispatcher.store.database.transaction import Transaction
@@ -75,16 +76,22 @@ _PLACES = (
 )  # fmt: skip
 _LANE_PLACES = PerRow(
     LANE,
-    lambda row: select(row.job.label("job"), row.lane.label("lane"), *_PLACES).where(
-        _of(row), text(HAS_PLACE)
-    ),
+    lambda row: select(
+        row.job.label("job"),
+        row.lane.label("lane"),
+        *_PLACES,
+        aliases.job_named(row.job).label("renamed_to"),
+    ).where(_of(row), text(HAS_PLACE)),
 )
 _OF_LIMIT = (runs.c.shared_limit == param("name", Text), text(HAS_SHARED_PLACE))
 _SHARED_PLACES = select(*_PLACES).where(*_OF_LIMIT)
 
 
 def places(tx: Transaction, lanes: Sequence[Lane]) -> dict[Lane, Any]:
-    """Count the places that are taken in each lane, in the ways that `_PLACES` names."""
+    """Count the places that are taken in each lane, in the ways that `_PLACES` names.
+
+    `renamed_to` is set for a lane of an alias.
+    """
     return {(row.job, row.lane): row for row in _LANE_PLACES(tx, lanes)}
 
 

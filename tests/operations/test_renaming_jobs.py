@@ -3,9 +3,10 @@
 import psycopg
 import pytest
 
-from dispatcher import Every, InvalidInput, NotFound
+from dispatcher import Every, InvalidInput, NotFound, Scheduler
 from dispatcher.operations import leftover_runs
 from dispatcher.operations.apply import write_renames
+from dispatcher.store import lanes
 from dispatcher.testing import ManualScheduler
 from tests.support.run_history import at, history, ran
 
@@ -145,15 +146,41 @@ def test_a_rename_that_is_unclear_or_takes_anothers_job_is_refused(jobs, message
         assert keys(scheduler) == ["theirs"]
 
 
-def test_a_call_that_commits_after_the_rename_still_takes_its_turn(postgres_url):
+@pytest.mark.parametrize("is_rollback", [False, True])
+def test_a_call_that_commits_after_the_rename_still_takes_its_turn(postgres_url, is_rollback):
     with ManualScheduler(postgres_url) as scheduler, psycopg.connect(postgres_url) as connection:
-        scheduler.apply(file("old", ordered=True))
+        scheduler.apply(file("old", ordered=True, renamed_from="new" if is_rollback else None))
         first = scheduler.enqueue("old", after="1h")
         late = scheduler.enqueue("old", connection=connection)
-        scheduler.apply(file("new", ordered=True, renamed_from="old"))
+        scheduler.apply(file("new", ordered=True, renamed_from=None if is_rollback else "old"))
         connection.commit()
         scheduler.run_due()
         assert scheduler.get_run(late.id).state == "waiting"
         scheduler.advance("1h")
         assert (first.result(), late.result()) == ({}, {})
         assert {run.job for run in history(scheduler)} == {"new"}
+
+
+def test_renaming_back_and_forth_while_it_runs_loses_no_run_and_no_state(db_url):
+    counting = {"handler": "keep_count", "persist_state": True}
+    files = [file("new", renamed_from="old", **counting), file("old", **counting)]
+    with Scheduler(db_url, "embedded") as scheduler:
+        scheduler.apply(files[1])
+        scheduler.start()
+        runs = scheduler.enqueue_many("old", [{}] * 30)
+        for turn in range(10):
+            runs[3 * turn].result(timeout=60)
+            scheduler.apply(files[turn % 2], prune=True)
+            runs.append(scheduler.enqueue("new"))
+        assert sorted(run.result(timeout=60) for run in runs) == list(range(1, 41))
+
+
+def test_a_wakeup_that_is_left_under_the_old_key_reaches_the_new(scheduler):
+    scheduler.apply(file("old", overlap="wait"))
+    run = scheduler.enqueue("old")
+    scheduler.apply(file("new", overlap="wait", renamed_from="old"))
+    with scheduler.store.write() as tx:
+        lanes.take(tx, [("new", "")])
+        lanes.add(tx, [lanes.Note("old", "", tx.now)])
+    scheduler.run_due()
+    assert scheduler.get_run(run.id).state == "succeeded"
