@@ -128,10 +128,15 @@ groups:
           summary: "One run in twenty in queue {{ $labels.queue }} starts over a minute late."
 
       - alert: DispatcherRunsFailed
-        expr: sum(increase(dispatcher_runs_total{outcome="failed"}[15m])) > 0
+        # The second half catches a group whose first failure came before its first scrape.
+        expr: >-
+          sum by (group) (increase(dispatcher_failures_total[15m])) > 0
+          or sum by (group) (dispatcher_failures_total unless dispatcher_failures_total offset 15m) > 0
         labels: {severity: warning}
         annotations:
-          summary: Runs have failed. List them with `dispatcher runs --state failed`.
+          summary: >-
+            Runs of group {{ $labels.group }} have failed.
+            List them with `dispatcher runs --state failed`.
 
       - alert: DispatcherFiresMissed
         expr: sum(increase(dispatcher_skips_total{reason="misfire"}[15m])) > 0
@@ -139,14 +144,12 @@ groups:
         annotations:
           summary: Fires were skipped as too late. See `dispatcher runs --state skipped`.
 
-      # Copy this one for each job that matters, with its key and a little over its period.
-      - alert: DispatcherNightlyJobHasNotSucceeded
-        expr: >-
-          time() - max by (job_key)
-            (dispatcher_last_success_timestamp_seconds{job_key="ops/dump"}) > 26 * 3600
-        labels: {severity: warning}
+      # This covers every job that has expect_every.
+      - alert: DispatcherJobHasNotSucceeded
+        expr: max by (job_key, group) (dispatcher_job_overdue_seconds) > 0
+        labels: {severity: critical}
         annotations:
-          summary: "No success in 26 hours. Run `dispatcher why {{ $labels.job_key }}`."
+          summary: "Job {{ $labels.job_key }} is overdue for a success. `dispatcher why` explains."
 
       - alert: DispatcherWorkerNotReady
         expr: dispatcher_worker_ready == 0

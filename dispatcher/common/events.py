@@ -8,7 +8,7 @@ from typing import Any
 _ACTIONS = {
     "run": "started succeeded failed retrying cancelled skipped delivered",
     "trigger": "fired misfired finished added changed removed paused resumed unscheduled",
-    "job": "added changed removed paused resumed",
+    "job": "added changed removed paused resumed overdue",
     "calendar": "added changed removed",
     "queue": "added changed removed",
     "limit": "added changed removed",

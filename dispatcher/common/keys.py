@@ -9,6 +9,8 @@ from dispatcher.common.errors import InvalidInput, short_repr
 
 DEFAULT_GROUP = "default"
 MAX_KEY_LENGTH = 200
+# This selector matches every job and trigger.
+EVERYTHING = "*"
 
 Kind = Literal["job", "trigger"]
 RunKey = str | int | UUID
@@ -54,6 +56,10 @@ def group_of(key: str) -> str:
     return key.rpartition("/")[0] or DEFAULT_GROUP
 
 
+def _is_everything(text: object) -> bool:
+    return isinstance(text, str) and "".join(text.split()) in (EVERYTHING, "*/*")
+
+
 @dataclass(frozen=True, slots=True)
 class Selector:
     """One key, every key in a group (`ops/*`), or every job with a tag (`tag:nightly`)."""
@@ -63,11 +69,20 @@ class Selector:
 
     @classmethod
     def parse(cls, text: object) -> Self:
+        if _is_everything(text):
+            raise InvalidInput(
+                f'{short_repr(text)} would select everything; give a key, "group/*" or "tag:name"'
+            )
         if isinstance(text, str) and text.strip().startswith("tag:"):
             return cls("tag", parse_name(text.strip().removeprefix("tag:"), "tag"))
         if isinstance(text, str) and text.strip().endswith("/*"):
             return cls("group", parse_name(text.strip().removesuffix("/*"), "group"))
         return cls("key", parse_key(text))
+
+    @classmethod
+    def unless_everything(cls, text: object) -> Self | None:
+        """Like `parse`, but return None for "*", as for no selector at all."""
+        return None if text is None or _is_everything(text) else cls.parse(text)
 
     @classmethod
     def matching(cls, key: str, tags: tuple[str, ...] = ()) -> list[str]:

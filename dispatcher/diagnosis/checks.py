@@ -25,6 +25,7 @@ from dispatcher.diagnosis.wording import (
     span,
     start_worker,
 )
+from dispatcher.lifecycle import expected_jobs
 from dispatcher.operations.unused_jobs import unused_jobs
 from dispatcher.store import backlog, home, limit_queues, run_counts, triggers
 from dispatcher.store.queries import health, instants, limit_use
@@ -73,6 +74,7 @@ def store_findings(store: Store, most_jobs: int = CAP) -> list[Finding]:
                 limit_checks.held_lanes(snapshot),
                 limit_checks.shared_limits(snapshot),
                 _failures(snapshot),
+                _expected(snapshot),
                 _clocks(snapshot),
             )
             found = [finding for check in checks for finding in _first_few(list(check))]
@@ -291,6 +293,18 @@ def _failures(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding("failures", "warning", message, advice)
     else:
         yield Finding("failures", "ok", "No run failed in the last hour.")
+
+
+def _expected(snapshot: Snapshot) -> Iterator[Finding]:
+    jobs = expected_jobs.expected(snapshot.tx, expected_jobs.keys(snapshot.tx))
+    overdue = [each for each in jobs if each.deadline < snapshot.now]
+    for each in sorted(overdue, key=lambda each: each.deadline):
+        waited = span(snapshot.now - each.since)
+        last = f"last did {waited} ago" if each.times.succeeded_at else f"has not in {waited}"
+        message = f"Job {each.job!r} is expected to succeed every {span(each.every)}, and {last}."
+        yield Finding("expected", "problem", message, f"See {command('why', each.job)}.")
+    if jobs and not overdue:
+        yield Finding("expected", "ok", "No job has gone past its expect_every.")
 
 
 def _clocks(snapshot: Snapshot) -> Iterator[Finding]:

@@ -75,15 +75,16 @@ def left_out(trigger: str, cause: Exclusion, again: str, tense: str = "left") ->
 
 def _paused(snapshot: Snapshot, run: RunRow, instant: int, again: str) -> Explanation:
     # A run that was due before the pause began may have been skipped during it.
-    pause = snapshot.pause_over(run.trigger, run.job, instant) or snapshot.pause_over(
+    pauses = snapshot.pauses_over(run.trigger, run.job, instant) or snapshot.pauses_over(
         run.trigger, run.job, run.finished_at or instant
     )
-    if pause and pause.covers(snapshot.now):
-        again = f"Resume with {command('resume', pause.selector)}; skipped fires stay skipped."
+    if any(pause.covers(snapshot.now) for pause in pauses):
+        resume = snapshot.resume_commands(snapshot.pauses_over(run.trigger, run.job, snapshot.now))
+        again = f"Resume with {resume}; skipped fires stay skipped."
     return story(
         "paused",
         "It was skipped, because of a pause.",
-        snapshot.describe_pause(pause) if pause else f"Reason: {brief(run.detail)}",
+        *(map(snapshot.describe_pause, pauses) if pauses else [f"Reason: {brief(run.detail)}"]),
         advice=again,
     )
 

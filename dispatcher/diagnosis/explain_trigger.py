@@ -65,7 +65,7 @@ class TriggerExplainer:
         if last is not None:
             return self._with_outlook(last)
         if row is not None and (first := self.instants.after(snapshot.now)) is not None:
-            since = "" if retention.pruned_before(snapshot.tx) < row.anchored_at else " lately"
+            since = "" if self._pruned_before() < row.anchored_at else " lately"
             return self._of_instant(first).led_by(
                 f"{self.key!r} has not been due{since}; "
                 f"its schedule dates from {snapshot.time(row.anchored_at)}."
@@ -115,12 +115,12 @@ class TriggerExplainer:
                 return explain_skip.left_out(
                     self.key, cause, explain_skip.run_anyway(jobs), "leaves"
                 )
-        pauses = [snapshot.pause_over(self.key, job, instant) for job in jobs]
-        if all(pauses) and (pause := pauses[0]):
-            advice = f"To have it fire, run {command('resume', pause.selector)}."
-            if not pause.covers(snapshot.now):
-                advice = explain_skip.run_anyway(jobs)
-            return story("paused", snapshot.describe_pause(pause), advice=advice)
+        by_job = [snapshot.pauses_over(self.key, job, instant) for job in jobs]
+        if all(by_job):
+            pauses = list(dict.fromkeys(each for of_job in by_job for each in of_job))
+            resume = snapshot.resume_commands(pauses)
+            advice = f"To have it fire, run {resume}." if resume else explain_skip.run_anyway(jobs)
+            return story("paused", *map(snapshot.describe_pause, pauses), advice=advice)
         stoppage = snapshot.stoppage
         if instant > snapshot.now:
             return replace(stoppage, outcome="upcoming") if stoppage else story("upcoming")
@@ -196,13 +196,16 @@ class TriggerExplainer:
     def _unrecorded(self, at: int) -> Explanation:
         """Explain a past instant of the present schedule that has no run or skipped range."""
         snapshot = self._snapshot
-        if at < retention.pruned_before(snapshot.tx):
-            return expired(snapshot, at)
+        if at < (pruned_before := self._pruned_before()):
+            return expired(snapshot, at, pruned_before)
         fire = explain_skip.run_anyway(self.instants.jobs)
         if edit := self._edit_since(at):
             line = f"Nothing was due at {snapshot.time(at)} under the definition of that time."
             return story("edited_later", line, edit, "An edit makes no past fires.", advice=fire)
         return story("no_record", f"Nothing is on record for {snapshot.time(at)}.", advice=fire)
+
+    def _pruned_before(self) -> int:
+        return retention.pruned_before(self._snapshot.tx, self.instants.jobs)
 
     def _edit_since(self, at: int) -> str | None:
         for change in self._changes(at)[1]:
@@ -222,8 +225,8 @@ class TriggerExplainer:
                 f"at {snapshot.time(after[0].changed_at)}, and a new trigger makes no past fires.",
                 advice=explain_skip.run_anyway(instants.jobs),
             )
-        if moment.at < retention.pruned_before(snapshot.tx):
-            return expired(snapshot, moment.at)
+        if moment.at < (pruned_before := self._pruned_before()):
+            return expired(snapshot, moment.at, pruned_before)
         if ending := self._ending(moment.at):
             return ending.followed_by(self._side("Its last fire", instants.before(moment.at)))
         defined = instants.defined_after(moment.earliest - 1)
@@ -256,13 +259,13 @@ class TriggerExplainer:
         return f"{label}: {self._snapshot.time(instant)} ({words})."
 
 
-def expired(snapshot: Snapshot, at: int) -> Explanation:
+def expired(snapshot: Snapshot, at: int, pruned_before: int) -> Explanation:
     return story(
         "expired",
         f"{snapshot.time(at)} is older than the retention time, so its record is gone.",
-        f"Runs that ended before {snapshot.time(retention.pruned_before(snapshot.tx))} are "
-        "deleted.",
-        advice="To keep records for longer, raise DISPATCHER_RETENTION on every scheduler.",
+        f"Runs that ended before {snapshot.time(pruned_before)} are deleted.",
+        advice="To keep records for longer, raise the job's retention, "
+        "or DISPATCHER_RETENTION on every scheduler.",
     )
 
 

@@ -107,13 +107,14 @@ def _paused(snapshot: Snapshot, run: RunRow) -> Explanation | None:
     if run.sent_at is not None:
         return None
     trigger = run.trigger if run.origin == Origin.TRIGGER and run.attempt == 1 else None
-    pause = snapshot.pause_over(trigger, run.job, max(run.next_action_at or 0, snapshot.now))
-    if pause is None and run.reason == Reason.PAUSED:
-        pause = snapshot.pause_over(trigger, run.job, snapshot.now)
-    if pause is None:
+    pauses = snapshot.pauses_over(trigger, run.job, max(run.next_action_at or 0, snapshot.now))
+    if run.reason == Reason.PAUSED:
+        pauses = snapshot.pauses_over(trigger, run.job, snapshot.now)
+    if not pauses:
         return None
-    advice = f"To let it go, run {command('resume', pause.selector)}."
-    return story("paused", "It is held by a pause.", snapshot.describe_pause(pause), advice=advice)
+    held = "It is held by a pause." if len(pauses) == 1 else f"It is held by {len(pauses)} pauses."
+    advice = f"To let it go, run {snapshot.resume_commands(pauses)}."
+    return story("paused", held, *map(snapshot.describe_pause, pauses), advice=advice)
 
 
 def _pending(snapshot: Snapshot, run: RunRow) -> Explanation:

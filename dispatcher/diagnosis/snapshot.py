@@ -1,5 +1,6 @@
 """The live nodes and the pauses as one transaction sees them, with sentences about them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property
@@ -14,6 +15,7 @@ from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.firing import CLOCK_TOLERANCE
 from dispatcher.operations.records import NodeRecord
 from dispatcher.store import nodes
+from dispatcher.store import pauses as pause_store
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.pauses import PauseRow
 from dispatcher.store.queries import instants
@@ -77,9 +79,24 @@ class Snapshot:
     def draining(self, queue: str) -> list[NodeRecord]:
         return [each for each in self.workers if queue in each.queues and each.draining]
 
-    def pause_over(self, trigger: str | None, job: str, instant: int) -> PauseRow | None:
+    def pauses_over(self, trigger: str | None, job: str, instant: int) -> list[PauseRow]:
+        """Return the pauses that cover an instant. A job's and its trigger's may count as one."""
         pauses = ActivePauses(self._changes, [(trigger, job)], instant).of(trigger, job)
-        return next((pause for pause in pauses if pause.covers(instant)), None)
+        once: dict[object, PauseRow] = {}
+        for pause in pauses:
+            if pause.covers(instant):
+                once.setdefault((pause.selector, pause.reason, pause.until), pause)
+        return list(once.values())
+
+    def resume_commands(self, pauses: Sequence[PauseRow]) -> str:
+        """Write the commands that lift those of these pauses that are in force, and no others."""
+        commands = []
+        for pause in (each for each in pauses if each.covers(self.now)):
+            alike = pause_store.matching(self.tx, [pause.selector], self.now)
+            is_alone = all(each.reason == pause.reason for each in alike)
+            reason = () if is_alone else ("--reason", pause.reason or "")
+            commands.append(command("resume", pause.selector, *reason))
+        return " and ".join(dict.fromkeys(commands))
 
     def describe_pause(self, pause: PauseRow) -> str:
         if pause.until is None:

@@ -50,12 +50,10 @@ def _of_name(snapshot: Snapshot, name: str, at: When) -> Explanation:
     if definition_index.existing(tx, "trigger", [key]):
         return TriggerExplainer(snapshot, key).tell(at)
     if definition_index.existing(tx, "job", [key]):
-        told, pause = _of_job(snapshot, key, at), snapshot.pause_over(None, key, snapshot.now)
-        # The run that is explained may have ended before the pause that holds all the others.
-        line = pause and snapshot.describe_pause(pause)
-        return told.followed_by(
-            None if line in told.lines else line, _held_lanes(snapshot, key, told)
-        )
+        told, pauses = _of_job(snapshot, key, at), snapshot.pauses_over(None, key, snapshot.now)
+        # The run that is explained may have ended before the pauses that hold all the others.
+        lines = [line for line in map(snapshot.describe_pause, pauses) if line not in told.lines]
+        return told.followed_by(*lines, _held_lanes(snapshot, key, told))
     for is_finished, find in enumerate((keyed_runs.last_unfinished, keyed_runs.last_finished)):
         jobs = keyed_runs.jobs_with(tx, name, bool(is_finished), limit=5)
         found = find(tx, [(job, name) for job in jobs]).values()
@@ -145,8 +143,8 @@ def _without_trigger(
     alone = f"Job {job!r} has no trigger, so it runs only when it is enqueued, fired or chained."
     if run is not None and (latest or moment.holds(run.scheduled_for)):
         return _of_run(snapshot, run, None).followed_by(alone)
-    if moment.at < retention.pruned_before(snapshot.tx):
-        told = expired(snapshot, moment.at)
+    if moment.at < (pruned_before := retention.pruned_before(snapshot.tx, [job])):
+        told = expired(snapshot, moment.at, pruned_before)
     else:
         told = story(
             "no_trigger",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-from dispatcher.common.keys import Selector
+from dispatcher.common.keys import EVERYTHING, Selector
 from dispatcher.common.times import SECOND
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
@@ -89,9 +89,8 @@ class ActivePauses:
 
     def _selectors(self, trigger: str | None, job: str) -> list[tuple[str, str]]:
         options = self._changes.options(job)
-        selectors = [
-            ("job", text) for text in Selector.matching(job, options.tags if options else ())
-        ]
+        of_job = Selector.matching(job, options.tags if options else ())
+        selectors = [("job", text) for text in (*of_job, EVERYTHING)]
         if trigger is not None:
-            selectors += [("trigger", text) for text in Selector.matching(trigger)]
+            selectors += [("trigger", text) for text in (*Selector.matching(trigger), EVERYTHING)]
         return selectors

@@ -13,6 +13,7 @@ from dispatcher.store import (
     answers,
     attempts,
     finished_runs,
+    job_times,
     jobs,
     keyed_runs,
     lanes,
@@ -24,6 +25,7 @@ from dispatcher.store import (
 )
 from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.job_times import SUCCESSES
 from dispatcher.store.lanes import Note
 from dispatcher.store.named_options import limits
 from dispatcher.store.nodes import NodeRow
@@ -143,6 +145,7 @@ class ChangeSet:
         jobs.set_states(tx, self.states)
         answers.note(tx, self.answered)
         run_counts.add(tx, (run for run in changed if run.state in _COUNTED))
+        self._note_successes(changed)
         if tx.events is not None:
             for run in inserted:
                 if run.origin == Origin.TRIGGER:
@@ -155,6 +158,15 @@ class ChangeSet:
         self.taken, self.unhandled_to_wake = Counter(), Counter()
         self._changed, self._loaded = {}, {}
         return inserted
+
+    def _note_successes(self, changed: Sequence[RunRow]) -> None:
+        """Only a job with `expect_every` pays for this write."""
+        ends = {
+            run.job: run.finished_at or self.now
+            for run in changed
+            if run.state in SUCCESSES and (job := self.options(run.job)) and job.expect_every
+        }
+        job_times.note_successes(self.tx, ends)
 
     def _event(self, kind: str, run: RunRow) -> Event:
         began = run.attempt == 1 and (run.started_at or run.state == State.DELIVERED)

@@ -5,33 +5,34 @@ Gauges are read from the store at each scrape, so every scheduler gives the same
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from dispatcher.common.errors import StoreRefused, StoreUnavailable
 from dispatcher.common.events import Event
-from dispatcher.common.keys import Selector
+from dispatcher.common.keys import DEFAULT_GROUP, Selector, group_of
 from dispatcher.common.times import SECOND, to_micros
 from dispatcher.definitions.limit import stored_limit
 from dispatcher.diagnosis.job_queues import NamedQueues
 from dispatcher.diagnosis.limit_checks import undefined_limits
 from dispatcher.diagnosis.queues import BACKLOG_CAP, backlog_in
 from dispatcher.diagnosis.snapshot import Snapshot
+from dispatcher.lifecycle import expected_jobs
 from dispatcher.metrics.outside_gauges import outside_gauges
 from dispatcher.process.health_server import metrics_registry
-from dispatcher.process.metrics import Histogram, counter, gauge
+from dispatcher.process.metrics import OTHER, Histogram, counter, gauge
 from dispatcher.scheduler import Scheduler
 from dispatcher.store import lanes, timers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.named_options import limits
-from dispatcher.store.queries import definitions, health, instants, limit_use
-from dispatcher.store.run_row import State
+from dispatcher.store.queries import definitions, health, limit_use, selected
 
 log = logging.getLogger("dispatcher")
 
 LATENESS_BUCKETS = (0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0)
 MOST_HISTOGRAMS = 100
 MOST_JOB_LABELS = 200
+MOST_GROUP_LABELS = 200
 MOST_LIMIT_LABELS = 200
 MONITORED = Selector("tag", "monitored")
 PUBLISHED = "(publish)"
@@ -45,8 +46,10 @@ _HELD_CAP = 10_000
 def scheduler_registry(scheduler: Scheduler) -> Any:
     """Return a registry that counts from now on, or None without the `metrics` extra."""
     if (registry := metrics_registry()) is not None:
-        registry.register(_EventCounters(scheduler))
-        registry.register(_StoreGauges(scheduler))
+        counters = _EventCounters(scheduler)
+        # The gauges come first, as they tell the counters which groups there are.
+        registry.register(_StoreGauges(scheduler, counters.add_groups))
+        registry.register(counters)
     return registry
 
 
@@ -55,11 +58,20 @@ class _EventCounters:
         # Every series starts at zero, or `increase()` would miss its first event.
         self._outcomes = dict.fromkeys(_OUTCOMES, 0)
         self._skips = dict.fromkeys(_SKIPS, 0)
+        self._failures = {DEFAULT_GROUP: 0, OTHER: 0}
         self._lateness = Histogram(LATENESS_BUCKETS, MOST_HISTOGRAMS)
         self._listener = scheduler.listen(self._count, ["run", "trigger.misfired"])
 
+    def add_groups(self, groups: Iterable[str]) -> None:
+        for group in groups:
+            if len(self._failures) <= MOST_GROUP_LABELS:
+                self._failures.setdefault(group, 0)
+
     def _count(self, event: Event) -> None:
         action = event.kind.partition(".")[2]
+        if action == "failed":
+            self.add_groups([group := group_of(event.job or "")])
+            self._failures[group if group in self._failures else OTHER] += 1
         if action in self._outcomes:
             self._outcomes[action] += 1
         elif action in ("skipped", "misfired") and event.reason in self._skips:
@@ -69,6 +81,9 @@ class _EventCounters:
 
     def collect(self) -> Iterator[Any]:
         yield counter("runs", "Runs that ended, and retries.", self._outcomes, "outcome")
+        yield counter(
+            "failures", "Runs that failed, by their job's group.", self._failures, "group"
+        )
         yield counter("skips", "Skipped fires, or ranges of them.", self._skips, "reason")
         yield self._lateness.collect(
             "lateness_seconds", "From due to started, first attempts.", "queue"
@@ -77,14 +92,16 @@ class _EventCounters:
 
 
 class _StoreGauges:
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, on_groups: Callable[[list[str]], object]) -> None:
         self._store = scheduler.store
+        self._on_groups = on_groups
         self._named = NamedQueues()
 
     def collect(self) -> Iterator[Any]:
         try:
             with self._store.read() as tx:
                 gauges = list(_gauges(Snapshot(tx), self._named.read(tx)))
+                self._on_groups(selected.groups(tx, "job", MOST_GROUP_LABELS))
         except (StoreUnavailable, StoreRefused) as error:
             log.warning("metrics cannot read the store: %s", error)
             gauges = []
@@ -114,13 +131,16 @@ def _gauges(snapshot: Snapshot, named_queues: set[str]) -> Iterator[Any]:
     yield gauge(
         "queue_workers", "Workers that take runs.", {q.queue: q.workers for q in queues}, "queue"
     )
+    successes = expected_jobs.last_successes(tx, _labelled_jobs(tx))
     yield gauge(
         "last_success_timestamp_seconds",
-        "When the job's newest successful run ended; 0 if none is on record.",
-        {job: _last_success(tx, job) / SECOND for job in _labelled_jobs(tx)},
+        "When the job's newest successful run ended; 0 if it has never had one.",
+        {job: at / SECOND for job, at in successes.items()},
         # Prometheus keeps the label "job" for the scrape's target.
         "job_key",
     )
+    meaning = "How far past its expect_every the job is."
+    yield gauge("job_overdue_seconds", meaning, _overdue_jobs(tx), "job_key", "group")
     yield from _limit_gauges(tx)
     yield from outside_gauges(snapshot)
 
@@ -151,10 +171,15 @@ def _labelled_jobs(tx: Transaction) -> list[str]:
     return list(dict.fromkeys(tagged + first))[:MOST_JOB_LABELS]
 
 
-def _last_success(tx: Transaction, job: str) -> int:
-    newest = [
-        run
-        for state in (State.SUCCEEDED, State.DELIVERED)
-        for run in instants.made_before(tx, job, state, tx.now + 1, 1)
-    ]
-    return max((run.finished_at or 0 for run in newest), default=0)
+def _overdue_jobs(tx: Transaction) -> dict[tuple[str, str], float]:
+    """The most overdue jobs come first. Those past the bound share one series for each group."""
+    found: dict[tuple[str, str], float] = {}
+    expected = expected_jobs.expected(tx, expected_jobs.keys(tx))
+    for each in sorted(expected, key=lambda each: (min(each.deadline, tx.now), each.job)):
+        labels = each.job, group_of(each.job)
+        if len(found) >= MOST_JOB_LABELS:
+            labels = OTHER, labels[1]
+        if len(found) >= MOST_JOB_LABELS + MOST_GROUP_LABELS and labels not in found:
+            labels = OTHER, OTHER
+        found.setdefault(labels, max(0, tx.now - each.deadline) / SECOND)
+    return found

@@ -11,10 +11,11 @@ from dispatcher.formats.placeholders import filling_for_fire
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.lifecycle.new_runs import set_first_state
-from dispatcher.operations.chunks import chunks
 from dispatcher.schedules import Timeline
+from dispatcher.store import job_times
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import new_id
+from dispatcher.store.queries import instants as instant_queries
 from dispatcher.store.run_row import Origin, RunRow
 from dispatcher.store.triggers import TriggerRow
 
@@ -40,21 +41,40 @@ def instants(timeline: Timeline, start: datetime, end: datetime, now: int) -> li
     return found
 
 
-def make_runs(tx: Transaction, row: TriggerRow, due: Sequence[datetime]) -> list[str]:
-    changes, now, ids = ChangeSet(tx), tx.now, []
+def missing(tx: Transaction, row: TriggerRow, due: Sequence[datetime]) -> dict[str, list[datetime]]:
+    """For each job, return those of these instants that were skipped or never fired."""
+    taken = instant_queries.with_runs(tx, row.key, to_micros(due[0]), to_micros(due[-1]))
+    if row.wake_at is not None:
+        # A scheduler has yet to settle the later ones, and may still fire them.
+        due = [at for at in due if to_micros(at) <= row.cursor_at]
+    found = {job: [at for at in due if (job, to_micros(at)) not in taken] for job in row.job_keys}
+    for job, times in job_times.of(tx, row.job_keys).items():
+        if found[job] and to_micros(first := found[job][0]) < times.pruned_before:
+            known = from_micros(times.pruned_before).astimezone(first.tzinfo).isoformat()
+            raise InvalidInput(
+                f"old runs of job {job!r} have been pruned, so {first.isoformat()} may have run; "
+                f"start at {known}, or backfill every fire, without --missing"
+            )
+    return found
+
+
+def make_runs(
+    tx: Transaction, row: TriggerRow, due: Sequence[datetime], only_missing: bool
+) -> list[str]:
+    changes, now = ChangeSet(tx), tx.now
     own_priority = stored_options(row.options).priority
-    for key in row.job_keys:
+    if only_missing:
+        # Two backfills at once would otherwise both find the same instants missing.
+        tx.lock("backfill")
+    by_job = missing(tx, row, due) if only_missing else dict.fromkeys(row.job_keys, due)
+    for key, its_instants in by_job.items():
         if (job := changes.definition(key)) is None:
             raise not_found(tx, "job", key)
         data = merge_data(job.data, row.data)
         priority = job.options.priority if own_priority is None else own_priority
-        for chunk in chunks(due):
-            for instant in chunk:
-                at = to_micros(instant)
-                run = RunRow(
-                    new_id(now), key, row.key, Origin.BACKFILL, at, now, priority, data=data
-                )
-                run.filling = filling_for_fire(at, instant.tzinfo or UTC)
-                changes.new_runs.append(set_first_state(run, job.options, now, now))
-            ids += [run.id for run in changes.write()]
-    return ids
+        for instant in its_instants:
+            at = to_micros(instant)
+            run = RunRow(new_id(now), key, row.key, Origin.BACKFILL, at, now, priority, data=data)
+            run.filling = filling_for_fire(at, instant.tzinfo or UTC)
+            changes.new_runs.append(set_first_state(run, job.options, now, now))
+    return [run.id for run in changes.write()]

@@ -1,12 +1,15 @@
 """Cancels runs, moves them to another time, and retries those that failed or were cancelled."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Literal, Self
 
 from dispatcher.common.errors import InvalidInput, NotFound, short_repr
 from dispatcher.common.keys import parse_key, parse_run_key
 from dispatcher.common.times import LONGEST_DURATION, to_micros
+from dispatcher.definitions.job import JobOptions
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.batches import wait_for_batch
 from dispatcher.lifecycle.change_set import ChangeSet
@@ -174,55 +177,114 @@ def move(tx: Transaction, target: Target, after: int | None, at: int | None) -> 
     return movable[-1].id
 
 
-def retry(tx: Transaction, ids: Sequence[str], strict: bool) -> list[str]:
-    """Give failed or cancelled runs a new attempt, with all their retries and no expiry.
-
-    With `strict`, a run that cannot be retried is an error; otherwise it is passed over.
-    """
-    changes = ChangeSet(tx)
-    # Batches are locked before their runs, so that two retries cannot deadlock.
-    kept = batches.lock(tx, {_batch_of(run) for run in finished_runs.read(tx, ids)} - {""})
-    ended = finished_runs.lock(tx, ids)
-    if merged := {run.id: run.merged_into for run in ended if run.merged_into}:
-        return retry(tx, list(dict.fromkeys(merged.get(each, each) for each in ids)), strict)
-    found = changes.track(ended + runs.read(tx, ids))
-    if strict and (missing := set(ids) - {run.id for run in found}):
-        raise _missing(tx, min(missing))
-    taken = keyed_runs.last_unfinished(tx, [run.job_and_key for run in found if run.key])
-    retried = []
+def cancel_each(tx: Transaction, ids: Sequence[str], dry_run: bool) -> Counter[tuple[str, str]]:
+    """Cancel these runs. Count them by job, and by a field of `CancelCounts`."""
+    changes, counts = ChangeSet(tx), Counter[tuple[str, str]]()
+    found = changes.track((runs.read if dry_run else runs.lock)(tx, ids))
     for run in found:
-        job = changes.options(run.job)
-        never_let_go = run.origin == Origin.BATCH and _lacks_summary(tx, run)
-        if run.state not in (State.FAILED, State.CANCELLED):
-            problem = f"it is {run.state}; only a failed or cancelled run can be"
-        elif run.reason == Reason.REFUSED and run.state == State.FAILED:
-            problem = "it is the record of a follow-up that was refused; enqueue that again"
-        elif never_let_go and run.parent not in kept:
-            problem = "its batch is older than the retention time; enqueue another"
-        elif job is None:
-            problem = f"its job {run.job!r} has been removed; define it again first"
-        elif run.key and (holder := taken.setdefault(run.job_and_key, run)) is not run:
-            problem = f"the unfinished run {holder.id} has its key; cancel that one first"
+        transitions.cancel(changes, run, Reason.REQUESTED)
+        counts[run.job, "cancelled" if run.finished_at else "requested"] += 1
+    for run in finished_runs.read(tx, set(ids) - {run.id for run in found}):
+        counts[run.job, "lanes_freed" if run.holds_lane else "finished"] += 1
+        if run.holds_lane and not dry_run:
+            limit_queues.release_lane(tx, run.id)
+            changes.lanes_to_wake.add((run.job, run.lane))
+    if not dry_run:
+        changes.write()
+    return counts
+
+
+@dataclass
+class Retry:
+    """Gives failed or cancelled runs a new attempt, with all their retries and no expiry.
+
+    One call of the API makes one of these, which may serve several transactions.
+    """
+
+    # A cancelled run whose time is still to come waits for it, unless this is set.
+    now: bool = False
+    dry_run: bool = False
+    ids: list[str] = field(default_factory=list)
+    delayed: int = 0
+    passed_over: Counter[str] = field(default_factory=Counter)
+    _key_holders: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    def of(self, tx: Transaction, ids: Sequence[str], strict: bool = False) -> None:
+        """With `strict`, a run that cannot be retried is an error; otherwise it is counted."""
+        changes, ended = ChangeSet(tx), finished_runs.read(tx, ids)
+        if merged := {run.id: run.merged_into for run in ended if run.merged_into}:
+            self.of(tx, list(dict.fromkeys(merged.get(each, each) for each in ids)), strict)
+            return
+        batch_ids = {_batch_of(run) for run in ended} - {""}
+        if self.dry_run:
+            kept: Container[str] = {each for each in batch_ids if batches.get(tx, each)}
         else:
-            transitions.begin_attempt(run)
-            # The job's `per` may have changed since the run ended.
-            run.lane = lanes_of(tx, job, [run.id], finished=True)[0][1] if job.per else ""
-            run.failures = run.losses = 0
-            run.finished_at = run.error = run.detail = None
-            run.recovering, run.checked = False, bool(run.checked)
-            run.merged_calls, run.expires = run.merged_calls or 0, to_micros(LONGEST_DURATION)
-            retried.append(set_first_state(run, job, tx.now, tx.now))
+            # Batches are locked before their runs, so that two retries cannot deadlock.
+            kept, ended = batches.lock(tx, batch_ids), finished_runs.lock(tx, ids)
+        found = changes.track(sorted(ended, key=attrgetter("id")) + runs.read(tx, ids))
+        if missing := set(ids) - {run.id for run in found}:
+            if strict:
+                raise _missing(tx, min(missing))
+            self.passed_over["pruned"] += len(missing)
+        holders = keyed_runs.last_unfinished(tx, [run.job_and_key for run in found if run.key])
+        self._key_holders |= {key: run.id for key, run in holders.items()}
+        retried, brought_forward = [], []
+        for run in found:
+            job = changes.options(run.job)
+            never_let_go = run.origin == Origin.BATCH and _lacks_summary(tx, run)
+            if obstacle := self._obstacle(run, job, never_let_go and run.parent not in kept):
+                if strict:
+                    raise InvalidInput(f"cannot retry run {run.id}: {obstacle[1]}")
+                self.passed_over[obstacle[0]] += 1
+                continue
+            assert job is not None
+            is_early = run.scheduled_for > tx.now and not run.was_published
+            if is_early and self.now:
+                run.scheduled_for = tx.now
+                brought_forward.append(run)
+            self.delayed += is_early and not self.now
+            retried.append(_reopened(tx, run, job, is_early))
             if never_let_go:
                 changes.lanes_to_wake.add((BATCHES, _batch_of(wait_for_batch(run))))
-            continue
-        if strict:
-            raise InvalidInput(f"cannot retry run {run.id}: {problem}")
-    finished_runs.reopen(tx, retried)
-    batches.reopen(
-        tx, {_batch_of(run) for run in retried if run.batch or run.reason == Reason.BATCH}
-    )
-    changes.write()
-    return [run.id for run in retried]
+        self.ids += [run.id for run in retried]
+        if self.dry_run:
+            return
+        finished_runs.reopen(tx, retried)
+        for run in brought_forward:
+            runs.reschedule(tx, run)
+        batches.reopen(
+            tx, {_batch_of(run) for run in retried if run.batch or run.reason == Reason.BATCH}
+        )
+        changes.write()
+
+    def _obstacle(
+        self, run: RunRow, job: JobOptions | None, lacks_batch: bool
+    ) -> tuple[str, str] | None:
+        """Return a code and a sentence if the run cannot be retried. Otherwise it takes its key."""
+        if run.state not in (State.FAILED, State.CANCELLED):
+            return "not_failed", f"it is {run.state}; only a failed or cancelled run can be"
+        if run.reason == Reason.REFUSED and run.state == State.FAILED:
+            return "refused", "it is the record of a follow-up that was refused; enqueue that again"
+        if lacks_batch:
+            return "batch_pruned", "its batch is older than the retention time; enqueue another"
+        if job is None:
+            return "job_removed", f"its job {run.job!r} has been removed; define it again first"
+        if run.key and (holder := self._key_holders.setdefault(run.job_and_key, run.id)) != run.id:
+            return "key_taken", f"the unfinished run {holder} has its key; cancel that one first"
+        return None
+
+
+def _reopened(tx: Transaction, run: RunRow, job: JobOptions, is_early: bool) -> RunRow:
+    # A run that was cancelled before its time still has its first attempt to come.
+    if not is_early:
+        transitions.begin_attempt(run)
+    # The job's `per` may have changed since the run ended.
+    run.lane = lanes_of(tx, job, [run.id], finished=True)[0][1] if job.per else ""
+    run.failures = run.losses = 0
+    run.finished_at = run.error = run.detail = None
+    run.recovering, run.checked = False, bool(run.checked)
+    run.merged_calls, run.expires = run.merged_calls or 0, to_micros(LONGEST_DURATION)
+    return set_first_state(run, job, run.scheduled_for if is_early else tx.now, tx.now)
 
 
 def _batch_of(run: RunRow) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from math import inf
 from typing import cast
 from uuid import UUID
 
@@ -38,6 +39,7 @@ from dispatcher.schedules import Timeline
 from dispatcher.store import attempts
 from dispatcher.store import triggers as trigger_store
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.pauses import PauseRow
 from dispatcher.store.queries import definitions
 from dispatcher.store.queries.run_pages import RunFilter, page_of_runs
 from dispatcher.store.queries.runs_by_id import whole_run
@@ -73,7 +75,7 @@ def run_filter(
     until: datetime | None,
 ) -> RunFilter:
     return RunFilter(
-        None if job is None else Selector.parse(job),
+        Selector.unless_everything(job),
         None if trigger is None else parse_key(trigger, "trigger"),
         list(map(State, parse_states(state))),
         None if since is None else to_micros(aware_instant(since, "since")),
@@ -122,7 +124,7 @@ def _paging(
     selector: str | None, after: str | None, limit: int | None
 ) -> tuple[Selector | None, str | None, int | None]:
     return (
-        None if selector is None else Selector.parse(selector),
+        Selector.unless_everything(selector),
         None if after is None else parse_key(after, "after"),
         None if limit is None else checked_limit(limit),
     )
@@ -148,9 +150,10 @@ def jobs(
             unpack(job_options(row.options).packed_in_full),
             unpack(row.data),
             None if row.state is None else unpack(row.state),
-            next(map(Pause.of, pauses.of(None, row.key)), None),
+            _last_to_end(pauses.of(None, row.key)),
             row.source,
             origins_of(row.layers),
+            tuple(map(Pause.of, pauses.of(None, row.key))),
         )
         for row in rows
     ]
@@ -187,7 +190,7 @@ def trigger_records(tx: Transaction, rows: Sequence[TriggerRow]) -> list[Trigger
 def _trigger(row: TriggerRow, pauses: ActivePauses) -> TriggerRecord:
     # A trigger counts as paused only if none of its jobs would run.
     by_job = [pauses.of(row.key, job) for job in row.job_keys]
-    pause = Pause.of(by_job[0][0]) if all(by_job) else None
+    pause = _last_to_end(by_job[0]) if all(by_job) else None
     state: TriggerState
     if row.error is not None:
         state = "set_aside"
@@ -206,7 +209,12 @@ def _trigger(row: TriggerRow, pauses: ActivePauses) -> TriggerRecord:
         pause,
         row.error,
         row.source,
+        tuple(map(Pause.of, dict.fromkeys(each for of_job in by_job for each in of_job))),
     )
+
+
+def _last_to_end(pauses: Sequence[PauseRow]) -> Pause | None:
+    return Pause.of(max(pauses, key=lambda each: each.until or inf)) if pauses else None
 
 
 def calendars(tx: Transaction) -> list[CalendarRecord]:

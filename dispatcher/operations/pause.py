@@ -1,29 +1,45 @@
-"""Pauses and resumes. A pause is one row, however many keys it matches, now or later."""
+"""Pauses and resumes. A pause is one row, however many keys it matches, now or later.
+
+Pauses stack. Each is known by its selector, kind and reason, and is lifted only by those.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from difflib import get_close_matches
 
 from dispatcher.common.errors import InvalidInput, NotFound, did_you_mean, short_repr
-from dispatcher.common.keys import Selector, group_of
+from dispatcher.common.keys import EVERYTHING, Selector
 from dispatcher.lifecycle import firing
+from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.operations.records import Pause, Resumed
-from dispatcher.store import definition_index, jobs, pauses, triggers, waiting_runs
+from dispatcher.store import aliases, definition_index, pauses, triggers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import LogEntry, Relation
 from dispatcher.store.ids import new_id
 from dispatcher.store.pauses import PauseRow
+from dispatcher.store.queries import selected
+
+_MOST_NAMES = 2000
 
 
-def kinds_of(tx: Transaction, selector: Selector, kind: str | None) -> list[str]:
-    """Say whether a selector means jobs, triggers or both. Refuse a key that names nothing."""
+def _kinds_asked(selector: Selector | None, kind: str | None) -> list[str]:
     if kind not in (None, "job", "trigger"):
         raise InvalidInput(f'kind is {short_repr(kind)}; use "job" or "trigger", or leave it out')
-    if selector.by == "tag":
+    if selector and selector.by == "tag":
         if kind == "trigger":
             raise InvalidInput("only jobs have tags; leave the kind out")
         return ["job"]
-    asked = [kind] if kind else ["job", "trigger"]
-    if selector.by == "group":
+    return [kind] if kind else ["job", "trigger"]
+
+
+def _kinds_defined(tx: Transaction, selector: Selector | None, asked: list[str]) -> list[str]:
+    """For a key, keep the kinds that have it. Refuse a key that names nothing."""
+    if selector is None or selector.by != "key":
         return asked
     if found := [each for each in asked if definition_index.existing(tx, each, [selector.value])]:
         return found
+    if "job" in asked and aliases.jobs_named(tx, [selector.value]):
+        raise not_found(tx, "job", selector.value)
     hint = did_you_mean(
         selector.value, [k for each in asked for k in definition_index.some_keys(tx, each)]
     )
@@ -33,58 +49,143 @@ def kinds_of(tx: Transaction, selector: Selector, kind: str | None) -> list[str]
 
 
 def pause(
-    tx: Transaction, selector: Selector, kind: str | None, reason: str | None, duration: int | None
+    tx: Transaction,
+    selector: Selector | None,
+    kind: str | None,
+    reason: str | None,
+    duration: int | None,
+    dry_run: bool,
 ) -> list[Pause]:
     tx.lock("definitions")
-    kinds, text = kinds_of(tx, selector, kind), str(selector)
-    pauses.end(tx, [each for each in pauses.matching(tx, [text], tx.now) if each.kind in kinds])
-    until = None if duration is None else tx.now + duration
-    rows = [PauseRow(new_id(tx.now), each, text, reason, tx.now, until) for each in kinds]
-    pauses.insert(tx, rows)
-    if until is not None:
-        waiting_runs.wake_paused(tx)
-    definition_index.log(tx, [LogEntry(each, text, "paused", reason) for each in kinds])
-    return [Pause.of(row) for row in rows]
+    kinds = _kinds_defined(tx, selector, _kinds_asked(selector, kind))
+    text, until = str(selector or EVERYTHING), None if duration is None else tx.now + duration
+    same = {row.kind: row for row in pauses.matching(tx, [text], tx.now) if row.reason == reason}
+    rows, added, longer = [], [], []
+    for each in kinds:
+        if (row := same.get(each)) is None:
+            added.append(row := PauseRow(new_id(tx.now), each, text, reason, tx.now, until))
+        elif row.until is not None and (until is None or until > row.until):
+            longer.append(row := row._replace(until=until))
+        rows.append(row)
+    if not dry_run:
+        pauses.insert(tx, added)
+        pauses.set_end(tx, longer, until)
+        definition_index.log(tx, [LogEntry(r.kind, text, "paused", reason) for r in added + longer])
+    return described(tx, rows)
 
 
-def resume(tx: Transaction, selector: Selector, kind: str | None) -> Resumed:
-    """Resuming a group or a tag also lifts the pauses of the single keys in it."""
+def resume(
+    tx: Transaction,
+    selector: Selector | None,
+    kind: str | None,
+    reason: str | None,
+    every: bool,
+    dry_run: bool,
+) -> Resumed:
+    """Lift the selector's pause. The caller then wakes the runs that it held.
+
+    A `reason` of "" means the pause that has none.
+    """
+    if every and reason is not None:
+        raise InvalidInput("give either a reason, to lift one pause, or all; not both")
     tx.lock("definitions")
-    kinds, text, active = kinds_of(tx, selector, kind), str(selector), pauses.active(tx)
-    tagged = {job for _, job in definition_index.owners(tx, Relation.TAGGED, [selector.value])}
+    kinds, text = _kinds_asked(selector, kind), str(selector or EVERYTHING)
+    # The first release stored "*/*" as it was typed.
+    spellings = [text] if selector else [text, "*/*"]
+    active = pauses.active(tx)
+    own = [row for row in active if row.kind in kinds and row.selector in spellings]
+    if not own:
+        kinds = _kinds_defined(tx, selector, kinds)
+    lifted = own if every else _with_reason(own, reason)
+    others = [row for row in active if row not in lifted]
+    revived = []
+    if selector and selector.by == "key" and "trigger" in kinds and reason is None:
+        revived = _revive(tx, text, dry_run)
+    if not dry_run:
+        pauses.end(tx, lifted)
+        entries = [LogEntry(row.kind, row.selector, "resumed", row.reason) for row in lifted]
+        definition_index.log(tx, entries + [LogEntry("trigger", key, "resumed") for key in revived])
+    remaining = _overlapping(tx, selector, kinds, others) if selector and others else others
+    return Resumed(described(tx, lifted), list(map(Pause.of, remaining)), revived)
 
-    def is_lifted(pause: PauseRow) -> bool:
-        if pause.selector == text or Selector.parse(pause.selector).by != "key":
-            return pause.selector == text
-        if selector.by == "tag":
-            return pause.selector in tagged
-        return selector.by == "group" and group_of(pause.selector) == selector.value
 
-    lifted = [pause for pause in active if pause.kind in kinds and is_lifted(pause)]
-    pauses.end(tx, lifted)
-    waiting_runs.wake_paused(tx)
-    revived = _revive(tx, text) if selector.by == "key" and "trigger" in kinds else []
-    entries = [LogEntry(each.kind, each.selector, "resumed") for each in lifted]
-    definition_index.log(tx, entries + [LogEntry("trigger", key, "resumed") for key in revived])
-    holding = _selectors_over(tx, text, kinds) if selector.by == "key" else set()
-    remaining = [p for p in active if (p.kind, p.selector) in holding and p not in lifted]
-    return Resumed(list(map(Pause.of, lifted)), list(map(Pause.of, remaining)), revived)
+def _with_reason(own: list[PauseRow], reason: str | None) -> list[PauseRow]:
+    reasons = list(dict.fromkeys(row.reason or "" for row in own))
+    listed = ", ".join(repr(each) if each else "'' (none given)" for each in reasons)
+    if reason is None and len(reasons) > 1:
+        raise InvalidInput(
+            f"{own[0].selector!r} has {len(reasons)} pauses, with the reasons {listed}; "
+            "lift one with --reason (reason=), or every one with --all (all=True)"
+        )
+    if reason is not None and own and reason not in reasons:
+        raise NotFound(
+            f"no pause of {own[0].selector!r} has the reason {short_repr(reason)}; use {listed}"
+        )
+    return [row for row in own if reason in (None, row.reason or "")]
 
 
-def _revive(tx: Transaction, key: str) -> list[str]:
+def _overlapping(
+    tx: Transaction, selector: Selector, kinds: list[str], others: list[PauseRow]
+) -> list[PauseRow]:
+    """Return the pauses that hold any of the selector's jobs, its triggers or their jobs."""
+    keys = {kind: set(selected.keys(tx, kind, selector)) for kind in kinds}
+    if "trigger" in kinds:
+        keys["job"] = keys.get("job", set()) | selected.jobs_fired(tx, selector)
+    holding = {(kind, text) for kind in keys for text in (EVERYTHING, str(selector))}
+    holding |= {(k, text) for k in keys for key in keys[k] for text in Selector.matching(key)}
+    tags = {row.selector.removeprefix("tag:") for row in others if row.selector.startswith("tag:")}
+    tagged = definition_index.owners(tx, Relation.TAGGED, tags)
+    holding |= {("job", f"tag:{tag}") for tag, job in tagged if job in keys["job"]}
+    return [row for row in others if (row.kind, row.selector) in holding]
+
+
+def described(tx: Transaction, rows: Sequence[PauseRow]) -> list[Pause]:
+    """Make records that say how many keys each pause matches, and warn if that is none."""
+    counts = {
+        (kind, key): 1
+        for kind in ("job", "trigger")
+        for key in definition_index.existing(tx, kind, {row.selector for row in rows})
+    }
+    selectors = {row.selector: _stored_selector(row.selector) for row in rows}
+    for kind, text in {(row.kind, row.selector) for row in rows} - counts.keys():
+        is_key = (selector := selectors[text]) is not None and selector.by == "key"
+        counts[kind, text] = 0 if is_key else selected.count(tx, kind, selector)
+    matching = {text for (_, text), count in counts.items() if count}
+    warnings = {
+        text: f"{text!r} matches nothing now{_near_name(tx, selector)}"
+        for text, selector in selectors.items()
+        if text not in matching
+    }
+    return [
+        replace(Pause.of(r), matches=counts[r.kind, r.selector], warning=warnings.get(r.selector))
+        for r in rows
+    ]
+
+
+def _stored_selector(text: str) -> Selector | None:
+    if text.endswith("/*"):
+        return Selector("group", text.removesuffix("/*"))
+    return Selector.unless_everything(text)
+
+
+def _near_name(tx: Transaction, selector: Selector | None) -> str:
+    if selector is None or selector.by == "key":
+        return ""
+    groups = (name for k in ("job", "trigger") for name in selected.groups(tx, k, _MOST_NAMES))
+    names = {name: f"{name}/*" for name in groups}
+    tags = {name: f"tag:{name}" for name in selected.tags(tx, _MOST_NAMES)}
+    names = names | tags if selector.by == "tag" else tags | names
+    # Names are compared bare, or their shared "/*" would make any two short ones look alike.
+    folded = {name.casefold(): text for name, text in names.items() if text != str(selector)}
+    near = get_close_matches(selector.value.casefold(), folded, n=1)
+    return f"; did you mean {folded[near[0]]!r}?" if near else ""
+
+
+def _revive(tx: Transaction, key: str, dry_run: bool) -> list[str]:
     rows = [row for row in triggers.lock(tx, [key]) if row.cursor_at == firing.UNSCHEDULED]
-    for row in rows:
-        row.cursor_at = tx.now
-        firing.set_next_fire(row, firing.timeline_for(tx, row))
-    triggers.save_progress(tx, rows)
+    if not dry_run:
+        for row in rows:
+            row.cursor_at = tx.now
+            firing.set_next_fire(row, firing.timeline_for(tx, row))
+        triggers.save_progress(tx, rows)
     return [row.key for row in rows]
-
-
-def _selectors_over(tx: Transaction, key: str, kinds: list[str]) -> set[tuple[str, str]]:
-    found, job_keys = set(), [key] if "job" in kinds else []
-    for row in triggers.get(tx, [key] if "trigger" in kinds else []):
-        found |= {("trigger", text) for text in Selector.matching(key)}
-        job_keys += row.job_keys
-    for job, options in jobs.options(tx, job_keys).items():
-        found |= {("job", text) for text in Selector.matching(job, options.tags)}
-    return found

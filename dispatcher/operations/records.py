@@ -203,6 +203,10 @@ class Pause:
     reason: str | None
     paused_at: datetime
     until: datetime | None
+    # `pause`, `resume` and `pauses` say how many jobs or triggers the selector matches now.
+    matches: int | None = field(default=None, compare=False)
+    # If it matches nothing of either kind, this says so, with any name that is near.
+    warning: str | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, row: PauseRow) -> Self:
@@ -224,6 +228,8 @@ class JobRecord:
     source: str | None
     # This says where each option came from. One that it lacks has its default.
     origins: Mapping[str, OptionOrigin] = field(default_factory=dict)
+    # These are all the pauses that apply. `pause` is the one that ends last.
+    pauses: Sequence[Pause] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -241,6 +247,8 @@ class TriggerRecord:
     pause: Pause | None
     error: str | None
     source: str | None
+    # These are all the pauses that apply to it, or to any of its jobs.
+    pauses: Sequence[Pause] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -323,7 +331,23 @@ class Resumed:
     """The result of `resume`. `lifted` has the pauses that it ended."""
 
     lifted: Sequence[Pause]
-    # These pauses, of a group or a tag, still apply to the key that was resumed.
+    # These pauses still apply to something that the selector matches.
     remaining: Sequence[Pause]
     # A handler had unscheduled these triggers, and they now fire again.
     revived: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class CancelCounts:
+    """What became of the runs that `cancel_many` matched."""
+
+    # These will not run.
+    cancelled: int = 0
+    # Workers may have these, and are asked to stop them.
+    requested: int = 0
+    # These ended by themselves meanwhile.
+    finished: int = 0
+    # These had failed, and their ordered lanes no longer wait for them.
+    lanes_freed: int = 0
+    # This is how many of all those each job has, largest first.
+    jobs: Mapping[str, int] = field(default_factory=dict)

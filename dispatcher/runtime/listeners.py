@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
 from dispatcher.common.events import EVENT_KINDS, Event
-from dispatcher.common.keys import Selector
+from dispatcher.common.keys import EVERYTHING, Selector
 from dispatcher.common.values import pack
 from dispatcher.store import jobs
 from dispatcher.store.store import Store
@@ -42,7 +42,7 @@ class Listener:
         self._store = store
         self._callback = callback
         self._kinds = _expand([kinds] if isinstance(kinds, str) else list(kinds or ()))
-        self._selector = None if match is None else Selector.parse(match)
+        self._selector = Selector.unless_everything(match)
         self._on_close = on_close
         self.forget_thread()
 
@@ -105,13 +105,15 @@ class Listener:
         if self._selector is None or (self._selector.by == "tag" and event.job):
             return True
         keys = filter(None, (event.job, event.trigger))
-        return any(str(self._selector) in Selector.matching(key) for key in keys)
+        return any(
+            key == EVERYTHING or str(self._selector) in Selector.matching(key) for key in keys
+        )
 
     def _has_tag(self, event: Event) -> bool:
         """This reads the store, so it runs on the listener's own thread."""
         if self._selector is None or self._selector.by != "tag":
             return True
-        if event.job is None or event.job == str(self._selector):
+        if event.job is None or event.job in (EVERYTHING, str(self._selector)):
             return True
         with self._store.read() as tx:
             job = jobs.options(tx, [event.job]).get(event.job)

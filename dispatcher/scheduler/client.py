@@ -26,12 +26,14 @@ from dispatcher.protocol.requests import MAX_MEMBERS, refuse_nesting
 from dispatcher.runtime import Runtime
 from dispatcher.scheduler.awaiting import awaitable, awaited
 from dispatcher.scheduler.batch_handle import Batch, typed_handles
+from dispatcher.scheduler.in_bulk import InBulk, Retried
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.schedules.schedule import Zone
 from dispatcher.store.database.callers_connection import refuse_async
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.queries.run_pages import RunFilter
 from dispatcher.store.queries.runs_by_id import runs_by_id
-from dispatcher.store.run_row import Origin
+from dispatcher.store.run_row import Origin, State
 from dispatcher.store.store import Store
 
 R = TypeVar("R")
@@ -164,9 +166,11 @@ class Client:
         cancels the members.
         """
         target = _target(run, key, job)
+        if isinstance(run, Batch):
+            counts = InBulk(self, "cancel", connection).cancel(RunFilter(batch=run.id))
+            ended = counts.cancelled or counts.lanes_freed
+            return "requested" if counts.requested else "cancelled" if ended else "finished"
         with self._writing(connection, "cancel") as tx:
-            if isinstance(run, Batch):
-                return batches.cancel(tx, run.id)
             return cancel_move_retry.cancel(tx, target)
 
     def move(
@@ -186,50 +190,29 @@ class Client:
         with self._writing(connection, "move") as tx:
             return self._handles([cancel_move_retry.move(tx, target, delay, due)])[0]
 
-    def retry(self, *runs: RunOrId | Batch[Any], connection: object = None) -> list[Run[Any]]:
-        """Run failed or cancelled runs again, under the same ids.
+    def retry(
+        self,
+        *runs: RunOrId | Batch[Any],
+        now: bool = False,
+        dry_run: bool = False,
+        connection: object = None,
+    ) -> Retried:
+        """Run failed or cancelled runs again, under the same ids: all of them, or none.
 
-        A batch stands for its failed members.
+        One that was cancelled before its time waits for that time, unless `now` is set. A batch
+        stands for those of its failed members that can be retried.
         """
         ids = [cancel_move_retry.checked_run_id(run) for run in runs if not isinstance(run, Batch)]
-        with self._writing(connection, "retry") as tx:
-            retried = self._handles(cancel_move_retry.retry(tx, ids, strict=True))
-            for batch in (each for each in runs if isinstance(each, Batch)):
-                retried += self._typed_handles(tx, batches.retry_failed(tx, batch.id))
-            return retried
-
-    def retry_failed(
-        self,
-        *,
-        job: JobOrHandler | None = None,
-        trigger: str | None = None,
-        batch: Batch[Any] | str | None = None,
-        parent: RunOrId | None = None,
-        lane: str | int | UUID | None = None,
-        since: When | None = None,
-        until: When | None = None,
-        timezone: Zone | None = None,
-    ) -> list[Run[Any]]:
-        """Run again every failed run that `runs` would list with these filters."""
-        # The period is read once, so that a relative time means the same for every page.
-        with self.store.read() as tx:
-            since, until = parse_period(since, until, timezone, tx.now)
-        retried, after = [], None
-        while page := self.runs(
-            job=job,
-            trigger=trigger,
-            batch=batch,
-            parent=parent,
-            lane=lane,
-            state="failed",
-            since=since,
-            until=until,
-            after=after,
-        ):
-            with self._writing() as tx:
-                retried += cancel_move_retry.retry(tx, [run.id for run in page], strict=False)
-            after = page[-1].position
-        return self._handles(retried)
+        bulk = InBulk(self, "retry", connection, dry_run)
+        retry = cancel_move_retry.Retry(now, dry_run)
+        with bulk.writing() as tx:
+            retry.of(tx, ids, strict=True)
+        handles = self._handles(retry.ids)
+        for batch in (each for each in runs if isinstance(each, Batch)):
+            bulk.retry(RunFilter(states=[State.FAILED], batch=batch.id), retry)
+            with bulk.reading() as tx:
+                handles += self._typed_handles(tx, retry.ids[len(handles) :])
+        return Retried(handles, retry)
 
     def runs(
         self,
@@ -317,7 +300,6 @@ class Client:
     acancel = awaitable(cancel)
     amove = awaitable(move)
     aretry = awaitable(retry)
-    aretry_failed = awaitable(retry_failed)
     aruns = awaitable(runs, writes=False)
     aget_run = awaitable(get_run, writes=False)
 

@@ -109,15 +109,19 @@ class Scheduler(Admin):
     aadd_trigger = awaitable(Admin.add_trigger)
     aadd_calendar = awaitable(Admin.add_calendar)
     aadd_limit = awaitable(Admin.add_limit)
+    aadd_feed = awaitable(Admin.add_feed)
     aschedule = awaitable(Admin.schedule)
     aapply = awaitable(Admin.apply)
     aremove_job = awaitable(Admin.remove_job)
     aremove_trigger = awaitable(Admin.remove_trigger)
     aremove_calendar = awaitable(Admin.remove_calendar)
     aremove_limit = awaitable(Admin.remove_limit)
+    aremove_feed = awaitable(Admin.remove_feed)
     apause = awaitable(Admin.pause)
     aresume = awaitable(Admin.resume)
     abackfill = awaitable(Admin.backfill)
+    acancel_many = awaitable(Admin.cancel_many)
+    aretry_failed = awaitable(Admin.retry_failed)
 
     def wait(self, timeout: Timeout | None = None) -> bool:
         """Block until it has stopped, and say whether it has. Raises `EngineFailed` if it died."""

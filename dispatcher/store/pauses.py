@@ -6,10 +6,12 @@ from typing import NamedTuple
 from sqlalchemy import or_, select
 
 from dispatcher.common.times import SECOND
-from dispatcher.store.database.sql import BulkInsert, among, any_row, param
+from dispatcher.store.database.sql import BulkInsert, among, any_row, constant, opaque, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.lanes import IS_HELD
-from dispatcher.store.schema import pauses
+from dispatcher.store.run_row import Reason, State
+from dispatcher.store.runs import claiming, in_state
+from dispatcher.store.schema import pauses, runs
 
 
 class PauseRow(NamedTuple):
@@ -32,7 +34,7 @@ _MATCHING = _ALL.where(among(pauses.c.selector, "selectors"))
 # Resuming waits for this lock, so it sees and wakes the runs that this transaction holds back.
 _MATCHING_SHARED = _MATCHING.with_for_update(read=True, skip_locked=True)
 _INSERT = BulkInsert(pauses, PauseRow._fields)
-_END = pauses.update().where(among(pauses.c.id, "ids")).values(until=param("now"))
+_SET_END = pauses.update().where(among(pauses.c.id, "ids")).values(until=param("until"))
 
 
 def any_since(tx: Transaction, since: int) -> tuple[bool, bool]:
@@ -42,15 +44,15 @@ def any_since(tx: Transaction, since: int) -> tuple[bool, bool]:
 
 
 def active(tx: Transaction) -> list[PauseRow]:
-    return [PauseRow(*row) for row in tx.tuples(_ALL, since=tx.now)]
+    return sorted(PauseRow(*row) for row in tx.tuples(_ALL, since=tx.now))
 
 
 def matching(
     tx: Transaction, selectors: Iterable[str], since: int, lock: bool = False
 ) -> list[PauseRow]:
-    """Pauses with these selectors that had not ended by `since`."""
+    """Pauses with these selectors that had not ended by `since`, oldest first."""
     values = {"selectors": list(selectors), "since": since}
-    found = [PauseRow(*row) for row in tx.tuples(_MATCHING, **values)]
+    found = sorted(PauseRow(*row) for row in tx.tuples(_MATCHING, **values))
     if not (lock and found):
         return found
     locked = {row[0]: PauseRow(*row) for row in tx.tuples(_MATCHING_SHARED, **values)}
@@ -64,5 +66,27 @@ def insert(tx: Transaction, rows: Sequence[PauseRow]) -> None:
 
 
 def end(tx: Transaction, rows: Sequence[PauseRow]) -> None:
+    set_end(tx, rows, tx.now)
+
+
+def set_end(tx: Transaction, rows: Sequence[PauseRow], until: int | None) -> None:
     if rows:
-        tx.change(_END, ids=[row.id for row in rows], now=tx.now)
+        tx.change(_SET_END, ids=[row.id for row in rows], until=until)
+
+
+_IS_HELD = in_state(State.WAITING) & (runs.c.reason == constant(Reason.PAUSED))
+_HELD_RUNS = select(runs.c.id).where(_IS_HELD).order_by(runs.c.next_action_at)
+# A run that `AdmitRuns` has locked is passed over, as that will see that the pause has ended.
+_STILL_HELD = claiming(select(runs.c.id).where(among(runs.c.id, "ids"), opaque(_IS_HELD)))
+_WAKE = runs.update().where(among(runs.c.id, "ids")).values(next_action_at=param("now"))
+
+
+def held_runs(tx: Transaction) -> list[str]:
+    """Return the ids of the runs that wait for any pause to end."""
+    return tx.column(_HELD_RUNS)
+
+
+def wake_runs(tx: Transaction, ids: Sequence[str]) -> None:
+    """Have `AdmitRuns` look again at those of these runs that a pause still holds."""
+    if held := tx.column(_STILL_HELD, ids=list(ids)):
+        tx.change(_WAKE, ids=held, now=tx.now)

@@ -81,6 +81,17 @@ jobs = Table(
     Index("dispatcher_jobs_group", "group_name", "key"),
 )
 
+# What is remembered of a job after its runs are pruned. `JobTimes` explains the columns.
+job_times = Table(
+    "dispatcher_job_times",
+    metadata,
+    Column("job", Key, primary_key=True),
+    _required("succeeded_at", BigInteger),
+    _required("pruned_before", BigInteger),
+    _required("expected_since", BigInteger),
+    _required("overdue_at", BigInteger),
+)
+
 triggers = Table(
     "dispatcher_triggers",
     metadata,

@@ -41,12 +41,12 @@ def test_commands_read_retry_and_cancel_a_batch(engine):
     assert "1 of 2 (50%)" in out("runs", batch.id)
     assert batch.id in out("runs", delayed)
     assert objects("retry", "--batch", batch.id) == [{"id": failed}]
-    assert "no more of its members will run" in out("cancel", "--batch", batch.id)
+    assert "Cancelled 2 runs." in out("cancel", "--batch", batch.id)
     [shown] = objects("runs", batch.id)
     assert (shown["cancelled"], shown["finished"], shown["then"]) == (2, True, batch.then.id)
     for command in ("cancel", "retry"):
         assert "there is no batch" in refusal(command, "--batch", other.id)
-    assert "--batch alone" in refusal("cancel", other.id, "--batch", batch.id)
+    assert "give either a run" in refusal("cancel", other.id, "--batch", batch.id)
 
 
 def test_a_batch_is_made_read_retried_and_cancelled_over_http(engine):

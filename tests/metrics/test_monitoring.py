@@ -155,7 +155,9 @@ def test_alert_rules_and_the_manual_name_metrics_that_exist(manual_scheduler):
     registry = scheduler_registry(manual_scheduler)
     manual_scheduler.enqueue(handlers.work).result()
     manual_scheduler.add_limit("api", max_concurrent=1)
-    ours = {name for name, *_ in samples(registry) if not name.startswith("process_")}
+    # A gauge with labels has no sample until there is something to measure.
+    gauges = [(f.name.removeprefix("dispatcher_"),) for f in registry.collect() if not f.samples]
+    ours = {name for name, *_ in (*samples(registry), *gauges) if not name.startswith("process_")}
     worker = Worker(InProcessBroker(), Namespace("dispatcher"), pool="thread")
     exported = ours | {name for name, *_ in samples(worker.stats)}
     [group] = yaml.safe_load((ROOT / "compose/alerts.yml").read_text())["groups"]

@@ -1,6 +1,6 @@
 import pytest
 
-from dispatcher import At, Every, NotFound
+from dispatcher import At, Every, InvalidInput, NotFound
 from tests.support.run_history import at, history, ran, skipped
 
 
@@ -72,13 +72,13 @@ def test_pausing_one_job_of_a_trigger_leaves_the_other(scheduler):
     assert ran(scheduler, job="b") == [at("1m"), at("2m")]
 
 
-def test_resuming_says_what_still_holds_and_a_group_lifts_its_keys(scheduler):
+def test_resuming_says_what_still_holds_and_a_group_leaves_its_keys_paused(scheduler):
     scheduler.schedule("note", Every("1m"), key="ops/a")
     scheduler.pause("ops/*")
     assert {each.selector for each in scheduler.resume("ops/a").remaining} == {"ops/*"}
     scheduler.pause("ops/a")
-    scheduler.resume("ops/*")
-    assert scheduler.pauses() == []
+    assert {each.selector for each in scheduler.resume("ops/*").remaining} == {"ops/a"}
+    assert {each.selector for each in scheduler.pauses()} == {"ops/a"}
     with pytest.raises(NotFound, match="did you mean 'ops/a'"):
         scheduler.pause("ops/aa")
 
@@ -98,3 +98,69 @@ def test_a_long_catch_up_that_makes_no_run_is_still_finished_at_once(scheduler):
     scheduler.clock.set(at("350m"))
     scheduler.run_due()
     assert skipped(scheduler)[-1][1:] == (at("350m"), "paused")
+
+
+def test_pauses_stack_and_each_is_lifted_by_its_reason(scheduler):
+    scheduler.schedule("note", Every("1m"), key="ops/a", tags=["night"])
+    scheduler.pause("ops/a", reason="incident")
+    scheduler.pause("ops/a", duration="2s")
+    scheduler.pause("tag:night", reason="deploy", duration="2s")
+    scheduler.advance("1m")
+    assert (ran(scheduler), scheduler.get_job("ops/a").pause.reason) == ([], "incident")
+
+    scheduler.pause("ops/a", reason="it's late", duration="1h")
+    scheduler.pause("ops/a")
+    assert len(scheduler.get_job("ops/a").pauses) == 3
+    with pytest.raises(InvalidInput, match=r"has 3 pauses.*'incident'.*--reason"):
+        scheduler.resume("ops/a")
+    with pytest.raises(NotFound, match="use 'incident'"):
+        scheduler.resume("ops/a", reason="incidnet")
+    assert len(scheduler.resume("ops/a", all=True, dry_run=True).lifted) == 6
+    told = scheduler.why(scheduler.enqueue("ops/a"))
+    assert "3 pauses" in told.lines[0] + told.lines[1]
+    assert "resume ops/a --reason incident`" in told.advice and "--reason ''`" in told.advice
+
+    resumed = scheduler.resume("ops/a", reason="")
+    assert {each.reason for each in resumed.lifted} == {None}
+    assert {each.reason for each in resumed.remaining} == {"incident", "it's late"}
+    assert scheduler.resume("tag:night").lifted == []
+    assert scheduler.resume("ops/a", all=True).remaining == scheduler.pauses() == []
+
+
+def test_pausing_again_can_only_lengthen_a_pause(scheduler):
+    scheduler.add_job("j", "note")
+    ends = [scheduler.pause("j", duration=each)[0].until for each in ("1h", "2s", "2h", None, "1m")]
+    assert ends == [at("1h"), at("1h"), at("2h"), None, None]
+    assert [each.until for each in scheduler.pauses()] == [None]
+
+
+@pytest.mark.parametrize("everything", ["*", "*/*"])
+def test_everything_can_be_paused(scheduler, everything, monkeypatch):
+    monkeypatch.setattr("dispatcher.scheduler.controls.PART", 2)
+    scheduler.schedule("note", Every("1m"), key="ops/a")
+    scheduler.add_job("bare", "note")
+    assert [each.matches for each in scheduler.pause(everything, dry_run=True)] == [2, 1]
+    assert scheduler.pauses() == []
+    heard = []
+    scheduler.listen(heard.append, "job.paused", match="ops/*")
+    scheduler.pause(everything)
+    scheduler.enqueue_many("bare", [{}] * 5)
+    scheduler.advance("2m")
+    assert (ran(scheduler), len(heard)) == ([], 1)
+    assert {each.selector for each in scheduler.resume("ops/*").remaining} == {"*"}
+    scheduler.resume("*")
+    scheduler.run_due()
+    assert len(ran(scheduler, job="*")) == 5
+    with pytest.raises(InvalidInput, match="would select everything"):
+        scheduler.remove_job(everything)
+
+
+@pytest.mark.parametrize(
+    ("typed", "near"),
+    [("Ops/*", "ops/*"), ("tag:nigth", "tag:night"), ("night/*", "tag:night"), ("x/*", None)],
+)
+def test_a_pause_that_matches_nothing_says_so(scheduler, typed, near):
+    scheduler.add_job("ops/a", "note", tags=["night"])
+    hint = f"; did you mean {near!r}?" if near else ""
+    assert scheduler.pause(typed)[0].warning == f"{typed!r} matches nothing now{hint}"
+    assert [each.warning for each in scheduler.pause("ops/*")] == [None, None]

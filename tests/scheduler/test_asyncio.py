@@ -120,7 +120,8 @@ async def test_each_call_on_runs_can_be_awaited(db_url):
         assert await scheduler.acancel(later) == "cancelled"
         assert [each.id for each in await scheduler.aruns(state="cancelled")] == [later.id]
         assert await scheduler.aretry(later) == [later]
-        assert (await scheduler.aget_run(key="k")).attempt == 2
+        assert (await scheduler.aget_run(key="k")).state == "waiting"
+        assert (await scheduler.acancel_many(job=double, state="waiting")).cancelled == 1
     assert scheduler.wait("0s")
 
 

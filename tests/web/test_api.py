@@ -88,7 +88,8 @@ def test_runs_can_be_made_and_steered(client, scheduler):
     assert len(call(client, "GET", "backfill", **span)["items"]) == 2
     ids += call(client, "POST", "backfill", span)["ids"]
     scheduler.run_due()
-    assert [call(client, "GET", f"runs/{each}")["state"] for each in ids] == ["succeeded"] * 7
+    states = [call(client, "GET", f"runs/{each}")["state"] for each in ids]
+    assert states == ["waiting"] + ["succeeded"] * 6
 
 
 def test_why_and_health_are_served(client):

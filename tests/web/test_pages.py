@@ -120,9 +120,9 @@ def test_bulk_actions_say_what_became_of_each_run(client, scheduler):
         "Left 1 run alone: already finished. Cancelled 1 run."
     )
     assert notice(client, "retry-failed", job="tag:money") == "Retrying 1 run."
-    assert notice(client, "retry", run=both).startswith("Retrying 1 run. Left 1 run alone")
+    assert re.match("Retrying 1 run.* Left 1 run alone", notice(client, "retry", run=both))
     assert notice(client, "fire", selector="billing/hourly") == "Fired 1 run."
-    scheduler.run_due()
+    scheduler.advance("1h")
     assert {run.state for run in scheduler.runs()} == {"succeeded"}
 
 

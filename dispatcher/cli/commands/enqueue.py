@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from dispatcher.cli.commands.cancel_move_retry import DryRun
 from dispatcher.cli.confirming import confirm
 from dispatcher.cli.options import (
     After,
@@ -130,6 +131,10 @@ def backfill(
     end: Annotated[
         str, typer.Option("--to", metavar="TIME", help="Included. A date includes its whole day.")
     ],
+    missing: Annotated[
+        bool, typer.Option("--missing", help="Only the fires that were skipped or never made.")
+    ] = False,
+    dry_run: DryRun = False,
     yes: Yes = False,
     db: Db = None,
     as_json: Json = False,
@@ -137,7 +142,7 @@ def backfill(
     """Run a trigger's jobs for its past fires.
 
     It shows the count first, and asks. Each run has its own scheduled_for, and obeys its job's
-    limits. Fires that have already run are run again.
+    limits. Fires that have already run are run again, unless you give --missing.
 
     \b
     Example:
@@ -146,16 +151,22 @@ def backfill(
     with open_scheduler(db) as scheduler:
         record = scheduler.get_trigger(trigger)
         zone = record.schedule.zone
-        instants = scheduler.backfill_instants(trigger, start, end)
+        instants = scheduler.backfill_instants(trigger, start, end, missing=missing)
         if not instants:
-            note(f"{record.key} had no fires in that time, so there is nothing to run.")
+            had = "missed" if missing else "had"
+            note(f"{record.key} {had} no fires in that time, so there is nothing to run.")
             return
         runs = counted(len(instants) * len(record.jobs), "run")
+        if missing and len(record.jobs) > 1:
+            runs = f"up to {runs}"
         ends = [fire_text(instant.astimezone(zone)) for instant in (instants[0], instants[-1])]
         note(f"{counted(len(instants), 'fire')}, from {ends[0]} to {ends[1]}.")
+        if dry_run:
+            answer(as_json, ({"scheduled_for": each} for each in instants), f"Would make {runs}.")
+            return
         confirm(f"Make {runs}?", yes)
         # The period is narrowed to the instants shown, in case another has come due since.
-        made = scheduler.backfill(trigger, instants[0], instants[-1])
+        made = scheduler.backfill(trigger, instants[0], instants[-1], missing=missing)
     line = f"Made {counted(len(made), 'run')} of {', '.join(record.jobs)}."
     answer(as_json, ({"id": run.id} for run in made), line)
 

@@ -128,7 +128,7 @@ def _job_row(job: JobRecord) -> list[str]:
     publish = job.options.get("publish") or {}
     target = publish.get("routing_key") or publish.get("exchange") or ""
     what = job.handler or f"{publish.get('format', 'message')} to {target}"
-    remarks = [" ".join(options), pause_text(job.pause) if job.pause else ""]
+    remarks = [" ".join(options), *dict.fromkeys(map(pause_text, job.pauses))]
     return [job.key, what, "paused" if job.pause else "active", "; ".join(filter(None, remarks))]
 
 
@@ -152,7 +152,7 @@ def _trigger_row(trigger: TriggerRecord, zone: tzinfo) -> list[str]:
     if declarer_of(trigger.source):
         words.append("from the decorator")
     if trigger.pause:
-        words.append(pause_text(trigger.pause))
+        words += dict.fromkeys(map(pause_text, trigger.pauses))
     if trigger.error:
         words.append(trigger.error)
     next_fire = time_text(trigger.next_fire_at, zone)

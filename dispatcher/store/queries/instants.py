@@ -59,6 +59,23 @@ def backfilled(tx: Transaction, trigger: str, at: int) -> list[RunRow]:
     return load(tx, _BACKFILLED, trigger=trigger, at=at, limit=1000)
 
 
+_WITH_RUNS = union_all(
+    *(
+        select(t.c.job, t.c.scheduled_for)
+        .where(t.c.trigger == param("trigger", Text), t.c.origin == constant(origin))
+        .where(t.c.scheduled_for.between(param("first"), param("last")))
+        .where(opaque(~in_state(State.SKIPPED, table=t)))
+        for t in (runs, history)
+        for origin in (Origin.TRIGGER, Origin.BACKFILL)
+    )
+)
+
+
+def with_runs(tx: Transaction, trigger: str, first: int, last: int) -> set[tuple[str, int]]:
+    """Return the job and instant of each fired or backfilled run that was not skipped."""
+    return set(tx.tuples(_WITH_RUNS, trigger=trigger, first=first, last=last))
+
+
 @cache
 def _walks(state: State, backwards: bool) -> list[Select[Any]]:
     # This scans the job index from one position. Given equalities instead, PostgreSQL may scan all

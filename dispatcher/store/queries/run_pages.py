@@ -46,6 +46,8 @@ class RunFilter:
     batch: str | None = None
     parent: str | None = None
     lane: str | None = None
+    finished_since: int | None = None
+    finished_until: int | None = None
 
     @property
     def by_due_time(self) -> bool:
@@ -64,6 +66,23 @@ class RunFilter:
     @property
     def job_key(self) -> str | None:
         return self.job.value if self.job is not None and self.job.by == "key" else None
+
+    def conditions(self, table: Table) -> Iterator[Condition]:
+        """Yield what a run must meet, apart from its state."""
+        columns, due = table.c, table.c.scheduled_for
+        yield from (columns[name] == value for name, value in self.relations.items())
+        if self.job is not None:
+            yield _of_jobs(self.job, table)
+        if self.trigger is not None:
+            yield columns.trigger == self.trigger
+        if self.since is not None:
+            yield (func.coalesce(columns.until, due) if "until" in columns else due) >= self.since
+        if self.until is not None:
+            yield due <= self.until
+        if self.finished_since is not None:
+            yield columns.finished_at >= self.finished_since
+        if self.finished_until is not None:
+            yield columns.finished_at <= self.finished_until
 
 
 def page_of_runs(
@@ -176,18 +195,11 @@ class _Search:
         return self._of_first(self.ids.where(of_jobs, rest))
 
     def _checks(self) -> Iterator[Condition]:
-        wanted, columns = self.wanted, self.table.c
+        columns = self.table.c
         yield in_state(*self.states or State, table=self.table)
         yield from self._bounds
-        yield from (columns[name] == value for name, value in wanted.relations.items())
-        if wanted.job is not None:
-            yield _of_jobs(wanted.job, self.table)
-        if wanted.trigger is not None:
-            yield columns.trigger == wanted.trigger
-        if wanted.since is not None:
-            due = columns.scheduled_for
-            yield (func.coalesce(columns.until, due) if "until" in columns else due) >= wanted.since
-        if self._after is not None and wanted.by_due_time:
+        yield from self.wanted.conditions(self.table)
+        if self._after is not None and self.wanted.by_due_time:
             yield tuple_(columns.scheduled_for, columns.id) < self._after
 
     def _upper_bounds(self) -> Iterator[Condition]:

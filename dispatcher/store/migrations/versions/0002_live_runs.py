@@ -14,17 +14,17 @@ from alembic import context, op
 from dispatcher.common.errors import StoreRefused
 from dispatcher.store.database.sql import POSTGRES_CLOCK
 from dispatcher.store.migrations import Begin, Say
+from dispatcher.store.migrations import tables_0002 as tables
+from dispatcher.store.migrations.tables_0002 import Key, required
 
 revision = "0002"
 down_revision = "0001"
 
-Key = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 BATCH = 5000
 # A scheduler counts as alive until it has missed three heartbeats.
 _LIVE_FOR = 15_000_000
 
-_BACKLOG = "state = 'pending' AND sent_at IS NULL AND next_action_at IS NULL"
 _COPIED = (
     'id, job, "trigger", origin, scheduled_for, created_at, priority, "key", parent, state, reason,'
     " detail, misfire, next_action_at, stale_at, attempt, failures, losses, sends, setbacks,"
@@ -78,10 +78,6 @@ _GRANTS = """
 SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
 FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
 WHERE oid = 'dispatcher_history'::regclass"""
-
-
-def _required(name: str, type_: Any) -> sa.Column[Any]:
-    return sa.Column(name, type_, nullable=False)
 
 
 def upgrade() -> None:
@@ -198,8 +194,8 @@ def _change_tables() -> None:
         op.execute("ALTER INDEX dispatcher_runs_pkey RENAME TO dispatcher_history_pkey")
     for name in ("key", "timer", "line", "places", "held", "queued", "unstarted", "cancel"):
         op.drop_index(f"dispatcher_runs_{name}")
-    _create_live_runs()
-    _index_live_runs()
+    tables.create_live_runs()
+    tables.index_live_runs()
     _add_declarations()
     _give_jobs_layers()
 
@@ -217,9 +213,10 @@ def _change_tables() -> None:
     ):
         op.add_column("dispatcher_history", sa.Column(name, type_))
     op.add_column("dispatcher_history", sa.Column("lane", Key, nullable=False, server_default=""))
-    _create_lanes_and_batches()
-    _add_tokens_and_authors()
-    _add_feeds_and_replies()
+    tables.create_lanes_and_batches()
+    tables.add_tokens_and_authors()
+    tables.add_feeds_and_replies()
+    tables.create_job_times()
     op.add_column("dispatcher_meta", sa.Column("database_id", sa.Text()))
     op.add_column("dispatcher_meta", sa.Column("oldest_schema", sa.Integer()))
     op.add_column("dispatcher_attempts", sa.Column("succeeded_at", sa.BigInteger()))
@@ -229,12 +226,12 @@ def _change_tables() -> None:
     op.create_table(
         "dispatcher_deferred_reports",
         sa.Column("id", Key, primary_key=True),
-        _required("run_id", Key),
-        _required("worker", sa.Text()),
-        _required("inbox", sa.Text()),
-        _required("tries", sa.Integer()),
-        _required("retry_at", sa.BigInteger()),
-        _required("report", sa.LargeBinary()),
+        required("run_id", Key),
+        required("worker", sa.Text()),
+        required("inbox", sa.Text()),
+        required("tries", sa.Integer()),
+        required("retry_at", sa.BigInteger()),
+        required("report", sa.LargeBinary()),
     )
     op.create_index("dispatcher_deferred_reports_run", "dispatcher_deferred_reports", ["run_id"])
     op.create_table(
@@ -246,8 +243,8 @@ def _change_tables() -> None:
     op.create_table(
         "dispatcher_paces",
         sa.Column("queue", Key, primary_key=True),
-        _required("taken", sa.BigInteger()),
-        _required("taken_at", sa.BigInteger()),
+        required("taken", sa.BigInteger()),
+        required("taken_at", sa.BigInteger()),
     )
 
 
@@ -255,8 +252,8 @@ def _add_declarations() -> None:
     op.create_table(
         "dispatcher_declarations",
         sa.Column("key", Key, primary_key=True),
-        _required("options", sa.LargeBinary()),
-        _required("triggers", sa.LargeBinary()),
+        required("options", sa.LargeBinary()),
+        required("triggers", sa.LargeBinary()),
         sa.Column("announced", sa.LargeBinary()),
         sa.Column("origin", Key),
         sa.Column("problem", sa.Text()),
@@ -264,7 +261,7 @@ def _add_declarations() -> None:
     op.create_table(
         "dispatcher_announcements",
         sa.Column("digest", Key, primary_key=True),
-        _required("content", sa.LargeBinary()),
+        required("content", sa.LargeBinary()),
     )
     op.add_column("dispatcher_nodes", sa.Column("announces", Key))
     op.add_column("dispatcher_nodes", sa.Column("present_at", sa.BigInteger()))
@@ -309,227 +306,3 @@ def _layers_of(
         layers, stated = {}, None
     handler = options.get("handler")
     return {"key": key, "layers": msgpack.packb(layers), "handler": handler, "stated": stated}
-
-
-def _create_lanes_and_batches() -> None:
-    _create_named_options("dispatcher_limits")
-    op.create_table(
-        "dispatcher_lanes",
-        sa.Column("id", Key, primary_key=True),
-        _required("job", Key),
-        _required("lane", Key),
-        _required("wake_at", sa.BigInteger()),
-        sa.Column("rate_next_at", sa.BigInteger()),
-        sa.Column("held_until", sa.BigInteger()),
-    )
-    op.create_table(
-        "dispatcher_batches",
-        sa.Column("id", Key, primary_key=True),
-        _required("total", sa.Integer()),
-        sa.Column("then_run", Key),
-        sa.Column("then_after", sa.BigInteger()),
-        sa.Column("parent", Key),
-        _required("created_at", sa.BigInteger()),
-        sa.Column("finished_at", sa.BigInteger()),
-    )
-    for statement in (
-        "CREATE INDEX dispatcher_lanes_lane ON dispatcher_lanes (job, lane)",
-        "CREATE INDEX dispatcher_lanes_wake ON dispatcher_lanes (wake_at)",
-        "CREATE INDEX dispatcher_lanes_held ON dispatcher_lanes (held_until) "
-        "WHERE held_until IS NOT NULL",
-        "CREATE INDEX dispatcher_batches_finished ON dispatcher_batches (finished_at) "
-        "WHERE finished_at IS NOT NULL",
-        # A job's limit queue becomes that of its one lane. "-" sorts before every id.
-        "INSERT INTO dispatcher_lanes (id, job, lane, wake_at, rate_next_at) "
-        """SELECT '-' || "key", "key", '', coalesce(admit_at, rate_next_at), rate_next_at """
-        "FROM dispatcher_jobs WHERE admit_at IS NOT NULL OR rate_next_at IS NOT NULL",
-        "DROP INDEX dispatcher_jobs_admit",
-        "ALTER TABLE dispatcher_jobs DROP COLUMN admit_at",
-        "ALTER TABLE dispatcher_jobs DROP COLUMN rate_next_at",
-    ):
-        op.execute(statement)
-
-
-def _create_named_options(name: str) -> None:
-    op.create_table(
-        name,
-        sa.Column("key", Key, primary_key=True),
-        _required("options", sa.LargeBinary()),
-        sa.Column("source", sa.Text()),
-    )
-
-
-def _add_feeds_and_replies() -> None:
-    _create_named_options("dispatcher_feeds")
-    op.create_table(
-        "dispatcher_readers",
-        sa.Column("key", Key, primary_key=True),
-        _required("reader", sa.Text()),
-        _required("renewed_at", sa.BigInteger()),
-        _required("is_full", sa.Boolean()),
-        sa.Column("problem", sa.Text()),
-    )
-    op.create_table(
-        "dispatcher_seen_messages",
-        sa.Column("key", Key, primary_key=True),
-        sa.Column("id", Key, primary_key=True),
-        _required("digests", sa.LargeBinary()),
-    )
-    op.create_table(
-        "dispatcher_dead_letters",
-        sa.Column("id", Key, primary_key=True),
-        _required("created_at", sa.BigInteger()),
-        _required("queue", Key),
-        _required("reason", sa.Text()),
-        sa.Column("run_id", Key),
-        _required("exchange", sa.Text()),
-        _required("routing_key", sa.Text()),
-        _required("size", sa.BigInteger()),
-        _required("replaying", sa.Boolean()),
-        _required("properties", sa.LargeBinary()),
-        _required("body", sa.LargeBinary()),
-    )
-    op.execute("CREATE INDEX dispatcher_dead_letters_queue ON dispatcher_dead_letters (queue, id)")
-    op.execute(
-        "CREATE INDEX dispatcher_dead_letters_replaying ON dispatcher_dead_letters (id) "
-        "WHERE replaying"
-    )
-    op.create_table(
-        "dispatcher_answers",
-        sa.Column("place", Key, primary_key=True),
-        sa.Column("second", sa.BigInteger(), primary_key=True, autoincrement=False),
-        _required("answered_at", sa.BigInteger()),
-        _required("sent_at", sa.BigInteger()),
-    )
-
-
-def _add_tokens_and_authors() -> None:
-    op.create_table(
-        "dispatcher_tokens",
-        sa.Column("key", Key, primary_key=True),
-        _required("digest", Key),
-        _required("role", sa.Text()),
-        sa.Column("selector", Key),
-        _required("created_at", sa.BigInteger()),
-    )
-    op.create_index("dispatcher_tokens_digest", "dispatcher_tokens", ["digest"], unique=True)
-    for name, type_ in (("who", sa.Text()), ("origin", sa.Text()), ("old", sa.LargeBinary())):
-        op.add_column("dispatcher_changes", sa.Column(name, type_))
-
-
-def _create_live_runs() -> None:
-    op.create_table(
-        "dispatcher_live_runs",
-        sa.Column("id", Key, primary_key=True),
-        _required("job", Key),
-        sa.Column("trigger", Key),
-        _required("origin", sa.Text()),
-        _required("scheduled_for", sa.BigInteger()),
-        _required("created_at", sa.BigInteger()),
-        _required("priority", sa.Integer()),
-        sa.Column("key", Key),
-        sa.Column("parent", Key),
-        sa.Column("batch", Key),
-        sa.Column("own_queue", Key),
-        _required("lane", Key),
-        sa.Column("expires", sa.BigInteger()),
-        sa.Column("unique_for", sa.BigInteger()),
-        _required("checked", sa.Boolean()),
-        sa.Column("fingerprint", sa.Text()),
-        _required("state", Key),
-        sa.Column("on_duplicate", sa.Text()),
-        _required("holds_key", sa.Boolean()),
-        _required("merged_calls", sa.Integer()),
-        sa.Column("refused_by", sa.Text()),
-        sa.Column("shared_limit", Key),
-        sa.Column("reason", sa.Text()),
-        sa.Column("detail", sa.Text()),
-        sa.Column("misfire", sa.Text()),
-        sa.Column("next_action_at", sa.BigInteger()),
-        sa.Column("stale_at", sa.BigInteger()),
-        _required("admitted", sa.Boolean()),
-        _required("limited", sa.Boolean()),
-        _required("attempt", sa.Integer()),
-        _required("failures", sa.Integer()),
-        _required("losses", sa.Integer()),
-        _required("sends", sa.Integer()),
-        _required("setbacks", sa.Integer()),
-        sa.Column("unhandled_since", sa.BigInteger()),
-        sa.Column("cancel", sa.Text()),
-        _required("recovering", sa.Boolean()),
-        _required("alone", sa.Boolean()),
-        sa.Column("queue", Key),
-        sa.Column("lease", sa.BigInteger()),
-        _required("needs_permit", sa.Boolean()),
-        sa.Column("delivery", sa.Text()),
-        sa.Column("worker", Key),
-        sa.Column("ready_at", sa.BigInteger()),
-        _required("turn", sa.BigInteger()),
-        sa.Column("sent_at", sa.BigInteger()),
-        sa.Column("queued_at", sa.BigInteger()),
-        sa.Column("started_at", sa.BigInteger()),
-        sa.Column("error", sa.Text()),
-        sa.Column("result", sa.LargeBinary()),
-        sa.Column("progress", sa.LargeBinary()),
-        # Large values come last, because SQLite reads a row's columns in order.
-        sa.Column("trace", sa.LargeBinary()),
-        sa.Column("previous", sa.LargeBinary()),
-        sa.Column("meta", sa.LargeBinary()),
-        sa.Column("filling", sa.LargeBinary()),
-        _required("data", sa.LargeBinary()),
-        sa.CheckConstraint(
-            "key IS NULL OR holds_key OR state = 'waiting'", name="dispatcher_live_line"
-        ),
-        sa.CheckConstraint(
-            "CASE state"
-            " WHEN 'waiting' THEN sent_at IS NULL AND started_at IS NULL"
-            " WHEN 'pending' THEN admitted AND ready_at IS NOT NULL AND started_at IS NULL"
-            " AND (sent_at IS NULL OR next_action_at IS NULL)"
-            " WHEN 'queued' THEN admitted AND sent_at IS NOT NULL AND queued_at IS NOT NULL"
-            " AND started_at IS NULL"
-            " WHEN 'running' THEN admitted AND sent_at IS NOT NULL AND started_at IS NOT NULL"
-            " AND worker IS NOT NULL AND delivery IS NOT NULL"
-            " ELSE FALSE END",
-            name="dispatcher_live_state",
-        ),
-    )
-
-
-def _index_live_runs() -> None:
-    def index(name: str, *columns: Any, where: str, unique: bool = False) -> None:
-        op.create_index(
-            f"dispatcher_live_{name}",
-            "dispatcher_live_runs",
-            list(columns),
-            unique=unique,
-            sqlite_where=sa.text(where),
-            postgresql_where=sa.text(where),
-        )
-
-    by_priority, waiting = sa.text("priority DESC"), "state = 'waiting'"
-    index("backlog", "queue", by_priority, "ready_at", "turn", where=_BACKLOG)
-    index("skippable", "queue", where=f"{_BACKLOG} AND misfire = 'skip'")
-    index("sent", "state", "queue", "sent_at", where="sent_at IS NOT NULL")
-    index("worker", "worker", where="state = 'running'")
-    index("job", "job", "state", "id", where="sent_at IS NULL")
-    index("instant", "trigger", "scheduled_for", "job", where="origin = 'trigger'", unique=True)
-    index("backfilled", "trigger", "scheduled_for", where="origin = 'backfill'")
-    index("key", "key", "job", sa.text("holds_key DESC"), "id", where="key IS NOT NULL")
-    index("timer", "state", "next_action_at", by_priority, where="next_action_at IS NOT NULL")
-    in_turns = ("job", "lane", "ready_at", "turn")
-    index("turns", "queue", by_priority, *in_turns, where=_BACKLOG)
-    in_lane = ("job", "lane", sa.text("admitted DESC"), by_priority, "scheduled_for", "id")
-    no_timer = "next_action_at IS NULL AND shared_limit IS NULL"
-    index("limit_queue", *in_lane, where=f"{waiting} AND {no_timer}")
-    index("places", "job", "lane", where="admitted AND limited")
-    index("lane", "lane", "job", "id", where="(limited OR lane <> '')")
-    shared = "shared_limit IS NOT NULL"
-    index("shared_queue", "shared_limit", by_priority, *in_turns, where=f"{waiting} AND {shared}")
-    index("shared_places", "shared_limit", where=f"{shared} AND state <> 'waiting'")
-    index("batch", "batch", "id", where="batch IS NOT NULL")
-    index("parent", "parent", "id", where="parent IS NOT NULL")
-    index("held", "state", "reason", "next_action_at", where=f"{waiting} AND reason IS NOT NULL")
-    index("unstarted", "trigger", "stale_at", where="stale_at IS NOT NULL")
-    index("cancel", "cancel", where="cancel IS NOT NULL")
-    index("waiting", "id", where=f"{waiting} AND created_at >= 0")
-    index("waiting_due", "scheduled_for", "id", where=f"{waiting} AND created_at >= 0")
