@@ -72,25 +72,14 @@ _BEHIND = locking(
         func.coalesce(runs.c.reason, constant(Reason.BEHIND)) == constant(Reason.BEHIND)
     )
 )
-# A run that `AdmitRuns` has locked is passed over, as that will see that the pause has ended.
-_PAUSED = claiming(
-    select(runs.c.id)
-    .where(in_state(State.WAITING), runs.c.reason == constant(Reason.PAUSED))
-    .order_by(runs.c.next_action_at)
-)
 _WAKE = runs.update().where(constant(State.WAITING) == _STATE).values(next_action_at=param("now"))
 _WAKE_BEHIND = _WAKE.where(runs.c.id.in_(_BEHIND.correlate(None)))
-_WAKE_PAUSED = _WAKE.where(runs.c.id.in_(_PAUSED.correlate(None)))
 
 
 def wake_behind(tx: Transaction, triggers: Iterable[str]) -> None:
     """Have `AdmitRuns` look again at runs that waited for an earlier run of these triggers."""
     if triggers := list(triggers):
         tx.change(_WAKE_BEHIND, triggers=triggers, now=tx.now)
-
-
-def wake_paused(tx: Transaction) -> None:
-    tx.change(_WAKE_PAUSED, now=tx.now)
 
 
 _UNHANDLED = (

@@ -50,5 +50,7 @@ def test_a_plan_warns_of_the_runs_that_a_rename_would_leave(sqlite_url):
     with fleet.api.store.read() as tx:
         [change] = plan(tx, Definitions(), False, read_announcement(release(bill={}))).changes
     assert (change.key, change.action) == ("shop.charge", "removed")
-    assert "1 unfinished run," in change.notes[0] and "name='shop.charge'" in change.notes[0]
+    assert (
+        "1 unfinished run," in change.notes[0] and "renamed_from='shop.charge'" in change.notes[0]
+    )
     fleet.api.shutdown()

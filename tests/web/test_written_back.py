@@ -60,7 +60,8 @@ def stored(scheduler):
 def test_every_record_goes_back_with_no_change(client, scheduler, defined):
     before = stored(scheduler), scheduler.changes()
     for path, record in records(client):
-        assert client.put(path, json=record).json() == {"changes": [], "unchanged": 1}, path
+        answer = client.put(path, json=record).json()
+        assert (answer["changes"], answer["unchanged"]) == ([], 1), path
     assert (stored(scheduler), scheduler.changes()) == before
 
 

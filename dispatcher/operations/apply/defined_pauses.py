@@ -2,7 +2,8 @@
 
 from dispatcher.definitions.trigger import stored_options
 from dispatcher.operations.apply.diff import Comparison
-from dispatcher.store import pauses, waiting_runs
+from dispatcher.operations.chunks import chunks
+from dispatcher.store import pauses
 from dispatcher.store.ids import new_id
 from dispatcher.store.pauses import PauseRow
 from dispatcher.store.triggers import TriggerRow
@@ -19,7 +20,8 @@ def write_defined_pauses(comparison: Comparison) -> None:
     if freed := was - now:
         found = pauses.matching(tx, freed, tx.now)
         pauses.end(tx, [each for each in found if (each.kind, each.reason) == ("trigger", REASON)])
-        waiting_runs.wake_paused(tx)
+        for ids in chunks(pauses.held_runs(tx)):
+            pauses.wake_runs(tx, ids)
 
 
 def _is_paused(row: TriggerRow | None) -> bool:

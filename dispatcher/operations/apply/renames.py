@@ -129,7 +129,9 @@ class Renames:
             self._move(name, job)
         else:
             self.aliases[name] = job.key
-            self._jobs.pop(name, None)
+            # A name that was an alias already is being defined by a rollback.
+            if name not in self.stored_aliases:
+                self._jobs.pop(name, None)
 
     def _move(self, old: str, job: JobDefinition) -> None:
         if is_stated(self.stored[old].layers) and not is_stated(job.layers):
