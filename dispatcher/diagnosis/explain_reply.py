@@ -3,8 +3,8 @@
 from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, counted
+from dispatcher.lifecycle.replies import Answers
 from dispatcher.operations import feeds, lookups
-from dispatcher.store import answers
 from dispatcher.store.run_row import Reason, RunRow, State
 
 
@@ -15,11 +15,11 @@ def tell(snapshot: Snapshot, run: RunRow) -> Explanation:
     deadline, cancel = run.next_action_at or snapshot.now, command("cancel", run.id)
     job = snapshot.options(run.job)
     publish, timeout = (job.publish, job.timeout_micros or 0) if job else (None, 0)
-    since = snapshot.now - timeout
-    earlier = publish and answers.last(snapshot.tx, publish.place, run.sent_at or 0, since)
-    is_in_line = run.state == State.QUEUED and earlier and earlier[1] > max(since, run.sent_at or 0)
-    if is_in_line and earlier:
-        deadline = max(deadline, earlier[1] + timeout)
+    ahead = (
+        Answers(snapshot.tx).last_ahead_of(run, publish, snapshot.now - timeout) if publish else 0
+    )
+    if is_in_line := run.state == State.QUEUED and ahead:
+        deadline = max(deadline, ahead + timeout)
     fails = f"With no further word, the attempt fails at {snapshot.when(deadline)}."
     if run.reason == Reason.BAD_REPLY:
         return story(
@@ -43,13 +43,15 @@ def tell(snapshot: Snapshot, run: RunRow) -> Explanation:
         held = counted(queue.messages or 0, "message")
         line = f"{sent}, to queue {name!r}, which has {held} and no consumer."
         return story("no_consumer", line, fails, advice="Start that queue's consumer.")
+    place = "exchange" if publish and publish.exchange else "queue"
     return story(
         "awaiting_reply",
         f"{sent}, and awaits a reply.",
-        "Its consumer is still answering runs that were sent before it." if is_in_line else None,
+        "Celery has said that it will retry the task." if run.reason == Reason.RETRY else None,
+        f"Runs ahead of it in the same {place} are still being answered." if is_in_line else None,
         fails,
-        advice="Wait, or add a consumer."
-        if is_in_line
+        advice=f"Wait, or stop waiting with {cancel}."
+        if is_in_line or run.reason == Reason.RETRY
         else "Check that the consumer runs, and that it answers to the message's reply_to "
         f"with its correlation_id. To stop waiting, run {cancel}.",
     )

@@ -41,7 +41,7 @@ class InletReader:
         self._namespace = namespace
         self._on_arrival = on_arrival
         self._subscription: Subscription | None = None
-        self._is_stopping = False
+        self._is_stopping = self._is_stream = False
         self._prefetch = self._bytes_in = self._bytes_out = 0
         self._few_until = self._declare_at = 0.0
 
@@ -75,6 +75,11 @@ class InletReader:
         namespace, inlet = self._namespace, self.inlet
         if inlet.unknown:
             raise InvalidInput(f"it has options of a newer release: {', '.join(inlet.unknown)}")
+        if self._is_stream:
+            raise InvalidInput(
+                f"queue {self.queue!r} is a stream, which keeps no place for its reader; "
+                "bind a quorum queue to the same exchange, and name that"
+            )
         if inlet.kind == "feed" and namespace.owns(inlet.name):
             raise InvalidInput("it names one of Dispatcher's own queues; name one of yours")
         if inlet.kind == "feed" or (self.is_active and time.monotonic() < self._declare_at):
@@ -92,6 +97,11 @@ class InletReader:
         self._prefetch, self._bytes_in, self._bytes_out = prefetch, 0, 0
 
         def on_deliveries(deliveries: list[Delivery]) -> None:
+            # Only a delivery shows the type of somebody else's queue.
+            headers = deliveries[0].message.properties.get("headers") or {}
+            if self.inlet.kind == "feed" and "x-stream-offset" in headers:
+                self._is_stream = True
+                return
             arrived.extend(deliveries)
             self._bytes_in += sum(len(each.message.body) for each in deliveries)
             if self._bytes_in - self._bytes_out > MOST_BYTES and prefetch > FEW:

@@ -1,8 +1,10 @@
 """Reads a message from a feed's queue as the data, meta and trace of a run."""
 
 import json
+import re
 from base64 import b64decode
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 from dispatcher.broker.interface import Message
@@ -19,6 +21,7 @@ _ATTRIBUTES = ("id", "source", "type", "subject", "time")
 # In CloudEvents' binary mode the body is the data, and the attributes are headers.
 _ATTRIBUTE_PREFIXES = ("cloudEvents:", "cloudEvents_", "ce-", "ce_")
 _LONGEST_TEXT = 500
+_LONG_NUMBER = re.compile(rb"[0-9.]{19}")
 
 
 def read_message(message: Message, feed: str, job: str) -> PackedRequest:
@@ -64,12 +67,19 @@ def _decoded(message: Message) -> Any:
     if not body:
         return {}
     try:
-        return unpack(body) if body[0] in MAP_HEADS else json.loads(body)
-    except (*UNREADABLE, RecursionError) as error:
+        if body[0] in MAP_HEADS:
+            return unpack(body)
+        return json.loads(body, parse_float=_exactly if _LONG_NUMBER.search(body) else None)
+    except (*UNREADABLE, RecursionError, ArithmeticError) as error:
         raise InvalidInput(
             f"the body is not readable JSON or msgpack ({readable(str(error), 200)}); "
             "send one object, uncompressed"
         ) from None
+
+
+def _exactly(number: str) -> float | str:
+    """Keep as text a number with more digits than any float has, such as Java's BigDecimal."""
+    return number if len(Decimal(number).normalize().as_tuple().digits) > 17 else float(number)
 
 
 def _event_in(headers: Mapping[str, Any]) -> dict[str, Any]:

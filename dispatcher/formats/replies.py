@@ -8,7 +8,7 @@ from typing import Any, Literal
 from dispatcher.broker.interface import Message
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.masking import masked_text
-from dispatcher.common.times import parse_timeout, to_micros
+from dispatcher.common.times import SECOND, parse_timeout, to_micros
 from dispatcher.common.values import MAX_VALUE_BYTES, pack, pack_checked
 from dispatcher.formats.celery_values import untagged
 from dispatcher.formats.follow_ups import Refused, read_follow_ups
@@ -24,6 +24,7 @@ MAX_TRACEBACK_LENGTH = 32_000
 # All of a message's headers share one frame of 128 KiB, and two of ours may be this long.
 MAX_HEADER_VALUE = 48 * 1024
 
+_CELERY_COUNTDOWN = 180
 _CORRELATION = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?::([1-9][0-9]{0,8}))?")
 
 
@@ -89,9 +90,13 @@ def _read_fields(reply: Reply, fields: dict[str, Any]) -> None:
         _failed(reply, error, fields.get("traceback"), final=fields.get("final") is True)
     elif status == "revoked":
         _failed(reply, "the task was revoked in Celery", final=True)
+    elif "task_id" in fields and status == "retry":
+        # Celery makes its own retries. Its countdown is known only from the exception's text.
+        countdown = re.search(rb"Retry in ([0-9]{1,8})", reply.body)
+        reply.retry_after = (int(countdown[1]) + 1 if countdown else _CELERY_COUNTDOWN) * SECOND
     elif "task_id" in fields:
-        # Celery makes its own retries, and a task can report custom states before it ends.
-        reply.interim = None if status == "retry" else "started"
+        # A Celery task can report states of its own before it ends.
+        reply.interim = "started"
     elif status == "retry":
         _retry(reply, fields)
     elif status in ("started", "progress"):

@@ -5,10 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
+from uuid import UUID
 
 from dispatcher.broker.interface import Message
+from dispatcher.broker.properties import check_properties
 from dispatcher.common.errors import InvalidInput, NotFound, short_repr
 from dispatcher.common.masking import masked_text
+from dispatcher.common.models import without_none
 from dispatcher.common.times import from_micros
 from dispatcher.common.values import EMPTY_MAP, pack, readable, unpack
 from dispatcher.formats.delayed_message import restored, storable_properties
@@ -76,9 +79,10 @@ def keep(
 
 def _checked_id(letter: object) -> str:
     letter_id = getattr(letter, "id", letter)
-    if not isinstance(letter_id, str) or not letter_id.isprintable():
-        raise _missing(letter_id)
-    return letter_id.strip().lower()
+    try:
+        return str(UUID(str(letter_id).strip()))
+    except ValueError:
+        raise _missing(letter_id) from None
 
 
 def _missing(letter_id: object) -> NotFound:
@@ -118,7 +122,18 @@ def chosen_ids(
         after = page[-1].id
 
 
-def replace_body(tx: Transaction, letters: Sequence[object], body: bytes) -> None:
-    if len(letters) != 1 or not isinstance(body, bytes):
-        raise InvalidInput("a new body is bytes, and is for one dead letter; give its id alone")
-    dead_letters.set_body(tx, _checked_id(letters[0]), body)
+def mend(
+    tx: Transaction,
+    letters: Sequence[object],
+    body: bytes | None,
+    headers: Mapping[str, Any] | None,
+) -> None:
+    """Replace a letter's body, or some of its headers. A header that is None is removed."""
+    if len(letters) != 1 or not isinstance(body, bytes | None):
+        raise InvalidInput("a new body or header is for one dead letter; give its id alone")
+    letter = get(tx, letters[0])
+    check_properties({"headers": without_none(headers or {})})
+    properties = dict(letter.properties or {})
+    properties["headers"] = without_none(properties.get("headers", {}) | dict(headers or {}))
+    content = Message("", "", letter.body or b"" if body is None else body, properties)
+    dead_letters.set_content(tx, letter.id, pack(storable_properties(content)), content.body)

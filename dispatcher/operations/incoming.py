@@ -16,7 +16,7 @@ from dispatcher.lifecycle.new_runs import run_for
 from dispatcher.operations import dead_letters
 from dispatcher.operations.enqueue import store_runs
 from dispatcher.protocol.messages import Packed, PackedRequest
-from dispatcher.store import jobs, keyed_runs, runs
+from dispatcher.store import jobs, keyed_runs, readers, runs
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.named_options import feeds
 from dispatcher.store.run_row import Origin, Reason, RunRow
@@ -90,10 +90,14 @@ def take_in(changes: ChangeSet, inlet: Inlet, queue: str, messages: Sequence[Mes
             rounds[number][1].add(key)
     # All the locks are taken at once, in order, so that this cannot deadlock with a large call.
     keys = {run.job_and_key for made, _ in rounds for run in made if run.key}
-    keyed_runs.lock(changes.tx, keys, wait=True)
+    keyed_runs.lock(tx := changes.tx, keys, wait=True)
+    if inlet.kind == "feed":
+        named = {key for _, key in keys}.union(*(cancelled for _, cancelled in rounds))
+        _cancel(changes, inlet, readers.fed_to_other_jobs(tx, inlet.name, inlet.job, named))
     for made, cancelled in rounds:
         store_runs(changes, made)
-        _cancel(changes, inlet, cancelled)
+        lines = (keyed_runs.unfinished_ids(tx, inlet.job, key) for key in cancelled)
+        _cancel(changes, inlet, [run_id for line in lines for run_id in line])
 
 
 def _run_for(
@@ -118,9 +122,7 @@ def _run_for(
     return run_for(changes, request, Origin.FEED if inlet.kind == "feed" else Origin.ENQUEUE)
 
 
-def _cancel(changes: ChangeSet, inlet: Inlet, keys: set[str]) -> None:
-    tx = changes.tx
-    ids = [run_id for key in keys for run_id in keyed_runs.unfinished_ids(tx, inlet.job, key)]
-    for run in changes.track(runs.lock(tx, ids)):
+def _cancel(changes: ChangeSet, inlet: Inlet, ids: Sequence[str]) -> None:
+    for run in changes.track(runs.lock(changes.tx, ids)):
         transitions.cancel(changes, run, Reason.REQUESTED, f"a message to {inlet.key}")
     changes.write()

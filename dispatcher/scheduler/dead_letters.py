@@ -1,5 +1,8 @@
 """The part of `Scheduler` for dead letters."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from dispatcher.operations import dead_letters, lookups
 from dispatcher.operations.dead_letters import DeadLetter
 from dispatcher.scheduler.client import Client
@@ -27,11 +30,12 @@ class DeadLetters(Client):
         queue: str | None = None,
         all: bool = False,
         body: bytes | None = None,
+        headers: Mapping[str, Any] | None = None,
         dry_run: bool = False,
     ) -> int:
         """Have a scheduler send these letters, or a queue's, or all, to their queues again.
 
-        Return how many that is. `body` replaces the body of a single letter.
+        Return how many that is. `body` and `headers` mend a single letter.
         """
         count = 0
         with self._writing(None, "replay_dead_letters") as tx:
@@ -39,8 +43,8 @@ class DeadLetters(Client):
                 count += len(ids)
                 if not dry_run:
                     stored.ask_replay(tx, ids)
-            if body is not None and not dry_run:
-                dead_letters.replace_body(tx, letters, body)
+            if (body is not None or headers) and not dry_run:
+                dead_letters.mend(tx, letters, body, headers)
         return count
 
     def purge_dead_letters(

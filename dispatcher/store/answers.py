@@ -1,7 +1,7 @@
 """Replies from other people's consumers: how far each has got, and which runs await one.
 
-A consumer is known by the place that it reads from. For each second in which it answered, a row
-has the time at which the earliest of those runs was sent.
+Runs stand in lines, which lifecycle/replies.py names. For each second in which a line was answered,
+a row has the frontmost position among those runs.
 """
 
 from collections.abc import Mapping
@@ -18,31 +18,31 @@ from dispatcher.store.schema import answers, history, runs
 
 _NOTE = BulkInsert(
     answers,
-    ("place", "second", "answered_at", "sent_at"),
+    ("line", "second", "answered_at", "position"),
     lambda new: {
         "answered_at": new.answered_at,
-        "sent_at": -Greatest(-answers.c.sent_at, -new.sent_at),
+        "position": -Greatest(-answers.c.position, -new.position),
     },
 )
 _LAST = (
-    select(answers.c.sent_at, answers.c.answered_at)
-    .where(answers.c.place == param("place", Text), answers.c.sent_at <= param("sent_at"))
+    select(answers.c.position, answers.c.answered_at)
+    .where(answers.c.line == param("line", Text), answers.c.position <= param("position"))
     .where(answers.c.second.between(param("first"), param("last")))
     .order_by(answers.c.second.desc())
     .limit(1)
 )
 
 
-def note(tx: Transaction, earliest: Mapping[str, int]) -> None:
-    """Record that each place has just answered a run which was sent at this time."""
-    rows = [(place, tx.now // SECOND, tx.now, at) for place, at in sorted(earliest.items())]
+def note(tx: Transaction, frontmost: Mapping[str, int]) -> None:
+    """Record that a run at this position in each line has just been answered."""
+    rows = [(line, tx.now // SECOND, tx.now, at) for line, at in sorted(frontmost.items())]
     tx.change_each(_NOTE, rows)
 
 
-def last(tx: Transaction, place: str, sent_at: int, since: int) -> tuple[int, int] | None:
-    """Find the latest answer to a run that was sent by `sent_at`. Return both its times."""
+def last(tx: Transaction, line: str, position: int, since: int) -> tuple[int, int] | None:
+    """Find the latest answer to a run at this position or ahead. Return its position and time."""
     seconds = {"first": since // SECOND, "last": tx.now // SECOND}
-    return next(iter(tx.tuples(_LAST, place=place, sent_at=sent_at, **seconds)), None)
+    return next(iter(tx.tuples(_LAST, line=line, position=position, **seconds)), None)
 
 
 def awaiting(state: State) -> Any:

@@ -36,7 +36,7 @@ _SOME = _SUMMARY.where(_IDS)
 _WHOLE = select(table).where(table.c.id == param("id", Text))
 _DELETE = table.delete().where(_IDS)
 _ASK_REPLAY = table.update().where(_IDS).values(replaying=true())
-_SET_BODY = bulk_update(table, "id", "size", "body")
+_SET_CONTENT = bulk_update(table, "id", "size", "properties", "body")
 _REFUSE_REPLAY = bulk_update(table, "id", "replaying", "reason")
 _REPLAYING = _SUMMARY.where(text("replaying")).order_by(table.c.id).limit(LIMIT)
 _TO_REPLAY = claiming(_REPLAYING)
@@ -87,8 +87,8 @@ def ask_replay(tx: Transaction, ids: Sequence[str]) -> None:
     tx.change(_ASK_REPLAY, ids=list(ids))
 
 
-def set_body(tx: Transaction, letter_id: str, body: bytes) -> None:
-    tx.change_each(_SET_BODY, [(letter_id, len(body), body)])
+def set_content(tx: Transaction, letter_id: str, properties: bytes, body: bytes) -> None:
+    tx.change_each(_SET_CONTENT, [(letter_id, len(body), properties, body)])
 
 
 def has_replays(tx: Transaction) -> bool:

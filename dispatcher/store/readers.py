@@ -10,11 +10,12 @@ from sqlalchemy import Text, func, select
 
 from dispatcher.common.times import SECOND
 from dispatcher.common.values import pack, unpack
-from dispatcher.store.database.sql import BulkInsert, among, bulk_update, param
+from dispatcher.store.database.sql import BulkInsert, among, bulk_update, constant, param, unindexed
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import id_floor, new_id
+from dispatcher.store.run_row import Origin
 from dispatcher.store.runs import claiming, locking
-from dispatcher.store.schema import Key, readers, seen_messages
+from dispatcher.store.schema import Key, readers, runs, seen_messages
 
 LEASE = 6 * SECOND
 
@@ -85,3 +86,16 @@ def seen(tx: Transaction, key: str) -> Iterator[Any]:
 
 def forget_seen(tx: Transaction, key: str, before: int) -> None:
     tx.change(_FORGET, key=key, floor=id_floor(before))
+
+
+_FED_ELSEWHERE = select(runs.c.id, runs.c.meta).where(
+    among(runs.c.key, "keys"),
+    unindexed(runs.c.job) != param("job", Text),
+    runs.c.origin == constant(Origin.FEED),
+)
+
+
+def fed_to_other_jobs(tx: Transaction, feed: str, job: str, keys: Collection[str]) -> list[str]:
+    """Find the unfinished runs with these keys that a feed made when it had another job."""
+    found = tx.tuples(_FED_ELSEWHERE, keys=list(keys), job=job) if keys else ()
+    return [run_id for run_id, meta in found if unpack(meta).get("feed") == feed]

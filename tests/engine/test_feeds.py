@@ -2,6 +2,7 @@
 
 import json
 from base64 import b64encode
+from decimal import Decimal
 
 import msgpack
 import pytest
@@ -148,6 +149,41 @@ def test_a_feed_stops_reading_behind_a_backlog(scheduler, producer, held_by):
     for _ in range(6):
         scheduler.advance("1s")
     assert sorted(each["n"] for each in results(scheduler)) == list(range(60))
+
+
+def test_a_key_still_reaches_its_run_after_the_feed_has_got_another_job(scheduler, producer):
+    later = {"x-delay": 60_000}
+    for key in ("moved", "cancelled"):
+        producer.send({"n": key}, {"dispatcher-key": key, **later})
+    scheduler.run_due()
+    scheduler.add_job("new", echo)
+    scheduler.add_feed("orders", "new")
+    producer.send({"n": "new"}, {"dispatcher-key": "moved", **later})
+    producer.send(b"", {"dispatcher-key": "cancelled", "dispatcher-action": "cancel"})
+    scheduler.advance("2m")
+    assert results(scheduler) == [{"n": "new"}]
+
+
+def test_a_messages_fields_are_converted_or_left_out(scheduler, producer):
+    @handler(name="feeds.typed")
+    def typed(quantity: int, total: Decimal, gift: bool = True):
+        return [quantity * 2, str(total), gift]
+
+    scheduler.add_feed("orders", typed)
+    producer.send(b'{"quantity": "21", "total": 12345678901234567.89, "gift": "false", "new": 1}')
+    producer.send({"quantity": [1], "total": 1.5})
+    assert results(scheduler) == [[42, "12345678901234567.89", False]]
+    assert "'quantity'" in scheduler.runs(state="failed")[0].error
+
+
+def test_a_letters_header_can_be_mended(scheduler, producer):
+    producer.send({"n": 1}, {"x-delay": "5s", "dispatcher-action": "run"})
+    scheduler.run_due()
+    mended = {"x-delay": "5000", "dispatcher-action": None}
+    scheduler.replay_dead_letters(*scheduler.dead_letters(), headers=mended)
+    assert results(scheduler) == []
+    scheduler.advance("5s")
+    assert results(scheduler) == [{"n": 1}]
 
 
 def test_runs_for_later_are_no_backlog(scheduler, producer):

@@ -25,7 +25,7 @@ def fail():
 @app.task(name="shop.flaky", bind=True)
 def flaky(task):
     if not task.request.retries:
-        raise task.retry(countdown=0)
+        raise task.retry(countdown=1, exc=KeyError())
     return task.request.retries
 
 

@@ -53,6 +53,17 @@ def test_lost_acks_repeat_no_message_and_a_reused_id_drops_none(
     assert sorted(json.loads(each.body)["n"] for each in received) == [0, *range(50)]
 
 
+def test_a_stream_is_refused(scheduler, outside):
+    queue, _ = feed(scheduler, outside, {"x-queue-type": "stream"})
+
+    def is_refused():
+        outside.send("", queue, b"{}")
+        return "is a stream" in (scheduler.feeds()[0].problem or "")
+
+    wait_until(is_refused, 60)
+    assert scheduler.runs() == []
+
+
 def test_large_messages_are_fetched_a_few_at_a_time(scheduler, outside, monkeypatch):
     monkeypatch.setattr(inlet_reader, "MOST_BYTES", 100_000)
     outside.channel().queue_declare(queue := outside.name("in"), durable=True, arguments=QUORUM)

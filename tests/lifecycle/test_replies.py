@@ -49,7 +49,35 @@ def test_a_dropped_message_times_out_while_later_ones_are_answered(scheduler):
         scheduler.advance("3s")
         scheduler.reply(message)
     assert states(runs) == ["succeeded", "failed", *["succeeded"] * 3, "queued"]
-    assert "still answering" in str(scheduler.why(runs[-1]))
+    assert "still being answered" in str(scheduler.why(runs[-1]))
+
+
+@pytest.mark.parametrize("ahead", ["by priority", "of a removed job"])
+def test_other_runs_that_are_ahead_give_more_time(scheduler, ahead):
+    ask(scheduler)
+    ask(scheduler, "other")
+    if ahead == "by priority":
+        run, own = sent(scheduler)
+        scheduler.advance("1s")
+        others = [sent(scheduler, "other", priority=9)[1] for _ in range(4)]
+    else:
+        others = [sent(scheduler, "other")[1] for _ in range(4)]
+        run, own = sent(scheduler)
+        scheduler.remove_job("other", cancel_runs=True)
+    for message in (*others, own):
+        scheduler.advance("3s")
+        scheduler.reply(message)
+    assert run.record().state == "succeeded"
+
+
+def test_celerys_own_retry_is_waited_for(scheduler):
+    ask(scheduler)
+    run, message = sent(scheduler)
+    scheduler.reply(message, status="RETRY", task_id=run.id, traceback="Retry: Retry in 20s")
+    scheduler.advance("25s")
+    assert "Celery has said that it will retry" in str(scheduler.why(run))
+    scheduler.advance("2s")
+    assert "after Celery said that it would retry" in run.record().error
 
 
 def test_answers_from_another_queue_give_no_more_time(scheduler):

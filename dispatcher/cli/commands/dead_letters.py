@@ -126,6 +126,10 @@ def replay(
         typer.FileBinaryRead | None,
         typer.Option("--body", metavar="FILE", help="Send this body instead; - reads stdin."),
     ] = None,
+    header: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Set this header; NAME alone removes it."),
+    ] = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     db: Db = None,
@@ -137,7 +141,9 @@ def replay(
     """
     with open_scheduler(db) as scheduler:
         chosen = partial(scheduler.replay_dead_letters, *ids or (), queue=queue, all=every)
-        act = partial(chosen, body=body.read() if body else None)
+        pairs = (each.partition("=") for each in header or ())
+        headers = {name: value if sign else None for name, sign, value in pairs}
+        act = partial(chosen, body=body.read() if body else None, headers=headers)
         _counted_first(act, "Replay", "A scheduler will send", dry_run, yes or bool(ids), as_json)
 
 

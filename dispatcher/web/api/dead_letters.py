@@ -29,7 +29,8 @@ class Chosen(Body):
 
 
 class Replay(Chosen):
-    body: Annotated[str | None, Field(description="Replaces the body of a single letter.")] = None
+    body: Annotated[str | None, Field(description="New text for a single letter.")] = None
+    headers: Annotated[dict[str, Any] | None, Field(description="Null removes one.")] = None
 
 
 @dataclass
@@ -61,11 +62,12 @@ def get_dead_letter(scheduler: TheScheduler, id: str) -> Json:
 def replay_dead_letters(scheduler: TheScheduler, request: Request, body: Replay) -> Json:
     """Have a scheduler send letters to their queues again."""
     # A job message names its handler, so whoever writes one can run any handler.
-    if body.body is not None and not caller_of(request).may("define"):
-        raise Refusal(403, "replacing a letter's body needs the role admin")
-    refuse_masked(body.body)
+    if (body.body is not None or body.headers) and not caller_of(request).may("define"):
+        raise Refusal(403, "mending a letter needs the role admin")
+    refuse_masked(dict(body))
     content = None if body.body is None else body.body.encode(errors="surrogatepass")
-    return Json(Count(scheduler.replay_dead_letters(*body.ids, body=content, **body.options)))
+    options = body.options | {"body": content, "headers": body.headers}
+    return Json(Count(scheduler.replay_dead_letters(*body.ids, **options)))
 
 
 @router.post("/dead-letters/purge", response_model=Count)
