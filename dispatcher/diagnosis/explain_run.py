@@ -127,10 +127,13 @@ def _succeeded(snapshot: Snapshot, run: RunRow, ended: int) -> Explanation:
     where = f" on worker {run.worker}" if run.worker else ""
     failed = page_of_runs(snapshot.tx, RunFilter(states=[State.FAILED], parent=run.id), None, 20)
     refused = next((each for each in failed if each.reason == Reason.REFUSED), None)
+    ran = f"It ran{where}, {_promptness(run)}, and succeeded at {snapshot.time(ended)}, "
+    if run.queue is None and began == run.sent_at:
+        # Its consumer reported no start, so the wait in the queue can't be told from the work.
+        ran = f"It was published {_promptness(run)}. It succeeded at {snapshot.time(ended)}, "
     return story(
         "succeeded",
-        f"It ran{where}, {_promptness(run)}, and succeeded at {snapshot.time(ended)}, "
-        f"after {span(ended - began)}.",
+        f"{ran}after {span(ended - began)}.",
         f"It has no result: {brief(run.detail)}" if run.reason == Reason.NO_RESULT else None,
         f"But {brief(run.detail)}" if run.reason == Reason.BAD_REPLY else None,
         _delay(snapshot, run),

@@ -227,10 +227,10 @@ dead_letters = Table(
 answers = Table(
     "dispatcher_answers",
     metadata,
-    Column("place", Key, primary_key=True),
+    Column("line", Key, primary_key=True),
     Column("second", BigInteger, primary_key=True, autoincrement=False),
     _required("answered_at", BigInteger),
-    _required("sent_at", BigInteger),
+    _required("position", BigInteger),
 )
 
 # Notes for whoever next serves a lane. See store/lanes.py.

@@ -10,10 +10,11 @@ from dispatcher.diagnosis import (
     checks,
     explain_sending,
     limit_checks,
+    outside_checks,
     queues,
     store_findings,
 )
-from dispatcher.metrics import collectors, scheduler_registry
+from dispatcher.metrics import collectors, outside_gauges, scheduler_registry
 from dispatcher.store import finished_runs, runs
 from dispatcher.store.database.sqlite import SqliteTransaction
 from dispatcher.store.ids import new_id
@@ -47,7 +48,8 @@ def add_history(scheduler, seconds):
         finished_runs.insert(tx, rows)
 
 
-def test_twenty_times_the_runs_take_no_more_work(manual_scheduler, steps):
+def test_twenty_times_the_runs_take_no_more_work(manual_scheduler, steps, monkeypatch):
+    monkeypatch.setattr(outside_checks, "CAP", 20)
     scheduler = manual_scheduler
     scheduler.schedule(handlers.work, Every("2s"), key="poll")
     scheduler.add_job("other", handlers.work)
@@ -79,6 +81,8 @@ def test_ten_times_the_lanes_and_waiting_runs_take_no_more_work(
         (limit_use, "MOST_COUNTED"),
         (limit_checks, "CAP"),
         (checks, "CAP"),
+        (outside_checks, "CAP"),
+        (outside_gauges, "CAP"),
         (checks, "SENTENCE_CAP"),
         (explain_sending, "SENTENCE_CAP"),
         (collectors, "BACKLOG_CAP"),

@@ -218,12 +218,15 @@ def test_refused_by_a_full_queue(scheduler):
 
 
 def test_awaiting_a_reply_that_never_comes(scheduler):
-    scheduler.broker.connect("billing").declare_queue(Queue("billing"))
-    scheduler.add_job("tick", publish=TO_BILLING, replies=True, timeout="5s")
+    (link := scheduler.broker.connect("billing")).declare_queue(Queue("billing"))
+    scheduler.add_job("tick", publish=TO_BILLING, replies=True, timeout="30s")
     run = scheduler.enqueue("tick")
-    scheduler.run_due()
-    check(scheduler.why(run), "awaiting_reply", "(in 5s)")
     tick(scheduler, 7)
+    check(scheduler.why(run), "no_consumer", "1 message and no consumer")
+    link.consume("billing", 1, lambda _: None)
+    tick(scheduler, 7)
+    check(scheduler.why(run), "awaiting_reply", "the attempt fails at")
+    tick(scheduler, 20)
     check(scheduler.why(run), "timed_out", "no reply came")
 
 

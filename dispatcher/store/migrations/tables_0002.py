@@ -114,10 +114,10 @@ def add_feeds_and_replies() -> None:
     )
     op.create_table(
         "dispatcher_answers",
-        sa.Column("place", Key, primary_key=True),
+        sa.Column("line", Key, primary_key=True),
         sa.Column("second", sa.BigInteger(), primary_key=True, autoincrement=False),
         required("answered_at", sa.BigInteger()),
-        required("sent_at", sa.BigInteger()),
+        required("position", sa.BigInteger()),
     )
 
 
