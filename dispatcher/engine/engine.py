@@ -32,6 +32,7 @@ from dispatcher.engine.services.send_cancels import SendCancels
 from dispatcher.engine.services.send_markers import SendMarkers
 from dispatcher.engine.services.tend_dead_letters import TendDeadLetters
 from dispatcher.engine.services.track_fronts import TrackFronts
+from dispatcher.engine.services.watch_expected_jobs import WatchExpectedJobs
 from dispatcher.engine.services.watch_outside_queues import WatchOutsideQueues
 from dispatcher.engine.services.watch_timers import WatchTimers
 from dispatcher.engine.windows import Windows
@@ -53,6 +54,7 @@ class Engine:
         namespace: Namespace,
         *,
         retention: timedelta,
+        failed_retention: timedelta | None = None,
         vetoes: Sequence[Veto] = (),
         embedded: bool = False,
         on_queue: Callable[[str], object] | None = None,
@@ -137,7 +139,8 @@ class Engine:
                 handlers,
                 FinishJobChanges(store),
                 RepairClock(store),
-                PruneHistory(store, retention),
+                PruneHistory(store, retention, failed_retention),
+                WatchExpectedJobs(store),
                 self.heartbeat,
                 # Under a manual clock, what a step finds must not depend on other connections.
                 *([fronts] if store.database.keeps_dead_rows and store.clock is None else []),

@@ -38,6 +38,7 @@ class Runtime:
         broker: str | Broker | None,
         namespace: Namespace,
         retention: timedelta,
+        failed_retention: timedelta | None,
         concurrency: int | None,
     ) -> None:
         if not (broker is None or isinstance(broker, str) or hasattr(broker, "connect")):
@@ -46,7 +47,7 @@ class Runtime:
         self.is_embedded = isinstance(broker, str) and broker.strip() == EMBEDDED
         self.has_broker = broker is not None
         self.vetoes: list[Veto] = []
-        self.retention = retention
+        self.retention, self.failed_retention = retention, failed_retention
         self._store = store
         self._broker = broker
         self._concurrency = concurrency
@@ -186,6 +187,7 @@ class Runtime:
             broker,
             self.namespace,
             retention=self.retention,
+            failed_retention=self.failed_retention,
             vetoes=self.vetoes,
             embedded=self.is_embedded,
             on_queue=None if worker is None else worker.add_queue,

@@ -39,6 +39,7 @@ class Scheduler(Admin):
         *,
         namespace: str | None = None,
         retention: Duration | None = None,
+        failed_retention: Duration | None = None,
         concurrency: int | None = None,
         schema: str | None = None,
         create: bool = True,
@@ -49,14 +50,14 @@ class Scheduler(Admin):
                 "no store is set; give db= or DISPATCHER_DB a postgresql:// URL, "
                 'the path of a SQLite file, or "memory" for a throwaway one'
             )
-        if retention is None:
-            retention = os.environ.get("DISPATCHER_RETENTION") or "30d"
-        if (keep := parse_duration(retention, "retention")) < timedelta(seconds=1):
-            raise InvalidInput("retention is under a second; give a longer one, such as 30d")
+        keep = _retention(retention, "retention") or timedelta(days=30)
+        keep_failed = _retention(failed_retention, "failed_retention")
         store = db if isinstance(db, Store) else Store(db, schema=schema, create=create)
         store.clock = clock
         broker = broker or os.environ.get("DISPATCHER_BROKER") or None
-        runtime = Runtime(store, broker, Namespace.configured(namespace), keep, concurrency)
+        runtime = Runtime(
+            store, broker, Namespace.configured(namespace), keep, keep_failed, concurrency
+        )
         super().__init__(store, runtime)
 
     def __enter__(self) -> Self:
@@ -155,3 +156,11 @@ class Scheduler(Admin):
         runtime = self.runtime
         open_broker = runtime.open_broker if runtime.has_broker else None
         return examine(self.store, open_broker, runtime.namespace)
+
+
+def _retention(given: Duration | None, name: str) -> timedelta | None:
+    if given is None and not (given := os.environ.get(f"DISPATCHER_{name.upper()}")):
+        return None
+    if (keep := parse_duration(given, name)) < timedelta(seconds=1):
+        raise InvalidInput(f"{name} is under a second; give a longer one, such as 30d")
+    return keep

@@ -113,12 +113,8 @@ _FAILED = (
     .order_by(history.c.batch, history.c.state, history.c.id)
     .limit(LIMIT)
 )
-_UNFINISHED = select(runs.c.id).where(runs.c.batch == _BATCH)
 # One statement sees each member exactly once, even while it moves from one table to the other.
 _MEMBERS = union_all(*(select(t.c.id, t.c.job).where(t.c.batch == _BATCH) for t in (runs, history)))
-_HOLDING = select(history.c.id, history.c.job, history.c.lane).where(
-    history.c.batch == _BATCH, in_state(State.FAILED, table=history), history.c.holds_lane
-)
 
 
 def counts(tx: Transaction, batch_id: str) -> dict[str, int]:
@@ -132,15 +128,6 @@ def failed_ids(tx: Transaction, batch_id: str, limit: int) -> list[str]:
     return tx.column(_FAILED, id=batch_id, limit=limit)
 
 
-def unfinished_ids(tx: Transaction, batch_id: str) -> list[str]:
-    return sorted(tx.column(_UNFINISHED, id=batch_id))
-
-
 def members(tx: Transaction, batch_id: str) -> list[tuple[str, str]]:
     """Return each member's id and job, in the order in which they were given."""
     return sorted(tx.tuples(_MEMBERS, id=batch_id))
-
-
-def holding_lanes(tx: Transaction, batch_id: str) -> list[tuple[str, str, str]]:
-    """Return the id, job and lane of each failed member that its ordered lane waits for."""
-    return tx.tuples(_HOLDING, id=batch_id)

@@ -75,6 +75,7 @@ class ManualScheduler(AssertingScheduler):
         *,
         start: When = DEFAULT_START,
         retention: Duration = "36500d",
+        failed_retention: Duration | None = None,
         execute: Execute = execute,
         strict_routing: bool = False,
         capture: bool | None = None,
@@ -90,6 +91,7 @@ class ManualScheduler(AssertingScheduler):
             self.broker,
             namespace=_NAMESPACE.name,
             retention=retention,
+            failed_retention=failed_retention,
             clock=self.clock,
         )
         self._declared = DeclaredHandlers()
@@ -156,6 +158,7 @@ class ManualScheduler(AssertingScheduler):
             self.broker,
             _NAMESPACE,
             retention=self.runtime.retention,
+            failed_retention=self.runtime.failed_retention,
             vetoes=self.runtime.vetoes,
             on_queue=lambda queue: self._worker.add_queue(queue),
         )

@@ -103,7 +103,8 @@ class LimitedScheduler:
         return sorted(found, key=lambda change: change.id, reverse=True)
 
     def pauses(self) -> list[records.Pause]:
-        return list(self._reached([self._whole.pauses()], lambda pause: pause.kind, "selector"))
+        own = self._reached([self._whole.pauses()], lambda pause: pause.kind, "selector")
+        return _without_hints(own)
 
     def _reached(
         self, pages: Iterable[Sequence[Any]], kind_of: Callable[[Any], str], field: str = "key"
@@ -160,11 +161,25 @@ class LimitedScheduler:
         return self._call("runs", job=self.reach.narrowed("job", job), **filters)
 
     def retry_failed(self, *, job: str | None = None, **filters: Any) -> Any:
+        self._require_related({"batch": filters.get("batch")})
         return self._call("retry_failed", job=self.reach.narrowed("job", job), **filters)
 
-    def retry(self, *runs: str) -> Any:
+    def cancel_many(self, *, job: str | None = None, **filters: Any) -> Any:
+        if job is None and not any(value for name, value in filters.items() if name != "dry_run"):
+            raise InvalidInput('no filter is given; to cancel every run, give job="*"')
+        self._require_related(filters)
+        return self._call("cancel_many", job=self.reach.narrowed("job", job), **filters)
+
+    def _require_related(self, filters: Mapping[str, Any]) -> None:
+        """An unknown trigger or batch is an error, which must not tell that another's exists."""
+        if filters.get("trigger") is not None:
+            self.reach.require("trigger", [filters["trigger"]])
+        if filters.get("batch") is not None:
+            self.reach.require_batch(filters["batch"])
+
+    def retry(self, *runs: str, **options: Any) -> Any:
         self.reach.require_runs(runs)
-        return self._call("retry", *runs)
+        return self._call("retry", *runs, **options)
 
     def _of_run(self, method: str, run: Any, key: str | None, job: str | None, **more: Any) -> Any:
         if isinstance(run, Batch):
@@ -192,11 +207,12 @@ class LimitedScheduler:
 
     def pause(self, selector: str, *, kind: Kind | None = None, **options: Any) -> Any:
         self._require_selector(selector, kind)
-        return self._call("pause", selector, kind=kind, **options)
+        return _without_hints(self._call("pause", selector, kind=kind, **options))
 
     def resume(self, selector: str, *, kind: Kind | None = None, **options: Any) -> Any:
         self._require_selector(selector, kind)
-        return self._call("resume", selector, kind=kind, **options)
+        resumed = self._call("resume", selector, kind=kind, **options)
+        return replace(resumed, lifted=_without_hints(resumed.lifted))
 
     def _require_selector(self, selector: str, kind: Kind | None) -> None:
         if selector.strip() == "*":
@@ -269,6 +285,11 @@ def _in_pages(
     while page := fetch(after=after, limit=_PAGE):
         yield page
         after = getattr(page[-1], position)
+
+
+def _without_hints(pauses: Iterable[records.Pause]) -> list[records.Pause]:
+    """The name that is near a selector may be another team's."""
+    return [replace(each, warning=each.warning and _HINT.sub("", each.warning)) for each in pauses]
 
 
 def _is_key(text: str) -> bool:

@@ -65,7 +65,7 @@ def test_a_batch_is_made_read_retried_and_cancelled_over_http(engine):
         engine.run_due()
         listed = client.get("/api/runs", params=batch).json()["items"]
         assert [run["id"] for run in listed] == made["ids"][::-1]
-        assert client.post("/api/retry-failed", json=batch).json() == {"ids": made["ids"][1:]}
+        assert client.post("/api/retry-failed", json=batch).json()["ids"] == made["ids"][1:]
         engine.run_due()
         assert f'name="batch" value="{made["id"]}"' in client.get("/runs", params=batch).text
         client.post("/do/retry-failed", data=batch)

@@ -70,3 +70,10 @@ def test_backfilling_what_is_missing(engine):
     assert out(*command, "--dry-run") == "Would make 1 run.\n"
     assert out(*command, "--yes") == "Made 1 run of ops/dump.\n"
     assert "missed no fires" in invoke(*command).stderr
+
+
+def test_pauses_are_listed(engine):
+    assert "Nothing is paused" in invoke("pauses").stderr
+    engine.pause("tag:nightly", reason="disk swap")
+    assert out("pauses").splitlines()[1].split("  ")[:2] == ["tag:nightly", "1 job"]
+    assert [each["reason"] for each in objects("pauses")] == ["disk swap"]

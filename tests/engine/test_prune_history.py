@@ -53,3 +53,13 @@ def test_jobs_and_failures_have_their_own_retention(db_url, monkeypatch):
         assert gone_after("2d") == {"usual failed", "short failed"}
         assert gone_after("4d") == {"failures failed"}
         assert gone_after("2d") == {"long succeeded", "long failed"}
+
+
+def test_a_scheduler_can_keep_failures_for_longer(monkeypatch):
+    monkeypatch.setenv("DISPATCHER_FAILED_RETENTION", "3d")
+    with ManualScheduler(retention="1d") as scheduler:
+        scheduler.enqueue_many(handlers.fail, [{}, {"until_attempt": 1}])
+        scheduler.advance("2d")
+        assert [run.state for run in history(scheduler)] == ["failed"]
+        scheduler.advance("25h")
+        assert history(scheduler) == []

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from dispatcher.engine.services.watch_expected_jobs import WatchExpectedJobs
 from dispatcher.metrics import collectors, scheduler_registry
 from tests.metrics.test_monitoring import samples
 from tests.support.manual_scheduler import scheduler  # noqa: F401
@@ -24,9 +23,6 @@ def test_a_job_that_stops_succeeding_is_a_finding_a_metric_and_one_event(schedul
 
     def overdue_after(duration):
         scheduler.advance(duration)
-        for _ in range(2):
-            WatchExpectedJobs(scheduler.store).step()
-        scheduler.run_due()
         return samples(registry)["job_overdue_seconds", "ops/dump", "ops"] / 3600, len(heard)
 
     scheduler.add_job("ops/dump", "fail", expect_every="26h", retention="1h")
@@ -52,6 +48,8 @@ def test_a_last_success_outlives_its_run(scheduler):  # noqa: F811
     assert scheduler.runs() == []
     assert samples(registry)["last_success_timestamp_seconds", "monthly"] == at("1h").timestamp()
     scheduler.add_job("monthly", "note", expect_every="20d")
+    assert "last did 30d 23h ago" in problems(scheduler)[0]
+    scheduler.add_job("report", "note", expect_every="20d", renamed_from="monthly")
     assert "last did 30d 23h ago" in problems(scheduler)[0]
 
 

@@ -239,3 +239,14 @@ def test_an_idempotency_key_is_refused_beside_another_key(client, scheduler):
     answer = client.post("/api/enqueue", json={"job": "j", "key": "k"}, headers=headers)
     assert "Idempotency-Key sets key" in answer.json()["error"]
     assert scheduler.runs(job="j") == []
+
+
+def test_runs_are_cancelled_and_brought_back_in_bulk(client, scheduler):
+    scheduler.add_job("remind", "h")
+    run = scheduler.enqueue("remind", after="30d")
+    assert client.post("/api/cancel-many", json={}).status_code == 422
+    for dry_run in (True, False):
+        body = {"job": "remind", "dry_run": dry_run}
+        assert call(client, "POST", "cancel-many", body)["jobs"] == {"remind": 1}
+    retried = call(client, "POST", "retry-failed", {"job": "remind", "state": "cancelled"})
+    assert retried == {"ids": [run.id], "delayed": 1, "passed_over": {}}

@@ -168,3 +168,12 @@ def test_a_late_success_a_draining_worker_and_a_backlog_are_shown(sqlite_url):
     assert (queue["unstarted"], queue["waiting_for_room"], queue["workers"]) == (20, 12, 0)
     for text in ('"backlog">20<', '"waiting for room">12<', ">draining<"):
         assert text in page
+
+
+def test_each_of_several_pauses_has_its_own_button(client, scheduler):
+    key = "billing/hourly"
+    for reason in ("incident", None):
+        scheduler.pause(key, reason=reason)
+    assert client.get("/trigger", params={"key": key}).text.count(">Lift this pause<") == 2
+    assert notice(client, "resume", selector=key, reason="", lifts="one").startswith("Another")
+    assert [each.reason for each in scheduler.get_trigger(key).pauses] == ["incident"]

@@ -70,6 +70,7 @@ ROUTES = {
     "POST /api/fire": (OPERATORS, OWN, "", {"job": "{team}/work"}),
     "POST /api/pause": (OPERATORS, OWN, "", {"selector": "{team}/hourly"}),
     "POST /api/resume": (OPERATORS, OWN, "", {"selector": "{team}/hourly"}),
+    "POST /api/cancel-many": (OPERATORS, OWN, "", {"job": "{team}/work", "dry_run": True}),
     "POST /api/retry": (OPERATORS, OWN, "", {"runs": ["{failed}"]}),
     "POST /api/retry-failed": (OPERATORS, OWN, "", {"job": "{team}/work"}),
     "POST /api/backfill": (OPERATORS, OWN, "", PERIOD),

@@ -73,6 +73,14 @@ def run(
             help="How long finished runs are kept. Default: 30d.",
         ),
     ] = None,
+    failed_retention: Annotated[
+        str | None,
+        typer.Option(
+            envvar="DISPATCHER_FAILED_RETENTION",
+            metavar="DURATION",
+            help="How long failed runs are kept. Default: as long as the others.",
+        ),
+    ] = None,
     listeners: Listeners = None,
     monitor_port: MonitorPort = None,
     monitor_host: MonitorHost = "127.0.0.1",
@@ -98,7 +106,14 @@ def run(
         )
     with ExitStack() as stack:
         scheduler = stack.enter_context(
-            open_scheduler(db, broker, create=True, namespace=namespace, retention=retention)
+            open_scheduler(
+                db,
+                broker,
+                create=True,
+                namespace=namespace,
+                retention=retention,
+                failed_retention=failed_retention,
+            )
         )
         if monitor_port is not None:
             _monitor(stack, scheduler, monitor_port, monitor_host)

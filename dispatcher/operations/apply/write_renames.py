@@ -4,7 +4,7 @@ from dispatcher.common.keys import group_of
 from dispatcher.definitions.job import stored_options
 from dispatcher.lifecycle.changed_limits import LIMITING_OPTIONS, apply_changed_limits
 from dispatcher.operations.apply.diff import Comparison
-from dispatcher.store import aliases, backlog, definition_index, jobs, pauses
+from dispatcher.store import aliases, backlog, definition_index, job_times, jobs, pauses
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.ids import new_id
@@ -21,6 +21,7 @@ def write_renames(comparison: Comparison) -> None:
         aliases.move_unfinished(tx, old, new)
         room -= aliases.move_history(tx, old, new, room)
         _move_pauses(tx, "job", old, new)
+        job_times.advance(tx, (t._replace(job=new) for t in job_times.of(tx, [old]).values()))
         if not jobs.rename(tx, old, new):
             # Both jobs existed, so the runs that came over were under other options.
             job, was = comparison.jobs[new][0].options, stored_options(renames.stored[old].options)

@@ -223,7 +223,7 @@ def remove_feed(scheduler: TheScheduler, queue: str) -> Json:
 @needs("read")
 def list_pauses(scheduler: TheScheduler, after: After = None, limit: Limit = 100) -> Json:
     def position(pause: records.Pause) -> str:
-        return f"{pause.kind}:{pause.selector}"
+        return f"{pause.kind}:{pause.selector}:{pause.paused_at.isoformat()}:{pause.reason or ''}"
 
     found = [pause for pause in scheduler.pauses() if position(pause) > (after or "")]
     return Json(Page.of(sorted(found, key=position), limit, position))
@@ -239,5 +239,5 @@ def pause(scheduler: TheScheduler, body: requests.Pause) -> Json:
 @router.post("/resume", response_model=records.Resumed)
 @needs("operate")
 def resume(scheduler: TheScheduler, body: requests.Resume) -> Json:
-    """Lift the pauses that were made with this selector."""
-    return Json(scheduler.resume(body.selector, kind=body.kind))
+    """Lift a pause that was made with this selector."""
+    return Json(scheduler.resume(**dict(body)))

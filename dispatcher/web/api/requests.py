@@ -1,6 +1,6 @@
 """The bodies of the API's requests. They name the fields, and `Scheduler` checks the values."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, model_validator
 
@@ -32,13 +32,20 @@ class Body(BaseModel):
         return given
 
 
-class Resume(Body):
-    selector: Annotated[str, Field(examples=["ops/dump", "ops/*", "tag:nightly"])]
+class Selection(Body):
+    selector: Annotated[str, Field(examples=["ops/dump", "ops/*", "tag:nightly", "*"])]
     kind: Kind | None = None
-
-
-class Pause(Resume):
     reason: str | None = None
+    dry_run: bool = False
+
+
+class Resume(Selection):
+    """If the selector has several pauses, give the `reason` of one ("" for none), or `all`."""
+
+    all: bool = False
+
+
+class Pause(Selection):
     duration: DurationText | None = None
 
 
@@ -116,9 +123,11 @@ class Move(Target, Timing):
 
 class Retry(Body):
     runs: Annotated[list[str], Field(max_length=MOST_RUNS)]
+    now: bool = False
+    dry_run: bool = False
 
 
-class RetryFailed(Body):
+class RunFilters(Body):
     job: str | None = None
     trigger: str | None = None
     batch: str | None = None
@@ -126,9 +135,24 @@ class RetryFailed(Body):
     lane: str | None = None
     since: AskedTime | None = None
     until: AskedTime | None = None
+    dry_run: bool = False
+
+
+class CancelMany(RunFilters):
+    """At least one filter is needed. The job "*" means every run."""
+
+    state: str | list[str] = []
+
+
+class RetryFailed(RunFilters):
+    state: Literal["failed", "cancelled"] = "failed"
+    finished_since: AskedTime | None = None
+    finished_until: AskedTime | None = None
+    now: bool = False
 
 
 class Backfill(Body):
     trigger: str
     start: AskedTime
     end: AskedTime
+    missing: bool = False

@@ -1,6 +1,6 @@
 """API routes that list, make, cancel, move and retry runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
@@ -13,7 +13,8 @@ from dispatcher.common.masking import refuse_masked
 from dispatcher.operations import batches
 from dispatcher.operations.cancel_move_retry import Cancelled
 from dispatcher.operations.lookups import parse_states
-from dispatcher.operations.records import BatchRecord, RunRecord
+from dispatcher.operations.records import BatchRecord, CancelCounts, RunRecord
+from dispatcher.scheduler.in_bulk import Retried
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.web.api import requests
 from dispatcher.web.api.responses import After, Json, Limit, Page
@@ -51,6 +52,14 @@ class BatchEnqueued(RunIds):
 
     id: str
     then: str | None
+
+
+@dataclass
+class RetriedIds(RunIds):
+    """`delayed` of them wait for their own times. `passed_over` counts the others, by reason."""
+
+    delayed: int
+    passed_over: Mapping[str, int]
 
 
 @dataclass
@@ -185,6 +194,13 @@ def cancel(scheduler: TheScheduler, body: requests.Cancel) -> Json:
     return Json(Cancellation(scheduler.cancel(target, key=body.key, job=body.job)))
 
 
+@router.post("/cancel-many", response_model=CancelCounts)
+@needs("operate")
+def cancel_many(scheduler: TheScheduler, body: requests.CancelMany) -> Json:
+    """Cancel every unfinished run that matches, and count them. `dry_run` only counts."""
+    return Json(scheduler.cancel_many(**dict(body)))
+
+
 @router.post("/move", response_model=RunId)
 @needs("enqueue")
 def move(scheduler: TheScheduler, body: requests.Move) -> Json:
@@ -192,27 +208,35 @@ def move(scheduler: TheScheduler, body: requests.Move) -> Json:
     return Json(RunId(scheduler.move(**dict(body)).id))
 
 
-@router.post("/retry", response_model=RunIds)
+@router.post("/retry", response_model=RetriedIds)
 @needs("operate")
 def retry(scheduler: TheScheduler, body: requests.Retry) -> Json:
     """Run failed or cancelled runs again: all of them, or none."""
-    return _ids(scheduler.retry(*body.runs))
+    return _retried(scheduler.retry(*body.runs, now=body.now, dry_run=body.dry_run))
 
 
-@router.post("/retry-failed", response_model=RunIds)
+@router.post("/retry-failed", response_model=RetriedIds)
 @needs("operate")
 def retry_failed(scheduler: TheScheduler, body: requests.RetryFailed) -> Json:
     """Run again every failed run that matches."""
-    return _ids(scheduler.retry_failed(**dict(body)))
+    return _retried(scheduler.retry_failed(**dict(body)))
+
+
+def _retried(runs: Retried) -> Json:
+    return Json(RetriedIds([run.id for run in runs], runs.delayed, runs.passed_over))
 
 
 @router.get("/backfill", response_model=Page[datetime])
 @needs("read")
 def backfill_instants(
-    scheduler: TheScheduler, trigger: str, start: RequiredQueryTime, end: RequiredQueryTime
+    scheduler: TheScheduler,
+    trigger: str,
+    start: RequiredQueryTime,
+    end: RequiredQueryTime,
+    missing: bool = False,
 ) -> Json:
     """The instants that a backfill would run."""
-    return Json(Page(scheduler.backfill_instants(trigger, start, end)))
+    return Json(Page(scheduler.backfill_instants(trigger, start, end, missing=missing)))
 
 
 @router.post("/backfill", response_model=RunIds)

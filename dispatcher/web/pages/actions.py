@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -57,7 +57,9 @@ def pause(request: Request, scheduler: TheScheduler, form: Form) -> Response:
 @router.post("/resume")
 @needs("operate")
 def resume(request: Request, scheduler: TheScheduler, form: Form) -> Response:
-    left = scheduler.resume(form.get("selector", "")).remaining
+    # A button lifts the one pause that it stands beside. The form leaves out an empty reason.
+    reason = form.get("reason", "" if "lifts" in form else None)
+    left = scheduler.resume(form.get("selector", ""), reason=reason).remaining
     return _redirect(request, form.get("back", ""), {"still_paused" if left else "resumed": 1})
 
 
@@ -79,19 +81,18 @@ def fire(request: Request, scheduler: TheScheduler, form: Form) -> Response:
 def retry(request: Request, scheduler: TheScheduler, form: Form) -> Response:
     ids = _selected(form)
     fit = [each for each in ids if scheduler.get_run(each).state in ("failed", "cancelled")]
-    scheduler.retry(*fit)
-    return _redirect(
-        request, form.get("back", ""), {"retried": len(fit), "passed": len(ids) - len(fit)}
-    )
+    done = {"retried": len(fit), "delayed": scheduler.retry(*fit).delayed}
+    return _redirect(request, form.get("back", ""), done | {"passed": len(ids) - len(fit)})
 
 
 @router.post("/retry-failed")
 @needs("operate")
 def retry_failed(request: Request, scheduler: TheScheduler, form: Form) -> Response:
     names = ("job", "trigger", "batch", "parent", "since", "until")
-    filters = {name: form.get(name, "").strip() or None for name in names}
+    filters: dict[str, Any] = {name: form.get(name, "").strip() or None for name in names}
     retried = scheduler.retry_failed(**filters, lane=form.get("lane") or None)
-    return _redirect(request, form.get("back", ""), {"retried": len(retried)})
+    done = {"retried": len(retried), "not_retried": sum(retried.passed_over.values())}
+    return _redirect(request, form.get("back", ""), done)
 
 
 @router.post("/cancel")

@@ -39,9 +39,11 @@ LABELS = {
 _NOTICES = {
     "paused": "Paused.",
     "resumed": "Resumed.",
-    "still_paused": "Another pause, of a group or a tag, still holds it.",
+    "still_paused": "Another pause still holds it.",
     "fired": "Fired {runs}.",
     "retried": "Retrying {runs}.",
+    "delayed": "Not due yet: {runs}. Each waits for its own time.",
+    "not_retried": "Passed over {runs}. Retry one alone to see why.",
     "cancelled": "Cancelled {runs}.",
     "requested": "Asked workers to stop {runs}; the outcome follows when they report.",
     "finished": "Left {runs} alone: already finished.",
