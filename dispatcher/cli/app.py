@@ -16,6 +16,7 @@ from dispatcher.cli.commands import (
     changes,
     dead_letters,
     enqueue,
+    export,
     import_,
     lists,
     migrate,
@@ -115,6 +116,7 @@ def _about(
 # `--help` lists them in this order.
 app.command("apply")(apply.apply)
 app.command("plan")(apply.plan)
+app.command("export")(export.export)
 app.command("run")(run.run)
 app.command("worker", short_help="Run handlers for jobs that arrive from RabbitMQ.")(worker)
 app.command("dev")(run.dev)

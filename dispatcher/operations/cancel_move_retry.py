@@ -17,6 +17,7 @@ from dispatcher.lifecycle.changed_limits import lanes_of
 from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.lifecycle.new_runs import set_first_state
 from dispatcher.store import (
+    aliases,
     batches,
     definition_index,
     finished_runs,
@@ -97,7 +98,7 @@ class Target:
         if (
             self.job
             and not self.is_handlers
-            and not definition_index.existing(tx, "job", [self.job])
+            and not definition_index.existing(tx, "job", [aliases.resolve(tx, self.job)])
         ):
             raise not_found(tx, "job", self.job)
 
@@ -106,7 +107,9 @@ class Target:
         return NotFound(f"no {noun}{of_job} has the key {self.key!r}; check the key")
 
     def _job(self, tx: Transaction, finished: bool) -> str | None:
-        jobs = [self.job] if self.job else keyed_runs.jobs_with(tx, self.key, finished, limit=5)
+        if self.job:
+            return aliases.resolve(tx, self.job)
+        jobs = keyed_runs.jobs_with(tx, self.key, finished, limit=5)
         if len(jobs) > 1:
             raise InvalidInput(
                 f"several jobs have the key {self.key!r}: {', '.join(jobs)}; say which with job"

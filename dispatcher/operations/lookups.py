@@ -36,7 +36,7 @@ from dispatcher.operations.records import (
     instant,
 )
 from dispatcher.schedules import Timeline
-from dispatcher.store import attempts
+from dispatcher.store import aliases, attempts
 from dispatcher.store import triggers as trigger_store
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.pauses import PauseRow
@@ -102,6 +102,8 @@ def runs(tx: Transaction, wanted: RunFilter, after: str | None, limit: int) -> l
         if not (match := re.fullmatch(r"(-?[0-9]{1,18})_([0-9a-f-]{36})", str(after))):
             raise InvalidInput(f"after is {short_repr(after)}; give the position of a listed run")
         position = (int(match[1]), match[2])
+    if wanted.job_key is not None:
+        wanted = replace(wanted, job=Selector("key", aliases.resolve(tx, wanted.job_key)))
     found = page_of_runs(tx, wanted, position, limit)
     heard = run_progress(tx, found)
     return [RunRecord.of(run, (), heard.get(run.id)) for run in found]
@@ -131,7 +133,7 @@ def _paging(
 
 
 def job(tx: Transaction, key: str) -> JobRecord:
-    for found in jobs(tx, key, None, None):
+    for found in jobs(tx, aliases.resolve(tx, key), None, None):
         return found
     raise not_found(tx, "job", key)
 

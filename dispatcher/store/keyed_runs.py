@@ -18,7 +18,6 @@ from sqlalchemy import (
     text,
 )
 
-from dispatcher.store import aliases
 from dispatcher.store.database.sql import (
     Bulk,
     TryLock,
@@ -196,7 +195,7 @@ _OF_KEY = select(runs.c.id).where(
 
 
 def unfinished_ids(tx: Transaction, job: str, key: str) -> list[str]:
-    return tx.column(_OF_KEY, job=aliases.resolve(tx, job), key=key)
+    return tx.column(_OF_KEY, job=job, key=key)
 
 
 _SUCCESSORS = claiming(

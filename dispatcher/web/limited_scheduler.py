@@ -247,10 +247,21 @@ class LimitedScheduler:
         return replace(told, lines=tuple(lines_shown), advice=advice, trigger=trigger)
 
     def apply(self, file: Mapping[str, Any], *, prune: bool = False, **options: Any) -> Any:
-        return self._call("apply", self._own_definitions(file, prune), prune=prune, **options)
+        wanted = self._own_definitions(file, prune)
+        return self._own_part(self._call("apply", wanted, prune=prune, **options))
 
     def plan(self, file: Mapping[str, Any], *, prune: bool = False, **options: Any) -> Any:
-        return self._call("plan", self._own_definitions(file, prune), prune=prune, **options)
+        wanted = self._own_definitions(file, prune)
+        return self._own_part(self._call("plan", wanted, prune=prune, **options))
+
+    def _own_part(self, applied: records.Applied) -> records.Applied:
+        """Naming another team's source must not list its keys."""
+        left = applied.unpruned
+        own = {
+            kind: self.reach.keys(kind, [key for each, key in left if each == kind])
+            for kind in {kind for kind, _ in left}
+        }
+        return replace(applied, unpruned=[(kind, key) for kind, key in left if key in own[kind]])
 
     def _own_definitions(self, file: Mapping[str, Any], prune: bool) -> Definitions:
         wanted = Definitions.given(file)
@@ -260,6 +271,7 @@ class LimitedScheduler:
         self.reach.require("job", (job for each in wanted.triggers for job in each.jobs))
         for job in wanted.jobs:
             self.reach.require("job", job.options.on_success + job.options.on_failure)
+            self.reach.require("job", job.options.renamed_from or ())
         if prune and (source := wanted.source) is not None:
             with self.reach.store.read() as tx:
                 owned = {k: set(definition_index.keys_from(tx, k, source)) for k in by_kind}

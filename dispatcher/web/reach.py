@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dispatcher.common.keys import Kind, Selector, parse_key
 from dispatcher.operations.batches import checked_batch_id
 from dispatcher.operations.cancel_move_retry import checked_run_id
-from dispatcher.store import batches, definition_index, jobs, triggers
+from dispatcher.store import aliases, batches, definition_index, jobs, triggers
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.queries import dashboard
 from dispatcher.store.queries.runs_by_id import runs_by_id
@@ -32,6 +32,11 @@ class Reach:
         """Return those that are reached. No calendar, limit or queue is, as they are shared."""
         if kind == "trigger":
             return self._triggers(keys)
+        if kind == "job" and self.only.by == "group":
+            # An alias is reached only if its job is, which may have left the group.
+            with self.store.read() as tx:
+                named = aliases.jobs_named(tx, keys)
+            return {key for key in keys if self.matches(key) and self.matches(named.get(key, key))}
         if kind != "job" or self.only.by != "tag":
             return {key for key in keys if kind == "job" and self.matches(key)}
         with self.store.read() as tx:

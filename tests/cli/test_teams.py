@@ -58,3 +58,8 @@ def test_removing_by_selector_counts_and_asks_at_a_terminal(engine, monkeypatch)
     assert f"Remove {count}?" in declined.stderr
     assert engine.jobs("ops/*")
     assert f"Removed {count}." in invoke("remove", "job", "ops/*", "--cancel-runs", "--yes").stderr
+
+
+def test_an_export_shows_no_drift(engine):
+    Path("exported.toml").write_text(out("export"))
+    assert "no changes, 5 unchanged" in out("plan", "exported.toml", "--check")

@@ -52,6 +52,8 @@ def test_keys_and_order_hold_across_both_names(scheduler):
     behind = scheduler.enqueue("new", key="behind")
     scheduler.run_due()
     assert scheduler.get_run(behind.id).state == "waiting"
+    assert scheduler.get_job("old").key == scheduler.get_run(key="later", job="old").job == "new"
+    assert len(scheduler.runs(job="old")) == 3
     assert scheduler.cancel(key="later", job="old") == "cancelled"
     assert behind.result() == {}
 

@@ -250,3 +250,14 @@ def test_runs_are_cancelled_and_brought_back_in_bulk(client, scheduler):
         assert call(client, "POST", "cancel-many", body)["jobs"] == {"remind": 1}
     retried = call(client, "POST", "retry-failed", {"job": "remind", "state": "cancelled"})
     assert retried == {"ids": [run.id], "delayed": 1, "passed_over": {}}
+def test_taking_over_and_cancelling_runs_must_be_asked_for(client):
+    jobs = {"jobs": {"remind": {"handler": "shop.work"}}}
+    call(client, "POST", "apply", {"source": "a", **jobs})
+    assert "take_over" in client.post("/api/apply", json={"source": "b", **jobs}).text
+    call(client, "POST", "apply", {"source": "b", **jobs}, take_over=True)
+    assert client.get("/api/export?source=b").text.startswith('source = "b"\n\n[jobs.remind]')
+    client.post("/api/enqueue", json={"job": "remind", "after": "1d"})
+    assert "cancel_runs" in client.delete("/api/jobs/remind").text
+    for flag in ("dry_run", "cancel_runs"):
+        assert client.delete(f"/api/jobs/remind?{flag}=true").json()["changes"][0]["runs"] == 1
+    assert client.get("/api/jobs/remind").status_code == 404

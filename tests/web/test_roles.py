@@ -82,6 +82,7 @@ ROUTES = {
     "POST /do/retry": (OPERATORS, OWN, "", {"run": "{failed}"}),
     "POST /do/retry-failed": (OPERATORS, OWN, "", {"job": "{team}/work"}),
     "POST /do/cancel": (OPERATORS, OWN, "", {"run": "{waiting}"}),
+    "GET /api/export": (ADMINS, REFUSED, "", None),
     "POST /api/apply": (ADMINS, OWN, "", {"jobs": {"{team}/work": JOB}}),
     "PUT /api/jobs/{key:path}": (ADMINS, OWN, "{team}/work", JOB),
     "PUT /api/triggers/{key:path}": (
@@ -185,6 +186,7 @@ def test_with_no_token_only_this_machine_reads(scheduler, teams, visitor):
     before = everything(scheduler)
     for route in ROUTES:
         expected = 200 if route.startswith("GET") else 401
+        expected = 403 if route == "GET /api/export" else expected
         assert send(visitor, route, teams[0]).status_code == expected, route
     visitor.headers["X-Forwarded-For"] = "192.0.2.7"
     assert {send(visitor, route, teams[0]).status_code for route in ROUTES} == {401}
@@ -270,6 +272,7 @@ def test_errors_and_searches_name_no_other_teams_keys(scheduler, teams, holder):
 def test_a_limited_admin_cannot_reach_others_through_a_definition(scheduler, teams, holder):
     shared = {"job": ["ops/idle", "payroll/idle"], "every": "1d"}
     scheduler.apply({"source": "all", "triggers": {"payroll/both": shared, "ops/both": shared}})
+    scheduler.add_job("payroll/moved", "a", renamed_from="ops/moved")
     client = holder("admin", "ops/*")
     before = everything(scheduler)
     mixed = {"items": [{"job": "ops/work"}], "then": {"job": "payroll/work"}}
@@ -282,6 +285,9 @@ def test_a_limited_admin_cannot_reach_others_through_a_definition(scheduler, tea
         client.post(
             "/api/apply?prune=true", json={"source": "all", "jobs": {"ops/new": {"handler": "a"}}}
         ),
+        client.put("/api/jobs/ops/new", json={"handler": "a", "renamed_from": "payroll/work"}),
+        client.put("/api/jobs/ops/moved", json={"handler": "a"}),
+        client.get("/api/runs?job=ops/moved"),
         client.delete("/api/jobs/ops/idle"),
         client.delete("/api/triggers/ops/*"),
         client.post("/api/enqueue-batch", json=mixed),
@@ -289,6 +295,7 @@ def test_a_limited_admin_cannot_reach_others_through_a_definition(scheduler, tea
     ):
         assert answer.status_code == 403, answer.request
     assert everything(scheduler) == before
+    assert client.post("/api/plan", json={"source": "all"}).json()["unpruned"] == []
     assert (
         "payroll" not in client.get("/api/triggers").text + client.get("/api/why?key=ops/idle").text
     )

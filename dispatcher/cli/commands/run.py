@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Annotated
@@ -185,7 +186,7 @@ def _define(scheduler: Scheduler, wanted: Definitions | None, prune: bool) -> No
     added = [c.key for c in declared.changes if c.kind == "trigger" and c.action != "removed"]
     schedules = {key: scheduler.get_trigger(key).schedule for key in added}
     if changes or wanted is not None:
-        report_applied(Applied(changes, applied.unchanged), wanted or Definitions(), schedules)
+        report_applied(replace(applied, changes=changes), wanted or Definitions(), schedules)
     loaded = set(handler_names())
     orphans = [job for job in scheduler.jobs() if job.handler and job.handler not in loaded]
     with scheduler.store.read() as tx:

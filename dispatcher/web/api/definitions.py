@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query
+from fastapi.responses import PlainTextResponse
 
 from dispatcher.common.errors import InvalidInput, NotFound
 from dispatcher.common.keys import parse_name
@@ -63,16 +64,32 @@ def _among(listed: Sequence[Any]) -> Callable[[str], Any]:
 
 @router.post("/apply", response_model=records.Applied)
 @needs("define")
-def apply(scheduler: TheScheduler, document: Fields, prune: bool = False) -> Json:
+def apply(
+    scheduler: TheScheduler,
+    document: Fields,
+    prune: bool = False,
+    take_over: bool = False,
+    cancel_runs: bool = False,
+) -> Json:
     """Apply a schedule file's content in one transaction. `prune` needs a `source` in it."""
-    return Json(scheduler.apply(_received(document), prune=prune))
+    file = _received(document)
+    return Json(scheduler.apply(file, prune=prune, take_over=take_over, cancel_runs=cancel_runs))
 
 
 @router.post("/plan", response_model=records.Applied)
 @needs("read")
-def plan(scheduler: TheScheduler, document: Fields, prune: bool = False) -> Json:
+def plan(
+    scheduler: TheScheduler, document: Fields, prune: bool = False, take_over: bool = False
+) -> Json:
     """What applying would do. Changes nothing."""
-    return Json(scheduler.plan(_received(document), prune=prune))
+    return Json(scheduler.plan(_received(document), prune=prune, take_over=take_over))
+
+
+@router.get("/export", response_class=PlainTextResponse)
+@needs("define")
+def export(scheduler: TheScheduler, source: str | None = None) -> PlainTextResponse:
+    """The definitions as a schedule file. It hides no secret, so only an admin may ask."""
+    return PlainTextResponse(scheduler.export(source))
 
 
 @router.get("/jobs", response_model=Page[records.JobRecord])
@@ -100,9 +117,11 @@ def put_job(scheduler: TheScheduler, key: str, fields: Fields) -> Json:
 
 @router.delete("/jobs/{selector:path}", response_model=records.Applied)
 @needs("define")
-def remove_job(scheduler: TheScheduler, selector: str) -> Json:
-    """Remove jobs with their triggers, and cancel their unfinished runs."""
-    return Json(scheduler.remove_job(selector))
+def remove_job(
+    scheduler: TheScheduler, selector: str, cancel_runs: bool = False, dry_run: bool = False
+) -> Json:
+    """Remove jobs with their triggers. One that has enqueued runs needs `cancel_runs`."""
+    return Json(scheduler.remove_job(selector, cancel_runs=cancel_runs, dry_run=dry_run))
 
 
 @router.get("/triggers", response_model=Page[Trigger])
@@ -137,9 +156,9 @@ def put_trigger(scheduler: TheScheduler, store: UnlimitedStore, key: str, fields
 
 @router.delete("/triggers/{selector:path}", response_model=records.Applied)
 @needs("define")
-def remove_trigger(scheduler: TheScheduler, selector: str) -> Json:
+def remove_trigger(scheduler: TheScheduler, selector: str, dry_run: bool = False) -> Json:
     """Remove triggers. Their jobs and history stay."""
-    return Json(scheduler.remove_trigger(selector))
+    return Json(scheduler.remove_trigger(selector, dry_run=dry_run))
 
 
 @router.get("/upcoming", response_model=Page[datetime])
