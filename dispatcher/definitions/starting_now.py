@@ -8,13 +8,10 @@ from typing import Any
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import from_micros, to_micros
 from dispatcher.schedules import At, Schedule, schedule_from_fields
+from dispatcher.schedules.schedule import is_now
 
 # Only an anchored schedule in the store has this field. A file cannot.
 _FIRST_AT = "first_at"
-
-
-def is_now(start: object) -> bool:
-    return isinstance(start, str) and start.strip().lower() == "now"
 
 
 def triggers_schedule(fields: Mapping[str, Any]) -> Schedule:

@@ -16,7 +16,6 @@ from dispatcher.definitions.job import Description, Keys, Names
 from dispatcher.definitions.starting_now import (
     StartingNow,
     WithFirstFire,
-    is_now,
     triggers_schedule,
 )
 from dispatcher.definitions.stored import (
@@ -35,6 +34,7 @@ from dispatcher.schedules import (
     Timeline,
     calendar_from_fields,
 )
+from dispatcher.schedules.schedule import is_now
 
 _JOBS = Option.of(Keys)
 
@@ -99,7 +99,9 @@ class TriggerDefinition:
                     f"the schedule is {short_repr(schedule)}; "
                     'give one such as Cron("0 9 * * *"), Every("30s") or At(instant)'
                 )
-            if is_now(timing.get("start")):
+            if schedule.starts_now:
+                schedule = triggers_schedule(schedule.to_fields())
+            elif is_now(timing.get("start")):
                 del timing["start"]
                 schedule = StartingNow(schedule)
             if timing:

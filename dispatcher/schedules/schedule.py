@@ -54,6 +54,9 @@ class Schedule(ABC):
     ) -> None:
         named_zone = parse_optional_zone(timezone)
         self.zone = named_zone or UTC
+        # Only defining a trigger says when "now" is. Until then, it counts as no start.
+        self.starts_now = is_now(start)
+        start = None if self.starts_now else start
         self.start = None if start is None else parse_instant(start, "start", named_zone)
         self.end = None if end is None else parse_end(end, "end", named_zone)
         self.count = None if count is None else read_count(count)
@@ -225,7 +228,7 @@ class Schedule(ABC):
 
     def _start_text(self) -> str | None:
         if self.start is None:
-            return None
+            return "now" if self.starts_now else None
         if self._origin != self._wall_at(self._earliest):
             return from_wall(self._origin).isoformat()
         return instant_text(self.start)
@@ -268,6 +271,10 @@ def _rebuild(kind: Any, fields: dict[str, Any]) -> Any:
 @lru_cache(maxsize=4096)
 def _counted_end(schedule: Schedule) -> int:
     return counted_end(schedule.series, *schedule.bounds, schedule.count or 1, schedule.work)
+
+
+def is_now(start: object) -> bool:
+    return isinstance(start, str) and start.strip().lower() == "now"
 
 
 def read_count(value: object) -> int:

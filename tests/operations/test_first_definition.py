@@ -2,7 +2,7 @@
 
 import pytest
 
-from dispatcher import Cron, InvalidInput
+from dispatcher import CalendarInterval, Cron, Every, InvalidInput, RRule
 from tests.operations.test_apply import file
 from tests.support.run_history import at, ran
 
@@ -48,6 +48,15 @@ def test_start_now_fires_once_and_then_on_schedule(scheduler, timing, later):
     assert not scheduler.apply(file(start=" Now", **timing)).changes
     scheduler.advance("2h")
     assert ran(scheduler) == list(map(at, ["10m", *later]))
+
+
+def test_each_class_of_schedule_takes_start_now(scheduler):
+    scheduler.advance("10m")
+    kinds = {Every: "1d", Cron: "0 9 * * *", CalendarInterval: "1 day", RRule: "FREQ=DAILY"}
+    for kind, text in kinds.items():
+        scheduler.schedule("note", kind(text, start="now"), key=kind.kind)
+    scheduler.advance("1h")
+    assert ran(scheduler) == [at("10m")] * 4
 
 
 def test_an_edit_does_not_repeat_the_first_fire(scheduler):

@@ -25,7 +25,7 @@ from dispatcher.schedules.rrule.dates import AmendedPattern, Listed, wall_text
 from dispatcher.schedules.rrule.matcher import rule_pattern
 from dispatcher.schedules.rrule.parser import FREQUENCIES, Rule, parse_rule
 from dispatcher.schedules.rrule.properties import Written, read_properties
-from dispatcher.schedules.schedule import Moment, Schedule, Zone, read_count
+from dispatcher.schedules.schedule import Moment, Schedule, Zone, is_now, read_count
 from dispatcher.schedules.wording import every, spans
 
 _UNITS = dict(
@@ -174,6 +174,8 @@ def _agreed_zone(timezone: Zone | None, dtstart: Written | None) -> tzinfo | Non
 
 def _whole_second(start: Moment | None, zone: tzinfo | None) -> Moment | None:
     """Drop the start's fraction of a second, which would put it after its own first match."""
+    if is_now(start):
+        return start
     moment = None if start is None else parse_moment(start, "start", zone)
     if not isinstance(moment, datetime):
         return moment
