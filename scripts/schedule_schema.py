@@ -95,6 +95,7 @@ MEANINGS = {
         "on_excluded": "Whether a fire on an excluded day is skipped, or moved to an allowed one.",
         "misfire": "Which overdue fires run after a misfire.",
         "misfire_threshold": "How late a fire may be before it is a misfire; 1s or more.",
+        "catch_up": "When it is first stored, its fires since `start` are overdue, not ignored.",
         "jitter": "Delay each fire by less than this.",
         "paused": "Define it paused, until someone resumes it.",
         "priority": "Replaces the job's priority for this trigger's runs.",

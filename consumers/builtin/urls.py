@@ -104,7 +104,11 @@ class UrlCaller:
         timeout: str = "30s",
     ) -> dict[str, Any]:
         try:
-            deadline = time.monotonic() + parse_duration(timeout, "timeout").total_seconds()
+            # A stored job's data may have "5M", and no request waits for months.
+            wait = parse_duration(
+                timeout.lower() if isinstance(timeout, str) else timeout, "timeout"
+            )
+            deadline = time.monotonic() + wait.total_seconds()
         except InvalidInput as error:
             raise Abort(str(error)) from None
         origin = self._checked_origin(url, "url")

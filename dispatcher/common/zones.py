@@ -6,8 +6,9 @@ times that a clock skips. Integers, unlike zoned datetimes, compare correctly in
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from dispatcher.common.errors import InvalidInput, short_repr
@@ -34,12 +35,29 @@ def parse_zone(name: object) -> tzinfo:
     if not (is_offset or isinstance(name, str | ZoneInfo)):
         raise InvalidInput(f'timezone is {short_repr(name)}; give a name such as "Europe/Berlin"')
     text = " ".join(str(name).split())
+    if isinstance(name, str):
+        refuse_misleading_zone(text)
     if (zone := find_zone(text)) is None:
         raise InvalidInput(
             f"timezone {short_repr(str(name))} is unknown; "
             f'use an IANA name such as "America/New_York"{zone_hint(text)}'
         )
     return zone
+
+
+def refuse_misleading_zone(name: str) -> None:
+    """IANA keeps these two names, but those who type them mean a place with daylight saving."""
+    if offset := {"EST": "UTC-05:00", "MST": "UTC-07:00"}.get(name.upper()):
+        raise InvalidInput(
+            f"timezone {name!r} has no daylight saving; "
+            f'name a place, or write "{offset}" for that offset all year{zone_hint(name)}'
+        )
+
+
+def with_stored_zone(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Look up the zone of stored fields, which may have a name that is refused when typed."""
+    zone = find_zone(str(fields["timezone"])) if "timezone" in fields else None
+    return {**fields, "timezone": zone} if zone else dict(fields)
 
 
 def parse_optional_zone(name: object) -> tzinfo | None:

@@ -87,6 +87,7 @@ class FiringKeywords(SharedKeywords, total=False):
     on_excluded: OnExcluded | None
     misfire: Misfire | None
     misfire_threshold: Duration | None
+    catch_up: bool | None
     jitter: Duration | None
     paused: bool | None
 

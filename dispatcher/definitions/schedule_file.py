@@ -20,7 +20,7 @@ from dispatcher.definitions.feed import FeedDefinition
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.limit import LimitDefinition
 from dispatcher.definitions.queue import QueueDefinition
-from dispatcher.definitions.read_file import MEBIBYTE, read_file
+from dispatcher.definitions.read_file import MEBIBYTE, read_file, refuse_long_keys
 from dispatcher.definitions.tagged_values import HOLD_VALUES, untagged
 from dispatcher.definitions.trigger import TriggerDefinition
 from dispatcher.formats.delays import delay_job
@@ -75,10 +75,13 @@ class Definitions:
         content = read_file(file, MAX_FILE_BYTES)
         with about(os.fspath(path)):
             try:
-                document = tomllib.loads(content.decode("utf-8-sig"))
+                text = content.decode("utf-8-sig")
             except UnicodeDecodeError as error:
                 line = content.count(b"\n", 0, error.start) + 1
                 raise InvalidInput(f"line {line} is not UTF-8; save the file as UTF-8") from None
+            refuse_long_keys(text)
+            try:
+                document = tomllib.loads(text)
             except RecursionError:
                 raise InvalidInput("values are nested too deeply; flatten them") from None
             except ValueError as error:
@@ -113,6 +116,10 @@ def _toml_hint(error: ValueError, content: bytes) -> str:
         found = line[int(place[2]) - 1 :][:1]
         if found and not found.isascii() and not found.isprintable():
             return f"an invisible character, U+{ord(found):04X}, stands there; retype the line"
+        if found == "\r":
+            return "its lines end in CR alone; save the file with LF or CRLF"
+        if line.startswith("```"):
+            return "that is Markdown's fence; remove the lines with ```"
     if "table declaration" in str(error):
         return 'a key with "/", a space or an accent needs quotes, as in [jobs."ops/dump"]'
     if "Invalid value" in str(error) or "Expected newline" in str(error):

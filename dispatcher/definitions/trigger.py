@@ -12,6 +12,7 @@ from dispatcher.common.keys import parse_key
 from dispatcher.common.models import Option, Priority, about, without_none
 from dispatcher.common.times import from_micros, to_micros
 from dispatcher.common.values import EMPTY_MAP, pack, unpack
+from dispatcher.common.zones import with_stored_zone
 from dispatcher.definitions.job import Description, Keys, Names
 from dispatcher.definitions.starting_now import (
     StartingNow,
@@ -49,6 +50,7 @@ class TriggerOptions(StoredOptions):
     on_excluded: OnExcluded = "skip"
     misfire: Misfire = "fire_once"
     misfire_threshold: timedelta = timedelta(seconds=60)
+    catch_up: Annotated[bool, lambda value, _: value or None] | None = None
     jitter: timedelta | None = None
     priority: Priority | None = None
     # Applying acts only on a change of this, so it undoes nobody's `pause` or `resume`.
@@ -139,7 +141,7 @@ def pack_schedule(schedule: Schedule) -> bytes:
 @lru_cache(maxsize=4096)
 def stored_schedule(packed: bytes) -> Schedule:
     with reading_stored("the schedule"):
-        return triggers_schedule(unpack(packed))
+        return triggers_schedule(with_stored_zone(unpack(packed)))
 
 
 def listed_schedule(packed: bytes) -> Schedule:
@@ -165,7 +167,7 @@ def stored_options(packed: bytes) -> TriggerOptions:
 @lru_cache(maxsize=256)
 def stored_calendar(packed: bytes) -> Calendar:
     with reading_stored("a calendar"):
-        return calendar_from_fields(unpack(packed))
+        return calendar_from_fields(with_stored_zone(unpack(packed)))
 
 
 def listed_calendar(packed: bytes) -> Calendar:

@@ -5,7 +5,7 @@ from datetime import timedelta
 from itertools import islice
 
 from dispatcher.common.errors import StoreRefused, StoreUnavailable
-from dispatcher.common.times import SECOND, to_micros
+from dispatcher.common.times import SECOND, from_micros, to_micros
 from dispatcher.common.zones import HOUR
 from dispatcher.diagnosis import declarations, limit_checks, old_snapshots, outside_checks
 from dispatcher.diagnosis.explain_waiting import END_TRANSACTION
@@ -26,6 +26,7 @@ from dispatcher.diagnosis.wording import (
     start_worker,
 )
 from dispatcher.lifecycle import expected_jobs
+from dispatcher.operations import lookups
 from dispatcher.operations.unused_jobs import unused_jobs
 from dispatcher.store import backlog, home, limit_queues, run_counts, triggers
 from dispatcher.store.queries import health, instants, limit_use
@@ -60,6 +61,7 @@ def store_findings(store: Store, most_jobs: int = CAP) -> list[Finding]:
             checks = (
                 _schedulers(snapshot),
                 _triggers(snapshot),
+                _calendars(snapshot),
                 _queues(snapshot),
                 _handlers(snapshot, most_jobs),
                 declarations.check(snapshot),
@@ -135,6 +137,14 @@ def _triggers(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding("triggers", "problem", message, mend_trigger(error))
     if not overdue and not aside:
         yield Finding("triggers", "ok", "No trigger is overdue.")
+
+
+def _calendars(snapshot: Snapshot) -> Iterator[Finding]:
+    now = from_micros(snapshot.now)
+    for each in lookups.calendars(snapshot.tx):
+        if run_out := each.calendar.run_out(now):
+            message = f"Calendar {each.name!r} has run out. {run_out}"
+            yield Finding("calendars", "warning", message, "Give it later dates, or remove it.")
 
 
 def _queues(snapshot: Snapshot) -> Iterator[Finding]:

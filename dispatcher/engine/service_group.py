@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from dispatcher.engine.service import OUTAGES, Service, run_until_stopped
+from dispatcher.store.authors import acting_as, local_author
 
 OnFailure = Callable[[Service, BaseException], None]
 
@@ -47,6 +48,7 @@ class ServiceGroup:
 
     def _run(self, service: Service) -> None:
         try:
-            run_until_stopped(service, self._stop)
+            with acting_as(local_author("scheduler")):
+                run_until_stopped(service, self._stop)
         except BaseException as error:
             self._on_failure(service, error)

@@ -188,6 +188,12 @@ class Draft:
         return "\n".join(filter(None, [*blocks, _commented(self.closing_comments)]))
 
 
+def catch_up(trigger: Entry) -> None:
+    """Keep the fires between the old scheduler's stop and `apply`, for a `start` that is owed."""
+    if "start" in trigger.fields and not trigger.fields.get("paused"):
+        trigger.fields["catch_up"] = True
+
+
 def _try_out(scheduler: Scheduler, entries: Sequence[tuple[Entry, str]]) -> None:
     """Apply the entries, halving a batch that fails until each bad entry is alone."""
     try:

@@ -3,11 +3,11 @@
 A queue's arguments can never change, because RabbitMQ refuses to declare it again with others.
 """
 
-import os
 import re
 from dataclasses import dataclass
 
 from dispatcher.broker.interface import Link, Queue
+from dispatcher.common.environment import variable
 from dispatcher.common.errors import InvalidInput, short_repr
 
 DEFAULT_QUEUE = "default"
@@ -35,7 +35,7 @@ class Namespace:
 
     @classmethod
     def configured(cls, name: str | None = None) -> "Namespace":
-        name = name or os.environ.get("DISPATCHER_NAMESPACE") or "dispatcher"
+        name = name or variable("DISPATCHER_NAMESPACE") or "dispatcher"
         if f"{checked_name(name, 'namespace')}.".startswith("amq."):
             raise InvalidInput(f"namespace {name!r} is reserved by RabbitMQ; choose another")
         return cls(name)

@@ -6,6 +6,7 @@ from typing import cast
 
 from dispatcher.broker.interface import Broker
 from dispatcher.common.clock import Clock
+from dispatcher.common.environment import variable
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.times import Duration
 from dispatcher.handlers import framework
@@ -57,7 +58,7 @@ def scheduler_for(chosen: object = None, handler: str = "HANDLER") -> Scheduler:
         return cast(Scheduler, framework.current.scheduler())
     if current_run.get() and len(running := list(started)) == 1:
         return running[0]
-    if db := os.environ.get("DISPATCHER_DB"):
+    if db := variable("DISPATCHER_DB"):
         # No lock is needed, which a fork could copy while it is held: the loser of a race has
         # opened nothing.
         return _from_environment.get(db) or _from_environment.setdefault(db, Scheduler(db))

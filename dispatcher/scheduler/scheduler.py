@@ -9,6 +9,7 @@ from weakref import WeakSet
 
 from dispatcher.broker.interface import Broker
 from dispatcher.common.clock import Clock
+from dispatcher.common.environment import variable
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.events import Event, Fire
 from dispatcher.common.times import Duration, Timeout, parse_duration, parse_timeout
@@ -45,7 +46,7 @@ class Scheduler(Admin):
         create: bool = True,
         clock: Clock | None = None,
     ) -> None:
-        if not (db := db or os.environ.get("DISPATCHER_DB")):
+        if not (db := db or variable("DISPATCHER_DB")):
             raise InvalidInput(
                 "no store is set; give db= or DISPATCHER_DB a postgresql:// URL, "
                 'the path of a SQLite file, or "memory" for a throwaway one'
@@ -54,7 +55,7 @@ class Scheduler(Admin):
         keep_failed = _retention(failed_retention, "failed_retention")
         store = db if isinstance(db, Store) else Store(db, schema=schema, create=create)
         store.clock = clock
-        broker = broker or os.environ.get("DISPATCHER_BROKER") or None
+        broker = broker or variable("DISPATCHER_BROKER")
         runtime = Runtime(
             store, broker, Namespace.configured(namespace), keep, keep_failed, concurrency
         )
@@ -159,7 +160,7 @@ class Scheduler(Admin):
 
 
 def _retention(given: Duration | None, name: str) -> timedelta | None:
-    if given is None and not (given := os.environ.get(f"DISPATCHER_{name.upper()}")):
+    if given is None and not (given := variable(f"DISPATCHER_{name.upper()}")):
         return None
     if (keep := parse_duration(given, name)) < timedelta(seconds=1):
         raise InvalidInput(f"{name} is under a second; give a longer one, such as 30d")

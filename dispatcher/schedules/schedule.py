@@ -24,6 +24,7 @@ from dispatcher.common.zones import (
     parse_optional_zone,
     to_day,
     to_wall,
+    with_stored_zone,
 )
 from dispatcher.schedules.daylight_saving import Series, counted_end
 from dispatcher.schedules.parsing import instant_text
@@ -264,7 +265,7 @@ def _notes_on_zone(zone: tzinfo) -> list[str]:
 
 
 def _rebuild(kind: Any, fields: dict[str, Any]) -> Any:
-    options = dict(fields)
+    options = with_stored_zone(fields)
     return kind(options.pop(kind.kind), **options)
 
 

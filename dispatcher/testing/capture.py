@@ -1,11 +1,11 @@
 """Sends the calls of the code under test to the test kit, and away from the real store."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
+from dispatcher.common.environment import variable
 from dispatcher.scheduler import Scheduler, default
 
 
@@ -42,7 +42,7 @@ def _replacements(kit: Scheduler) -> dict[str, object]:
 
     def init(self: Scheduler, db: Any = None, *args: Any, **options: Any) -> None:
         # A SQLite store would be created at once. It is left for a first use after the test.
-        db = db or os.environ.get("DISPATCHER_DB") or "memory"
+        db = db or variable("DISPATCHER_DB") or "memory"
         usual_init(self, db, *args, **options | {"create": False})
         if vars(self)["store"] is not db:
             vars(self)["store"]._create = options.get("create", True)

@@ -1,6 +1,6 @@
 """Try it, with DISPATCHER_BROKER set:
 
-dispatcher run &
+dispatcher run --db dispatcher.db &
 dispatcher worker jobs --concurrency 5 & dispatcher worker jobs --concurrency 5 &
 dispatcher apply schedule.toml
 dispatcher runs

@@ -4,11 +4,13 @@ import getpass
 import json
 import socket
 
-from dispatcher import Scheduler
+from consumers import Abort, handler
+from dispatcher import Every, Scheduler
 from dispatcher.common.values import pack
 from dispatcher.store import authors, definition_index
 from dispatcher.store.definition_index import LogEntry
 from tests.cli.support import out
+from tests.support.waiting import wait_until
 
 
 def test_a_change_has_the_user_the_host_and_the_kind_of_program(engine):
@@ -32,3 +34,15 @@ def test_the_old_value_is_kept_and_its_secrets_are_masked_for_people(engine):
 def test_a_user_with_no_name_is_known_by_its_number(monkeypatch):
     monkeypatch.setattr(getpass, "getuser", lambda: {}["no such user"])
     assert authors.local_author("a container").who.startswith("uid ")
+
+
+def test_what_a_scheduler_changes_is_logged_as_its_own():
+    @handler(name="changes.once")
+    def once():
+        raise Abort("done", unschedule="trigger")
+
+    with Scheduler("dispatcher.db", "embedded") as scheduler:
+        scheduler.schedule(once, Every("100ms"), key="once")
+        scheduler.start()
+        wait_until(lambda: scheduler.changes("once")[0].action == "unscheduled")
+        assert scheduler.changes("once")[0].origin == f"scheduler on {socket.gethostname()}"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.support import objects, out
+from tests.cli.support import objects, out, refusal
 
 CLEAN = """\
 [calendars.closed]
@@ -78,3 +78,13 @@ def test_it_means_the_same(variant):
     assert preview["fires"] == [f"2040-01-0{day}T09:30:00+01:00" for day in (2, 4, 5, 6, 9)]
     file.write_bytes(CLEAN.encode())
     assert out("apply", "schedule.toml") == "Applied: no changes, 4 unchanged.\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [(CLEAN.replace("\n", "\r"), "end in CR alone"), (f"```toml\n{CLEAN}```", "Markdown's fence")],
+    ids=["cr", "fence"],
+)
+def test_a_form_that_toml_forbids_is_named(text, cause):
+    Path("schedule.toml").write_bytes(text.encode())
+    assert cause in refusal("plan", "schedule.toml")

@@ -185,6 +185,8 @@ def test_offsets_and_windows_names_are_zones(name, stored, nine_in_july):
     ("name", "meant"),
     [
         ("PST", "America/Los_Angeles"),
+        ("EST", "America/New_York"),
+        ("mst", "America/Denver"),
         ("pdt", "America/Los_Angeles"),
         ("CST", "America/Chicago"),
         ("ET", "America/New_York"),

@@ -1,5 +1,6 @@
 """Real Quartz fills its tables, and what is imported from them fires as Quartz would."""
 
+import tomllib
 import zipfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -189,3 +190,11 @@ def test_a_prefix_may_name_a_schema(quartz):
     result = import_quartz_tables(quartz.url, quartz.now, scheduler="texts", prefix="PUBLIC.QRTZ_")
 
     assert list(document(result)["jobs"]) == ["billing/mail"]
+
+
+# This test may have to download its environment.
+@pytest.mark.timeout(600)
+def test_the_lowest_versions_read_the_same(quartz, lowest):
+    printed = lowest.command("import", "quartz", quartz.url, "--scheduler=shop", "--timezone", ZONE)
+
+    assert tomllib.loads(printed) == document(quartz.result)

@@ -6,6 +6,7 @@ import pytest
 
 from dispatcher import InvalidInput
 from dispatcher.definitions.read_file import MOST_KEY_PARTS, refuse_long_keys
+from dispatcher.definitions.schedule_file import Definitions
 
 TEXTS = """\
 # {dots} "
@@ -30,3 +31,9 @@ def test_a_long_key_is_refused_wherever_it_stands(line, key):
     for parts in (MOST_KEY_PARTS, 20_000):
         with pytest.raises(InvalidInput, match="line 11 has a key of more than 32 dotted parts"):
             refuse_long_keys(TEXTS + line.format(key * parts + "k"))
+
+
+def test_the_schedule_file_is_checked(tmp_path):
+    (file := tmp_path / "schedule.toml").write_text("k." * 20_000 + "k = 1")
+    with pytest.raises(InvalidInput, match=r"schedule\.toml: line 1 has a key of more than 32"):
+        Definitions.read(file)

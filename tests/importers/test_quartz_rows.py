@@ -133,3 +133,30 @@ def test_one_bad_row_is_left_out_and_the_rest_is_imported(imported, rows, words)
 def test_quartz_nets_tables_are_refused(imported):
     with pytest.raises(InvalidInput, match=r"Quartz\.NET's"):
         imported(*trigger(start_time=638_000_000_000_000_000))
+
+
+@pytest.mark.parametrize(
+    ("rows", "hours_run", "is_skip_recorded"),
+    [
+        (trigger(misfire_instr=-1), [1, 2, 3], False),
+        (trigger(misfire_instr=0), [3], True),
+        (trigger(misfire_instr=2), [], True),
+        (trigger("SIMPLE", misfire_instr=4), [1], False),
+        (trigger("CAL_INT", start_time=TEN + HOUR), [1], False),
+        (trigger(misfire_instr=-1, trigger_state="PAUSED"), [], False),
+    ],
+)
+def test_fires_between_quartzs_stop_and_apply_are_neither_lost_nor_doubled(
+    imported, rows, hours_run, is_skip_recorded
+):
+    result = imported(*rows)
+
+    with applied(result, NOW + 3 * HOUR) as scheduler:
+        for _ in range(2):
+            scheduler.advance("1m")
+            scheduler.apply(document(result))
+        runs = scheduler.runs()
+
+    ran = sorted(run.scheduled_for for run in runs if run.state != "skipped")
+    assert ran == [TEN + hours * HOUR for hours in hours_run]
+    assert any(run.state == "skipped" for run in runs) == is_skip_recorded

@@ -81,3 +81,10 @@ def test_python_m_consumers_reads_them_too(tmp_path):
     done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=90)
     [line] = done.stderr.splitlines()
     assert done.returncode == 1 and line.startswith("error: DISPATCHER_BROKER_FILE names")
+
+
+def test_an_application_reads_its_store_from_a_file_too(tmp_path, monkeypatch):
+    (tmp_path / "db").write_text(f"{tmp_path / 'shop.db'}\n")
+    monkeypatch.setenv("DISPATCHER_DB_FILE", str(tmp_path / "db"))
+    with Scheduler():
+        assert (tmp_path / "shop.db").exists()

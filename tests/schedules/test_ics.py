@@ -170,6 +170,7 @@ DAILY = "DTSTART:20270101T{:02}0000Z\nDURATION:PT1M\nRRULE:FREQ=DAILY;BYMINUTE=0
         (SAMPLE[:600], "cut short"),
         (SAMPLE + b" " * 2_000_000, "the limit is 2,000,000"),
         (ics("DTSTART:01/02/2027"), "'Shut': DTSTART is malformed"),
+        (ics("DTSTART;TZID=EST:20270701T090000"), "did you mean 'America/New_York'"),
         (ics("DTEND:20270101"), "has no DTSTART"),
         (ics("DTSTART:20270102\nDTEND:20270101"), "ends before it starts"),
         (ics("DTSTART;TZID=Europe/Berln:20270101T090000"), "did you mean 'Europe/Berlin'"),

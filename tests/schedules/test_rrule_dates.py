@@ -11,6 +11,7 @@ from dateutil.rrule import rrulestr
 from dispatcher import InvalidInput, RRule
 from dispatcher.common.times import to_micros
 from dispatcher.schedules import schedule_from_fields
+from dispatcher.testing import ManualScheduler
 from dispatcher.testing.fire_blocks import _of_schedule
 from tests.schedules.support import at, fires, local, timeline
 
@@ -75,6 +76,17 @@ def test_a_rule_with_no_start_keeps_its_count_and_its_earlier_dates():
     assert times(rule) == ["01-02 09:00", "01-11 09:00"]
     ended = RRule("FREQ=DAILY;UNTIL=20260101 RDATE:20270301T090000Z").anchored(at("2027-01-01"))
     assert times(ended) == ["03-01 09:00"]
+
+
+def test_editing_the_dates_of_a_rule_with_no_start_keeps_its_other_fires():
+    with ManualScheduler(start=at("2030-01-01T09:00")) as scheduler:
+        scheduler.add_job("job", "dates.absent")
+        scheduler.add_trigger("rule", "job", RRule("FREQ=WEEKLY;INTERVAL=2;COUNT=3"))
+        scheduler.advance("8d 5h")
+        text = "FREQ=WEEKLY;INTERVAL=2;COUNT=3 EXDATE:20300129 RDATE:20300130"
+        scheduler.add_trigger("rule", "job", RRule(text))
+        expected = [at(f"2030-{day}T09:00") for day in ("01-15", "01-30", "02-12")]
+        assert scheduler.upcoming("rule", 5) == expected
 
 
 def test_a_time_that_the_clocks_skip_can_be_excluded():

@@ -129,12 +129,12 @@ def plan(
         print_json(*planned.changes)
         _print_unpruned(planned, note)
     else:
-        _print_plan(planned)
+        _print_plan(planned, wanted)
     if check and (planned.changes or planned.unpruned):
         raise typer.Exit(1)
 
 
-def _print_plan(planned: Applied) -> None:
+def _print_plan(planned: Applied, wanted: Definitions | None) -> None:
     for change in planned.changes:
         _print_change(_PLANNED[change.action], change)
         for edit in change.outside:
@@ -145,6 +145,7 @@ def _print_plan(planned: Applied) -> None:
             _print_origins(change)
         _print_fires(change)
     _print_unpruned(planned, say)
+    _print_run_out(planned, wanted)
     counts = Counter(f"to {_PLANNED[change.action]}" for change in planned.changes)
     say(f"Plan: {_totals(counts, planned.unchanged)}.")
     if runs := sum(change.runs for change in planned.changes):
@@ -251,11 +252,23 @@ def report_applied(
         if schedule is not None:
             say_wrapped("    ", schedule.describe())
             _print_notes(schedule.notes(now))
+        elif change.kind == "calendar":
+            _print_notes(change.notes)
     if (more := len(applied.changes) - _MOST_LISTED) > 0:
         say(f"... and {counted(more, 'more change')}; --json lists every one")
     _print_unpruned(applied, say)
+    _print_run_out(applied, wanted)
     counts = Counter(change.action for change in applied.changes)
     say(f"Applied: {_totals(counts, applied.unchanged)}.")
+
+
+def _print_run_out(outcome: Applied, wanted: Definitions | None) -> None:
+    """A calendar runs out as time passes, so even one that is unchanged is named."""
+    changed = {change.key for change in outcome.changes if change.kind == "calendar"}
+    for each in wanted.calendars if wanted else ():
+        if each.key not in changed and (run_out := each.calendar.run_out(datetime.now(UTC))):
+            say(f"unchanged calendar {each.key}")
+            _print_notes([run_out])
 
 
 def _totals(counts: Counter[str], unchanged: int) -> str:

@@ -17,7 +17,7 @@ from dispatcher.importers.celery.beat import add_pair, give_deadline, note_setti
 from dispatcher.importers.celery.message import job_fields
 from dispatcher.importers.celery.schedules import timing_fields
 from dispatcher.importers.database import open_tables
-from dispatcher.importers.draft import Draft, Imported, NotCarried
+from dispatcher.importers.draft import Draft, Imported, NotCarried, catch_up
 from dispatcher.schedules import parse_zone, schedule_from_fields
 
 _TABLES = ("periodictask", "crontabschedule", "intervalschedule", "clockedschedule")
@@ -58,6 +58,7 @@ def import_django_beat(
         with trigger.left_out_if_faulty():
             trigger.fields |= _timing(task, rows, _only_zone(app), now, trigger.notes)
         trigger.fields["paused"] = not task.enabled or None
+        catch_up(trigger)
         give_deadline(app, trigger, draft)
     return draft.finish()
 

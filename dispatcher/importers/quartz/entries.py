@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from dispatcher.common.errors import short_repr
 from dispatcher.common.masking import masked
 from dispatcher.formats.placeholders import escaped
-from dispatcher.importers.draft import Draft, Entry, Section
+from dispatcher.importers.draft import Draft, Entry, Section, catch_up
 from dispatcher.importers.quartz.model import Definition, Host, Job, Key, Trigger
 from dispatcher.importers.quartz.schedules import Translation
 
@@ -96,6 +96,8 @@ class Entries:
             "priority": self._priority(trigger, entry) if ranked else None,
             "paused": trigger.is_paused or None,
         }
+        if trigger.timing and trigger.timing.progress:
+            catch_up(entry)
         self._give_data(trigger, entry)
 
     def _start(self, section: Section, definition: Definition) -> Entry:

@@ -154,6 +154,8 @@ class Comparison:
             is_written, source = self._note("calendar", calendar.key, old, differ)
             if is_written:
                 written[calendar.key] = (packed, source)
+                notes = calendar.calendar.notes(from_micros(self.tx.now))
+                self.changes[-1] = replace(self.changes[-1], notes=notes)
         return written
 
     def _compare_queues(self, wanted: Definitions) -> list[tuple[str, str, str | None]]:
@@ -338,7 +340,7 @@ class Comparison:
         return not same or not self.calendars.keys().isdisjoint(calendars)
 
     def cursor_for(self, row: TriggerRow) -> int:
-        """Choose the new cursor. No edit causes a past fire, but a new `at` always fires once."""
+        """Choose the new cursor. No edit causes a past fire, but a new trigger may catch up."""
         old, now = self.earlier(row.key), self.tx.now
         if old is not None and old.schedule == row.schedule:
             # A set-aside trigger has not been settled, so it keeps its overdue instants.
@@ -347,12 +349,15 @@ class Comparison:
             return now - 1
         if isinstance(schedule := stored_schedule(row.anchored), At):
             return min(now, to_micros(schedule.instant) - 1)
+        since = now
+        if old is None and schedule.start and stored_options(row.options).catch_up:
+            since = min(now, to_micros(schedule.start) - 1)
         if old is None and declarer_of(row.source):
             # It may replace a renamed handler's trigger, which may have fired since `now` was read.
             fired_to = (self.before[key].cursor_at for key in self.removals.triggers)
-            return max([now, *(at for at in fired_to if at < now + firing.CLOCK_TOLERANCE)])
+            return max([since, *(at for at in fired_to if at < now + firing.CLOCK_TOLERANCE)])
         if old is None or old.cursor_at == firing.UNSCHEDULED:
-            return now
+            return since
         return max(old.cursor_at, now)
 
 
@@ -379,8 +384,12 @@ def _with_data(options: StoredOptions, data: bytes) -> dict[str, Any]:
 
 
 def _same_grid(old: bytes, new: bytes) -> bool:
-    """Whether an edit only moves the schedule's end, so that its origin should stay."""
+    """Whether an edit only changes the schedule's end or dates, so that its origin should stay."""
     before, after = unpack(old), unpack(new)
+    for fields in (before, after):
+        if "rrule" in fields:
+            # EXDATE and RDATE are on later lines.
+            fields["rrule"] = fields["rrule"].partition("\n")[0].partition(";UNTIL=")[0]
     counts_from_now = "count" in after and "count" not in before
     return not counts_from_now and _differences(before, after).keys() <= {"end", "count"}
 

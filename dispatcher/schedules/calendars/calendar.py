@@ -11,7 +11,15 @@ from typing import Any
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import parse_moment
 from dispatcher.common.times import to_micros
-from dispatcher.common.zones import BEGINNING, DAY, FIRST_YEAR, LAST_YEAR, from_day, parse_zone
+from dispatcher.common.zones import (
+    BEGINNING,
+    DAY,
+    FIRST_YEAR,
+    LAST_YEAR,
+    from_day,
+    parse_zone,
+    with_stored_zone,
+)
 from dispatcher.schedules.calendars.events import Events, event_from_fields
 from dispatcher.schedules.calendars.public_holidays import Holidays, parse_holidays
 from dispatcher.schedules.calendars.rules import (
@@ -84,7 +92,7 @@ class Calendar:
         return Span(not span.excluded, span.start, span.stop) if self._invert else span
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return calendar_from_fields, (self.to_fields(),)
+        return calendar_from_fields, (with_stored_zone(self.to_fields()),)
 
     def __repr__(self) -> str:
         return f"<Calendar {short_repr(self.to_fields(), 200)}>"

@@ -19,6 +19,7 @@ from dispatcher.common.zones import (
     instant_of,
     parse_zone,
     to_wall,
+    with_stored_zone,
 )
 from dispatcher.schedules.calendars.rules import Exclusion, Span, merged
 from dispatcher.schedules.rrule.matcher import rule_pattern
@@ -61,6 +62,7 @@ class Event:
 
 def event_from_fields(fields: Any) -> Event:
     try:
+        fields = with_stored_zone(fields)
         return Event(
             start=_wall(fields["start"]),
             stop=_wall(fields["stop"]),

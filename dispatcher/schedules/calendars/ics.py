@@ -17,6 +17,7 @@ from dispatcher.common.zones import (
     YEAR,
     instant_of,
     parse_zone,
+    refuse_misleading_zone,
     to_day,
     to_wall,
 )
@@ -156,6 +157,7 @@ def _dates(component: Any, name: str) -> list[Any]:
 
 def _value(item: Any, line: Any = None) -> Any:
     zone = (item if line is None else line).params.get("TZID")
+    refuse_misleading_zone(str(zone))
     if zone and isinstance(item.dt, datetime) and item.dt.tzinfo is None:
         return item.dt.replace(tzinfo=parse_zone(str(zone)))
     return item.dt

@@ -34,7 +34,9 @@ class Command(BaseCommand):
 
     def handle(self, *args: str, **options: Any) -> None:
         from dispatcher.cli.app import app
+        from dispatcher.cli.output import allow_any_text
 
+        allow_any_text()
         with _settings_as_variables(), redirect_stdout(options.get("stdout") or sys.stdout):
             try:
                 app(list(args[args[:1] == ("--",) :]), prog_name="manage.py dispatcher")
