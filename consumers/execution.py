@@ -227,7 +227,7 @@ class _Attempt:
 
     def call(self) -> object:
         try:
-            return handler_call.call(self._handler, self.context)
+            return handler_call.call(self._handler, self.context, self._message.foreign)
         except (Exception, SystemExit) as error:
             self._raise_if_failure(error)
         return None

@@ -25,13 +25,15 @@ class Misfit(Unusable):
     """Data that this release of the handler cannot take, although another might."""
 
 
-def call(handler: Handler, context: Context) -> object:
+def call(handler: Handler, context: Context, is_foreign: bool) -> object:
     """Call the handler. What an async one returns is yet to be awaited."""
     try:
-        function = handler.outermost
-        data = handler.parameters.from_plain(context.data) if handler.parameters.takes_data else {}
+        function, parameters = handler.outermost, handler.parameters
+        read = parameters.from_foreign if is_foreign else parameters.from_plain
+        data = read(context.data) if parameters.takes_data else {}
     except InvalidInput as error:
-        if (misfit := handler.misfit(context.data)) or isinstance(error, OtherRelease):
+        misfit = None if is_foreign else handler.misfit(context.data)
+        if misfit or isinstance(error, OtherRelease):
             raise Misfit(misfit or str(error)) from None
         raise Unusable(str(error)) from None
     if handler.context_parameter:

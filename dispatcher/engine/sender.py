@@ -163,4 +163,5 @@ def job_message(run: RunRow, job: JobOptions, handler: str | None = None) -> Job
         retries_left=max(0, job.retries - run.failures),
         losses_left=max(1, MOST_LOSSES - run.losses) if job.recover else 0,
         batch=run.batch,
+        foreign=run.origin == Origin.FEED,
     )

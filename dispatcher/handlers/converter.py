@@ -82,6 +82,11 @@ class Converter:
         adapter = self._adapter_for(plain)
         return adapter.load(plain, field, whole=whole) if adapter else plain
 
+    def from_foreign(self, plain: object, field: str) -> Any:
+        """Convert even for a plain annotation, since no caller has checked this value."""
+        adapter = None if self._fits and self._fits(plain) else self._adapter
+        return adapter.load(plain, field, whole=False) if adapter else plain
+
     def _adapter_for(self, value: object) -> "Adapter | None":
         return None if self.is_plain or (self._fits and self._fits(value)) else self._adapter
 

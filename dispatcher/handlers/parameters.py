@@ -18,6 +18,7 @@ from dispatcher.handlers.annotations import UNIONS, bare, fields_of, outline, re
 from dispatcher.handlers.converter import Converter
 from dispatcher.handlers.defaults import is_same
 from dispatcher.handlers.definition_site import DefinitionSite
+from dispatcher.handlers.losses import OtherRelease
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
@@ -183,6 +184,17 @@ class Parameters:
         return {
             name: converters.get(name, others).from_plain(value, self._field(name))
             for name, value in data.items()
+        }
+
+    def from_foreign(self, data: dict[str, Any]) -> dict[str, Any]:
+        """Like `from_plain`, for data that no caller has checked. Extra fields are left out."""
+        converters, others = self._converters, self._for_others
+        known = {k: item for k, item in data.items() if self.takes(k) and k != self.context}
+        if lack := self.lack(known):
+            raise OtherRelease(lack)
+        return {
+            name: converters.get(name, others).from_foreign(value, self._field(name))
+            for name, value in known.items()
         }
 
     def _field(self, name: str) -> str:

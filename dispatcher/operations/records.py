@@ -8,8 +8,6 @@ from typing import Any, Literal, Self, cast, overload
 from dispatcher.common.times import from_micros, to_micros
 from dispatcher.common.values import unpack
 from dispatcher.definitions.job import OptionOrigin
-from dispatcher.operations.apply.outcome import Applied as Applied
-from dispatcher.operations.apply.outcome import Change as Change
 from dispatcher.schedules import Calendar, Schedule
 from dispatcher.store.attempts import AttemptRow
 from dispatcher.store.nodes import NodeRow

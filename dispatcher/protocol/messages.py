@@ -54,6 +54,8 @@ class JobMessage:
     losses_left: Count | None = None
     # The batch that it is a member of.
     batch: Id | None = None
+    # Its data came to a feed, from a producer that knows nothing of the handler.
+    foreign: Flag = False
 
 
 @dataclass(slots=True)

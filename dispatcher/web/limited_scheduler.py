@@ -16,6 +16,7 @@ from dispatcher.diagnosis import Explanation
 from dispatcher.handlers.request import RunRequest
 from dispatcher.lifecycle.job_for_request import workers_handlers
 from dispatcher.operations import lookups, records
+from dispatcher.operations.apply.outcome import Applied
 from dispatcher.scheduler import Scheduler
 from dispatcher.scheduler.batch_handle import Batch
 from dispatcher.store import definition_index
@@ -254,7 +255,7 @@ class LimitedScheduler:
         wanted = self._own_definitions(file, prune)
         return self._own_part(self._call("plan", wanted, prune=prune, **options))
 
-    def _own_part(self, applied: records.Applied) -> records.Applied:
+    def _own_part(self, applied: Applied) -> Applied:
         """Naming another team's source must not list its keys."""
         left = applied.unpruned
         own = {

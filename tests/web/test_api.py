@@ -250,6 +250,8 @@ def test_runs_are_cancelled_and_brought_back_in_bulk(client, scheduler):
         assert call(client, "POST", "cancel-many", body)["jobs"] == {"remind": 1}
     retried = call(client, "POST", "retry-failed", {"job": "remind", "state": "cancelled"})
     assert retried == {"ids": [run.id], "delayed": 1, "passed_over": {}}
+
+
 def test_taking_over_and_cancelling_runs_must_be_asked_for(client):
     jobs = {"jobs": {"remind": {"handler": "shop.work"}}}
     call(client, "POST", "apply", {"source": "a", **jobs})

@@ -30,7 +30,7 @@ from dispatcher.handlers import framework
 from dispatcher.handlers.announcing import announcement_here, declared_queues
 from dispatcher.handlers.registry import handler_names
 from dispatcher.operations.apply.declare import adopt
-from dispatcher.operations.records import Applied
+from dispatcher.operations.apply.outcome import Applied
 from dispatcher.operations.unused_jobs import unused_jobs
 from dispatcher.process.logs import configure_logging
 from dispatcher.process.module_loader import load_modules

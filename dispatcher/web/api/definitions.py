@@ -11,6 +11,7 @@ from dispatcher.common.errors import InvalidInput, NotFound
 from dispatcher.common.keys import parse_name
 from dispatcher.common.masking import refuse_masked
 from dispatcher.operations import records
+from dispatcher.operations.apply.outcome import Applied
 from dispatcher.operations.feeds import FeedRecord
 from dispatcher.operations.shared_limits import LimitRecord
 from dispatcher.scheduler import Scheduler
@@ -54,7 +55,7 @@ def _edited(
 
 def _put(scheduler: Scheduler, section: str, key: str, fields: dict[str, Any] | None) -> Json:
     if fields is None:
-        return Json(records.Applied([], 1))
+        return Json(Applied([], 1))
     return Json(scheduler.apply(_received({section: {key: fields}})))
 
 
@@ -62,7 +63,7 @@ def _among(listed: Sequence[Any]) -> Callable[[str], Any]:
     return lambda name: {each.name: each for each in listed}.get(parse_name(name, "name"))
 
 
-@router.post("/apply", response_model=records.Applied)
+@router.post("/apply", response_model=Applied)
 @needs("define")
 def apply(
     scheduler: TheScheduler,
@@ -76,7 +77,7 @@ def apply(
     return Json(scheduler.apply(file, prune=prune, take_over=take_over, cancel_runs=cancel_runs))
 
 
-@router.post("/plan", response_model=records.Applied)
+@router.post("/plan", response_model=Applied)
 @needs("read")
 def plan(
     scheduler: TheScheduler, document: Fields, prune: bool = False, take_over: bool = False
@@ -108,14 +109,14 @@ def get_job(scheduler: TheScheduler, key: str) -> Json:
     return Json(scheduler.get_job(key))
 
 
-@router.put("/jobs/{key:path}", response_model=records.Applied)
+@router.put("/jobs/{key:path}", response_model=Applied)
 @needs("define")
 def put_job(scheduler: TheScheduler, key: str, fields: Fields) -> Json:
     """Add a job or replace it, keeping its state."""
     return _put(scheduler, "jobs", key, _edited("jobs", key, fields, scheduler.get_job))
 
 
-@router.delete("/jobs/{selector:path}", response_model=records.Applied)
+@router.delete("/jobs/{selector:path}", response_model=Applied)
 @needs("define")
 def remove_job(
     scheduler: TheScheduler, selector: str, cancel_runs: bool = False, dry_run: bool = False
@@ -144,7 +145,7 @@ def get_trigger(scheduler: TheScheduler, key: str) -> Json:
     return Json(scheduler.get_trigger(key))
 
 
-@router.put("/triggers/{key:path}", response_model=records.Applied)
+@router.put("/triggers/{key:path}", response_model=Applied)
 @needs("define")
 def put_trigger(scheduler: TheScheduler, store: UnlimitedStore, key: str, fields: Fields) -> Json:
     """Add a trigger or replace it, keeping its progress."""
@@ -154,7 +155,7 @@ def put_trigger(scheduler: TheScheduler, store: UnlimitedStore, key: str, fields
     return _put(scheduler, "triggers", key, edited)
 
 
-@router.delete("/triggers/{selector:path}", response_model=records.Applied)
+@router.delete("/triggers/{selector:path}", response_model=Applied)
 @needs("define")
 def remove_trigger(scheduler: TheScheduler, selector: str, dry_run: bool = False) -> Json:
     """Remove triggers. Their jobs and history stay."""
@@ -179,7 +180,7 @@ def list_calendars(scheduler: TheScheduler, after: After = None, limit: Limit = 
     return Json(Page.of(found, limit, lambda calendar: calendar.name))
 
 
-@router.put("/calendars/{name:path}", response_model=records.Applied)
+@router.put("/calendars/{name:path}", response_model=Applied)
 @needs("define")
 def put_calendar(scheduler: TheScheduler, name: str, fields: Fields) -> Json:
     """`ics` is the text of a file, never its path."""
@@ -187,7 +188,7 @@ def put_calendar(scheduler: TheScheduler, name: str, fields: Fields) -> Json:
     return _put(scheduler, "calendars", name, edited)
 
 
-@router.delete("/calendars/{name:path}", response_model=records.Applied)
+@router.delete("/calendars/{name:path}", response_model=Applied)
 @needs("define")
 def remove_calendar(scheduler: TheScheduler, name: str) -> Json:
     return Json(scheduler.remove_calendar(name))
@@ -202,7 +203,7 @@ def list_limits(scheduler: TheScheduler, after: After = None, limit: Limit = 100
     return Json(Page.of(found, limit, lambda each: each.name))
 
 
-@router.put("/limits/{name:path}", response_model=records.Applied)
+@router.put("/limits/{name:path}", response_model=Applied)
 @needs("define")
 def put_limit(scheduler: TheScheduler, name: str, fields: Fields) -> Json:
     """Add a shared limit or replace it. The change acts at once."""
@@ -210,7 +211,7 @@ def put_limit(scheduler: TheScheduler, name: str, fields: Fields) -> Json:
     return _put(scheduler, "limits", name, edited)
 
 
-@router.delete("/limits/{name:path}", response_model=records.Applied)
+@router.delete("/limits/{name:path}", response_model=Applied)
 @needs("define")
 def remove_limit(scheduler: TheScheduler, name: str) -> Json:
     """This is refused while a job names the limit."""
@@ -224,14 +225,14 @@ def list_feeds(scheduler: TheScheduler) -> Json:
     return Json(Page(scheduler.feeds()))
 
 
-@router.put("/feeds/{queue:path}", response_model=records.Applied)
+@router.put("/feeds/{queue:path}", response_model=Applied)
 @needs("define")
 def put_feed(scheduler: TheScheduler, queue: str, fields: Fields) -> Json:
     feeds = [each for each in scheduler.feeds() if each.kind == "feed"]
     return _put(scheduler, "feeds", queue, _edited("feeds", queue, fields, _among(feeds)))
 
 
-@router.delete("/feeds/{queue:path}", response_model=records.Applied)
+@router.delete("/feeds/{queue:path}", response_model=Applied)
 @needs("define")
 def remove_feed(scheduler: TheScheduler, queue: str) -> Json:
     """Its messages stay in the queue, and the runs that it has made go on."""
