@@ -16,10 +16,11 @@ import tomli_w
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.keys import DEFAULT_GROUP, MAX_KEY_LENGTH, parse_key
-from dispatcher.common.masking import masked
+from dispatcher.common.masking import MASK, masked
 from dispatcher.common.models import without_none
 from dispatcher.definitions.read_file import MEBIBYTE
 from dispatcher.definitions.schedule_file import MAX_FILE_BYTES
+from dispatcher.definitions.tagged_values import HOLD_VALUES, tagged
 from dispatcher.scheduler import Scheduler
 from dispatcher.schedules.wording import quantity
 
@@ -32,6 +33,8 @@ _SECTIONS: tuple[Section, ...] = ("calendars", "jobs", "triggers")
 _LONGEST_KEY = MAX_KEY_LENGTH - 6
 _TRIED_AT_ONCE = 2000
 _MOST_ALIKE_MESSAGES = 20
+# A quotation that is cut short ends in three dots.
+_QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|[^\\])*?(?:\1|\.\.\.(?![^\s;:,]))""")
 
 
 class NotCarried(Exception):
@@ -72,7 +75,9 @@ class Entry(Remarks):
     comments: Sequence[str] = ()
 
     def to_toml(self) -> str:
-        return tomli_w.dumps({self.section: {self.key: without_none(self.fields)}})
+        fields = without_none(self.fields)
+        fields |= {name: tagged(fields[name]) for name in fields.keys() & HOLD_VALUES}
+        return tomli_w.dumps({self.section: {self.key: fields}})
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +93,8 @@ class Draft:
     def __init__(self, title: str, now: datetime) -> None:
         self.now = now
         self.closing_comments: list[str] = []
+        #: Values that no remark may quote, though nothing in their text marks them as secret.
+        self.secrets: set[str] = set()
         self._title = title
         self._notes: dict[str, None] = {}
         self._entries: list[Entry] = []
@@ -156,13 +163,25 @@ class Draft:
                     entry.left_out_because = f"Its calendar {name!r} is left out."
 
     def _overall_remarks(self) -> list[str]:
-        return [*(f"NOTE: {note}" for note in self._notes), *self._unread]
+        return self._hidden([*(f"NOTE: {note}" for note in self._notes), *self._unread])
+
+    def _hidden(self, remarks: list[str]) -> list[str]:
+        if not self.secrets:
+            return remarks
+        secret_words = {word for secret in self.secrets for word in _word_starts(secret)}
+
+        # A message may quote one word of a value, cut it short, or change its case.
+        def hide(quote: re.Match[str]) -> str:
+            is_secret = _word_starts(quote[0]) & secret_words
+            return MASK if is_secret or any(s in quote[0] for s in self.secrets) else quote[0]
+
+        return [_QUOTED.sub(hide, remark) for remark in remarks]
 
     def _messages(self) -> Iterator[str]:
         yield from self._overall_remarks()
         seen: Counter[str] = Counter()
         for entry in self._entries:
-            for remark in entry.remarks:
+            for remark in self._hidden(entry.remarks):
                 seen[remark] += 1
                 if seen[remark] <= _MOST_ALIKE_MESSAGES:
                     yield f"{entry.place}, {entry.section[:-1]} {entry.key!r}: {remark}"
@@ -183,7 +202,7 @@ class Draft:
         for entry, table in zip(self._entries, tables, strict=True):
             if entry.left_out_because:
                 table = _commented(table.rstrip("\n").split("\n"))
-            remarks = "".join(map(_paragraph, entry.remarks))
+            remarks = "".join(map(_paragraph, self._hidden(entry.remarks)))
             blocks.append(_commented(entry.comments) + remarks + table)
         return "\n".join(filter(None, [*blocks, _commented(self.closing_comments)]))
 
@@ -204,6 +223,10 @@ def _try_out(scheduler: Scheduler, entries: Sequence[tuple[Entry, str]]) -> None
         else:
             _try_out(scheduler, entries[: len(entries) // 2])
             _try_out(scheduler, entries[len(entries) // 2 :])
+
+
+def _word_starts(text: str) -> set[str]:
+    return {word[:8] for word in re.findall(r"\w+", text.casefold())}
 
 
 def _key_part(text: str) -> str:

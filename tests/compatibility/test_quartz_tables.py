@@ -120,6 +120,8 @@ def test_serialized_data_keeps_its_plain_values(quartz):
         "double": 0.5,
         "flag": True,
         "letter": "x",
+        "nothing": {"$null": True},
+        "bytes": {"$base64": "AP8="},
         "date": FAR,
         "instant": FAR,
         "day": "2060-01-05",
@@ -140,6 +142,7 @@ def test_every_job_can_stay_behind_a_queue(quartz):
     result = import_quartz_tables(quartz.url, quartz.now, scheduler="shop", publish="legacy")
 
     assert document(result)["jobs"].keys() == quartz.jobs.keys()
+    assert document(result)["jobs"]["billing/typed"]["data"]["bytes"] == "AP8="
     assert says(result, "LEFT OUT: Its ban on concurrent runs")
 
 
@@ -154,7 +157,6 @@ def test_data_stored_as_properties_is_read(quartz):
     [
         "LEFT OUT: The data's 'customer', which holds a FillQuartz$Customer.",
         "LEFT OUT: The data's 'customers', which holds a FillQuartz$Customer.",
-        "LEFT OUT: The data's 'nothing', which holds null.",
         "LEFT OUT: The data's 'loop', which holds too many values, or itself.",
         "LEFT OUT: It is a FillQuartz$OwnTrigger",
         "LEFT OUT: FillQuartz$OwnCalendar is not one of Quartz's calendars",

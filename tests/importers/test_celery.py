@@ -10,6 +10,7 @@ from kombu import Exchange, Queue
 from kombu.utils.json import loads
 
 from dispatcher.common.errors import InvalidInput
+from dispatcher.definitions.tagged_values import untagged
 from dispatcher.importers.celery.beat import import_celery
 from tests.importers.support import NOW, applied, document, fires, says
 
@@ -127,7 +128,6 @@ def test_the_message_is_the_one_that_beat_sends(settings, task_options, options)
         ({}, {"schedule": Sunset()}, "solar schedule", {"jobs"}),
         ({}, {"schedule": Fiscal()}, "custom schedule (Fiscal)", {"jobs"}),
         ({}, {"args": [BeatLazyFunc(list)]}, "not plain data", set()),
-        ({}, {"kwargs": {"a": [None]}}, "hold None", set()),
         ({}, {"kwargs": {"a": float("nan")}}, "LEFT OUT", set()),
         ({"task_create_missing_queues": False}, {"options": {"queue": "x"}}, "Routing it", set()),
         ({}, {"options": {"countdown": 5}}, "'countdown' is not carried", None),
@@ -175,3 +175,11 @@ def test_text_that_looks_like_a_placeholder_is_sent_as_it_was(manual_scheduler):
     manual_scheduler.enqueue(*jobs)
     manual_scheduler.run_due()
     assert manual_scheduler.published[0].json()[0] == args
+
+
+def test_none_is_carried_over():
+    result = import_celery(app_with(args=[None], kwargs={"a": None, "b": {"$null": 1}}), NOW)
+
+    job = document(result)["jobs"]["celery/e"]
+    assert job["publish"]["args"] == [{"$null": True}]
+    assert untagged(job["data"]) == {"a": None, "b": {"$null": 1}}

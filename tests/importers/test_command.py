@@ -72,7 +72,6 @@ def test_a_celery_app_is_loaded_as_beat_loads_it(tmp_path):
         (("crontab", SAMPLES / "absent"), "absent': No such file"),
         (("crontab", SAMPLES / "user.crontab", "--timezone", "Berlin"), "'Berlin'"),
         (("quartz", SAMPLES / "spring.xml", "--scheduler", "a"), "for a database's URL"),
-        (("quartz", "sqlite:///a.db", "--properties", "a"), "for Spring's bean files"),
         (("celery", "no_such_module"), "can't be loaded"),
         (("celery", "json:dumps"), "not a Celery app"),
     ],

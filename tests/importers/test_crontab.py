@@ -234,3 +234,29 @@ def test_one_bad_line_is_left_out_and_the_rest_is_imported(line, words):
 def test_a_broken_file_is_refused_with_its_line(content, message):
     with pytest.raises(InvalidInput, match=message):
         import_crontab(content, NOW)
+
+
+@pytest.mark.parametrize(
+    ("given", "zone"),
+    [
+        ("UTC+3", "UTC-03:00"),
+        ("GMT-2", "UTC+02:00"),
+        ("IST-5:30", "UTC+05:30"),
+        ("<+04>-4", "UTC+04:00"),
+        ("EST", "UTC-05:00"),
+        ("EST5EDT", "EST5EDT"),
+        (":Europe/Berlin", "Europe/Berlin"),
+    ],
+)
+def test_a_zone_is_read_as_posix_has_it(given, zone):
+    result = imported(f"CRON_TZ={given}\n0 9 * * * /bin/a\n")
+
+    assert document(result)["triggers"]["cron/a"]["timezone"] == zone
+    assert says(result, "which is how cron reads it") == zone.startswith("UTC")
+
+
+def test_an_unknown_zone_leaves_out_only_the_trigger():
+    result = imported("CRON_TZ=Europe/Berln\n0 9 * * * /bin/a\n")
+
+    assert list(document(result)) == ["jobs"]
+    assert says(result, "LEFT OUT: CRON_TZ is 'Europe/Berln'")

@@ -219,7 +219,6 @@ def test_names_become_distinct_valid_keys():
         (simple(5, start_time=None), "fires when first applied", True),
         (simple(5, start_time="2020-01-01T00:00:00Z"), "stored as finished", True),
         (simple(0, start_time=None), "as soon as it is first applied", True),
-        (cron(job_data_map="<entry><key>k</key><value/></entry>"), "Quartz gave null", True),
         (cron(job_name="elsewhere"), "'elsewhere' is not in this file", False),
         (cron("0 0 0 30 2 ?"), "can never fire", False),
         (cron("0 0 0 5C * ?"), "uses C", False),
@@ -329,3 +328,45 @@ def test_the_oldest_format_is_read():
 def test_other_kinds_of_file_and_entities_are_refused(content, message):
     with pytest.raises(InvalidInput, match=message):
         import_quartz(content, NOW)
+
+
+@pytest.mark.parametrize(
+    ("given", "as_read"),
+    [
+        ("? * MON/2", "? * MON"),
+        ("? * mon-fri/2", "? * mon-fri"),
+        ("? * MON/9", "? * MON"),
+        ("? * MONDAY-FRIDAY", "? * MON"),
+        ("? * FRIDAY#2", "? * FRI"),
+        ("1 JAN/3,6/3 ?", "1 JAN,6/3 ?"),
+        ("1 NOV-FEB/2 ?", "1 NOV-FEB ?"),
+        *((same, same) for same in ("? * 2/2", "? * FRI#2", "? APRIL FRIL", "1 JAN-MARCH ?")),
+    ],
+)
+def test_what_quartz_ignores_after_a_name_is_dropped(given, as_read):
+    result = imported(cron(f"0 0 9 {given}"))
+
+    assert document(result)["triggers"]["t"]["cron"] == f"0 0 9 {as_read}"
+    assert says(result, "Quartz ignores the rest") == (given != as_read)
+
+
+def test_every_other_week_of_quartz_net_is_not_made_weekly():
+    job = "<job><name>n</name><job-type>A.B, A</job-type></job>"
+    result = imported(job, cron("0 0 9 ? * MON/2", job_name="n"), cron("0 0 9 1 JAN/3 ?", name="u"))
+
+    assert says(result, "LEFT OUT: In Quartz.NET, 'MON/2' skips weeks")
+    assert [each["cron"] for each in document(result)["triggers"].values()] == ["0 0 9 1 JAN ?"]
+
+
+@pytest.mark.parametrize(
+    ("days", "differs"),
+    [("31W *", True), ("30W 2", True), ("29W *", True), ("31W 1", False), ("LW *", False)],
+)
+def test_the_weekday_nearest_to_a_missing_day_has_a_note(days, differs):
+    assert says(imported(cron(f"0 0 9 {days} ?")), "ends on Friday") == differs
+
+
+def test_an_empty_value_is_null():
+    result = imported(cron(job_data_map="<entry><key>k</key><value/></entry>"))
+
+    assert document(result)["triggers"]["t"]["data"] == {"k": {"$null": True}}

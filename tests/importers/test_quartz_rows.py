@@ -160,3 +160,17 @@ def test_fires_between_quartzs_stop_and_apply_are_neither_lost_nor_doubled(
     ran = sorted(run.scheduled_for for run in runs if run.state != "skipped")
     assert ran == [TEN + hours * HOUR for hours in hours_run]
     assert any(run.state == "skipped" for run in runs) == is_skip_recorded
+
+
+def test_a_fire_beyond_the_last_year_is_named_as_such(imported):
+    result = imported(*trigger("SIMPLE", next_fire_time=TEN.replace(year=2999)))
+
+    assert says(result, "LEFT OUT: Its next fire is after 2199")
+
+
+def test_the_misfire_threshold_comes_from_the_properties(imported):
+    properties = {"org.quartz.jobStore.misfireThreshold": "5000 "}
+    result = imported(*trigger(), *trigger("SIMPLE", "once"), properties=properties)
+
+    triggers = document(result)["triggers"]
+    assert [triggers[key].get("misfire_threshold") for key in ("t", "once")] == ["5s", None]

@@ -187,3 +187,69 @@ def test_a_secret_in_data_stays_off_standard_error_and_is_pointed_out():
 def test_a_windows_path_in_properties_is_refused_with_the_fix():
     with pytest.raises(NotCarried, match="Write a backslash as two"):
         parse_properties("home=C:\\users")
+
+
+THRESHOLD = "org.quartz.jobStore.misfireThreshold"
+
+
+@pytest.mark.parametrize(
+    ("settings", "threshold"),
+    [
+        (
+            f'<props><prop key="a">${{unset}}</prop><prop key="{THRESHOLD}">${{ms}}</prop></props>',
+            "10m",
+        ),
+        (f'<map><entry key="{THRESHOLD}" value="600000"/></map>', "10m"),
+        (f"<value>a=${{unset}}\n  {THRESHOLD} = ${{ms}}</value>", "10m"),
+        ("<props/>", "5s"),
+    ],
+)
+def test_a_schedulers_misfire_threshold_wins_over_the_properties(settings, threshold):
+    inner = f'<property name="quartzProperties">{settings}</property>'
+    own = bean("SchedulerFactoryBean", inner, id="s", triggers_ref="t")
+    result = imported(cron(), own, ms="600000", **{THRESHOLD: "5000"})
+
+    assert document(result)["triggers"]["t"]["misfire_threshold"] == threshold
+    assert not says(result, "misfireThreshold")
+
+
+def with_data(entries):
+    return cron(f'<property name="jobDataAsMap"><map>{entries}</map></property>')
+
+
+@pytest.mark.parametrize(
+    ("entry", "value"),
+    [
+        ('value="5" value-type="java.lang.Integer">', 5),
+        ('><value type="long"> -7 </value>', -7),
+        ('value-type="java.lang.Boolean"><value>off</value>', False),
+        ('><list value-type="java.lang.Double"><value>0.5</value></list>', [0.5]),
+        ('><map value-type="int"><entry key="a" value="0x10"/></map>', {"a": 16}),
+        ('value="5" value-type="java.lang.String">', "5"),
+        ("><null/>", {"$null": True}),
+    ],
+)
+def test_a_value_keeps_its_type(entry, value):
+    result = imported(with_data(f'<entry key="k" {entry}</entry>'))
+
+    assert repr(document(result)["triggers"]["t"]["data"]["k"]) == repr(value)
+
+
+def test_a_value_that_is_not_of_its_type_is_named():
+    assert says(imported(with_data('<entry key="k" value="x" value-type="int"/>')), "not the 'int'")
+
+
+@pytest.mark.parametrize("secret", ["hunter2", "hunter2" * 30, "0 0 hunter2 * * ?", "it's hunter2"])
+@pytest.mark.parametrize("name", ["cronExpression", "timeZone", "priority", "startTime"])
+def test_a_secret_placeholder_is_in_no_message(name, secret):
+    result = imported(cron(**{name: "${db.password}"}), **{"db.password": secret})
+
+    assert says(result, "LEFT OUT")
+    assert "hunter2" not in f"{result.text}{result.messages}".lower()
+
+
+@pytest.mark.parametrize("name", ["db.password", "db.user"])
+def test_data_from_a_secret_placeholder_has_a_note(name):
+    result = imported(with_data(f'<entry key="k" value="${{{name}}}"/>'), **{name: "x"})
+
+    assert says(result, "seems to hold a secret") == (name == "db.password")

@@ -59,7 +59,10 @@ def quartz(
     ] = None,
     properties: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILE", help="Values for Spring's placeholders. Can be repeated."),
+        typer.Option(
+            metavar="FILE",
+            help="Spring's placeholders, or misfireThreshold. Can be repeated.",
+        ),
     ] = None,
 ) -> None:
     """Import Quartz's tables, its or Quartz.NET's XML, or a Spring bean file.
@@ -75,17 +78,6 @@ def quartz(
     from dispatcher.importers.quartz.quartz import import_quartz, import_quartz_tables
     from dispatcher.importers.source import read_source
 
-    now, options = datetime.now(UTC), {"timezone": timezone, "publish": publish}
-    if is_url(source):
-        if properties:
-            raise InvalidInput("--properties is for Spring's bean files; leave it out")
-        if find_spec("javaobj") is None:
-            raise InvalidInput("Quartz's tables need an extra: pip install 'dispatcher-mq[quartz]'")
-        return _print(
-            import_quartz_tables(source, now, prefix=prefix, scheduler=scheduler, **options)
-        )
-    if prefix is not None or scheduler is not None:
-        raise InvalidInput("--prefix and --scheduler are for a database's URL; leave them out")
     values: dict[str, str] = {}
     for file in properties or ():
         text = read_source(file, sys.stdin.buffer).decode("utf-8-sig", "replace")
@@ -93,6 +85,17 @@ def quartz(
             values |= parse_properties(text)
         except NotCarried as error:
             raise InvalidInput(f"{file}: {error}") from None
+    now, options = datetime.now(UTC), {"timezone": timezone, "publish": publish}
+    if is_url(source):
+        if find_spec("javaobj") is None:
+            raise InvalidInput("Quartz's tables need an extra: pip install 'dispatcher-mq[quartz]'")
+        return _print(
+            import_quartz_tables(
+                source, now, prefix=prefix, scheduler=scheduler, properties=values, **options
+            )
+        )
+    if prefix is not None or scheduler is not None:
+        raise InvalidInput("--prefix and --scheduler are for a database's URL; leave them out")
     content = read_source(source, sys.stdin.buffer)
     with about(source):
         return _print(import_quartz(content, now, properties=values, **options))

@@ -91,21 +91,8 @@ def _lost_options(route: dict[str, Any], of_entry: dict[str, Any]) -> list[str]:
 def _as_json(value: object, what: str) -> Any:
     """Encode as Kombu does, so that dates, decimals and UUIDs reach the task with their types."""
     try:
-        plain = json.loads(json.dumps(value, cls=JSONEncoder))
-        has_none = _has_none(plain)
+        return json.loads(json.dumps(value, cls=JSONEncoder))
     except (TypeError, ValueError, RecursionError) as error:
         raise NotCarried(
             f"Its {what} are not plain data ({error}). Compute them in the task."
         ) from None
-    if has_none:
-        raise NotCarried(
-            f"Its {what} hold None, which TOML can't write. "
-            "Make None the task's default, or define this job with Scheduler.add_job."
-        )
-    return plain
-
-
-def _has_none(value: object) -> bool:
-    if isinstance(value, dict):
-        return any(map(_has_none, value.values()))
-    return any(map(_has_none, value)) if isinstance(value, list) else value is None

@@ -15,7 +15,7 @@ from dispatcher.importers.crontab.parser import (
     parse_crontab,
     split_input,
 )
-from dispatcher.importers.crontab.times import cron_expression
+from dispatcher.importers.crontab.times import cron_expression, cron_zone
 from dispatcher.importers.crontab.users import USER_AND_COMMAND, has_user_field, may_be_user
 from dispatcher.importers.differences import clock_change_notes
 from dispatcher.importers.draft import Draft, Entry, Imported, NotCarried
@@ -213,7 +213,7 @@ class _Reader:
 
     def _time(self, trigger: Entry, times: str) -> None:
         expression = cron_expression(times, trigger.notes)
-        zone = str(parse_zone(self.cron_zone)) if self.cron_zone else self.machine_zone
+        zone = cron_zone(self.cron_zone, trigger.notes) if self.cron_zone else self.machine_zone
         if zone is None:
             self.draft.note(
                 "UTC was assumed for times with no CRON_TZ. Cron uses its host's zone; "

@@ -1,13 +1,35 @@
-"""Rewrites a crontab's five time fields where cron and our `unix` dialect differ."""
+"""Rewrites a crontab's time fields and zone where cron reads them otherwise than we do."""
 
 import re
 
+from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.importers.draft import NotCarried
+from dispatcher.schedules import parse_zone
 from dispatcher.schedules.parsing import MONTHS, WEEKDAYS
 
 # How many values each field has.
 _SIZES = (60, 24, 31, 12, 7)
 _NUMBERS = {name[:3].lower(): n for names in (MONTHS, WEEKDAYS) for n, name in enumerate(names, 1)}
+_POSIX_ZONE = re.compile(r"(?:[A-Za-z]{3,}|<[-+\w]+>)([-+]?)([0-9]{1,2}(?::[0-9]{2})?)")
+# These two are refused when typed, since they have no daylight saving. Cron takes them as they are.
+_FIXED_ZONES = {"EST": "EST5", "MST": "MST7"}
+
+
+def cron_zone(given: str, notes: list[str]) -> str:
+    """Read CRON_TZ as the C library does, for which UTC+3 is three hours behind UTC."""
+    name = given.removeprefix(":")
+    if posix := _POSIX_ZONE.fullmatch(_FIXED_ZONES.get(name, name)):
+        name = ("+" if posix[1] == "-" else "-") + posix[2]
+    try:
+        zone = str(parse_zone(name))
+    except InvalidInput as error:
+        raise NotCarried(f"CRON_TZ is {short_repr(given)}: {error}") from None
+    if posix and zone != "UTC":
+        notes.append(
+            f"CRON_TZ={given} is written {zone}, which is how cron reads it: with no daylight "
+            "saving, and with + for behind UTC. If you meant another zone, name a place."
+        )
+    return zone
 
 
 def cron_expression(times: str, notes: list[str]) -> str:

@@ -4,6 +4,7 @@ from datetime import time
 from typing import Any
 
 from dispatcher.importers.draft import Entry, NotCarried
+from dispatcher.importers.quartz.cron import cron_expression
 from dispatcher.importers.quartz.java_objects import (
     DAMAGED,
     class_name,
@@ -31,6 +32,8 @@ def add_calendar(name: str, blob: bytes, place: str, host: Host) -> list[Entry]:
             calendar = load_object(blob)
             for _ in range(_MOST_BASES):
                 entries[-1].fields = fields = _fields(calendar, host)
+                if "cron" in fields:
+                    fields["cron"] = cron_expression(fields["cron"], entries[-1].notes)
                 if (
                     "between" in fields
                     and not fields.get("invert")

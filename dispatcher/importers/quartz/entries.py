@@ -1,10 +1,14 @@
 """Turns Quartz's jobs and triggers into the entries of a schedule file."""
 
+from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
 
 from dispatcher.common.errors import short_repr
 from dispatcher.common.masking import masked
+from dispatcher.common.times import format_duration
 from dispatcher.formats.placeholders import escaped
 from dispatcher.importers.draft import Draft, Entry, Section, catch_up
 from dispatcher.importers.quartz.model import Definition, Host, Job, Key, Trigger
@@ -20,6 +24,8 @@ class Entries:
     host: Host
     #: The queue that the jobs send to, if they are not to have handlers.
     publish: str | None
+    #: For the triggers whose scheduler sets none of its own.
+    misfire_threshold: timedelta | None
     #: For each of Quartz's calendars, its entry and those of its bases.
     calendars: dict[str, list[Entry]] = field(default_factory=dict)
     _job_keys: dict[Key, str] = field(default_factory=dict)
@@ -96,9 +102,19 @@ class Entries:
             "priority": self._priority(trigger, entry) if ranked else None,
             "paused": trigger.is_paused or None,
         }
+        self._give_threshold(trigger, entry)
         if trigger.timing and trigger.timing.progress:
             catch_up(entry)
         self._give_data(trigger, entry)
+
+    def _give_threshold(self, trigger: Trigger, entry: Entry) -> None:
+        if (threshold := trigger.misfire_threshold or self.misfire_threshold) is None:
+            self.draft.note(
+                "If Quartz's misfireThreshold isn't 60 seconds, name the quartz.properties that "
+                "sets it with --properties."
+            )
+        elif "at" not in entry.fields:
+            entry.fields["misfire_threshold"] = format_duration(threshold)
 
     def _start(self, section: Section, definition: Definition) -> Entry:
         entry = self.draft.add(section, *definition.key, definition.place)
@@ -135,9 +151,18 @@ class Entries:
 
     def _give_data(self, definition: Definition, entry: Entry) -> None:
         if data := definition.data:
-            entry.fields["data"] = data if self.publish is None else escaped(data)
-            if masked(data) != data:
+            entry.fields["data"] = data if self.publish is None else escaped(_for_json(data))
+            if definition.has_secret or masked(data) != data:
                 entry.notes.append(
                     "Its data seems to hold a secret. Move that to the worker's environment "
                     "before you share this file."
                 )
+
+
+def _for_json(value: Any) -> Any:
+    """JSON has no bytes, and Java's libraries for it read Base64 text as a byte[]."""
+    if isinstance(value, dict):
+        return {key: _for_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_for_json, value))
+    return b64encode(value).decode() if isinstance(value, bytes) else value

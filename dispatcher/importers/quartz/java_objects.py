@@ -94,19 +94,18 @@ class _PlainValues:
         self._room -= len(value.value) + 1 if isinstance(value, JavaString) else 1
         if depth > _DEEPEST or self._room < 0:
             raise NotCarried("too many values, or itself")
-        if value is None:
-            raise NotCarried("null")
         if isinstance(value, JavaString):
             return value.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         if isinstance(value, JavaEnum):
             return self.read(value.value)
-        if isinstance(value, JavaArray) and class_name(value) != "[B":
-            return [self.read(item, depth + 1) for item in value]
-        if isinstance(value, int | float | str):
+        if isinstance(value, JavaArray):
+            items = [self.read(item, depth + 1) for item in value]
+            return bytes(item & 255 for item in items) if class_name(value) == "[B" else items
+        if isinstance(value, int | float | str | None):
             return value
         if isinstance(value, JavaInstance):
             return self._instance(value, depth + 1)
-        raise NotCarried("a byte[]" if isinstance(value, JavaArray) else "a Java class")
+        raise NotCarried("a Java class")
 
     def _instance(self, value: Any, depth: int) -> Any:
         name, classes = class_name(value), _classes(value)

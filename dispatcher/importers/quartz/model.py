@@ -37,6 +37,7 @@ class Timing:
     misfire: str = "SMART_POLICY"
     zone: str | None = None
     cron: str = ""
+    is_dotnet: bool = False
     interval: int = 0
     unit: str = "MILLISECOND"
     #: How many fires follow the first.
@@ -51,6 +52,8 @@ class Definition(Remarks):
     key: Key
     description: str | None = None
     data: dict[str, Any] = field(default_factory=dict)
+    #: Whether a placeholder with a secret-looking name filled some of the data.
+    has_secret: bool = False
 
 
 @dataclass(slots=True, kw_only=True)
@@ -70,6 +73,7 @@ class Trigger(Definition):
     calendar: str | None = None
     priority: int | None = None
     is_paused: bool = False
+    misfire_threshold: timedelta | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """Translates a Quartz trigger's times and misfire instruction into the fields of a trigger."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -11,9 +10,10 @@ from dispatcher.common.models import without_none
 from dispatcher.common.times import format_duration, from_micros, to_micros
 from dispatcher.importers.differences import clock_change_notes
 from dispatcher.importers.draft import Entry, NotCarried
+from dispatcher.importers.quartz.cron import cron_expression
 from dispatcher.importers.quartz.model import FOR_EVER, Host, Progress, Timing
 from dispatcher.importers.quartz.zone_names import zone_name
-from dispatcher.schedules import Cron, Timeline, calendar_from_fields, schedule_from_fields
+from dispatcher.schedules import Timeline, calendar_from_fields, schedule_from_fields
 from dispatcher.schedules.wording import quantity
 
 Fields = dict[str, Any]
@@ -87,10 +87,7 @@ class Translation:
         return self.host.draft.now
 
     def _cron(self, start: datetime | None) -> Fields:
-        expression = " ".join(self.timing.cron.split())
-        if re.search(r"[0-9]C\b|(SUN|MON|TUE|WED|THU|FRI|SAT)C\b", expression.upper()):
-            raise NotCarried(f"{short_repr(expression)} uses C, which Quartz ignores. Remove it.")
-        Cron(expression, dialect="quartz")
+        expression = cron_expression(self.timing.cron, self.notes, self.timing.is_dotnet)
         start = start and start.replace(microsecond=0)  # Quartz drops the fraction too.
         fields = {"cron": expression, "timezone": self._zone(), "start": start}
         fields = self._from_next_fire(fields) | {"end": self.timing.end}

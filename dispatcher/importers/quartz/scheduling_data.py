@@ -35,6 +35,9 @@ def read_scheduling_data(root: Element, host: Host) -> tuple[list[Job], list[Tri
     reader.read(root)
     if not reader.jobs and not reader.triggers:
         raise root.fault("it has no jobs or triggers; give a file with a <schedule>")
+    for trigger in reader.triggers:
+        if trigger.timing:
+            trigger.timing.is_dotnet = reader.is_dotnet
     keeps_first, draft = reader.keeps_first, host.draft
     return (
         _without_duplicates(reader.jobs, keeps_first, draft),
@@ -72,6 +75,7 @@ class _Reader:
         self.triggers: list[Trigger] = []
         #: Whether the first of two definitions with one key is kept.
         self.keeps_first = False
+        self.is_dotnet = False
         self._host, self._draft = host, host.draft
 
     def read(self, parent: Element) -> None:
@@ -87,6 +91,7 @@ class _Reader:
             self.read(element)
         elif element.name in ("job", "job-detail"):
             self.jobs.append(self._job(element))
+            self.is_dotnet |= bool(element.all("job-type"))
         elif element.name in _KINDS:
             self.triggers.append(self._trigger(element))
         elif element.name == "pre-processing-commands":
@@ -173,11 +178,7 @@ def _read_shared(element: Element, definition: Definition) -> None:
         key, value = item.require("key").text, item.text_of("value")
         if key in definition.data:
             definition.notes.append(f"The data has {short_repr(key)} twice; the later value holds.")
-        if value is None:
-            definition.notes.append(
-                f"The data's {short_repr(key)} is empty text; Quartz gave null."
-            )
-        definition.data[key] = value or ""
+        definition.data[key] = value
 
 
 def _without_duplicates(definitions: list[_D], keeps_first: bool, draft: Draft) -> list[_D]:

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.importers.draft import NotCarried
 from dispatcher.importers.quartz.model import Definition, Host, Job, Timing, Trigger, key_of
+from dispatcher.importers.quartz.properties import THRESHOLD, misfire_threshold
 from dispatcher.importers.quartz.schedules import span
 from dispatcher.importers.quartz.scheduling_data import instant, truth, whole_number
 from dispatcher.importers.quartz.spring_beans import Bean, BeanFile, Reference, Value
@@ -63,6 +65,7 @@ class _Reader:
         self.jobs: dict[Bean, Job] = {}
         #: The triggers that a scheduler lists, and whether it starts by itself.
         self.listed: dict[Bean, bool] = {}
+        self._thresholds: dict[Bean, timedelta | None] = {}
         self._host = host
         self._job_keys: set[object] = set()
 
@@ -84,6 +87,15 @@ class _Reader:
             draft.leave_out(place, f"This scheduler, and so its triggers. {reason}")
         else:
             self.listed |= {each: starts for each in triggers if isinstance(each, Bean)}
+            threshold = self._threshold(bean, place)
+            self._thresholds |= {each: threshold for each in triggers if isinstance(each, Bean)}
+
+    def _threshold(self, scheduler: Bean, place: str) -> timedelta | None:
+        try:
+            return misfire_threshold({THRESHOLD: scheduler.entry("quartzProperties", THRESHOLD)})
+        except (NotCarried, InvalidInput) as reason:
+            self._host.draft.leave_out(place, f"This scheduler's misfireThreshold. {reason}")
+            return None
 
     def job(self, bean: Bean) -> Job:
         if bean in self.jobs:
@@ -96,6 +108,7 @@ class _Reader:
             _read_shared(bean, job, _JOB)
             if arguments := bean.items("arguments"):
                 _put(job, "arguments", arguments)
+                job.has_secret |= bool(bean.file.secrets)
             job.recovers = _flag(bean, "requestsRecovery") or _flag(bean, "shouldRecover")
             job.is_nonconcurrent = not _flag(bean, "concurrent", default=True)
             job.is_durable = _flag(bean, "durability", default="jobClass" not in bean.properties)
@@ -121,6 +134,7 @@ class _Reader:
             if priority := bean.text("priority"):
                 trigger.priority = whole_number(priority, "priority", -(2**31))
             trigger.timing = self._timing(bean)
+            trigger.misfire_threshold = self._thresholds.get(bean)
             if needs_listing and bean not in self.listed:
                 raise NotCarried("No scheduler in this file lists it, so it never fired.")
             if not self.listed.get(bean, True):
@@ -170,6 +184,7 @@ def _read_shared(bean: Bean, definition: Definition, known: set[str]) -> None:
             data = next(map(bean.file.value_in, data.element.all("constructor-arg")), None)
         for key, value in data.items() if isinstance(data, dict) else [(name, data)] * bool(data):
             _put(definition, key, value)
+            definition.has_secret |= bool(bean.file.secrets)
 
 
 def _put(definition: Definition, key: str, value: Value) -> None:
@@ -188,8 +203,6 @@ def _plain(value: Value) -> Any:
         raise NotCarried(f"a {value.class_name or 'bean'}")
     if isinstance(value, Reference):
         raise NotCarried(f"the bean {short_repr(value.name)}")
-    if value is None:
-        raise NotCarried("null")
     return value
 
 

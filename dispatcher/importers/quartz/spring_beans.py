@@ -7,12 +7,14 @@ from functools import cached_property
 
 from dispatcher.common.errors import short_repr
 from dispatcher.importers.draft import Draft, NotCarried
-from dispatcher.importers.quartz.properties import fill_placeholders
+from dispatcher.importers.quartz.properties import fill_placeholders, parse_properties
 from dispatcher.importers.quartz.xml_tree import Element
 
 _P_NAMESPACE = "http://www.springframework.org/schema/p"
 _MOST_PARENTS = 20
 _MOST_NESTED_VALUES = 100_000
+_TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
+_TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,16 +81,23 @@ class Bean:
             "java.util.TimeZone",
         ):
             value = next(map(self.file.value_in, value.element.all("constructor-arg")), value)
-        if not isinstance(value, str | None):
+        if not isinstance(value, str | int | float | None):
             raise NotCarried(f"Its {name} is computed by a bean. Write the value in its place.")
-        return (value or "").strip() or None
+        self.file.draft.secrets.update(self.file.secrets)
+        return None if value is None else str(value).strip() or None
+
+    def entry(self, name: str, key: str) -> "Value":
+        """Read only one entry of some `Properties`, since the others' placeholders may be unset."""
+        held = self.file.value_in(self.properties[name], key) if name in self.properties else None
+        self.file.draft.secrets.update(self.file.secrets)
+        return held.get(key) if isinstance(held, dict) else None
 
     def items(self, name: str) -> list["Value"]:
         value = self.value(name)
         return value if isinstance(value, list) else [] if value is None else [value]
 
 
-Value = str | Bean | Reference | list["Value"] | dict[str, "Value"] | None
+Value = str | int | float | Bean | Reference | list["Value"] | dict[str, "Value"] | None
 
 
 @dataclass
@@ -100,8 +109,11 @@ class BeanFile:
     named: dict[str, Element] = field(default_factory=dict)
     replaced: set[int] = field(default_factory=set)
     p_prefixes: set[str] = field(default_factory=lambda: {"p"})
+    #: What secret-looking placeholders gave to the value that was read last.
+    secrets: list[str] = field(default_factory=list)
     _aliases: dict[str, str] = field(default_factory=dict)
     _values_read = 0
+    _only_key: str | None = None
 
     def read(self, section: Element) -> None:
         """Take in a `<beans>` element, if its profile is active."""
@@ -129,9 +141,9 @@ class BeanFile:
                 self.named |= dict.fromkeys(names, element)
             self._take_in(element)
 
-    def value_in(self, holder: Element) -> Value:
+    def value_in(self, holder: Element, only_key: str | None = None) -> Value:
         """The value of a `<property>`, `<entry>` or `<constructor-arg>`."""
-        self._values_read = 0
+        self._values_read, self._only_key, self.secrets = 0, only_key, []
         try:
             return self._held(holder)
         except RecursionError:
@@ -161,24 +173,26 @@ class BeanFile:
         wanted = re.findall(r"[^,;\s]+", profiles)
         return not wanted or any((n.lstrip("!") in active) != n.startswith("!") for n in wanted)
 
-    def _held(self, holder: Element) -> Value:
+    def _held(self, holder: Element, java_type: str = "") -> Value:
+        java_type = holder.attributes.get("value-type", java_type)
         if "value" in holder.attributes:
-            return self._filled(holder.attributes["value"])
+            return self._scalar(holder.attributes["value"], java_type)
         if name := holder.attributes.get("ref") or holder.attributes.get("value-ref"):
             return self._referred_to(name)
         inner = (child for child in _content(holder) if child.name != "key")
-        return next(map(self._value, inner), None)
+        return next((self._value(child, java_type) for child in inner), None)
 
-    def _value(self, element: Element) -> Value:
+    def _value(self, element: Element, java_type: str = "") -> Value:
         self._values_read += 1
         if self._values_read > _MOST_NESTED_VALUES:
             raise NotCarried(f"A property has over {_MOST_NESTED_VALUES:,} values. Shorten it.")
         given = element.attributes
+        of_items = given.get("value-type", "")
         match element.name:
             case "bean":
                 return self.beans[id(element)]
-            case "value" | "prop":
-                return self._filled(element.text)
+            case "value":
+                return self._scalar(element.text, given.get("type", java_type))
             case "ref":
                 return self._referred_to(given.get("bean") or given.get("local") or "")
             case "constant":
@@ -186,12 +200,24 @@ class BeanFile:
             case "null":
                 return None
             case "list" | "set" | "array":
-                return [self._value(child) for child in _content(element)]
+                return [self._value(child, of_items) for child in _content(element)]
             case "map":
-                return {self._key(entry): self._held(entry) for entry in _content(element)}
-            case "props":
-                return {self._key(prop): self._value(prop) for prop in _content(element)}
+                return {key: self._held(each, of_items) for key, each in self._entries(element)}
+            case "props" | "properties" if "location" not in given:
+                return {key: self._filled(each.text) for key, each in self._entries(element)}
         return Reference(given.get("id", element.name))
+
+    def _scalar(self, text: str, java_type: str) -> Value:
+        if key := self._only_key:
+            # Spring takes the text of a `.properties` file for `Properties`.
+            found = parse_properties(text).get(key)
+            return {} if found is None else {key: self._filled(found)}
+        return _typed(self._filled(text), java_type)
+
+    def _entries(self, element: Element) -> list[tuple[str, Element]]:
+        only_key, self._only_key = self._only_key, None
+        keyed = ((self._key(entry), entry) for entry in _content(element))
+        return [(key, entry) for key, entry in keyed if only_key in (None, key)]
 
     def _key(self, entry: Element) -> str:
         inner = entry.find("key")
@@ -203,8 +229,27 @@ class BeanFile:
         return Reference(name) if element is None else self._value(element)
 
     def _filled(self, text: str) -> str:
-        return fill_placeholders(text, self.placeholders)
+        return fill_placeholders(text, self.placeholders, self.secrets)
 
 
 def _content(element: Element) -> Iterator[Element]:
     return (child for child in element.children if child.name not in ("description", "meta"))
+
+
+def _typed(text: str, java_type: str) -> Value:
+    """Convert to a number or a boolean. Other types stay text, as they do from Quartz's tables."""
+    word = text.strip().lower()
+    try:
+        match java_type.strip().removeprefix("java.lang.").lower():
+            case "int" | "integer" | "long" | "short" | "byte":
+                return int(word, 16 if "0x" in word else 10) if word else None
+            case "double" | "float":
+                return float(word.rstrip("df")) if word else None
+            case "boolean":
+                return _TRUTHS[word] if word else None
+    except (KeyError, ValueError):
+        raise NotCarried(
+            f"One of its values is not the {short_repr(java_type)} that it is said to be. "
+            "Correct the value or its type."
+        ) from None
+    return text

@@ -7,7 +7,7 @@ from typing import Any
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
 from dispatcher.common.times import from_micros
-from dispatcher.common.zones import END_OF_TIME
+from dispatcher.common.zones import END_OF_TIME, LAST_YEAR
 from dispatcher.importers.database import Tables, open_tables
 from dispatcher.importers.draft import Draft, NotCarried
 from dispatcher.importers.quartz.calendars import WEEKDAYS, add_calendar
@@ -141,8 +141,13 @@ def _triggers(rows: _Rows, place: str) -> Iterator[Trigger]:
 
 def _timing(row: Any, detail: Any) -> Timing:
     next_fire = _instant(row.next_fire_time)
-    if next_fire is None or row.trigger_state in ("COMPLETE", "DELETED"):
+    if int(row.next_fire_time or 0) <= 0 or row.trigger_state in ("COMPLETE", "DELETED"):
         raise NotCarried("It has no more fires.")
+    if next_fire is None:
+        raise NotCarried(
+            f"Its next fire is after {LAST_YEAR}, the last year here. "
+            "A job needs no trigger to be kept, or to be fired by hand."
+        )
     match row.trigger_type:
         case "CRON":
             timing = Timing("cron", cron=detail.cron_expression, zone=detail.time_zone_id)

@@ -139,6 +139,7 @@ public class FillQuartz {
         data.put("customer", new Customer());
         data.put("customers", new ArrayList<>(List.of(new Customer())));
         data.put("nothing", (Object) null);
+        data.put("bytes", new byte[] {0, -1});
         ArrayList<Object> loop = new ArrayList<>();
         loop.add(loop);
         data.put("loop", loop);
