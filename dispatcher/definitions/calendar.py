@@ -27,7 +27,9 @@ class CalendarDefinition:
         name = parse_name(name, "calendar name")
         with about(f"calendar {name!r}"):
             refuse_unknown(fields, CALENDAR_FIELDS)
-            if isinstance(path := fields.get("ics"), str | os.PathLike):
+            if isinstance(text := fields.get("ics"), str) and _is_content(text):
+                fields = {**fields, "ics": text.encode(errors="replace")}
+            elif isinstance(path := fields.get("ics"), str | os.PathLike):
                 if folder is None:
                     raise InvalidInput("ics cannot name a file here; send the file's content")
                 content = read_file(folder / os.fspath(path).strip(), MAX_ICS_BYTES)
@@ -37,3 +39,7 @@ class CalendarDefinition:
     @property
     def packed(self) -> bytes:
         return pack(self.calendar.to_fields())
+
+
+def _is_content(text: str) -> bool:
+    return "\n" in text.strip() or "BEGIN:VCALENDAR" in text[:100].upper()

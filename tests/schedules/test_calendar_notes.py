@@ -54,3 +54,19 @@ def test_a_calendar_that_has_run_out(fields, ending):
 )
 def test_a_calendar_with_more_to_come_has_no_note(fields):
     assert notes(**fields) == []
+
+
+@pytest.mark.parametrize(
+    ("given", "code"), [("us_ca", "US-CA"), ("NY", "US-NY"), ("Texas", "US-TX")]
+)
+def test_a_part_of_a_country_is_given_its_code(given, code):
+    with pytest.raises(InvalidInput, match=f"did you mean '{code}'"):
+        notes(holidays=given)
+
+
+@pytest.mark.parametrize(
+    ("cron", "count"),
+    [("0 0 5 1 *", 1), ("0 0 0 ? * SUN", 1), ("* * 5 1 *", 0), ("0 0 * * *", 0), ("0 9 5 1 *", 0)],
+)
+def test_a_cron_calendar_that_seems_to_mean_whole_days(cron, count):
+    assert ["not the whole day" in note for note in notes(cron=cron)] == [True] * count

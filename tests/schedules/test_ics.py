@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from dispatcher.common.errors import InvalidInput
+from dispatcher.definitions.calendar import CalendarDefinition
 from dispatcher.schedules import Cron, calendar_from_fields
 from tests.schedules.support import at, local, timeline
 
@@ -190,3 +191,41 @@ def test_a_file_that_cannot_be_read_rightly_is_refused(data, message):
     with pytest.raises(InvalidInput) as refused:
         calendar_from_fields({"ics": data})
     assert message in str(refused.value)
+
+
+def test_a_series_in_a_windows_zone_that_the_file_also_defines():
+    series = 'DTSTART;TZID="Russian Standard Time":20270104T090000\nDURATION:PT1H\nRRULE:FREQ=DAILY'
+    data = ics(series, before=OFFICE_ZONE.replace("Head office", "Russian Standard Time"))
+
+    assert excluded_hours(data, 2) == ["01-04 06", "01-05 06"]
+
+
+@pytest.mark.parametrize(
+    ("zone", "removed", "until"),
+    [
+        ("Europe/Berlin", "20270104T230000Z", "20270106T230000Z"),
+        (None, "20270104T230000Z", "20270106T230000Z"),
+        (None, "20270104T183000Z", "20270107T182959Z"),
+        (None, "20270104T110000Z", "20270106T110000Z"),
+        (None, "20270105T050000Z", "20270108T045959Z"),
+        ("Pacific/Kiritimati", "20270104T100000Z", "20270106T100000Z"),
+        ("Pacific/Honolulu", "20270105T100000Z", "20270108T095959Z"),
+        ("America/New_York", "20270105T000000Z", "20270107T170000Z"),
+        ("Europe/Berlin", "20270105T120000Z", "20270107T235959Z"),
+    ],
+)
+def test_an_all_day_series_whose_days_are_named_in_utc(zone, removed, until):
+    data = ics(f"DTSTART;VALUE=DATE:20270104\nRRULE:FREQ=DAILY;UNTIL={until}\nEXDATE:{removed}")
+    stored = calendar_from_fields({"ics": data, "timezone": zone, "invert": True}).to_fields()
+
+    line = timeline(Cron("0 9 * * *", timezone=zone, end="2028-01-01"), only=stored)
+    assert local(line, "2027-01-01", 5, "%d") == ["04", "06", "07"]
+
+
+@pytest.mark.parametrize("start", ["", "\ufeff", "\n"])
+def test_a_files_text_is_taken_as_its_content(start):
+    text = start + SAMPLE.decode("utf-8-sig")
+
+    for folder in (None, Path()):
+        read = CalendarDefinition.parse("c", {"ics": text}, folder)
+        assert read.calendar == calendar_from_fields({"ics": SAMPLE})

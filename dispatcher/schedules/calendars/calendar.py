@@ -101,17 +101,19 @@ class Calendar:
 def calendar_from_fields(fields: Mapping[str, object]) -> Calendar:
     """Read what `Calendar.to_fields` wrote, or what a person typed. `ics` is a file's bytes."""
     given = given_fields(fields, CALENDAR_FIELDS, "a calendar")
-    kind = only_kind(given, (*_READERS, "cron"), "a calendar")
+    kind = only_kind(given, (*_READERS, "ics", "cron"), "a calendar")
+    zone = parse_zone(given["timezone"]) if "timezone" in given else None
     if kind == "cron":
         rule, canonical, covers = _cron(given["cron"], given.get("dialect"))
     elif "dialect" in given:
         raise InvalidInput(f"dialect goes with cron, not with {kind}; remove it")
+    elif kind == "ics":
+        rule, canonical, covers = _ics(given[kind], zone)
     else:
         rule, canonical, covers = _READERS[kind](given[kind])
     invert = given.get("invert", False)
     if not isinstance(invert, bool):
         raise InvalidInput(f"invert is {short_repr(invert)}; use true or false, with no quotes")
-    zone = parse_zone(given["timezone"]) if "timezone" in given else None
     if invert:
         canonical["invert"] = True
     if zone:
@@ -191,12 +193,12 @@ def _cron(expression: object, dialect: object) -> _Reading:
     return CronMatches(cron_pattern(parsed)), fields, f"these times: {describe_cron(parsed)}"
 
 
-def _ics(value: object) -> _Reading:
+def _ics(value: object, zone: tzinfo | None) -> _Reading:
     if isinstance(value, bytes):
         # Only defining a calendar reads a file, so most processes never load the reader.
         from dispatcher.schedules.calendars.ics import read_ics
 
-        events = read_ics(value)
+        events = read_ics(value, zone)
     elif isinstance(value, list | tuple):
         events = [event_from_fields(item) for item in parse_list(value, "ics")]
     else:
@@ -216,7 +218,6 @@ _READERS: dict[str, Callable[[object], _Reading]] = {
     "month_days": _month_days,
     "annual": _annual,
     "between": _between,
-    "ics": _ics,
 }
 
-CALENDAR_FIELDS = frozenset({*_READERS, "cron", "dialect", "invert", "timezone"})
+CALENDAR_FIELDS = frozenset({*_READERS, "ics", "cron", "dialect", "invert", "timezone"})

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from datetime import MAXYEAR, MINYEAR, UTC, date, datetime, time, timedelta, timezone, tzinfo
 from itertools import chain, islice
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -33,10 +33,12 @@ from dispatcher.schedules.rrule.parser import FREQUENCIES, parse_rule
 
 _MOST_COUNTED = 10_000
 _MOST_COUNTED_YEARS = 1_000
+# This is New Zealand's in summer. Further east, midnight comes at the same time as Hawaii's.
+_LARGEST_OFFSET = timedelta(hours=13)
 
 
-def read_ics(data: bytes) -> list[Event]:
-    """Every event that isn't cancelled, whether it is marked busy or free."""
+def read_ics(data: bytes, zone: tzinfo | None) -> list[Event]:
+    """Every event that isn't cancelled, whether busy or free. `zone` is the calendar's own."""
     components = current_events(data)
     check_size(len(components), sum(len(all_of(component, "RRULE")) for component in components))
     # A changed or cancelled occurrence is an event of its own, which replaces one of a series.
@@ -51,7 +53,7 @@ def read_ics(data: bytes) -> list[Event]:
             continue
         others = [] if "RECURRENCE-ID" in component else replaced[str(component.get("UID"))]
         try:
-            found = list(_events(component, others))
+            found = list(_events(component, others, zone))
         except (ValueError, OverflowError) as error:
             name = str(component.get("SUMMARY", component.get("UID", "")))
             reason = error if isinstance(error, InvalidInput) else short_repr(str(error))
@@ -68,7 +70,7 @@ def read_ics(data: bytes) -> list[Event]:
     return [event for event in events if event.start < event.stop]
 
 
-def _events(component: Any, replaced: list[Any]) -> Iterator[Event]:
+def _events(component: Any, replaced: list[Any], zone: tzinfo | None) -> Iterator[Event]:
     for name, problem in component.errors:
         if name is None or name.upper() in TIMING:
             raise InvalidInput(
@@ -83,11 +85,11 @@ def _events(component: Any, replaced: list[Any]) -> Iterator[Event]:
     begins = _wall(start, clock)
     length = _length(component, start, clock)
     removed = [*_dates(component, "EXDATE"), *map(_value, replaced)]
-    exceptions = frozenset(_occurrence(moment, start, clock) for moment in removed)
+    exceptions = frozenset(_occurrence(moment, start, clock, zone) for moment in removed)
     ranges = [(begins, length)]
     for extra in _dates(component, "RDATE"):
         moment, end = extra if isinstance(extra, tuple) else (extra, timedelta(microseconds=length))
-        wall = _occurrence(moment, start, clock)
+        wall = _occurrence(moment, start, clock, zone)
         lasts = to_micros(end) if isinstance(end, timedelta) else _wall(end, clock) - wall
         ranges.append((wall, lasts))
     for wall, lasts in ranges:
@@ -95,7 +97,7 @@ def _events(component: Any, replaced: list[Any]) -> Iterator[Event]:
             yield _single_event(wall, bounded(wall + lasts), clock)
     for recur in all_of(component, "RRULE"):
         series = Event(begins, bounded(begins + length), _named(clock), exceptions=exceptions)
-        yield _recurring(series, recur.to_ical().decode(), clock)
+        yield _recurring(series, recur.to_ical().decode(), start, zone)
 
 
 def _length(component: Any, start: date, clock: tzinfo | None) -> int:
@@ -117,13 +119,17 @@ def _single_event(start: int, stop: int, clock: tzinfo | None) -> Event:
     return Event(instant_of(clock, start), instant_of(clock, stop), UTC)
 
 
-def _recurring(event: Event, recur: str, clock: tzinfo | None) -> Event:
+def _recurring(event: Event, recur: str, start: date, zone: tzinfo | None) -> Event:
     rule, count, until = parse_rule(recur)
     if rule.frequency in FREQUENCIES[4:]:
         raise InvalidInput(f"it recurs {rule.frequency}; use a between or cron calendar for that")
     last = END_OF_TIME
     if until is not None:
         moment = parse_moment(until, "UNTIL")
+        if isinstance(start, datetime):
+            clock = start.tzinfo
+        else:
+            moment, clock = _day_meant(moment, zone), None
         last = _wall(moment, clock) + (0 if isinstance(moment, datetime) else DAY - 1)
     if count is not None:
         if count > _MOST_COUNTED:
@@ -173,9 +179,25 @@ def _wall(moment: object, clock: tzinfo | None) -> int:
     return bounded(to_wall(moment))
 
 
-def _occurrence(moment: date, start: date, clock: tzinfo | None) -> int:
+def _occurrence(moment: date, start: date, clock: tzinfo | None, zone: tzinfo | None) -> int:
     """The start of the occurrence that `moment` names, even if it or `start` is a bare date."""
-    wall = _wall(moment, clock)
+    wall = _wall(moment if isinstance(start, datetime) else _day_meant(moment, zone), clock)
     if isinstance(moment, datetime) and isinstance(start, datetime):
         return wall
     return wall - wall % DAY + _wall(start, clock) % DAY
+
+
+def _day_meant(moment: date, zone: tzinfo | None) -> date:
+    """Programs name a day of an all-day series by its first or last second, which may be in UTC."""
+    if not isinstance(moment, datetime) or moment.utcoffset() != timedelta(0):
+        return moment
+    to_midnight = timedelta(seconds=moment.second == 59)
+    if not MINYEAR < moment.year < MAXYEAR or (midnight := moment + to_midnight).time() == time():
+        return moment
+    if zone:
+        local = midnight.astimezone(zone)
+        return (local - to_midnight).date() if local.time() == time() else moment
+    # With no zone, it is taken for the midnight of whichever zone has one then.
+    if midnight.minute % 15 or midnight.second:
+        return moment
+    return (midnight + _LARGEST_OFFSET).date() - timedelta(days=bool(to_midnight))

@@ -12,6 +12,7 @@ from icalendar import Calendar
 from icalendar.timezone import tzp
 
 from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.zone_names import find_zone
 
 LARGEST_FILE = 2_000_000
 TIMING = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")
@@ -82,6 +83,9 @@ def _use_own_zones(event: Any, own_zone: Callable[[str], tzinfo | None]) -> None
 
 
 def _defined_zone(zones: dict[str, Any], name: str) -> tzinfo | None:
+    # Outlook defines each of Windows's zones that it uses, but only a zone's name can be stored.
+    if isinstance(known := find_zone(name), ZoneInfo):
+        return known
     return tzp.create_timezone(zones[name]) if name in zones else None
 
 

@@ -1,7 +1,9 @@
 """Public and market holidays, from the `holidays` package."""
 
+import re
 from datetime import date
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
@@ -58,22 +60,45 @@ def _canonical(value: str) -> str:
             name.upper(): f"GB-{part}" for name, part in _table("GB").subdivisions_aliases.items()
         }
         named = by_name.get(place.replace(" ", "")) or by_name.get(place)
-        hint = f"; did you mean {named!r}?" if named else did_you_mean(place, codes)
+        meant = [named] if named else _parts_called(value, codes)
+        hint = (
+            f"; did you mean {listed([*map(repr, meant)], 'or')}?"
+            if meant
+            else did_you_mean(place, codes)
+        )
         raise InvalidInput(
             f'holidays {short_repr(value)} is unknown; use a country such as "US", a part of one '
             f'such as "DE-BY", or a market such as "NYSE"{hint}'
         )
     if not dash:
         return codes[place]
-    entity = _table(codes[place])
-    parts = {name.upper(): code for name, code in entity.subdivisions_aliases.items()}
-    parts |= {code.upper(): code for code in entity.subdivisions}
+    entity, parts = _table(codes[place]), _parts_of(codes[place])
     if part not in parts:
         allowed = f"one of {', '.join(entity.subdivisions)}, or " if parts else ""
         raise InvalidInput(
             f"holidays {short_repr(value)} names no part of {place}; use {allowed}{place} alone"
         )
     return f"{codes[place]}-{parts[part]}"
+
+
+def _parts_called(value: str, codes: dict[str, str]) -> list[str]:
+    """The codes that "us_ca", "NY" or "Texas" may stand for."""
+    from holidays.registry import COUNTRIES
+
+    name = " ".join(re.split(r"[\s_/.:,]+", value.strip().upper()))
+    place, _, part = name.partition(" ")
+    if place in codes and part in (parts := _parts_of(codes[place])):
+        return [f"{codes[place]}-{parts[part]}"]
+    # Americans are the likeliest to leave their country out.
+    countries = sorted((entry[1] for entry in COUNTRIES.values()), key=lambda code: code != "US")
+    found = (f"{each}-{parts[name]}" for each in countries if name in (parts := _parts_of(each)))
+    return list(islice(found, _MOST_NAMED))
+
+
+def _parts_of(place: str) -> dict[str, str]:
+    entity = _table(place)
+    parts = {name.upper(): code for name, code in entity.subdivisions_aliases.items()}
+    return parts | {code.upper(): code for code in entity.subdivisions}
 
 
 @lru_cache(maxsize=1024)

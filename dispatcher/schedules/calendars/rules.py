@@ -139,6 +139,14 @@ class CronMatches(_Daily):
         self._pattern = pattern
         self.work = 3 * pattern.work
 
+    def note_for(self, year: int) -> str | None:
+        """People write midnight on some days, as they would in a trigger, and mean those days."""
+        fields = self._pattern.fields
+        is_daily = (len(fields.days), len(fields.weekdays), len(fields.months)) == (31, 7, 12)
+        if is_daily or not fields.hours == fields.minutes == fields.seconds == (0,):
+            return None
+        return "It matches only midnight, not the whole day; for that, write * in each time field."
+
     @property
     def spans_per_day(self) -> float:
         return len(self._edges) // 2 + 1
