@@ -46,7 +46,8 @@ _CLOCK = (
 )
 _TO_ANOTHER_TIME = r"(?: ?(?:- |[\u2013\u2014/]|\.\.|to |until )|-[0-9:]+ ?[ap]\.?m) ?[0-9]*"
 # These are Java's "+01:00[Europe/Berlin]", and a remark such as "(2h ago)".
-_REMARK = r"(?<=[0-9Z])\[[^]]+\]$| \([^()]+\)$"
+_REMARK = r"(?<![^0-9Z])\[[^]]+\]$| \([^()]+\)$"
+_PLACE_IN_REMARK = r"(?<=[\[!])[^]=!]+(?=\])|(?<=\()[A-Za-z]+/[-\w/+]+(?=\))"
 _DAY_OR_MONTH_FIRST = r"[0-9]{1,2}[/.-][0-9]{1,2}[/.-][0-9]{2,4}\b"
 
 
@@ -69,7 +70,10 @@ def parse_moment(
         if moment := time_on(day, parts["rest"] or "", value, field, zone, is_iso):
             return moment
         if re.fullmatch(_CLOCK + ".*", parts["rest"], re.IGNORECASE):
-            raise _does_not_exist(value, field)
+            raise InvalidInput(
+                f"{field} {short_repr(value)} has a time of day that does not exist; write 00:00 "
+                "to 23:59, or 1 to 12 with am or pm, and for 24:00 the next day's 00:00"
+            )
     if re.match(_DAY_OR_MONTH_FIRST, text):
         raise InvalidInput(
             f"{field} {short_repr(value)} is ambiguous, since countries order day and month "
@@ -103,7 +107,8 @@ def time_on(
     wall, suffix = datetime.combine(day, clock), re.sub(_REMARK, "", match["zone"])
     if _is_range(clock, suffix, match["second"] is not None, is_iso):
         raise _range(value, field)
-    if not (name := suffix.strip()):
+    place = re.search(_PLACE_IN_REMARK, match["zone"].removeprefix(suffix))
+    if not (name := suffix.strip() or (place[0] if place else "")):
         return wall
     is_abbreviation = re.fullmatch("(?!UTC|GMT)[A-Z]{3,5}", name.upper())
     if is_abbreviation and (meant := _with_abbreviation(wall, name.upper(), value, field, zone)):
@@ -113,7 +118,16 @@ def time_on(
             f"{field} {short_repr(value)} ends in {short_repr(name)}, which is no time zone; "
             "write an offset such as Z or +01:00, or a name such as Europe/Berlin"
         )
-    return wall.replace(tzinfo=named)
+    moment = wall.replace(tzinfo=named)
+    # In RFC 9557, Z gives the instant without claiming that it is the zone's offset.
+    if place and name.upper() != "Z" and (its_zone := find_zone(place[0])):
+        offsets = [wall.replace(tzinfo=its_zone, fold=fold).utcoffset() for fold in (0, 1)]
+        if moment.utcoffset() not in offsets:
+            raise InvalidInput(
+                f"{field} {short_repr(value, _LONGEST)} contradicts itself, as {its_zone} is on "
+                f"{timezone(offsets[0] or timedelta(0))} then; remove the offset or the zone"
+            )
+    return moment
 
 
 def _parts(text: str, forms: tuple[str, ...]) -> dict[str, str] | None:
@@ -175,14 +189,15 @@ def _with_abbreviation(
     if zone and (own := as_abbreviated(wall, abbreviation, zone)):
         return wall.replace(tzinfo=timezone(own.utcoffset() or timedelta(0)))
     places = abbreviated(abbreviation, wall)
+    zones = {timezone(offset): place for offset, place in places.items() if offset is not None}
+    meanings = " or ".join(f"{fixed} in {place}" for fixed, place in zones.items())
     if None in places:
         raise InvalidInput(
             f"{field} {short_repr(value)} is ambiguous, as {places[None]} is not on {abbreviation} "
-            "that day; write the place or an offset instead"
+            f"that day{meanings and f', when it stands for {meanings}'}; "
+            "write the place or an offset instead"
         )
-    zones = {timezone(offset or timedelta(0)): place for offset, place in places.items()}
     if len(zones) > 1:
-        meanings = " or ".join(f"{fixed} in {place}" for fixed, place in zones.items())
         raise InvalidInput(
             f"{field} {short_repr(value)} is ambiguous, as {abbreviation} stands for {meanings}; "
             "write the place or an offset instead"

@@ -10,6 +10,7 @@ from dispatcher.common.keys import parse_key, parse_run_key
 from dispatcher.common.masking import masked_text
 from dispatcher.common.models import about, without_none
 from dispatcher.common.times import parse_duration, to_micros
+from dispatcher.common.zones import parse_optional_zone
 from dispatcher.protocol.fields import MAX_FOLLOW_UP_MEMBERS, MAX_FOLLOW_UPS, MAX_META_BYTES
 from dispatcher.protocol.messages import FollowUp, Packed, PackedBatch, PackedRequest
 
@@ -63,7 +64,7 @@ def _request(entry: object) -> PackedRequest:
     if not isinstance(entry, dict):
         raise InvalidInput(f'it is {short_repr(entry)}; send an object such as {{"job": "KEY"}}')
     given = without_none(entry)
-    refuse_unknown(given, ("job", "data", "at", "key", "meta", *_DURATIONS, *_AS_GIVEN))
+    refuse_unknown(given, ("job", "data", "at", "timezone", "key", "meta", *_DURATIONS, *_AS_GIVEN))
     request = PackedRequest(
         parse_key(given.get("job"), "job"), Packed(pack_data(given.get("data")))
     )
@@ -72,8 +73,9 @@ def _request(entry: object) -> PackedRequest:
             setattr(request, name, to_micros(parse_duration(value, name)))
         elif name in _AS_GIVEN:
             setattr(request, name, value)
+    zone = parse_optional_zone(given.get("timezone"))
     if "at" in given:
-        request.at = to_micros(parse_argument(given["at"], "at", None))
+        request.at = to_micros(parse_argument(given["at"], "at", zone))
     if "key" in given:
         request.key = parse_run_key(given["key"])
     if "meta" in given:

@@ -212,3 +212,31 @@ def test_the_zone_that_was_meant_is_named_first(name, meant):
 def test_a_name_with_the_opposite_sign_has_a_note():
     [note] = Cron("@daily", timezone="Etc/GMT+2").notes(datetime(2027, 1, 1, tzinfo=UTC))
     assert note.startswith("Etc/GMT+2 is UTC-02:00")
+
+
+@pytest.mark.parametrize(
+    ("text", "utc"),
+    [
+        ("2027-03-01T09:00[Asia/Tokyo]", "2027-03-01T00:00"),
+        ("2027-03-01 09:00 (Asia/Tokyo)", "2027-03-01T00:00"),
+        ("2027-03-01T09:00Z[Asia/Tokyo]", "2027-03-01T09:00"),
+        ("2027-10-31T02:30+01:00[Europe/Berlin]", "2027-10-31T01:30"),
+    ],
+)
+def test_a_zone_in_brackets_is_followed(text, utc):
+    assert parse_instant(text, "at", UTC) == datetime.fromisoformat(f"{utc}Z")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("2027-03-01T09:00+01:00[Asia/Tokyo]", "Asia/Tokyo is on UTC.09:00"),
+        ("2027-07-01T09:00+01:00[!Europe/Berlin]", "Europe/Berlin is on UTC.02:00"),
+        ("2027-07-01 9:00 IST", "Asia/Kolkata"),
+        ("2027-03-01 24:00", "time of day"),
+        ("2027-03-01 17:00pm", "time of day"),
+    ],
+)
+def test_a_refusal_names_the_part_at_fault(text, words):
+    with pytest.raises(InvalidInput, match=words):
+        parse_instant(text, "at", UTC)

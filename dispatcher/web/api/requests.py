@@ -52,6 +52,7 @@ class Pause(Selection):
 class Timing(Body):
     after: DurationText | None = None
     at: InstantText | None = None
+    timezone: Annotated[str, SkipValidation, Field(examples=["Europe/Berlin"])] | None = None
 
 
 class Item(Timing):
