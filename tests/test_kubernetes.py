@@ -29,12 +29,14 @@ def options_of(name, monkeypatch, folder):
     for item in pod["volumes"][0]["secret"]["items"]:
         (folder / item["path"]).write_text(f"the {item['key']}\n")
     mount = container["volumeMounts"][0]["mountPath"]
-    for each in container["env"]:
-        monkeypatch.setenv(each["name"], each["value"].replace(mount, str(folder)))
+    own = [each for each in container["env"] if each["name"] != "POD_NAMESPACE"]
+    for each in own:
+        value = each["value"].replace(mount, str(folder)).replace("$(POD_NAMESPACE)", "ops")
+        monkeypatch.setenv(each["name"], value)
     _, word, *arguments = container["command"]
     command = typer.main.get_command(app).commands[word]
     known = re.findall(r"\w+", str([parameter.envvar for parameter in command.params]))
-    assert {each["name"].removesuffix("_FILE") for each in container["env"]} <= set(known)
+    assert {each["name"].removesuffix("_FILE") for each in own} <= set(known)
     return command.make_context(word, arguments).params
 
 
@@ -76,3 +78,9 @@ def test_workers_stop_in_time_and_scale_on_the_documented_metrics(monkeypatch, t
     metrics = re.findall(r"dispatcher_\w+", rule["metricsQuery"])
     manual = (ROOT / "docs" / "monitoring.md").read_text()
     assert len(metrics) == 2 and all(f"{each}{{queue=" in manual for each in metrics)
+
+
+def test_the_web_service_answers_to_its_name_in_the_cluster(monkeypatch, tmp_path):
+    assert "dispatcher-web.ops.svc," in ",".join(
+        options_of("web", monkeypatch, tmp_path)["allowed_hosts"]
+    )

@@ -35,7 +35,11 @@ spec:
             - { name: DISPATCHER_DB_FILE, value: /secrets/db }
             - { name: DISPATCHER_WEB_TOKEN_FILE, value: /secrets/token }
             - { name: DISPATCHER_WEB_HOST, value: 0.0.0.0 }
-            - { name: DISPATCHER_WEB_ALLOW_HOST, value: "ops.example.com,dispatcher-web" }
+            - name: POD_NAMESPACE
+              valueFrom: { fieldRef: { fieldPath: metadata.namespace } }
+            - name: DISPATCHER_WEB_ALLOW_HOST
+              value: "ops.example.com,dispatcher-web,dispatcher-web.$(POD_NAMESPACE),\
+                dispatcher-web.$(POD_NAMESPACE).svc,dispatcher-web.$(POD_NAMESPACE).svc.cluster.local"
             - { name: DISPATCHER_WEB_PATH_PREFIX, value: /dispatcher }
             - { name: DISPATCHER_LOG_JSON, value: "true" }
           lifecycle:

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime, time
 from itertools import chain, starmap
 from pathlib import Path
@@ -42,6 +42,8 @@ class Definitions:
     feeds: Sequence[FeedDefinition] = ()
     source: str | None = None
     declarations: Sequence[DeclarationRow] = ()
+    # An export of several sources has the owner of each kind and key. It counts for what is added.
+    owners: Mapping[tuple[str, str], str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for kind, keys in self.keys().items():
@@ -95,7 +97,7 @@ class Definitions:
         cls, document: Mapping[str, Any], folder: Path | None = None, source: str | None = None
     ) -> Self:
         """Read a file's content, already decoded."""
-        refuse_unknown(document, (*_SECTIONS, "source"), "section")
+        refuse_unknown(document, (*_SECTIONS, "source", "owners"), "section")
         calendars, jobs, triggers, delays, queues, limits, feeds = (
             _entries(document, name) for name in _SECTIONS
         )
@@ -107,7 +109,22 @@ class Definitions:
             [LimitDefinition.parse(name, fields) for name, fields in limits],
             [FeedDefinition.parse(name, fields) for name, fields in feeds],
             parse_name(document["source"], "source") if "source" in document else source,
+            owners=dict(_owners(document)),
         )
+
+
+def _owners(document: Mapping[str, Any]) -> Iterator[tuple[tuple[str, str], str]]:
+    if "owners" in document and "source" in document:
+        raise InvalidInput("the file has both source and owners; remove one")
+    for source, sections in _entries(document, "owners"):
+        name = parse_name(source, "source")
+        refuse_unknown(sections, set(_SECTIONS) - {"delays"}, "section")
+        for section, keys in sections.items():
+            if not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
+                raise InvalidInput(
+                    f"the {section} of the owner {name!r} are {short_repr(keys)}; list their keys"
+                )
+            yield from (((section.removesuffix("s"), key), name) for key in keys)
 
 
 def _toml_hint(error: ValueError, content: bytes) -> str:

@@ -1,8 +1,9 @@
 """A trigger: a schedule for one or more jobs, and what to do about calendars and late fires."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, ClassVar, Self
 
@@ -81,6 +82,8 @@ class TriggerDefinition:
     data: bytes
     # A declared trigger has this, which names its handler.
     source: str | None = None
+    # An export has this, so that another store does not take the trigger for a new one.
+    first_defined: int | None = None
 
     @classmethod
     def parse(cls, key: object, fields: Mapping[str, Any], schedule: object = None) -> Self:
@@ -91,11 +94,12 @@ class TriggerDefinition:
             data = pack_data(given.pop("data", None))
             timing = {name: given.pop(name) for name in list(given) if name in SCHEDULE_FIELDS}
             jobs = _JOBS.read(given.pop("job", ()), "job")
+            first_defined = _read_instant(given.pop("first_defined", None))
             options = TriggerOptions.parse(given)
             if not jobs:
                 raise InvalidInput('job is missing; add job = "KEY", or a list of keys')
             if schedule is None:
-                return cls(key, jobs, triggers_schedule(timing), options, data)
+                return cls(key, jobs, triggers_schedule(timing), options, data, None, first_defined)
             if not isinstance(schedule, Schedule):
                 raise InvalidInput(
                     f"the schedule is {short_repr(schedule)}; "
@@ -111,7 +115,7 @@ class TriggerDefinition:
                 raise InvalidInput(
                     f"{name} belongs to the schedule; write {type(schedule).__name__}(..., {name}=)"
                 )
-            return cls(key, jobs, schedule, options, data)
+            return cls(key, jobs, schedule, options, data, None, first_defined)
 
     @classmethod
     def parse_all(cls, entries: Iterable[tuple[str, Mapping[str, Any]]]) -> Iterator[Self]:
@@ -126,11 +130,26 @@ class TriggerDefinition:
             if "data" in fields:
                 with about(f"trigger {key!r}"):
                     data = pack_data(fields["data"])
-            yield cls(key, alike.jobs, alike.schedule, alike.options, data)
+            yield cls(
+                key, alike.jobs, alike.schedule, alike.options, data, None, alike.first_defined
+            )
 
     @property
     def packed_options(self) -> bytes:
         return self.options.packed
+
+
+def _read_instant(value: object) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = datetime.fromisoformat(value)
+    if not (isinstance(value, datetime) and value.tzinfo and 1970 <= value.year < 9000):
+        raise InvalidInput(
+            f"first_defined is {short_repr(value)}; write it as in 2027-01-31T09:00:00Z"
+        )
+    return to_micros(value)
 
 
 @lru_cache(maxsize=4096)

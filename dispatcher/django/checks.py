@@ -39,6 +39,8 @@ def check_settings(**_: Any) -> Iterator[Any]:
             open_broker(given.broker)
         if given.retention is not None:
             parse_duration(given.retention, "DISPATCHER['RETENTION']")
+        if given.failed_retention is not None:
+            parse_duration(given.failed_retention, "DISPATCHER['FAILED_RETENTION']")
     except InvalidInput as error:
         yield checks.Error(str(error), id="dispatcher.E001")
         return

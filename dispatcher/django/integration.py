@@ -124,7 +124,13 @@ class Integration:
             store = self.open_store()
         else:
             store = JoiningStore(given.database, given.schema)
-        made = Scheduler(store, given.broker, namespace=given.namespace, retention=given.retention)
+        made = Scheduler(
+            store,
+            given.broker,
+            namespace=given.namespace,
+            retention=given.retention,
+            failed_retention=given.failed_retention,
+        )
         if isinstance(store, JoiningStore):
             check, refuse = made.runtime.before_poll, store.refuse_to_wait
             made.runtime.before_poll = lambda: (check(), refuse())

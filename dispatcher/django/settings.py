@@ -21,6 +21,7 @@ class Settings:
     broker: str | None = None
     namespace: str | None = None
     retention: str | timedelta | None = None
+    failed_retention: str | timedelta | None = None
     modules: tuple[str, ...] = ()
 
 
@@ -28,6 +29,7 @@ KEYS = [field.name.upper() for field in fields(Settings)]
 _TYPES: dict[str, Any] = {
     "DB": str | PathLike,
     "RETENTION": str | timedelta,
+    "FAILED_RETENTION": str | timedelta,
     "MODULES": list | tuple,
 }
 

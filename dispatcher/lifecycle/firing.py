@@ -9,8 +9,14 @@ from dispatcher.common.data import merge_data
 from dispatcher.common.times import SECOND, from_micros, to_micros
 from dispatcher.common.values import EMPTY_MAP
 from dispatcher.definitions.job import JobDefinition
+from dispatcher.definitions.starting_now import StartingNow
 from dispatcher.definitions.stored import TooNew
-from dispatcher.definitions.trigger import TriggerOptions, stored_options, timeline_of
+from dispatcher.definitions.trigger import (
+    TriggerOptions,
+    listed_schedule,
+    stored_options,
+    timeline_of,
+)
 from dispatcher.formats.placeholders import filling_for_fire
 from dispatcher.lifecycle.active_pauses import ActivePauses
 from dispatcher.lifecycle.change_set import ChangeSet
@@ -128,7 +134,10 @@ class Firing:
         data = merge_data(job.data, row.data)
         priority = job.options.priority if options.priority is None else options.priority
         for instant in settled.fires:
-            if pauses and not settled.one_off and (pause := _covering(pauses, instant)):
+            # Like a one-off, the first fire of a trigger that is defined as paused is not skipped.
+            is_first = options.paused and instant == row.anchored_at and is_starting(row)
+            waits = settled.one_off or is_first
+            if pauses and not waits and (pause := _covering(pauses, instant)):
                 ranges.append(_Range(instant, instant, Reason.PAUSED, pause.reason))
                 continue
             due_at = instant
@@ -139,12 +148,19 @@ class Firing:
             run.data = data
             if job.options.publish is not None:
                 run.filling = filling_for_fire(instant, settled.timeline.schedule.zone)
-            if settled.misfire is not None:
+            if settled.misfire is not None and not waits:
                 run.misfire = settled.misfire
                 run.stale_at = max(due_at, now) + options.threshold_micros
             changes.new_runs.append(set_first_state(run, job.options, due_at, now, held))
             self._bytes += len(data)
         changes.new_runs += [_range_row(now, row.key, job.key, each) for each in ranges]
+
+
+def is_starting(row: TriggerRow) -> bool:
+    """Whether the trigger has `start = "now"`, and has yet to make that fire."""
+    return row.cursor_at < row.anchored_at and isinstance(
+        listed_schedule(row.schedule), StartingNow
+    )
 
 
 @lru_cache(maxsize=4096)

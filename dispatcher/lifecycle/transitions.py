@@ -394,4 +394,8 @@ def _chain(changes: ChangeSet, run: RunRow, followers: tuple[str, ...]) -> None:
             follower.previous = previous
             # A chained run has only its job's data, so its lane may have to come from its parent.
             follower.lane = follower.lane or job.options.lane_of(run.data)
-            changes.new_runs.append(follower)
+        else:
+            why = f"there is no job {key!r}"
+            follower = refused_follow_up(changes, PackedRequest(key), run.id, why)
+            follower.origin = Origin.CHAIN
+        changes.new_runs.append(follower)

@@ -12,7 +12,7 @@ from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.lifecycle.new_runs import set_first_state
 from dispatcher.schedules import Timeline
-from dispatcher.store import job_times
+from dispatcher.store import aliases, job_times, renamed_triggers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.ids import new_id
 from dispatcher.store.queries import instants as instant_queries
@@ -43,7 +43,14 @@ def instants(timeline: Timeline, start: datetime, end: datetime, now: int) -> li
 
 def missing(tx: Transaction, row: TriggerRow, due: Sequence[datetime]) -> dict[str, list[datetime]]:
     """For each job, return those of these instants that were skipped or never fired."""
-    taken = instant_queries.with_runs(tx, row.key, to_micros(due[0]), to_micros(due[-1]))
+    # After a rename, runs move from the earlier keys. Read in that order, none is missed.
+    names = [old for key, old in renamed_triggers.unmoved(tx) if key == row.key] + [row.key]
+    period, job_of = (to_micros(due[0]), to_micros(due[-1])), aliases.every(tx)
+    taken = {
+        (job_of.get(job, job), at)
+        for name in names
+        for job, at in instant_queries.with_runs(tx, name, *period)
+    }
     if row.wake_at is not None:
         # A scheduler has yet to settle the later ones, and may still fire them.
         due = [at for at in due if to_micros(at) <= row.cursor_at]

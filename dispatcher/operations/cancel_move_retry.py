@@ -180,7 +180,9 @@ def move(tx: Transaction, target: Target, after: int | None, at: int | None) -> 
     return movable[-1].id
 
 
-def cancel_each(tx: Transaction, ids: Sequence[str], dry_run: bool) -> Counter[tuple[str, str]]:
+def cancel_each(
+    tx: Transaction, ids: Sequence[str], dry_run: bool, frees_lanes: bool
+) -> Counter[tuple[str, str]]:
     """Cancel these runs. Count them by job, and by a field of `CancelCounts`."""
     changes, counts = ChangeSet(tx), Counter[tuple[str, str]]()
     found = changes.track((runs.read if dry_run else runs.lock)(tx, ids))
@@ -188,8 +190,9 @@ def cancel_each(tx: Transaction, ids: Sequence[str], dry_run: bool) -> Counter[t
         transitions.cancel(changes, run, Reason.REQUESTED)
         counts[run.job, "cancelled" if run.finished_at else "requested"] += 1
     for run in finished_runs.read(tx, set(ids) - {run.id for run in found}):
-        counts[run.job, "lanes_freed" if run.holds_lane else "finished"] += 1
-        if run.holds_lane and not dry_run:
+        is_freed = frees_lanes and run.holds_lane
+        counts[run.job, "lanes_freed" if is_freed else "finished"] += 1
+        if is_freed and not dry_run:
             limit_queues.release_lane(tx, run.id)
             changes.lanes_to_wake.add((run.job, run.lane))
     if not dry_run:

@@ -1,4 +1,4 @@
-"""Cancels a removed job's runs and moves a renamed job's history, a batch at a time.
+"""Finishes a change of definitions in batches: cancels runs, moves history and wakes paused runs.
 
 One transaction for them all would hold up every other job. Whoever made the change does this after
 the commit. Schedulers do it too, in case that process died or the transaction was a caller's.
@@ -7,9 +7,10 @@ the commit. Schedulers do it too, in case that process died or the transaction w
 import time
 from collections.abc import Collection
 
+from dispatcher.common.keys import EVERYTHING
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.store import aliases, definition_index, removed_runs
+from dispatcher.store import aliases, definition_index, pauses, removed_runs, renamed_triggers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.run_row import Reason, RunRow
@@ -32,9 +33,17 @@ def cancel_runs_of(tx: Transaction, removed: Collection[str]) -> None:
     definition_index.set_references(tx, Relation.REMOVED_AT, left, notes)
 
 
+def wake_paused_runs(tx: Transaction, after: str = "") -> None:
+    """Wake a batch of the runs that pauses held, and leave a note of any more."""
+    pauses.wake_runs(tx, ids := pauses.held_runs_after(tx, after, BATCH))
+    notes = [(EVERYTHING, ids[-1])] if len(ids) == BATCH else []
+    definition_index.set_references(tx, Relation.WOKEN_UP_TO, [EVERYTHING], notes)
+
+
 def any_left(tx: Transaction) -> bool:
-    return bool(
-        definition_index.all_references(tx, Relation.REMOVED_AT) or aliases.with_runs(tx, 1)
+    noted = (Relation.REMOVED_AT, Relation.FIRED_AS, Relation.WOKEN_UP_TO)
+    return any(definition_index.all_references(tx, each) for each in noted) or bool(
+        aliases.with_runs(tx, 1)
     )
 
 
@@ -49,13 +58,20 @@ def do_batch(tx: Transaction) -> bool:
             if not removed_runs.has_unsent(tx, job, int(at)):
                 ended.append(job)
     definition_index.set_references(tx, Relation.REMOVED_AT, ended, [])
-    if room > 0 and aliases.with_runs(tx, 1):
-        # The job must not be renamed again meanwhile.
+    is_waking = bool(definition_index.all_references(tx, Relation.WOKEN_UP_TO))
+    renamed = renamed_triggers.unmoved(tx)
+    if room > 0 and (is_waking or renamed or aliases.with_runs(tx, 1)):
+        # Nothing must be renamed again meanwhile.
         tx.lock("definitions")
+        for _, last in definition_index.all_references(tx, Relation.WOKEN_UP_TO):
+            wake_paused_runs(tx, last)
+            return True
         for old, new in aliases.with_runs(tx, 100):
             room -= aliases.move_unfinished(tx, old, new)
             room -= aliases.move_history(tx, old, new, max(room, 0))
-    return bool(ended) or room < BATCH
+        for new, old in renamed_triggers.unmoved(tx)[:100]:
+            room -= renamed_triggers.move_history(tx, old, new, max(room, 0))
+    return bool(ended) or room < BATCH or renamed != renamed_triggers.unmoved(tx)
 
 
 def finish(store: Store) -> None:

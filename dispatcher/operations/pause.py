@@ -124,6 +124,12 @@ def _with_reason(own: list[PauseRow], reason: str | None) -> list[PauseRow]:
     return [row for row in own if reason in (None, row.reason or "")]
 
 
+def pauses_over(tx: Transaction, selector: Selector) -> list[Pause]:
+    active = pauses.active(tx)
+    found = _overlapping(tx, selector, ["job", "trigger"], active) if active else []
+    return list(map(Pause.of, found))
+
+
 def _overlapping(
     tx: Transaction, selector: Selector, kinds: list[str], others: list[PauseRow]
 ) -> list[PauseRow]:

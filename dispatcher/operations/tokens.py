@@ -22,6 +22,8 @@ Role = Literal["read", "enqueue", "operate", "admin"]
 PREFIX = "dispatcher_"
 # A name that starts with this gives its role to a user that a trusted proxy names.
 PROXY_USER = "user:"
+# This stands in for the role of a proxy's user who may do nothing.
+NO_ROLE = "none"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +40,17 @@ class TokenRecord:
         return cls(row.key, row.role, row.selector, from_micros(row.created_at))
 
 
-def parse_role(text: str) -> str:
-    if (role := text.strip().lower()) not in get_args(Role):
+def parse_role(text: str, of_user: bool = False) -> str:
+    if (role := text.strip().lower()) not in (*get_args(Role), *[NO_ROLE] * of_user):
         hint = did_you_mean(role, get_args(Role)) or "; use read, enqueue, operate or admin"
         raise InvalidInput(f"there is no role {short_repr(text)}{hint}")
     return role
+
+
+def _stored_name(text: str) -> str:
+    """Sign-in services accept a user's name in any case, and may pass it on as it was typed."""
+    name = parse_name(text, "the token's name")
+    return name.lower() if name.lower().startswith(PROXY_USER) else name
 
 
 def proof_of(token: str) -> str:
@@ -55,15 +63,17 @@ def create(
     tx: Transaction, name: str, role: str, only: str | None
 ) -> tuple[TokenRecord, str | None]:
     """Return the record and the token, which is never known again. A proxy's user gets none."""
-    name, role = parse_name(name, "the token's name"), parse_role(role)
+    name = _stored_name(name)
+    role = parse_role(role, of_user=name.startswith(PROXY_USER))
     if re.search(r"\s", name) and not name.startswith(PROXY_USER):
         raise InvalidInput(f"the token's name {name!r} has a space; write it as in billing-ci")
     selector = None if only is None or only.strip() == "*" else str(Selector.parse(only))
     tx.lock("definitions")
-    if tokens.named(tx, name):
+    if (old := tokens.named(tx, name)) and old.role != NO_ROLE:
         raise InvalidInput(f"there is a token {name!r} already; revoke it, or choose another name")
     token = PREFIX + secrets.token_urlsafe(32)
     row = TokenRow(name, proof_of(proof_of(token)), role, selector, tx.now)
+    tokens.delete(tx, name)
     tokens.insert(tx, row)
     detail = f"{role}, only {selector}" if selector else role
     definition_index.log(tx, [LogEntry("token", name, "added", detail)])
@@ -78,12 +88,15 @@ def revoke(tx: Transaction, name: str) -> TokenRecord:
             raise NotFound("that token is not in this store; it may have been revoked already")
         name = found.name
     tx.lock("definitions")
-    if (row := tokens.named(tx, parse_name(name, "the token's name"))) is None:
+    if (row := tokens.named(tx, _stored_name(name))) is None:
         hint = did_you_mean(name, [each.key for each in tokens.every(tx)])
         raise NotFound(
             f"there is no token {short_repr(name)}{hint or '; see `dispatcher token list`'}"
         )
     tokens.delete(tx, row.key)
+    if row.key.startswith(PROXY_USER):
+        # Without a row, the user would have the server's default role, which has no selector.
+        tokens.insert(tx, row._replace(role=NO_ROLE, selector=None))
     old = pack({"role": row.role, "only": row.selector})
     definition_index.log(tx, [LogEntry("token", row.key, "removed", None, old)])
     return TokenRecord.of(row)
@@ -99,5 +112,5 @@ def with_proof(tx: Transaction, proof: str) -> TokenRecord | None:
 
 
 def of_proxy_user(tx: Transaction, user: str) -> TokenRecord | None:
-    row = tokens.named(tx, PROXY_USER + user)
+    row = tokens.named(tx, PROXY_USER + user.lower())
     return row and TokenRecord.of(row)

@@ -34,6 +34,7 @@ from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.queries.run_pages import RunFilter
 from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Origin, State
+from dispatcher.store.runs import UNFINISHED
 from dispatcher.store.store import Store
 
 R = TypeVar("R")
@@ -167,7 +168,9 @@ class Client:
         """
         target = _target(run, key, job)
         if isinstance(run, Batch):
-            counts = InBulk(self, "cancel", connection).cancel(RunFilter(batch=run.id))
+            # Giving up a whole batch gives up its failed members too, which frees their lanes.
+            members = RunFilter(states=[*UNFINISHED, State.FAILED], batch=run.id)
+            counts = InBulk(self, "cancel", connection).cancel(members)
             ended = counts.cancelled or counts.lanes_freed
             return "requested" if counts.requested else "cancelled" if ended else "finished"
         with self._writing(connection, "cancel") as tx:

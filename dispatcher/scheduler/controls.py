@@ -100,7 +100,7 @@ class Controls(Client):
     ) -> records.CancelCounts:
         """Cancel every unfinished run that `runs` would list with these filters.
 
-        Without `state`, it also frees the ordered lanes that matching failed runs hold.
+        With the `state` "failed", it frees the ordered lanes that matching failed runs hold.
         """
         bulk = InBulk(self, "cancel_many", connection, dry_run)
         with bulk.reading() as tx:
@@ -108,7 +108,7 @@ class Controls(Client):
             wanted = lookups.related_to(_filter(job, trigger, state, period), batch, parent, lane)
             if job is None and wanted == RunFilter(states=[]):
                 raise InvalidInput('no filter is given; to cancel every run, give job="*"')
-            if ended := [each for each in wanted.states if each not in UNFINISHED]:
+            if ended := [each for each in wanted.states if each not in (*UNFINISHED, "failed")]:
                 raise InvalidInput(
                     f"state is '{ended[0]}', so those runs have ended; use {', '.join(UNFINISHED)}"
                 )

@@ -192,9 +192,10 @@ class Defining(Client):
         return self._finished(applied, connection)
 
     def _finished(self, applied: Applied, connection: object) -> Applied:
-        of_jobs = (each for each in applied.changes if each.kind == "job")
         if connection is None and any(
-            c.action == "removed" or "key" in c.differences for c in of_jobs
+            (each.kind, each.action) == ("job", "removed")
+            or each.differences.keys() & {"key", "paused"}
+            for each in applied.changes
         ):
             leftover_runs.finish(self.store)
         return applied
@@ -226,15 +227,16 @@ class Defining(Client):
         selector: JobOrHandler,
         *,
         cancel_runs: bool = False,
+        take_over: bool = False,
         dry_run: bool = False,
         connection: object = None,
     ) -> Applied:
         """Remove jobs with their triggers. One that has enqueued runs needs `cancel_runs`.
 
         History stays. A job that running workers declare too goes back to what its decorator says.
-        With `dry_run`, return what would be removed.
+        Another source's triggers need `take_over`. With `dry_run`, return what would be removed.
         """
-        return self._remove("job", job_key(selector), connection, dry_run, cancel_runs)
+        return self._remove("job", job_key(selector), connection, dry_run, cancel_runs, take_over)
 
     def remove_trigger(
         self, selector: str, *, dry_run: bool = False, connection: object = None
@@ -261,13 +263,19 @@ class Defining(Client):
         return self._remove("feed", queue, connection, dry_run)
 
     def _remove(
-        self, kind: str, selector: str, connection: object, dry_run: bool, cancel_runs: bool = False
+        self,
+        kind: str,
+        selector: str,
+        connection: object,
+        dry_run: bool,
+        cancel_runs: bool = False,
+        take_over: bool = False,
     ) -> Applied:
         if dry_run and connection is None:
             with self.store.read() as tx:
-                return apply.remove(tx, kind, selector, dry_run=True)
+                return apply.remove(tx, kind, selector, dry_run=True, take_over=take_over)
         with self._writing(connection, f"remove_{kind}") as tx:
-            removed = apply.remove(tx, kind, selector, cancel_runs, dry_run)
+            removed = apply.remove(tx, kind, selector, cancel_runs, dry_run, take_over)
         for change in () if dry_run else removed.changes:
             if change.kind in ("job", "trigger"):
                 self._scheduled.pop(change.key, None)

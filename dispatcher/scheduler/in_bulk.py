@@ -18,6 +18,7 @@ from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import LogEntry
 from dispatcher.store.queries import matching_runs
 from dispatcher.store.queries.run_pages import RunFilter
+from dispatcher.store.run_row import State
 from dispatcher.store.runs import UNFINISHED
 
 if TYPE_CHECKING:
@@ -79,13 +80,17 @@ class InBulk:
 
     def cancel(self, wanted: RunFilter) -> CancelCounts:
         """Go from newest to oldest, so that no cancel lets go a run that waited behind it."""
-        ids, counts = self._ids(replace(wanted, states=wanted.states or UNFINISHED)), Counter[Any]()
-        if not wanted.states:
+        states = [each for each in wanted.states or UNFINISHED if each in UNFINISHED]
+        ids, counts = self._ids(replace(wanted, states=states)) if states else [], Counter[Any]()
+        # Freeing a lane cannot be undone, so it has to be asked for.
+        if frees_lanes := State.FAILED in wanted.states:
             with self.reading() as tx:
                 ids += matching_runs.holding_lanes(tx, wanted)
         self.in_parts(
             ids,
-            lambda tx, part: counts.update(cancel_move_retry.cancel_each(tx, part, self._dry_run)),
+            lambda tx, part: counts.update(
+                cancel_move_retry.cancel_each(tx, part, self._dry_run, frees_lanes)
+            ),
             _entry("cancelled", wanted, len(ids)),
         )
         jobs, outcomes = Counter[str](), Counter[str]()

@@ -101,17 +101,7 @@ _MOVE_PAUSES = (
     .where(pauses.c.selector == _OLD, pauses.c.kind == param("kind", Text))
     .values(selector=_NEW)
 )
-_MOVE_FIRES = (
-    runs.update()
-    .where(runs.c.trigger == _OLD, runs.c.origin == constant(Origin.TRIGGER))
-    .values(trigger=_NEW)
-)
 
 
 def move_pauses(tx: Transaction, kind: str, old: str, new: str) -> None:
     tx.change(_MOVE_PAUSES, kind=kind, old=old, new=new)
-
-
-def move_fires(tx: Transaction, old: str, new: str) -> None:
-    """Give a trigger's unfinished runs its new key, so that its pauses still hold them."""
-    tx.change(_MOVE_FIRES, old=old, new=new)

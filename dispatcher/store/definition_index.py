@@ -48,6 +48,8 @@ class Relation(StrEnum):
     DECLARES = "declares"  # a handler, a trigger
     ALSO_NAMED = "also_named"  # a job, its alias
     ALSO_RUN_BY = "also_run_by"  # a job, its handler before it was renamed
+    FIRED_AS = "fired_as"  # a renamed trigger, an earlier key that finished runs still have
+    WOKEN_UP_TO = "woken_up_to"  # "*", the last paused run that was woken after a pause ended
     REMOVED_AT = "removed_at"  # a job whose runs are not all cancelled yet, a time
 
 

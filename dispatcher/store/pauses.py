@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import or_, select
+from sqlalchemy import Text, or_, select
 
 from dispatcher.common.times import SECOND
 from dispatcher.store.database.sql import BulkInsert, among, any_row, constant, opaque, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.lanes import IS_HELD
 from dispatcher.store.run_row import Reason, State
-from dispatcher.store.runs import claiming, in_state
+from dispatcher.store.runs import LIMIT, claiming, in_state
 from dispatcher.store.schema import pauses, runs
 
 
@@ -76,6 +76,12 @@ def set_end(tx: Transaction, rows: Sequence[PauseRow], until: int | None) -> Non
 
 _IS_HELD = in_state(State.WAITING) & (runs.c.reason == constant(Reason.PAUSED))
 _HELD_RUNS = select(runs.c.id).where(_IS_HELD).order_by(runs.c.next_action_at)
+_HELD_AFTER = (
+    select(runs.c.id)
+    .where(_IS_HELD, runs.c.id > param("after", Text))
+    .order_by(runs.c.id)
+    .limit(LIMIT)
+)
 # A run that `AdmitRuns` has locked is passed over, as that will see that the pause has ended.
 _STILL_HELD = claiming(select(runs.c.id).where(among(runs.c.id, "ids"), opaque(_IS_HELD)))
 _WAKE = runs.update().where(among(runs.c.id, "ids")).values(next_action_at=param("now"))
@@ -84,6 +90,10 @@ _WAKE = runs.update().where(among(runs.c.id, "ids")).values(next_action_at=param
 def held_runs(tx: Transaction) -> list[str]:
     """Return the ids of the runs that wait for any pause to end."""
     return tx.column(_HELD_RUNS)
+
+
+def held_runs_after(tx: Transaction, after: str, limit: int) -> list[str]:
+    return tx.column(_HELD_AFTER, after=after, limit=limit)
 
 
 def wake_runs(tx: Transaction, ids: Sequence[str]) -> None:

@@ -151,7 +151,14 @@ class Access:
         user = parse_name(user, "the proxy's user")
         author = Author(user, f"HTTP from {self.proxies.client(request)}, named by a proxy")
         found = await self._stored(tokens.of_proxy_user, user)
-        return _caller(author, found) if found else Caller(author, self.proxies.user_role)
+        caller = _caller(author, found) if found else Caller(author, self.proxies.user_role)
+        if caller.role == tokens.NO_ROLE:
+            raise Refusal(
+                403,
+                f"the user {short_repr(user)} has no role; "
+                "give one with `dispatcher token create user:NAME --role ROLE`",
+            )
+        return caller
 
     @staticmethod
     def _is_local(request: Request) -> bool:

@@ -35,7 +35,7 @@ def create_app(
     allowed_hosts: Iterable[str] = (),
     trusted_proxies: Iterable[str] = (),
     user_header: str | None = None,
-    user_role: str = "read",
+    user_role: str = "none",
     path_prefix: str = "",
 ) -> FastAPI:
     """Return the dashboard and the API as an app to serve, or to mount under any prefix.

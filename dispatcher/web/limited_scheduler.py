@@ -17,6 +17,7 @@ from dispatcher.handlers.request import RunRequest
 from dispatcher.lifecycle.job_for_request import workers_handlers
 from dispatcher.operations import lookups, records
 from dispatcher.operations.apply.outcome import Applied
+from dispatcher.operations.pause import pauses_over
 from dispatcher.scheduler import Scheduler
 from dispatcher.scheduler.batch_handle import Batch
 from dispatcher.store import definition_index
@@ -25,6 +26,7 @@ from dispatcher.web.reach import Reach
 from dispatcher.web.rights import Refusal
 
 _PAGE = 200
+_SHARED = ("calendar", "limit", "queue", "feed")
 _HINT = re.compile(r"; did you mean .*\?$")
 _DEFAULT_HINT = "; check the key"
 _ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -105,7 +107,13 @@ class LimitedScheduler:
 
     def pauses(self) -> list[records.Pause]:
         own = self._reached([self._whole.pauses()], lambda pause: pause.kind, "selector")
-        return _without_hints(own)
+        with self.reach.store.read() as tx:
+            # These have no count of what they match, which would be about other teams too.
+            wider = [
+                each for each in pauses_over(tx, self.reach.only) if not _is_key(each.selector)
+            ]
+        wider = [each for each in wider if each.selector != str(self.reach.only)]
+        return sorted([*_without_hints(own), *wider], key=lambda each: each.paused_at)
 
     def _reached(
         self, pages: Iterable[Sequence[Any]], kind_of: Callable[[Any], str], field: str = "key"
@@ -256,7 +264,7 @@ class LimitedScheduler:
         return self._own_part(self._call("plan", wanted, prune=prune, **options))
 
     def _own_part(self, applied: Applied) -> Applied:
-        """Naming another team's source must not list its keys."""
+        """A source may also own shared definitions, which the token cannot see."""
         left = applied.unpruned
         own = {
             kind: self.reach.keys(kind, [key for each, key in left if each == kind])
@@ -266,20 +274,28 @@ class LimitedScheduler:
 
     def _own_definitions(self, file: Mapping[str, Any], prune: bool) -> Definitions:
         wanted = Definitions.given(file)
-        by_kind = wanted.keys()
-        for kind, keys in by_kind.items():
-            self.reach.require(kind, keys)
+        self.reach.require("job", (each.key for each in wanted.jobs))
+        self.reach.require("trigger", (each.key for each in wanted.triggers))
+        self.reach.require("job", (each.options.job for each in wanted.feeds))
         self.reach.require("job", (job for each in wanted.triggers for job in each.jobs))
         for job in wanted.jobs:
             self.reach.require("job", job.options.on_success + job.options.on_failure)
             self.reach.require("job", job.options.renamed_from or ())
-        if prune and (source := wanted.source) is not None:
-            with self.reach.store.read() as tx:
-                owned = {k: set(definition_index.keys_from(tx, k, source)) for k in by_kind}
-            if any(keys - self.reach.keys(kind, keys) for kind, keys in owned.items()):
+        owned = self.reach.require_source(wanted)
+        if prune:
+            dropped = {kind: owned[kind] - set(keys) for kind, keys in wanted.keys().items()}
+            if any(keys - self.reach.keys(kind, keys) for kind, keys in dropped.items()):
                 raise self.reach.refusal("prune that source")
-            self.reach.require_unshared(owned["job"] - {job.key for job in wanted.jobs})
-        return wanted
+            self.reach.require_unshared(dropped["job"])
+        shared = {f"{kind}s": getattr(wanted, f"{kind}s") for kind in _SHARED}
+        if any(shared.values()) and self._whole.plan(Definitions(**shared)).changes:
+            raise self.reach.refusal("add or change a calendar, limit, queue or feed")
+        # Repeating a shared definition must not make this source its owner.
+        kept: dict[str, Any] = {
+            f"{kind}s": [each for each in shared[f"{kind}s"] if each.key in owned[kind]]
+            for kind in _SHARED
+        }
+        return replace(wanted, **kept)
 
     def remove_job(self, selector: str, **options: Any) -> Any:
         selector = self.reach.narrowed("job", selector)

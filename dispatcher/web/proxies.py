@@ -46,7 +46,7 @@ class Proxies:
                 "anyone could send the user header; "
                 "give your proxy's address with --trusted-proxy or trusted_proxies"
             )
-        self.user_role = parse_role(user_role)
+        self.user_role = parse_role(user_role, of_user=True)
 
     def user(self, request: HTTPConnection) -> str | None:
         if not (self._user_header and request.client and self._trusts(request.client.host)):

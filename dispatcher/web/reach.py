@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from dispatcher.common.keys import Kind, Selector, parse_key
+from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.operations.batches import checked_batch_id
 from dispatcher.operations.cancel_move_retry import checked_run_id
 from dispatcher.store import aliases, batches, definition_index, jobs, triggers
@@ -99,6 +100,22 @@ class Reach:
         for kind, pairs in (("trigger", firing), ("job", chaining)):
             if (users := {user for _, user in pairs}) - self.keys(kind, users):
                 raise self.refusal("remove a job that others use")
+
+    def require_source(self, wanted: Definitions) -> dict[str, set[str]]:
+        """Require a source that is new or the token's own, and return the keys that it owns."""
+        with self.store.read() as tx:
+            owned = {
+                kind: set(
+                    definition_index.keys_from(tx, kind, wanted.source) if wanted.source else ()
+                )
+                for kind in wanted.keys()  # noqa: SIM118
+            }
+        of_teams = {kind: owned[kind] for kind in ("job", "trigger")}
+        has_others = any(keys - self.keys(kind, keys) for kind, keys in of_teams.items())
+        is_all_shared = any(owned.values()) and not any(of_teams.values())
+        if has_others or is_all_shared or wanted.owners:
+            raise self.refusal("that source")
+        return owned
 
     def require_runs(self, ids: Iterable[object]) -> None:
         wanted = list(set(map(checked_run_id, ids)))

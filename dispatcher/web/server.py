@@ -72,7 +72,7 @@ def serve_in_background(
     allowed_hosts: Iterable[str] = (),
     trusted_proxies: Iterable[str] = (),
     user_header: str | None = None,
-    user_role: str = "read",
+    user_role: str = "none",
     path_prefix: str = "",
 ) -> WebServer:
     """Serve the dashboard and the API on a thread, and return once the server is listening.

@@ -90,3 +90,22 @@ def test_the_new_function_serves_a_job_that_a_file_has_under_the_old_name():
         assert scheduler.enqueue("shop.remind").result() == "nudged"
         assert scheduler.enqueue(nudge).result() == "nudged"
         assert [job.key for job in scheduler.jobs()] == ["other", "shop.remind"]
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_declared_triggers_history_follows_a_rename_and_a_rollback(fleet, is_listed):
+    def timing(**more):
+        return {"triggers": [{"every": "10s", **more}]} if is_listed else {"every": "10s", **more}
+
+    # A listed trigger's key comes from its first fields, so an edit must not make it lose that.
+    worker = fleet.start(release(remind=timing(misfire="fire_all")))
+    old, new = release(remind=timing()), release(nudge=timing() | {"renamed_from": "shop.remind"})
+    for code in (old, new, old):
+        following = fleet.start(code)
+        fleet.wait(12)
+        fleet.stop(worker)
+        worker = following
+    [trigger] = fleet.api.triggers()
+    fired = fleet.api.runs()
+    assert len(fired) >= 3
+    assert {run.trigger for run in fired} == {trigger.key}

@@ -114,6 +114,7 @@ def test_system_checks_name_each_mistake_and_its_fix(project):
         ({"BROKR": "amqp://"}, "did you mean 'BROKER'"),
         ({"BROKER": "redis://user:secret@host"}, "amqp"),
         ({"RETENTION": "a while"}, "RETENTION"),
+        ({"FAILED_RETENTION": "a while"}, "DISPATCHER['FAILED_RETENTION']"),
         ({"NAMESPACE": 7}, "give text"),
         ({"MODULES": "shop.jobs"}, "give a list"),
         ({"DATABASE": "defualt"}, "did you mean 'default'"),

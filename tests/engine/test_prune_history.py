@@ -63,3 +63,13 @@ def test_a_scheduler_can_keep_failures_for_longer(monkeypatch):
         assert [run.state for run in history(scheduler)] == ["failed"]
         scheduler.advance("25h")
         assert history(scheduler) == []
+
+
+def test_a_jobs_short_retention_leaves_its_failures_for_the_schedulers():
+    with ManualScheduler(retention="1d") as scheduler:
+        scheduler.add_job("j", "fail", retention="1h")
+        scheduler.enqueue_many("j", [{}, {"until_attempt": 1}])
+        scheduler.advance("23h")
+        assert [run.state for run in history(scheduler)] == ["failed"]
+        scheduler.advance("2h")
+        assert history(scheduler) == []

@@ -130,3 +130,39 @@ def test_what_decorators_declare_is_left_to_them(monkeypatch):
             "report": {"handler": "report", "priority": 1},
         }
         assert not scheduler.apply(exported).changes
+
+
+def test_a_restore_and_then_the_teams_own_file_repeat_no_fire(scheduler):
+    timings = {
+        "once": {"at": "2030-01-01T00:30Z"},
+        "cron": {"cron": "*/10 * * * *", "count": 2},
+        "every": {"every": "10m", "count": 2},
+        "now": {"cron": "5 * * * *", "start": "now", "count": 2},
+        "only-now": {"every": "1h", "start": "now", "count": 1},
+        "daily": {"every": "1d", "start": "2029-12-28", "catch_up": True, "misfire": "fire_all"},
+    }
+    triggers = {key: {"job": "j", **timing} for key, timing in timings.items()}
+    own = {"source": "team", "jobs": {"j": {"handler": "note"}}, "triggers": triggers}
+    scheduler.apply(own)
+    scheduler.advance("2h")
+    with ManualScheduler(start=scheduler.now) as second:
+        assert "even if another store" in second.plan(own).changes[-1].notes[-1]
+        second.apply(tomllib.loads(scheduler.export()))
+        assert not second.apply(own).changes
+        second.advance("3h")
+        assert second.runs() == []
+        assert contents(second)[1:] == contents(scheduler)[1:]
+
+
+def test_a_full_export_keeps_each_owner(scheduler):
+    for team in ("a", "b"):
+        scheduler.apply({"source": f"team-{team}", "jobs": {team: {"handler": "note"}}})
+    scheduler.add_job("c", "note")
+    exported = tomllib.loads(scheduler.export())
+    assert not scheduler.apply(exported).changes
+    with ManualScheduler() as second:
+        second.apply(exported)
+        assert [job.source for job in second.jobs()] == ["team-a", "team-b", None]
+        for bad in ({"source": "x"}, {"owners": {"x": {"jobs": "a"}}}):
+            with pytest.raises(InvalidInput, match="owner"):
+                second.apply(exported | bad)

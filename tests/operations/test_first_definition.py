@@ -71,7 +71,8 @@ def test_an_edit_does_not_repeat_the_first_fire(scheduler):
 def test_pauses_and_calendars_apply_to_the_first_fire(scheduler):
     scheduler.advance("10m")
     scheduler.add_calendar("closed", dates=["2030-01-01"])
-    scheduler.apply(file(cron="0 9 * * *", start="now", paused=True))
+    scheduler.pause("*", kind="trigger")
+    scheduler.apply(file(cron="0 9 * * *", start="now"))
     scheduler.add_trigger("u", "j", cron="0 9 * * *", start="now", calendars="closed")
     scheduler.advance("1m")
     assert ran(scheduler) == []

@@ -104,6 +104,11 @@ def test_cancelling_a_lane_frees_it_and_runs_none_of_what_waited(scheduler):
     runs = scheduler.enqueue_many("j", [{"until_attempt": 9}] * 3)
     scheduler.run_due()
     counts = scheduler.cancel_many(lane=9)
+    assert (counts.cancelled, counts.lanes_freed, counts.jobs) == (2, 0, {"j": 2})
+    scheduler.retry_failed(state="cancelled")
+    scheduler.run_due()
+    assert states(*runs) == ["failed", "waiting", "waiting"]
+    counts = scheduler.cancel_many(lane=9, state=["waiting", "failed"])
     scheduler.run_due()
     assert (counts.cancelled, counts.lanes_freed) == (2, 1)
     assert states(*runs) == ["failed", "cancelled", "cancelled"]
@@ -114,7 +119,7 @@ def test_a_bulk_cancel_refuses_what_looks_like_a_mistake(scheduler):
     scheduler.add_job("mail", "note")
     run = scheduler.enqueue("mail", after="1h")
     blank = [{name: ""} for name in ("job", "trigger", "batch", "lane", "since", "until", "state")]
-    for filters in ({}, {"state": "failed"}, *blank, *({"job": "*"} | each for each in blank)):
+    for filters in ({}, {"state": "succeeded"}, *blank, *({"job": "*"} | each for each in blank)):
         with pytest.raises(InvalidInput):
             scheduler.cancel_many(**filters)
     with pytest.raises(NotFound, match="did you mean 'mail'"):

@@ -1,6 +1,8 @@
 import pytest
 
 from dispatcher import At, Every, InvalidInput, NotFound
+from dispatcher.common.times import parse_duration
+from dispatcher.operations import leftover_runs
 from tests.support.run_history import at, history, ran, skipped
 
 
@@ -164,3 +166,30 @@ def test_a_pause_that_matches_nothing_says_so(scheduler, typed, near):
     hint = f"; did you mean {near!r}?" if near else ""
     assert scheduler.pause(typed)[0].warning == f"{typed!r} matches nothing now{hint}"
     assert [each.warning for each in scheduler.pause("ops/*")] == [None, None]
+
+
+def test_the_first_fire_of_a_trigger_that_is_defined_as_paused_comes_on_resume(scheduler):
+    scheduler.add_job("j", "note")
+    scheduler.add_trigger("t", "j", every="1h", start="now", paused=True)
+    began = scheduler.now
+    scheduler.clock.advance(parse_duration("90m"))
+    scheduler.advance("1h")
+    assert not scheduler.runs(state="succeeded")
+    scheduler.resume("t")
+    scheduler.run_due()
+    assert [run.scheduled_for for run in scheduler.runs(state="succeeded")] == [began]
+
+
+def test_lifting_a_defined_pause_wakes_its_runs_in_batches(scheduler, monkeypatch):
+    monkeypatch.setattr(leftover_runs, "BATCH", 2)
+
+    def file(**options):
+        once = {"job": "j", "at": "2030-01-01T00:01Z", **options}
+        return {"jobs": {"j": {"handler": "note"}}, "triggers": dict.fromkeys("abcde", once)}
+
+    scheduler.apply(file(paused=True))
+    scheduler.advance("2m")
+    assert not scheduler.runs(state="succeeded")
+    scheduler.apply(file())
+    scheduler.run_due()
+    assert len(scheduler.runs(state="succeeded")) == 5

@@ -69,3 +69,19 @@ def test_a_scheduler_finishes_the_cancelling_and_spares_later_runs(scheduler, mo
     remind(scheduler, 1)
     scheduler.run_due()
     assert states(scheduler) == [("cancelled", "job_removed")] * 7 + [("waiting", "delayed")]
+
+
+def test_another_sources_triggers_go_with_a_job_only_if_asked(scheduler):
+    hourly, job = {"job": "a", "every": "1h"}, {"handler": "note"}
+    scheduler.apply({"source": "A", "jobs": {"a": job}, "triggers": {"own": hourly}})
+    for theirs in (hourly, hourly | {"job": ["a", "b"]}):
+        scheduler.apply({"source": "B", "jobs": {"b": job}, "triggers": {"theirs": theirs}})
+        for dry_run in (True, False):
+            with pytest.raises(
+                InvalidInput, match=r"'theirs' belongs to the source 'B'.*take-over"
+            ):
+                scheduler.remove_job("a", dry_run=dry_run)
+    scheduler.pause("a", reason="incident")
+    removed = scheduler.remove_job("a", take_over=True)
+    assert "Its pause (incident) ends" in removed.changes[-1].notes[0]
+    assert [(each.key, each.jobs) for each in scheduler.triggers()] == [("theirs", ["b"])]

@@ -1,12 +1,14 @@
 """`renamed_from` makes the old key an alias of the same job."""
 
+import tomllib
+
 import psycopg
 import pytest
 
 from dispatcher import Every, InvalidInput, NotFound, Scheduler
 from dispatcher.operations import leftover_runs
 from dispatcher.operations.apply import write_renames
-from dispatcher.store import lanes
+from dispatcher.store import jobs, lanes
 from dispatcher.testing import ManualScheduler
 from tests.support.run_history import at, history, ran
 
@@ -186,3 +188,86 @@ def test_a_wakeup_that_is_left_under_the_old_key_reaches_the_new(scheduler):
         lanes.add(tx, [lanes.Note("old", "", tx.now)])
     scheduler.run_due()
     assert scheduler.get_run(run.id).state == "succeeded"
+
+
+def scheduled(key, **options):
+    return file(key, **options) | {"triggers": {key: {"job": key, "cron": "0 * * * *"}}}
+
+
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_a_renamed_trigger_keeps_its_history(scheduler, monkeypatch, is_interrupted):
+    monkeypatch.setattr(write_renames, "HISTORY_AT_ONCE", 1)
+    monkeypatch.setattr(leftover_runs, "BATCH", 2)
+    if is_interrupted:
+        monkeypatch.setattr(leftover_runs, "finish", lambda store: None)
+    scheduler.apply(scheduled("old"))
+    scheduler.advance("3h")
+    scheduler.backfill("old", at("0s"), at("0s"))
+    hours = [at(f"{hour}h") for hour in range(4)]
+    for key, former in (("new", "old"), ("old", None), ("new", "old")):
+        scheduler.apply(scheduled(key, renamed_from=former))
+        assert scheduler.backfill_instants(key, hours[0], hours[-1], missing=True) == []
+    scheduler.advance("10m")
+    assert sorted(ran(scheduler, trigger="new")) == hours
+    told = scheduler.why("new", hours[1])
+    assert scheduler.get_run(told.run_id).scheduled_for == hours[1]
+
+
+def test_a_new_trigger_with_the_old_key_keeps_its_own_runs(scheduler, monkeypatch):
+    monkeypatch.setattr(write_renames, "HISTORY_AT_ONCE", 0)
+    monkeypatch.setattr(leftover_runs, "finish", lambda store: None)
+    scheduler.apply(scheduled("old"))
+    scheduler.advance("1h")
+    scheduler.apply(scheduled("new", renamed_from="old"))
+    scheduler.add_job("other", "note")
+    scheduler.add_trigger("old", "other", at=at("70m"))
+    scheduler.advance("30m")
+    assert ran(scheduler, trigger="old") == [at("70m")]
+    assert ran(scheduler, trigger="new") == [at("1h")]
+
+
+def chaining_to(key):
+    return {"source": "other", "jobs": {"first": {"handler": "note", "on_success": key}}}
+
+
+def test_an_alias_that_a_chain_uses_cannot_be_dropped(scheduler):
+    scheduler.apply(file("old"))
+    scheduler.apply(chaining_to("old"))
+    scheduler.apply(file("new", renamed_from="old"))
+    for call in (scheduler.plan, scheduler.apply):
+        with pytest.raises(InvalidInput, match="job 'first' still chains to that name"):
+            call(file("new"))
+    scheduler.apply(chaining_to("new"))
+    scheduler.apply(file("new"))
+    scheduler.enqueue("first")
+    scheduler.run_due()
+    assert len(ran(scheduler, job="new")) == 1
+
+
+def test_an_export_does_not_depend_on_the_alias_of_a_rollback(scheduler):
+    for wanted in (file("old"), file("new", renamed_from="old"), chaining_to("new"), file("old")):
+        scheduler.apply(wanted)
+    exported = tomllib.loads(scheduler.export())
+    assert not scheduler.plan(exported).changes
+    with ManualScheduler() as second:
+        second.apply(exported)
+        assert keys(second) == ["first", "old"]
+
+
+def test_a_chain_to_a_missing_job_leaves_a_record(scheduler):
+    scheduler.apply(file("old"))
+    scheduler.apply(chaining_to("old"))
+    with scheduler.store.write() as tx:
+        jobs.delete(tx, ["old"])
+    first = scheduler.enqueue("first")
+    scheduler.run_due()
+    [record] = scheduler.runs(parent=first.id)
+    assert (record.job, record.origin, record.state) == ("old", "chain", "failed")
+    assert "there is no job 'old'" in record.error
+
+
+def test_plan_says_who_renamed_a_job_by_hand(scheduler):
+    scheduler.apply(file("old"))
+    scheduler.add_job("new", "note", renamed_from="old")
+    [change] = scheduler.plan(file("old")).changes
+    assert [edit.who for edit in change.outside] == [scheduler.changes("new")[0].who]

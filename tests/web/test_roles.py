@@ -295,7 +295,7 @@ def test_a_limited_admin_cannot_reach_others_through_a_definition(scheduler, tea
     ):
         assert answer.status_code == 403, answer.request
     assert everything(scheduler) == before
-    assert client.post("/api/plan", json={"source": "all"}).json()["unpruned"] == []
+    assert client.post("/api/plan", json={"source": "all"}).status_code == 403
     assert (
         "payroll" not in client.get("/api/triggers").text + client.get("/api/why?key=ops/idle").text
     )
@@ -348,7 +348,7 @@ def test_a_trusted_proxys_user_stands_in_for_a_token(scheduler, teams):
             app, "POST", "/api/pause", source, json={"selector": key}, headers=headers
         ).status_code
 
-    assert ask(app, "GET", "/api/jobs", "10.0.0.5", headers={"X-User": "guest"}).status_code == 200
+    assert ask(app, "GET", "/api/jobs", "10.0.0.5", headers={"X-User": "guest"}).status_code == 403
     assert pause("guest") == pause("ci") == pause("zoë", key="payroll/work") == 403
     assert pause("zoë", origin=None) == 403
     assert pause("zoë", "10.0.1.5") == pause("zoë", "127.0.0.1") == pause("") == 401
@@ -358,3 +358,56 @@ def test_a_trusted_proxys_user_stands_in_for_a_token(scheduler, teams):
     assert (change.who, change.origin) == ("zoë", "HTTP from 192.0.2.7, named by a proxy")
     with pytest.raises(InvalidInput, match="--trusted-proxy"):
         create_app(scheduler, user_header="X-User")
+
+
+@pytest.mark.parametrize(("default", "unlisted"), [({}, 403), ({"user_role": "read"}, 200)])
+def test_revoking_a_user_widens_nothing(scheduler, teams, default, unlisted):
+    app = create_app(scheduler, trusted_proxies=["10.0.0.5"], user_header="X-User", **default)
+
+    def reads(user):
+        paths = (f"/api/jobs/{team}/work" for team in ("ops", "payroll"))
+        return [ask(app, "GET", p, "10.0.0.5", headers={"X-User": user}).status_code for p in paths]
+
+    assert reads("guest") == [unlisted] * 2
+    for _ in range(2):
+        make_token(scheduler, "user:Ada", "read", "ops/*")
+        assert reads("ada") == reads("ADA") == [200, 403]
+        with scheduler.store.write() as tx:
+            tokens.revoke(tx, "user:ADA")
+        assert reads("ada") == reads("ADA") == [403, 403]
+    make_token(scheduler, "user:guest", "none")
+    assert reads("guest") == [403, 403]
+
+
+def test_a_limited_admin_applies_its_own_source_and_changes_nothing_shared(scheduler):
+    app, job = create_app(scheduler), {"handler": "shop.work"}
+    headers = {"Authorization": f"Bearer {make_token(scheduler, 'ci', 'admin', 'a/*')}"}
+
+    def applies(file, query=""):
+        return ask(app, "POST", f"/api/apply{query}", json=file, headers=headers).status_code
+
+    own = {"source": "A", "jobs": {"a/x": job}, "calendars": {"c": {"weekdays": ["sun"]}}}
+    scheduler.apply(own)
+    scheduler.apply({"source": "B", "jobs": {"b/x": job}})
+    scheduler.apply({"source": "platform", "limits": {"api": {"max_concurrent": 1}}})
+    scheduler.add_calendar("free", weekdays=["sat"])
+    for source in ("B", "platform"):
+        assert applies({"source": source, "jobs": {"a/y": job}}) == 403
+    assert applies({"owners": {"B": {"jobs": ["a/y"]}}, "jobs": {"a/y": job}}) == 403
+    assert applies(own) == applies(own, "?prune=true") == 200
+    assert applies(own | {"calendars": {"c": {"weekdays": ["mon"]}}}) == 403
+    assert applies(own | {"calendars": {}}, "?prune=true") == 403
+    assert applies(own | {"calendars": {"free": {"weekdays": ["sat"]}}}) == 200
+    assert [each.source for each in scheduler.calendars()] == ["A", None]
+    assert [each.key for each in scheduler.jobs()] == ["a/x", "b/x"]
+
+
+def test_a_limited_token_sees_the_wider_pauses_that_hold_its_jobs(scheduler, teams):
+    headers = {"Authorization": f"Bearer {make_token(scheduler, 'ci', 'read', 'ops/*')}"}
+    for selector in ("*", "tag:ops", "tag:payroll", "payroll/*"):
+        scheduler.pause(selector, kind="job", reason=f"freeze {selector}")
+    app = create_app(scheduler)
+    seen = ask(app, "GET", "/api/pauses", headers=headers).json()["items"]
+    assert {each["selector"] for each in seen if not each["matches"]} == {"*", "tag:ops"}
+    page = ask(app, "GET", "/", headers=headers).text
+    assert "freeze *" in page and "payroll" not in page

@@ -171,6 +171,9 @@ def remove(
     ],
     selector: Annotated[str, typer.Argument(metavar="KEY", help="A key, 'group/*' or tag:NAME.")],
     cancel_runs: CancelRuns = False,
+    take_over: Annotated[
+        bool, typer.Option("--take-over", help="Remove or edit other sources' triggers of a job.")
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would be removed, and change nothing.")
     ] = False,
@@ -187,7 +190,7 @@ def remove(
     """
     with open_scheduler(db) as scheduler:
         removers: dict[str, Callable[..., Applied]] = {
-            "job": partial(scheduler.remove_job, cancel_runs=cancel_runs),
+            "job": partial(scheduler.remove_job, cancel_runs=cancel_runs, take_over=take_over),
             "trigger": scheduler.remove_trigger,
             "calendar": scheduler.remove_calendar,
             "limit": scheduler.remove_limit,
@@ -205,6 +208,7 @@ def remove(
         return
     for change in removed.changes:
         _print_change(_PLANNED[change.action] if dry_run else change.action, change)
+        _print_notes(change.notes)
     if dry_run:
         say(f"That would remove {_removed(removed)}.")
     elif is_many:
@@ -252,7 +256,7 @@ def report_applied(
         if schedule is not None:
             say_wrapped("    ", schedule.describe())
             _print_notes(schedule.notes(now))
-        elif change.kind == "calendar":
+        else:
             _print_notes(change.notes)
     if (more := len(applied.changes) - _MOST_LISTED) > 0:
         say(f"... and {counted(more, 'more change')}; --json lists every one")

@@ -65,7 +65,11 @@ def cancel(
     lane: LaneFilter = None,
     state: Annotated[
         list[str] | None,
-        typer.Option("--state", metavar="STATE", help="waiting, pending, queued or running."),
+        typer.Option(
+            "--state",
+            metavar="STATE",
+            help="waiting, pending, queued or running; or failed, to free ordered lanes.",
+        ),
     ] = None,
     since: Since = None,
     until: Until = None,

@@ -49,8 +49,8 @@ def web(
         typer.Option(metavar="NAME", help="The header in which a trusted proxy names the user."),
     ] = None,
     user_role: Annotated[
-        str, typer.Option(metavar="ROLE", help="The role of a user who has been given none.")
-    ] = "read",
+        str, typer.Option(metavar="ROLE", help="The role of a user who is not listed.")
+    ] = "none",
     db: Db = None,
     broker: Broker = None,
     namespace: Namespace = None,

@@ -111,7 +111,7 @@ class PruneHistory(Service):
         if job.failed_retention:
             yield State.FAILED, job.failed_retention
         elif job.retention:
-            yield State.FAILED, max(job.retention, self._keep_failed or job.retention)
+            yield State.FAILED, max(job.retention, self._keep_failed or self._keep)
         if job.retention:
             others = (state for state in State if state not in (*UNFINISHED, State.FAILED))
             yield from ((state, job.retention) for state in others)

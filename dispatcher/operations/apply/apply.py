@@ -17,11 +17,12 @@ from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.apply.layering import over_stored, pruning, removing
 from dispatcher.operations.apply.outcome import Applied, Change
+from dispatcher.operations.apply.ownership import refuse_others_triggers
 from dispatcher.operations.apply.references import Removals, selected_keys, unpruned
 from dispatcher.operations.apply.write import Progress, write_changes
 from dispatcher.schedules import SCHEDULE_FIELDS, Schedule
 from dispatcher.schedules.wording import quantity
-from dispatcher.store import declarations, definition_index
+from dispatcher.store import declarations, definition_index, jobs
 from dispatcher.store.database.transaction import Transaction
 
 
@@ -90,7 +91,12 @@ def define_job(
 
 
 def remove(
-    tx: Transaction, kind: str, selector: str, cancel_runs: bool = False, dry_run: bool = False
+    tx: Transaction,
+    kind: str,
+    selector: str,
+    cancel_runs: bool = False,
+    dry_run: bool = False,
+    take_over: bool = False,
 ) -> Applied:
     if not dry_run:
         tx.lock("definitions")
@@ -103,6 +109,8 @@ def remove(
     else:
         wanted, removals = removing(tx, kind, selected_keys(tx, kind, Selector.parse(selector)))
     comparison = Comparison(tx, wanted, removals)
+    if removals.jobs and not take_over:
+        refuse_others_triggers(jobs.stored(tx, removals.jobs), comparison.before.values())
     if not (dry_run or cancel_runs):
         _refuse_to_cancel(comparison.changes)
     if not dry_run:

@@ -45,12 +45,16 @@ def log_changes(comparison: Comparison) -> None:
 
 def with_outside_changes(comparison: Comparison, changes: Sequence[Change]) -> Iterator[Change]:
     """Say of each change which edits it would undo, of those that its file did not make."""
+    # A rename by hand is logged under the key that it gave, which this change takes away.
+    stored_keys = {("job", new): old for old, new in comparison.renames.moves.items()}
+    stored_keys |= {("trigger", new): old for new, old in comparison.former_triggers.items()}
     for some in chunks(changes):
         entries = defaultdict(list)
-        for entry in definition_index.edits_of(comparison.tx, {each.key for each in some}):
+        keys = [stored_keys.get((each.kind, each.key), each.key) for each in some]
+        for entry in definition_index.edits_of(comparison.tx, set(keys)):
             entries[entry.kind, entry.key].append(entry)
-        for change in some:
-            found = list(_undone(comparison, change, entries.get((change.kind, change.key), [])))
+        for change, key in zip(some, keys, strict=True):
+            found = list(_undone(comparison, change, entries.get((change.kind, key), [])))
             yield replace(change, outside=found) if found else change
 
 

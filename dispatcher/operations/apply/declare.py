@@ -107,7 +107,11 @@ class Declaring:
         self._triggers: dict[str, TriggerDefinition] = {}
         old = [_announced_row(standing, name) for name in names]
         keyed = {
-            row.key: with_keys(row.key, standing.changes[row.key][0].triggers, unpack(row.triggers))
+            row.key: with_keys(
+                row.key,
+                standing.changes[row.key][0].triggers,
+                unpack(row.triggers) or standing.triggers_before_rename(row.key),
+            )
             for row in old
         }
         dropped = {

@@ -32,11 +32,11 @@ from dispatcher.definitions.trigger import (
 from dispatcher.lifecycle import firing
 from dispatcher.operations.apply.outcome import Applied, Change
 from dispatcher.operations.apply.ownership import Ownership
-from dispatcher.operations.apply.references import Removals, check_references
+from dispatcher.operations.apply.references import Removals, check_references, removal_changes
 from dispatcher.operations.apply.renames import Renames
 from dispatcher.operations.chunks import chunks
 from dispatcher.schedules import At, Timeline
-from dispatcher.store import definition_index, jobs, queues, removed_runs, triggers
+from dispatcher.store import definition_index, jobs, queues, triggers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.named_options import NamedOptions, feeds, limits
@@ -60,6 +60,9 @@ class Comparison:
         self.former_sources: dict[tuple[str, str], str | None] = {}
         # This has the earlier key of each trigger that is renamed with its job.
         self.former_triggers: dict[str, str] = {}
+        # These triggers are new here, but an export says that another store has fired them.
+        self.restored: set[str] = set()
+        self._owners = wanted.owners
         self.changes: list[Change] = []
         self.source = wanted.source
         self.declarations = wanted.declarations
@@ -81,9 +84,12 @@ class Comparison:
         self.after: dict[str, TriggerRow] = {}
         self._redefined = self._compare_triggers(renames.in_triggers(wanted.triggers))
         self._ownership.check()
-        self._note_removals()
+        for kind, keys in removals.items():
+            gone = keys - self.renamed.triggers if kind == "trigger" else keys
+            self.changes += removal_changes(tx, kind, gone)
         named = (self._job_definitions, self._redefined, wanted_feeds)
-        check_references(tx, self.calendars, self.limits, *named, removals, renames.aliases)
+        aliases = (renames.aliases, renames.stored_aliases)
+        check_references(tx, self.calendars, self.limits, *named, removals, *aliases)
         self.before |= {row.key: row for row in triggers.get(tx, removals.triggers)}
         self._add_dependents()
         self._check_triggers()
@@ -112,7 +118,7 @@ class Comparison:
         """
         if stored is None:
             self.changes.append(Change(kind, key, "added"))
-            return True, self.source
+            return True, self._owners.get((kind, key), self.source)
         source = stored.source
         # A decorator's options also reach jobs that the file does not have.
         if kind != "job" or key in self.renames.defined:
@@ -128,15 +134,6 @@ class Comparison:
         if kind != "job" and source not in (None, stored.source):
             self.adopted[kind].append(key)
         return False, source
-
-    def _note_removals(self) -> None:
-        counts = removed_runs.count_enqueued(self.tx, self.removals.jobs)
-        for kind, keys in self.removals.items():
-            gone = keys - self.renamed.triggers if kind == "trigger" else keys
-            self.changes += [
-                Change(kind, key, "removed", runs=counts[key] if kind == "job" else 0)
-                for key in sorted(gone)
-            ]
 
     def _options_differ(self, kind: str, key: str, old: StoredOptions, new: StoredOptions) -> bool:
         """Compare by meaning, because release 0.1.0 stored every default."""
@@ -213,6 +210,8 @@ class Comparison:
         was = job_options(old.options)
         before, after = _with_data(was, old.data), _with_data(job.options, job.data)
         differs = self._options_differ("job", job.key, was, job.options)
+        if not (former_keys or was.unknown) and self.renames.only_respell_chains(before, after):
+            return None
         if former_keys:
             return {"key": ", ".join(former_keys), **before}, {"key": job.key, **after}
         return (differs or not _is_same(old.data, job.data)) and (before, after)
@@ -257,6 +256,9 @@ class Comparison:
             anchored, anchored_at = old.anchored, old.anchored_at
         else:
             anchored_at = old.anchored_at if old and _same_grid(old.schedule, schedule) else now
+            if old is None and trigger.first_defined is not None:
+                anchored_at = trigger.first_defined
+                self.restored.add(trigger.key)
             timing = trigger.schedule
             if old is not None and anchored_at == now and isinstance(timing, StartingNow):
                 timing = timing.rest  # Only a new trigger fires at once.
@@ -342,6 +344,8 @@ class Comparison:
     def cursor_for(self, row: TriggerRow) -> int:
         """Choose the new cursor. No edit causes a past fire, but a new trigger may catch up."""
         old, now = self.earlier(row.key), self.tx.now
+        if row.key in self.restored:
+            return now
         if old is not None and old.schedule == row.schedule:
             # A set-aside trigger has not been settled, so it keeps its overdue instants.
             return old.cursor_at if old.error else max(old.cursor_at, now)

@@ -27,8 +27,8 @@ class Change:
     action: str
     # For a changed definition, this has the old and new value of each field that differs.
     differences: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
-    # Only `plan` fills in the rest, for triggers. Fires are in the trigger's zone. A calendar
-    # has its notes from `apply` too.
+    # Only `plan` fills in the rest, for triggers. Fires are in the trigger's zone. A calendar,
+    # and whatever is removed, has its notes from `apply` too.
     fires_before: Sequence[datetime] = ()
     fires_after: Sequence[datetime] = ()
     description: str | None = None

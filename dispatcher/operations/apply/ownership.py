@@ -1,10 +1,13 @@
 """A named source owns its keys. No other file changes them, unless it is told to take them over."""
 
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import PurePosixPath, PureWindowsPath
+from typing import Any
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.definitions.announcement import declarer_of
+from dispatcher.store.triggers import TriggerRow
 
 _MOST_NAMED = 5
 
@@ -37,13 +40,34 @@ class Ownership:
     def check(self) -> None:
         if self._take_over or not self.taken:
             return
-        named = [
-            f"{kind} {key!r} belongs to the source {owner!r}"
-            for (kind, key), owner in list(self.taken.items())[:_MOST_NAMED]
-        ]
-        if more := len(self.taken) - len(named):
-            named.append(f"and {more:,} more belong to other sources")
         raise InvalidInput(
-            f"{', '.join(named)}; nothing was changed. Use keys of your own, or pass --take-over "
-            f"(take_over in Python and HTTP) to make {self._source!r} the owner"
+            f"{_listed(self.taken)}; nothing was changed. Use keys of your own, or pass "
+            f"--take-over (take_over in Python and HTTP) to make {self._source!r} the owner"
         )
+
+
+def refuse_others_triggers(removed_jobs: Mapping[str, Any], rows: Iterable[TriggerRow]) -> None:
+    """A job takes with it only the triggers of its own source, and those that nobody owns."""
+    others = {
+        ("trigger", row.key): row.source
+        for row in rows
+        if row.source and is_named(row.source)
+        for job in row.job_keys
+        if job in removed_jobs and removed_jobs[job].source != row.source
+    }
+    if others:
+        raise InvalidInput(
+            f"that would remove or edit triggers of another source: {_listed(others)}; nothing "
+            "was changed. Have their owner change them first, or pass --take-over "
+            "(take_over in Python and HTTP)"
+        )
+
+
+def _listed(owners: Mapping[tuple[str, str], str]) -> str:
+    named = [
+        f"{kind} {key!r} belongs to the source {owner!r}"
+        for (kind, key), owner in list(owners.items())[:_MOST_NAMED]
+    ]
+    if more := len(owners) - len(named):
+        named.append(f"and {more:,} more belong to other sources")
+    return ", ".join(named)

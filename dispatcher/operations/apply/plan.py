@@ -125,6 +125,12 @@ def _with_fires(comparison: Comparison, change: Change) -> Change:
     fires = [] if cursor == UNSCHEDULED else next_fires(timeline, from_micros(cursor), FIRES_SHOWN)
     if isinstance(schedule, At) and fires and fires[0] <= now:
         notes = [*notes, "It is in the past, so it fires once, straight away."]
+    elif old is None and fires and fires[0] < now:
+        notes = [*notes, "It catches up on its past fires, even if another store has made them."]
+    elif change.key in comparison.restored:
+        notes = [*notes, "It has first_defined, so it makes no fire that is in the past."]
+    if old is not None and change.differences.get("paused", (None,))[0]:
+        notes = [*notes, "This lifts the pause that it was defined with."]
     return replace(change, fires_after=fires, description=schedule.describe(), notes=notes)
 
 

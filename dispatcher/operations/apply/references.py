@@ -1,5 +1,6 @@
 """Refuses unknown references between definitions, loops, and the removal of anything in use."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
@@ -13,7 +14,8 @@ from dispatcher.definitions.layers import origins_of
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition
 from dispatcher.lifecycle.job_for_request import not_found
-from dispatcher.store import aliases, definition_index, triggers
+from dispatcher.operations.apply.outcome import Change
+from dispatcher.store import definition_index, pauses, removed_runs, triggers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.queries import definitions
@@ -81,6 +83,21 @@ def removal_of_jobs(tx: Transaction, keys: set[str]) -> tuple[Definitions, Remov
     return Definitions(triggers=kept), Removals(jobs=keys, triggers=gone)
 
 
+def removal_changes(tx: Transaction, kind: str, keys: set[str]) -> list[Change]:
+    """Say what goes with each definition that is removed."""
+    counts = removed_runs.count_enqueued(tx, keys if kind == "job" else ())
+    notes = defaultdict(list)
+    for pause in pauses.matching(tx, keys, tx.now) if keys else ():
+        if pause.kind == kind:
+            reason = f" ({pause.reason})" if pause.reason else ""
+            line = f"Its pause{reason} ends with it, and will not hold a new {kind} with this key."
+            notes[pause.selector].append(line)
+    return [
+        Change(kind, key, "removed", notes=notes.get(key, ()), runs=counts[key])
+        for key in sorted(keys)
+    ]
+
+
 def check_references(
     tx: Transaction,
     calendars: Collection[str],
@@ -90,13 +107,13 @@ def check_references(
     feeds: Sequence[FeedDefinition],
     removals: Removals,
     job_of: Mapping[str, str],
+    stored_aliases: Mapping[str, str],
 ) -> None:
-    """`job_of` has the job that each alias will stand for."""
+    """`job_of` has the job that each alias will stand for, and `stored_aliases` has today's."""
     chains = {
         job.key: tuple(job_of.get(k, k) for k in job.options.on_success + job.options.on_failure)
         for job in jobs
     }
-    stored_aliases = aliases.every(tx) if removals.jobs else {}
     names = removals.jobs | {name for name, job in stored_aliases.items() if job in removals.jobs}
     replaced = removals.jobs | chains.keys() | job_of.keys()
     named_jobs = {job: ("trigger", each.key) for each in redefined for job in each.jobs}
@@ -128,6 +145,14 @@ def check_references(
         for key, user in definition_index.owners(tx, relation, removed):
             if user not in exempt:
                 raise _in_use(kind, key, user_kind, user)
+    # Triggers and feeds are stored with their job's own key, but a chain is stored as written.
+    freed = stored_aliases.keys() - job_of.keys() - chains.keys()
+    for name, user in definition_index.owners(tx, Relation.CHAINS_TO, freed):
+        if user not in replaced:
+            raise InvalidInput(
+                f"cannot take {name!r} out of renamed_from: job {user!r} still chains to that "
+                f"name; nothing was changed. Have it name {stored_aliases[name]!r} first"
+            )
     if any(chains.values()):
         _refuse_loops(tx, chains, replaced, job_of)
 

@@ -5,7 +5,7 @@ alias renames the job back, and leaves its other name as the alias. That makes a
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from dispatcher.common.errors import InvalidInput
 from dispatcher.common.values import pack, unpack
 from dispatcher.definitions.announcement import declarer_of
 from dispatcher.definitions.feed import FeedDefinition, stored_feed
-from dispatcher.definitions.job import JobDefinition, stored_options
+from dispatcher.definitions.job import CHAINS, JobDefinition, stored_options
 from dispatcher.definitions.layers import is_stated, origins_of
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition
@@ -76,6 +76,16 @@ class Renames:
             each if names.isdisjoint(each.jobs) else replace(each, jobs=self.resolve(each.jobs))
             for each in wanted
         ]
+
+    def only_respell_chains(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> bool:
+        """Whether a job's fields differ only in which of their names its followers go by."""
+        if not self.aliases:
+            return False
+        one, other = (
+            pack({**fields, **{name: self.resolve(fields.get(name) or ()) for name in CHAINS}})
+            for fields in (before, after)
+        )
+        return one == other
 
     def in_feed(self, feed: FeedDefinition) -> FeedDefinition:
         if (job := self.aliases.get(feed.options.job)) is None:

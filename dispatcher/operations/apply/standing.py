@@ -39,6 +39,10 @@ class Standing:
         self.former_names = {
             name: _former_names(unpack(row.options)) for name, row in self.rows.items()
         }
+        self._later_names: dict[str, list[str]] = defaultdict(list)
+        for name, former in self.former_names.items():
+            for each in former:
+                self._later_names[str(each)].append(name)
         digests = {each.digest for each in workers} | {c.origin for c in self._stored.values()}
         self._contents = declarations.contents(tx, digests) | dict(unstored or ())
         self._workers: dict[str, list[Announcer]] = defaultdict(list)
@@ -81,6 +85,16 @@ class Standing:
             assert declared is not None
             origin = stored.origin if stored and declared.is_retired else digest
             self.changes[name] = Choice(declared, origin)
+
+    def triggers_before_rename(self, name: str) -> dict[str, Any]:
+        """Return the triggers of the handler's other names, under the keys that they take."""
+        others = [*_former_names(self.changes[name][0].options), *self._later_names.get(name, ())]
+        return {
+            name + key.removeprefix(row.key): fields
+            for row in filter(None, (self.rows.get(str(other)) for other in others))
+            for key, fields in unpack(row.triggers).items()
+            if key.startswith(f"{row.key}:")
+        }
 
     def _live(self, digests: Iterable[str]) -> list[Announcer]:
         return [worker for digest in digests for worker in self._workers[digest] if worker.is_live]

@@ -97,6 +97,7 @@ def _write_jobs(comparison: Comparison) -> None:
         definition_index.index_jobs(tx, [job for job, _ in written])
     for restated in chunks(comparison.restated):
         jobs.put(tx, restated)
+        definition_index.index_jobs(tx, [job for job, _ in restated])
     changed = {
         each.key: each.differences
         for each in comparison.changes

@@ -4,13 +4,22 @@ from dispatcher.common.keys import group_of
 from dispatcher.definitions.job import stored_options
 from dispatcher.lifecycle.changed_limits import LIMITING_OPTIONS, apply_changed_limits
 from dispatcher.operations.apply.diff import Comparison
-from dispatcher.store import aliases, backlog, definition_index, job_times, jobs, pauses
+from dispatcher.store import (
+    aliases,
+    backlog,
+    definition_index,
+    job_times,
+    jobs,
+    pauses,
+    renamed_triggers,
+)
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.ids import new_id
 
 # operations/leftover_runs.py moves the rest of the history, in transactions of its own.
 HISTORY_AT_ONCE = 2000
+_ALL = 2**31 - 1
 
 
 def write_renames(comparison: Comparison) -> None:
@@ -29,8 +38,15 @@ def write_renames(comparison: Comparison) -> None:
             apply_changed_limits(tx, new, job, LIMITING_OPTIONS, was.limit)
     definition_index.forget_jobs(tx, renames.moves)
     for new, old in comparison.former_triggers.items():
-        aliases.move_fires(tx, old, new)
         _move_pauses(tx, "trigger", old, new)
+    if comparison.former_triggers:
+        renamed_triggers.rename(tx, {old: new for new, old in comparison.former_triggers.items()})
+    for new, old in renamed_triggers.unmoved(tx) if comparison.after else ():
+        if old in comparison.after:
+            # Another trigger takes that key, and their runs must not mix.
+            renamed_triggers.move_history(tx, old, new, _ALL)
+        elif room > 0:
+            room -= renamed_triggers.move_history(tx, old, new, room)
 
 
 def _write_aliases(comparison: Comparison) -> None:
@@ -41,6 +57,7 @@ def _write_aliases(comparison: Comparison) -> None:
     dropped = before.keys() - after.keys()
     for name in dropped - set(renames.moves.values()):
         aliases.move_unfinished(tx, name, before[name])
+        aliases.move_history(tx, name, before[name], _ALL)
     written = {name: job for name, job in after.items() if before.get(name) != job}
     aliases.put(tx, written, dropped)
     # A job's former handlers are kept for as long as it has an alias.

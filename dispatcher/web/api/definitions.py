@@ -119,10 +119,18 @@ def put_job(scheduler: TheScheduler, key: str, fields: Fields) -> Json:
 @router.delete("/jobs/{selector:path}", response_model=Applied)
 @needs("define")
 def remove_job(
-    scheduler: TheScheduler, selector: str, cancel_runs: bool = False, dry_run: bool = False
+    scheduler: TheScheduler,
+    selector: str,
+    cancel_runs: bool = False,
+    take_over: bool = False,
+    dry_run: bool = False,
 ) -> Json:
     """Remove jobs with their triggers. One that has enqueued runs needs `cancel_runs`."""
-    return Json(scheduler.remove_job(selector, cancel_runs=cancel_runs, dry_run=dry_run))
+    return Json(
+        scheduler.remove_job(
+            selector, cancel_runs=cancel_runs, take_over=take_over, dry_run=dry_run
+        )
+    )
 
 
 @router.get("/triggers", response_model=Page[Trigger])

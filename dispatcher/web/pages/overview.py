@@ -10,8 +10,10 @@ from dispatcher import diagnosis
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import from_micros
 from dispatcher.common.zones import DAY, MINUTE
+from dispatcher.diagnosis.results import Finding
 from dispatcher.lifecycle.firing import timeline_for
 from dispatcher.operations import lookups
+from dispatcher.scheduler import Scheduler
 from dispatcher.store.queries import dashboard
 from dispatcher.web.api.responses import Page
 from dispatcher.web.dependencies import TheScheduler, UnlimitedStore
@@ -46,7 +48,7 @@ def front(
     ]
     findings = [
         each
-        for each in (diagnosis.store_findings(store) if sees_all else ())
+        for each in (diagnosis.store_findings(store) if sees_all else _wide_pauses(scheduler))
         # The count of failures is left out when the page lists the failed runs.
         if each.level != "ok" and not (each.check == "failures" and failures)
     ]
@@ -63,6 +65,16 @@ def front(
         after=after,
         next=rows.next,
     )
+
+
+def _wide_pauses(scheduler: Scheduler) -> list[Finding]:
+    """A limited token gets no findings of `doctor`, but must know what holds many of its jobs."""
+    messages = (
+        f"{each.selector!r} is paused" + (f": {each.reason}" if each.reason else ".")
+        for each in scheduler.pauses()
+        if each.selector.endswith("*") or each.selector.startswith("tag:")
+    )
+    return [Finding("pauses", "warning", message) for message in dict.fromkeys(messages)]
 
 
 @router.get("/timeline")
