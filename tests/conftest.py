@@ -3,11 +3,16 @@
 import contextlib
 import os
 import secrets
+import signal
 
 import pika
 import pytest
 
 from tests.support.servers import any_postgres, any_rabbit, fresh_database
+
+# A shell has its background jobs ignore Ctrl-C, and the programs that tests start would too.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -133,9 +133,9 @@ def test_a_run_that_a_caller_locks_while_it_is_published_is_sent_once(postgres_u
     run, send = cluster.api.enqueue("j"), Sender.send
     with psycopg.connect(postgres_url) as caller:
 
-        def send_and_lock(sender, batch):
+        def send_and_lock(sender, *arguments):
             cluster.api.cancel(run, connection=caller)
-            return send(sender, batch)
+            return send(sender, *arguments)
 
         with monkeypatch.context() as patch:
             patch.setattr(Sender, "send", send_and_lock)

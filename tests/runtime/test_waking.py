@@ -80,7 +80,7 @@ def test_each_kind_of_commit_wakes_it(client, start):
     fall_asleep(scheduler)
     reaches(client.move(later, after="50ms"), "queued")
     fall_asleep(scheduler)
-    reaches(client.retry(cancelled)[0], "queued")
+    reaches(client.retry(cancelled, now=True)[0], "queued")
 
     client.pause("work")
     reaches(held := client.enqueue("work"), "waiting")

@@ -66,7 +66,7 @@ def replay_dead_letters(scheduler: TheScheduler, request: Request, body: Replay)
         raise Refusal(403, "mending a letter needs the role admin")
     refuse_masked(dict(body))
     content = None if body.body is None else body.body.encode(errors="surrogatepass")
-    options = body.options | {"body": content, "headers": body.headers}
+    options: dict[str, Any] = body.options | {"body": content, "headers": body.headers}
     return Json(Count(scheduler.replay_dead_letters(*body.ids, **options)))
 
 
