@@ -97,6 +97,7 @@ MEANINGS = {
         "misfire_threshold": "How late a fire may be before it is a misfire; 1s or more.",
         "catch_up": "When it is first stored, its fires since `start` are overdue, not ignored.",
         "jitter": "Delay each fire by less than this.",
+        "first_defined": "From `export`: a new store counts from this, and makes no past fire.",
         "paused": "Define it paused, until someone resumes it.",
         "priority": "Replaces the job's priority for this trigger's runs.",
         "data": "Merged over the job's data, name by name.",
@@ -236,6 +237,7 @@ def build_schema() -> Schema:
         "type": "object",
         "additionalProperties": False,
         "properties": {"source": {"description": source, **TEXT}}
+        | {"owners": {"description": "From `export`: each source's keys.", "type": "object"}}
         | {
             name: {"description": text, "type": "object", "additionalProperties": each}
             for name, (text, each) in sections.items()

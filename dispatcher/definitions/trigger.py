@@ -44,7 +44,7 @@ _JOBS = Option.of(Keys)
 class TriggerOptions(StoredOptions):
     """Everything about a trigger except its key, jobs, schedule and data."""
 
-    other_options: ClassVar[frozenset[str]] = SCHEDULE_FIELDS | {"job", "data"}
+    other_options: ClassVar[frozenset[str]] = SCHEDULE_FIELDS | {"job", "data", "first_defined"}
 
     description: Description | None = None
     calendars: Names = ()
