@@ -98,15 +98,22 @@ class Load(Jobs):
         (self.folder / "make-room").unlink(missing_ok=True)
         for _ in range(SLOTS * len(self.rig.workers)):
             self.enqueue("filler")
-        self.wait_for(
-            lambda: (
-                not self.rig.job_queue().consumer_count and self.runs("counter", state="queued")
-            ),
-            "messages to pile up",
-        )
+        self.wait_for(lambda: not self.rig.job_queue().consumer_count, "every slot to be taken")
+
+        def is_counter_queued():
+            # If the window has filled first, that run would wait in the store for ever.
+            if self.runs("counter", state="pending"):
+                self._send_ahead("all")
+            return self.runs("counter", state="queued") and not self.rig.job_queue().consumer_count
+
+        self.wait_for(is_counter_queued, "messages to pile up")
+
+    def _send_ahead(self, ahead):
+        self.rig.client.apply({"queues": {"default": {"ahead": ahead}}})
 
     def make_room(self):
         (self.folder / "make-room").touch()
+        self._send_ahead("window")
 
     def wind_down(self):
         """Stop making work, let the long jobs end, and wait until all is final."""

@@ -70,9 +70,12 @@ def held_keys_delay_only_their_runs(jobs):
             jobs.enqueue("parent", {"job": jobs.key("child"), "key": key})
         jobs.wait_for_calls(len(keys), "parent")
         slowest = _time_bystanders(jobs)
-        assert not jobs.calls("child")
+        committing_at = datetime.now(UTC)
+    jobs.wait_until_final("child")
     jobs.check_each_ran_once()
-    assert len(jobs.calls("child")) >= len(keys)
+    # A follow-up's run waits only a while for an open call, which then gets a run of its own.
+    ran = jobs.runs("child", state="succeeded")
+    assert {run.key for run in ran if run.started_at > committing_at} == set(keys)
     return slowest
 
 
