@@ -107,6 +107,7 @@ class TriggerKeywords(FiringKeywords, total=False):
     start: Moment | None
     end: Moment | None
     count: int | None
+    first_defined: Moment | None
 
 
 class ScheduleKeywords(JobKeywords, FiringKeywords, total=False):
