@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -57,6 +58,11 @@ class Store:
             # Create the tables now. The first use may be inside a caller's transaction, which
             # locks the file.
             self.open()
+
+    @property
+    def monotonic(self) -> Callable[[], float]:
+        """What measures intervals, by the store's own clock if it has one."""
+        return time.monotonic if self.clock is None else self.clock.monotonic
 
     @cached_property
     def id(self) -> str:

@@ -1,6 +1,5 @@
 """Deletes finished runs, and other records, once they are older than the retention time."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -50,7 +49,7 @@ class PruneHistory(Service):
         self._cutoffs: list[Cutoff] = []
         self._shortest = min(self._scans)
         self._forget_at = 0
-        self._monotonic = time.monotonic if store.clock is None else store.clock.monotonic
+        self._monotonic = store.monotonic
         self._began: tuple[int, float] | None = None
 
     def step(self) -> timedelta:

@@ -40,7 +40,7 @@ class ReceiveMessages(Service):
         self._connection = connection
         self._id = secrets.token_hex(8)
         self._readers: dict[str, InletReader] = {}
-        self._monotonic = time.monotonic if store.clock is None else store.clock.monotonic
+        self._monotonic = store.monotonic
         self._tended_at = float("-inf")
 
     def step(self) -> timedelta:

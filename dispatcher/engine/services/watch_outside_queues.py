@@ -1,6 +1,5 @@
 """Counts the messages and consumers of other people's queues that definitions name."""
 
-import time
 from collections.abc import Mapping
 from datetime import timedelta
 
@@ -24,7 +23,7 @@ class WatchOutsideQueues(Service):
         self.statuses: Mapping[str, tuple[str | None, int | None, int | None]] = {}
         self._store = store
         self._connection = connection
-        self._monotonic = time.monotonic if store.clock is None else store.clock.monotonic
+        self._monotonic = store.monotonic
         self._named: dict[str, str | None] = {}
         self._last_change: object = ()
         self._counted_at = float("-inf")

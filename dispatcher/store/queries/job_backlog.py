@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from sqlalchemy import Text, func, select
+from sqlalchemy import Text, select
 
 from dispatcher.store.database.sql import constant, param, unindexed
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.queries.capped_count import capped_count
 from dispatcher.store.run_row import Reason, State
-from dispatcher.store.runs import BY_JOB_INDEX, LIMIT, SENT, in_state
+from dispatcher.store.runs import BY_JOB_INDEX, SENT, in_state
 from dispatcher.store.schema import runs
 
 _JOB = param("job", Text)
@@ -16,9 +17,7 @@ _WAITING, _OF_JOB = in_state(State.WAITING), unindexed(runs.c.job) == _JOB
 
 
 def _count(index: tuple[Any, ...], *conditions: Any) -> Any:
-    # Sorting in an index's order keeps a planner on that index.
-    rows = select(*index).where(*conditions).order_by(*index).limit(LIMIT).subquery()
-    return select(func.count()).select_from(rows)
+    return capped_count(select(*index).where(*conditions), *index)
 
 
 _COUNTS = [

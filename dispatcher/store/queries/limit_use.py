@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import Select, Text, func, literal_column, select, text
+from sqlalchemy import Text, func, literal_column, select, text
 
 from dispatcher.store.database.sql import constant, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.lanes import IS_HELD
 from dispatcher.store.limit_queues import HOLDS_LANE
+from dispatcher.store.queries.capped_count import capped_count
 from dispatcher.store.run_row import RunRow, State
 from dispatcher.store.runs import LIMIT, in_state
 from dispatcher.store.schema import HAS_LANE, HAS_SHARED_PLACE, history, lanes, references, runs
@@ -19,15 +20,12 @@ MOST_COUNTED = 100_000
 _ONE: Any = literal_column("1")
 
 
-def _count(rows: Select[Any], *index: Any) -> Any:
-    # Sorting in an index's order keeps a planner on that index.
-    return select(func.count()).select_from(rows.order_by(*index).limit(LIMIT).subquery())
-
-
 _RUNS = select(_ONE).select_from(runs)
 _OF_LIMIT = _RUNS.where(runs.c.shared_limit == param("name", Text))
-_TAKEN = _count(_OF_LIMIT.where(text(HAS_SHARED_PLACE)))
-_WAITING = _count(_OF_LIMIT.where(in_state(State.WAITING)), runs.c.priority.desc(), runs.c.job)
+_TAKEN = capped_count(_OF_LIMIT.where(text(HAS_SHARED_PLACE)))
+_WAITING = capped_count(
+    _OF_LIMIT.where(in_state(State.WAITING)), runs.c.priority.desc(), runs.c.job
+)
 _PLACES = (
     _OF_LIMIT.with_only_columns(runs.c.queue, runs.c.started_at)
     .where(text(HAS_SHARED_PLACE))
@@ -39,7 +37,7 @@ _UNSTARTED = (
     .where(_PLACES.c.started_at.is_(None), _PLACES.c.queue.is_not(None))
     .group_by(_PLACES.c.queue)
 )
-_EARLIER = _count(
+_EARLIER = capped_count(
     _RUNS.where(runs.c.lane == param("lane", Text), runs.c.job == param("job", Text)).where(
         text(HAS_LANE), runs.c.id < param("id", Text)
     ),
