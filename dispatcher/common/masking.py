@@ -1,7 +1,7 @@
-"""Hides what looks like a secret, wherever data is shown to people."""
+"""Hides what looks like a secret, wherever data is shown to people. In doubt, it masks."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,31 +10,89 @@ from dispatcher.common.values import readable
 
 MASK = "***"
 
-_SECRET_KEY = re.compile(
-    r"passw(or)?d|passphrase|secret|credential|authorization|cookie|apikey|token(?!s|i[sz])"
-    r"|(api|access|private|signing|encryption|license|ssh)_key|(^|_)(pass|pwd|auth|pin|jwt)(_|$)"
+_SECRET_NAME = re.compile(
+    r"passw(or)?d(?!less)|passphrase|secret(?!ar[iy]|ion|ive)|credential|authorization|pwd"
+    r"|cookie(?!_?cutter)|token(?!s|i[sz])|(api|access|auth|refresh)_tokens"
+    r"|(api|access|private|signing|encryption|license|ssh)_?key(?!word|board)"
+    r"|(^|_)(pass|auth|pin|jwt)(_|$)"
 )
-# This matches up to the last "@", since people leave one unescaped in a password.
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)\S{1,500}@")
-_NAME = r"(?:passw(?:or)?d|pwd|secret|token|(?:api|access|secret|private)[-_]?key)"
-_NAMED_PASSWORD = re.compile(rf"(?i)({_NAME}=)[^\s&'\"]+")
-# This matches a secret in the repr of an object or a dict, or in JSON, as errors quote them.
-_QUOTED_PASSWORD = re.compile(rf"""(?i)({_NAME}(?:=|['"]: ?)(['"]))(?:\\.|(?!\2)[^\\\n])+""")
-_MASKED_TEXT = re.compile(
-    rf"""(?i)://[^\s:/@]{{0,200}}:\*{{3}}@|{_NAME}(?:=['"]?|['"]: ?['"])\*{{3}}(?![^\s&'"])"""
+# A name that ends so states a fact about a secret. But `secrets_by_name` holds the secrets.
+_FACT_ABOUT_SECRET = re.compile(
+    r"(?<!_by)(?<!_per)(?<!_for)_(at|date|timestamp|expires(_in)?|expiry|expiration|lifetime|ttl"
+    r"|timeout|age|seconds|minutes|hours|days|count|total|limit|budget|usage|used|rate|length|size"
+    r"|name|type|kind|method|mode|provider|policy|consent|status|error|enabled|required|changed"
+    r"|[a-z]+ed_(by|on)|endpoint|domain|file|stdin)$"
 )
+_FLAG = re.compile(r"--?[A-Za-z][\w.-]*", re.ASCII)
+
+# In these scripts no space ends a secret: Thai, Lao, Tibetan, Burmese, Khmer, and those of China,
+# Japan and Korea.
+_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\ud7af\uf900-\ufaff\uff00-\uffef"
+_WIDE_PUNCTUATION = "\u3001\u3002\u300d\u300f\uff01\uff09\uff0c\uff1b\uff1f"
+_WORD = rf"""(?:[^\s&'"{_UNSPACED}]++|[^\s&'"][^\s&'"{_WIDE_PUNCTUATION}]*+)"""
+_PLAIN_WORDS = r"(?:TOKEN|tokens?|auth\w*|scheme|header|and|or|of|is|to|with|needs|takes)(?![\w-])"
+
+# In each pattern below, the last group that matched is the secret.
+_QUOTED = r"""[bru]?(?:"((?:\\.|[^"\\\n])*+)|'((?:\\.|[^'\\\n])*+))"""
+_QUOTE = re.compile("[bru]?['\"]")
+# A traceback quotes lines of code, such as "token = fetch(user)".
+_AFTER_EQUALS = re.compile(rf"{_QUOTED}|(?!(?<= )(?:await |[\w.]++[(\[]))({_WORD})")
+_AFTER_FLAG = re.compile(rf"{_QUOTED}|(?!--|{_PLAIN_WORDS}[ .,])({_WORD})")
+# Errors go on in prose after a colon, as in "InvalidToken: the signature is wrong".
+_AFTER_COLON = re.compile(
+    rf"{_QUOTED}|(?![A-Za-z][a-z]*+,? [a-z]|(?i:none|null|true|false)\b|[][{{}}()<>])({_WORD})"
+)
+_AFTER_HEADER = re.compile(
+    r"(?:(?:[A-Z][\w-]*+|basic|bearer|token) ++)?+(?!TOKEN\b)"
+    rf"""({_WORD}(?:(?<==)"[^"\n]*+",?|(?<=[;,]) (?=[\w.-]++=){_WORD})*+)"""
+)
+_NAMED = re.compile(
+    r"""(?<![\w.-])(?P<name>[\w.-]++)(?P<joint>=(?!=)| = |['"]?: *+|['"], ?(?=['"])| ++)""",
+    re.ASCII,
+)
+_IN_URL = rf"""(?:(?!://|",)[^\s@{_WIDE_PUNCTUATION}])*+"""
+_PORT = rf"""[0-9]{{1,5}}[/?#'",;)>{_UNSPACED}]"""
+_UNNAMED = (
+    # This matches up to the last "@", since people leave one unescaped in a password. Digits and a
+    # slash may begin a password too, so they are a port only on the web or after a dotted host.
+    re.compile(
+        rf"://(?!(?:(?<=http://)|(?<=https://)|(?=[\w-]++\.|localhost:))[\w.-]++:{_PORT})"
+        rf"[^\s:/@\[]*+:({_IN_URL}(?:@{_IN_URL}(?=@))*+)@"
+    ),
+    re.compile(
+        rf"(?:Bearer|BEARER|bearer(?= [a-z]*+[-\w.*][\w*]))(?<![A-Za-z]......) ++(?!{_PLAIN_WORDS})"
+        r"([\w.~+/=*|:%-]++)(?<!:)",
+        re.ASCII,
+    ),
+    re.compile(r"PRIVATE KEY-----\s*+((?:[^-]|-(?!----))++)"),
+)
+# Most text has none of these, and is then not read word by word.
+_HINT = re.compile("pass|secret|credential|auth|pwd|cookie|token|key|pin|jwt")
 
 
 def masked(value: Any) -> Any:
-    """A copy without the values under secret-looking keys, and without passwords in URLs."""
+    """A copy without the values of secret-looking keys and flags, and without secrets in text."""
     if isinstance(value, Mapping):
-        return {key: MASK if _is_secret(key) else masked(item) for key, item in value.items()}
+        return {key: _masked_under(key, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [masked(item) for item in value]
-    if isinstance(value, str):
-        text = _QUOTED_PASSWORD.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}@", value))
-        return _NAMED_PASSWORD.sub(rf"\1{MASK}", text)
-    return value
+        return [_masked_under(flag, item) for flag, item in with_flags(value)]
+    if not isinstance(value, str):
+        return value
+    parts, shown_from = [], 0
+    for start, end in sorted(_secrets_in(value)):
+        if start >= shown_from:
+            parts += [value[shown_from:start], MASK]
+        shown_from = max(shown_from, end)
+    return "".join([*parts, value[shown_from:]]) if parts else value
+
+
+def with_flags(items: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    """Pair each item with the flag that it is the value of, such as "--password", or with ""."""
+    flag = ""
+    for item in items:
+        is_flag = isinstance(item, str) and _FLAG.fullmatch(item)
+        yield "" if is_flag and item.startswith("--") else flag, item
+        flag = item if is_flag else ""
 
 
 def masked_text(text: str, limit: int) -> str:
@@ -82,7 +140,7 @@ def refuse_masked(value: Any) -> None:
         if isinstance(item, Mapping):
             unseen.extend(item.items())
         elif isinstance(item, list):
-            unseen.extend((key, each) for each in item)
+            unseen.extend((flag or key, each) for flag, each in with_flags(item))
         elif isinstance(item, str) and MASK in item and _is_mask(key, item):
             raise InvalidInput(
                 f"{short_repr(key)} holds {MASK}, which is how a secret is shown, not the secret; "
@@ -93,9 +151,47 @@ def refuse_masked(value: Any) -> None:
 def _is_mask(key: object, text: str) -> bool:
     if text == MASK:
         return _is_secret(key)
-    return bool(_MASKED_TEXT.search(text))
+    return any(text[start:end] == MASK for start, end in _secrets_in(text))
+
+
+def _masked_under(key: object, value: Any) -> Any:
+    can_be_secret = value is not None and not isinstance(value, bool)
+    return MASK if key and can_be_secret and _is_secret(key) else masked(value)
 
 
 def _is_secret(key: object) -> bool:
+    if not _HINT.search(str(key).lower()):
+        return False
     words = re.sub(r"[-.\s]|(?<=[a-z])(?=[A-Z])", "_", str(key)).lower()
-    return bool(_SECRET_KEY.search(words))
+    return bool(_SECRET_NAME.search(words)) and not _FACT_ABOUT_SECRET.search(words)
+
+
+def _secrets_in(text: str) -> Iterator[tuple[int, int]]:
+    """Yield where each secret starts and ends. They are in no order, and may overlap."""
+    for pattern in _UNNAMED:
+        yield from (found.span(1) for found in pattern.finditer(text) if found[1])
+    if not _HINT.search(text.lower()):
+        return
+    position = 0
+    while named := _NAMED.search(text, position):
+        position = named.end()
+        if found := _secret_after(named):
+            position = found.end()
+            if found[group := found.lastindex or 0]:
+                yield found.span(group)
+
+
+def _secret_after(named: re.Match[str]) -> re.Match[str] | None:
+    name, joint, text, start = named["name"], named["joint"], named.string, named.end()
+    needs_flag = joint.isspace() or "," in joint
+    if (needs_flag and not _FLAG.fullmatch(name)) or not _is_secret(name):
+        return None
+    if needs_flag:
+        return _AFTER_FLAG.match(text, start)
+    if name.lower().endswith(("authorization", "cookie")) and not _QUOTE.match(text, start):
+        return _AFTER_HEADER.match(text, start)
+    if "=" in joint:
+        return _AFTER_EQUALS.match(text, start)
+    # A host, a file or an image is followed by a colon too: "auth:8080", "auth.py: 3 errors".
+    is_other = joint == ":" or (joint[0] == ":" and "." in name)
+    return None if is_other else _AFTER_COLON.match(text, start)

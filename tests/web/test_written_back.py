@@ -14,6 +14,8 @@ DATA = {
     "on": True,
     "logins": [{"user": "a", "password": "first"}, {"user": "b", "password": "second"}],
     "dsn": "postgresql://app:hunter2@db/app",
+    "args": ["--password", "third", "--token", "fourth"],
+    "note": "send Bearer fifth, or --token sixth",
 }
 SCHEDULES = {
     "cron": {"cron": "0 30 2 ? * MON#2", "timezone": "Europe/Berlin", "calendars": ["us"]},
@@ -95,6 +97,16 @@ def test_edited_data_keeps_its_types_and_each_secret_its_place(client, scheduler
     found = scheduler.get_job("dump").data
     assert found == DATA | {"logins": [{"user": "c"}, *reversed(DATA["logins"])]}
     assert type(found["on"]) is int
+
+
+def test_a_flag_that_is_moved_keeps_its_secret(client, scheduler, defined):
+    def put(*args):
+        return client.put("/api/jobs/dump", json={"handler": "shop.work", "data": {"args": args}})
+
+    assert put("-v", "--token", "***", "--password", "***").is_success
+    args = scheduler.get_job("dump").data["args"]
+    assert args == ["-v", "--token", "fourth", "--password", "third"]
+    assert "send the real value" in put("-v", "--token", "***", "--secret", "***").text
 
 
 def test_the_decorators_options_stay_the_decorators(client, scheduler):

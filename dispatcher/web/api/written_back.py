@@ -7,7 +7,7 @@ from typing import Any
 
 from dispatcher.common.errors import InvalidInput, refuse_unknown
 from dispatcher.common.keys import parse_key
-from dispatcher.common.masking import masked
+from dispatcher.common.masking import MASK, masked, with_flags
 from dispatcher.definitions.job import JobOptions
 from dispatcher.definitions.trigger import listed_schedule
 from dispatcher.operations.as_json import to_plain
@@ -98,21 +98,27 @@ def _restored(sent: Any, stored: Any) -> Any:
 
 
 def _restored_field(key: str, sent: Any, stored: Any) -> Any:
-    is_mask = isinstance(sent, str) and sent == masked({key: None})[key]
+    is_mask = sent == MASK == masked({key: stored})[key]
     return stored if is_mask else _restored(sent, stored)
 
 
 def _restored_list(sent: list[Any], stored: list[Any]) -> list[Any]:
     """Items are matched by content, so that one that has moved never gets another's secret."""
     places: defaultdict[str, list[int]] = defaultdict(list)
-    for place in reversed(range(len(stored))):
-        places[_text(_shown(stored[place]))].append(place)
-    found = [each.pop() if (each := places[_text(item)]) else None for item in sent]
+    for place, content in reversed(list(enumerate(_contents(_shown(stored))))):
+        places[content].append(place)
+    found = [each.pop() if (each := places[content]) else None for content in _contents(sent)]
+    items = [item if at is None else stored[at] for item, at in zip(sent, found, strict=True)]
     left = [place for each in places.values() for place in each]
     if found.count(None) == len(left) == 1:
-        found[found.index(None)] = left[0]
-    pairs = zip(sent, found, strict=True)
-    return [item if place is None else _restored(item, stored[place]) for item, place in pairs]
+        edited = found.index(None)
+        items[edited] = _restored(sent[edited], stored[left[0]])
+    return items
+
+
+def _contents(items: list[Any]) -> list[str]:
+    """Masks all look alike, so each is known by the flag before it."""
+    return [_text([flag if item == MASK else "", item]) for flag, item in with_flags(items)]
 
 
 def _shown(value: Any) -> Any:
