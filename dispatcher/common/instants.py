@@ -59,6 +59,9 @@ def parse_argument(value: object, field: str, zone: tzinfo | None = None) -> dat
 
 
 def parse_optional_instant(value: object, field: str, zone: tzinfo | None) -> datetime | None:
+    """Read an argument that a person may have copied from a page, which omits the present year."""
+    if isinstance(value, str):
+        value = parse_moment(value, field, zone, datetime.now(zone or UTC).year).isoformat()
     return None if value is None else parse_argument(value, field, zone)
 
 

@@ -48,6 +48,9 @@ _TO_ANOTHER_TIME = r"(?: ?(?:- |[\u2013\u2014/]|\.\.|to |until )|-[0-9:]+ ?[ap]\
 # These are Java's "+01:00[Europe/Berlin]", and a remark such as "(2h ago)".
 _REMARK = r"(?<![^0-9Z])\[[^]]+\]$| \([^()]+\)$"
 _PLACE_IN_REMARK = r"(?<=[\[!])[^]=!]+(?=\])|(?<=\()[A-Za-z]+/[-\w/+]+(?=\))"
+# This is an abbreviation or an offset, and then its place: "CET Europe/Berlin".
+_THEN_PLACE = r"( [-+:\w]+) ([A-Za-z]+/[-\w/+]+|(?<=UTC )UTC)"
+_THEN_OFFSET = r" (?:[A-Za-z]{3,5}|[-+][0-9]+)( (?:UTC|GMT)?[-+\u2212][0-9:]+)"
 _DAY_OR_MONTH_FIRST = r"[0-9]{1,2}[/.-][0-9]{1,2}[/.-][0-9]{2,4}\b"
 
 
@@ -104,23 +107,28 @@ def time_on(
     match = re.fullmatch(f"{_CLOCK}(?P<zone>.*)", text, re.IGNORECASE)
     if not match or len(text) > _LONGEST or (clock := _clock(match)) is None:
         return None
-    wall, suffix = datetime.combine(day, clock), re.sub(_REMARK, "", match["zone"])
+    # The second of two names for a zone is the more exact.
+    written = re.sub(f"^{_THEN_PLACE}$", r"\1 (\2)", match["zone"])
+    written = re.sub(f"^{_THEN_OFFSET}$", r"\1", written)
+    wall, suffix = datetime.combine(day, clock), re.sub(_REMARK, "", written)
     if _is_range(clock, suffix, match["second"] is not None, is_iso):
         raise _range(value, field)
-    place = re.search(_PLACE_IN_REMARK, match["zone"].removeprefix(suffix))
+    place = re.search(_PLACE_IN_REMARK, written.removeprefix(suffix))
+    its_zone = find_zone(place[0]) if place else None
     if not (name := suffix.strip() or (place[0] if place else "")):
         return wall
     is_abbreviation = re.fullmatch("(?!UTC|GMT)[A-Z]{3,5}", name.upper())
+    zone = its_zone or zone
     if is_abbreviation and (meant := _with_abbreviation(wall, name.upper(), value, field, zone)):
         return meant
-    if (named := find_zone(name) or find_zone(match["zone"].strip())) is None:
+    if (named := find_zone(name) or find_zone(written.strip())) is None:
         raise InvalidInput(
             f"{field} {short_repr(value)} ends in {short_repr(name)}, which is no time zone; "
             "write an offset such as Z or +01:00, or a name such as Europe/Berlin"
         )
     moment = wall.replace(tzinfo=named)
     # In RFC 9557, Z gives the instant without claiming that it is the zone's offset.
-    if place and name.upper() != "Z" and (its_zone := find_zone(place[0])):
+    if its_zone and name.upper() != "Z":
         offsets = [wall.replace(tzinfo=its_zone, fold=fold).utcoffset() for fold in (0, 1)]
         if moment.utcoffset() not in offsets:
             raise InvalidInput(

@@ -1,14 +1,14 @@
 """Explains what became of a trigger's instant, or why it had none at the time asked about."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import Any
 
 from dispatcher.common.times import SECOND
 from dispatcher.definitions.trigger import stored_options
 from dispatcher.diagnosis import explain_run, explain_skip
 from dispatcher.diagnosis.instants import Instants
-from dispatcher.diagnosis.moment import Moment, read_moment
+from dispatcher.diagnosis.moment import Moment, When, read_moment
 from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, mend_trigger, span
@@ -37,7 +37,7 @@ class TriggerExplainer:
         self._row = self.instants.row
         self._job = self.instants.jobs[0] if len(self.instants.jobs) == 1 else None
 
-    def tell(self, at: datetime | str | None) -> Explanation:
+    def tell(self, at: When) -> Explanation:
         snapshot = self._snapshot
         snapshot.zone = self.zone
         ahead = snapshot.defined_ahead(self._row) if self._row else None
@@ -47,6 +47,14 @@ class TriggerExplainer:
         if (instant := self.instants.meant_by(moment)) is not None:
             return self._of_instant(instant)
         return snapshot.about(ahead or self._nothing_due(moment), self.key, self._job, None)
+
+    def tell_instant(self, instant: int, job: str) -> Explanation:
+        """Explain what became of one job at one of the trigger's instants."""
+        self._snapshot.zone = self.zone
+        for run in self.instants.records_at(instant):
+            if run.job == job:
+                return explain_run.tell(self._snapshot, run, instant)
+        return TriggerExplainer(self._snapshot, self.key, job)._of_instant(instant)
 
     def _latest(self) -> Explanation:
         snapshot, row = self._snapshot, self._row
@@ -232,10 +240,7 @@ class TriggerExplainer:
         defined = instants.defined_after(moment.earliest - 1)
         if defined is not None and moment.holds(defined):
             return self._unrecorded(defined)
-        asked = f"at {snapshot.time(moment.at)}"
-        if moment.is_day:
-            day = snapshot.local(moment.at)
-            asked = f"on {day:%a} {day.day} {day:%b %Y}"
+        asked = f"on {moment.day}" if moment.day else f"at {snapshot.time(moment.at)}"
         sides = instants.before(moment.at), instants.after(moment.at)
         advice = "If it should have been, correct the schedule or its timezone."
         if known := [each for each in sides if each is not None]:

@@ -24,7 +24,7 @@ class Instants:
         self.jobs: Sequence[str] = [job] if job else self.row.job_keys if self.row else []
         self.timeline: Timeline | None = None
         self._tx = tx
-        self._only = job
+        self.only = job
         self._width = len(self.row.job_keys) + 10 if self.row else 100
         # The definition may be unreadable, which is one reason that a trigger is set aside.
         with suppress(ValueError, KeyError):
@@ -86,7 +86,7 @@ class Instants:
             for run in instants.made_around(self._tx, job, State.SKIPPED, instant, _RANGES_TRIED):
                 if self._holds(run, instant):
                     found[job] = run
-        return [run for job, run in sorted(found.items()) if self._only in (None, job)]
+        return [run for job, run in sorted(found.items()) if self.only in (None, job)]
 
     def _holds(self, run: RunRow, instant: int) -> bool:
         last = run.until or run.scheduled_for

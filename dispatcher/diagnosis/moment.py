@@ -1,8 +1,10 @@
 """The time that `why` is asked about, and the instants that it may mean."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, tzinfo
 
+from dispatcher.common.errors import InvalidInput
 from dispatcher.common.instants import parse_end, parse_instant, parse_moment, resolve_relative
 from dispatcher.common.times import SECOND, to_micros
 
@@ -17,7 +19,8 @@ class Moment:
     at: int
     earliest: int
     latest: int
-    is_day: bool = False
+    # If a whole day was asked about, this is its name.
+    day: str | None = None
 
     @classmethod
     def near(cls, at: int) -> "Moment":
@@ -27,13 +30,30 @@ class Moment:
         return self.earliest <= instant <= self.latest
 
 
-def read_moment(value: date | str | None, zone: tzinfo, now: int) -> Moment:
+@dataclass(frozen=True, slots=True)
+class InZone:
+    """A time to be read in the zone of the person who asks, rather than the trigger's."""
+
+    value: date | str
+    zone: tzinfo
+
+
+When = date | str | InZone | None
+
+
+def read_moment(value: When, zone: tzinfo, now: int) -> Moment:
     """Read the `at` of `why`. A date stands for its whole day, and None for the present."""
     if value is None:
         return Moment.near(now)
+    if isinstance(value, InZone):
+        with suppress(InvalidInput):
+            return read_moment(value.value, value.zone, now)
+        # An abbreviation such as CST may be the trigger's, as the pages print its fires.
+        value = value.value
     written = resolve_relative(value, "at", zone, now)
     at = to_micros(parse_instant(written, "at", zone))
-    if isinstance(parse_moment(written, "at"), datetime):
+    if isinstance(day := parse_moment(written, "at"), datetime):
         return Moment.near(at)
     day_end = parse_end(written, "at", zone)
-    return Moment(at, at, to_micros(day_end) if day_end else at, is_day=True)
+    name = f"{day:%a} {day.day} {day:%b %Y} ({zone})"
+    return Moment(at, at, to_micros(day_end) if day_end else at, name)

@@ -2,17 +2,20 @@
 
 import re
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, tzinfo
 
 from dispatcher.common.errors import InvalidInput, NotFound, did_you_mean
 from dispatcher.common.keys import parse_key, parse_run_key
-from dispatcher.diagnosis import explain_batch, explain_run
+from dispatcher.common.zones import parse_optional_zone
+from dispatcher.diagnosis import explain_batch, explain_feed, explain_run
+from dispatcher.diagnosis.day_summary import DaySummary
 from dispatcher.diagnosis.explain_trigger import TriggerExplainer, expired
-from dispatcher.diagnosis.moment import Moment, read_moment
+from dispatcher.diagnosis.moment import InZone, Moment, When, read_moment
 from dispatcher.diagnosis.results import Explanation, story
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import command, counted, named, without_repeated_dates
 from dispatcher.lifecycle.job_for_request import workers_handlers
+from dispatcher.operations import feeds
 from dispatcher.operations.cancel_move_retry import no_such_run
 from dispatcher.store import batches, definition_index, keyed_runs, retention
 from dispatcher.store.queries import definitions, instants, limit_use
@@ -26,14 +29,22 @@ _RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _RUNS_TRIED = 5
 _MOST_LANES = 1000
 
-When = datetime | str | None
 
+def explain(
+    store: Store,
+    subject: object,
+    at: date | str | None = None,
+    *,
+    timezone: str | tzinfo | None = None,
+) -> Explanation:
+    """Explain a run or a batch, given itself or its id; or a run, trigger, job or feed, by its key.
 
-def explain(store: Store, subject: object, at: When = None) -> Explanation:
-    """Explain a run or a batch, given itself or its id; or a run, trigger or job, by its key."""
+    An `at` with no zone is read in `timezone`, or else in the trigger's zone.
+    """
+    zone = parse_optional_zone(timezone)
     name = parse_run_key(getattr(subject, "id", subject))
     with store.read() as tx:
-        told = _of_name(Snapshot(tx), name, at)
+        told = _of_name(Snapshot(tx), name, InZone(at, zone) if at and zone else at)
     return replace(told, lines=without_repeated_dates(told.lines))
 
 
@@ -47,13 +58,23 @@ def _of_name(snapshot: Snapshot, name: str, at: When) -> Explanation:
         key = parse_key(name)
     except InvalidInput:
         key = name  # A run's key may be any text.
+    feed = next((each for each in feeds.listed(tx) if each.name == name), None)
     if definition_index.existing(tx, "trigger", [key]):
-        return TriggerExplainer(snapshot, key).tell(at)
+        return _of_trigger(snapshot, key, at)
     if definition_index.existing(tx, "job", [key]):
         told, pauses = _of_job(snapshot, key, at), snapshot.pauses_over(None, key, snapshot.now)
         # The run that is explained may have ended before the pauses that hold all the others.
         lines = [line for line in map(snapshot.describe_pause, pauses) if line not in told.lines]
-        return told.followed_by(*lines, _held_lanes(snapshot, key, told))
+        told = told.followed_by(*lines, _held_lanes(snapshot, key, told))
+        if feed is None or feed.job != key:
+            return told
+        # A feed often has the name of its job.
+        of_feed = explain_feed.tell(snapshot, feed)
+        if of_feed.outcome == "reading" or at is not None:
+            return told.followed_by(*(line for line in of_feed.lines if line not in told.lines))
+        return of_feed
+    if feed is not None:
+        return explain_feed.tell(snapshot, feed)
     for is_finished, find in enumerate((keyed_runs.last_unfinished, keyed_runs.last_finished)):
         jobs = keyed_runs.jobs_with(tx, name, bool(is_finished), limit=5)
         found = find(tx, [(job, name) for job in jobs]).values()
@@ -84,14 +105,36 @@ def _of_run(snapshot: Snapshot, run: RunRow, at: When) -> Explanation:
     return explain_run.tell(snapshot, run, instant)
 
 
+def _of_trigger(snapshot: Snapshot, key: str, at: When) -> Explanation:
+    trigger = TriggerExplainer(snapshot, key)
+    if (moment := read_moment(at, trigger.zone, snapshot.now)).day:
+        summary = DaySummary(snapshot)
+        summary.add_trigger(trigger, moment)
+        if told := summary.tell(key, moment):
+            return told
+    return trigger.tell(at)
+
+
 def _of_job(snapshot: Snapshot, job: str, at: When) -> Explanation:
     rows = definitions.page_of_triggers(snapshot.tx, None, None, MOST_TRIGGERS + 1, job)
     explainers = [TriggerExplainer(snapshot, row.key, job) for row in rows[:MOST_TRIGGERS]]
+    left_out = None
+    if len(rows) > MOST_TRIGGERS:
+        left_out = (
+            f"Only its first {MOST_TRIGGERS} triggers were looked at; ask about one by its key."
+        )
     distances = {each.key: _distance(snapshot, each, at) for each in explainers}
     nearest = min(explainers, key=lambda each: distances[each.key], default=None)
     if nearest is not None:
         snapshot.zone = nearest.zone
     moment = read_moment(at, snapshot.zone, snapshot.now)
+    if moment.day:
+        summary = DaySummary(snapshot)
+        for each in explainers:
+            summary.add_trigger(each, moment)
+        summary.add_other_runs(job, {each.key for each in explainers}, moment)
+        if told := summary.tell(job, moment):
+            return told.followed_by(left_out)
     run = _nearest_run(snapshot, job, moment, {row.key for row in rows})
     if nearest is None:
         return _without_trigger(snapshot, job, run, moment, at is None)
@@ -102,10 +145,7 @@ def _of_job(snapshot: Snapshot, job: str, at: When) -> Explanation:
         )
     others = named(key for key in distances if key != nearest.key)
     return nearest.tell(at).followed_by(
-        f"The job's other triggers: {others}." if others else None,
-        f"Only its first {MOST_TRIGGERS} triggers were looked at; ask about one by its key."
-        if len(rows) > MOST_TRIGGERS
-        else None,
+        f"The job's other triggers: {others}." if others else None, left_out
     )
 
 
@@ -165,7 +205,7 @@ def _of_something_gone(snapshot: Snapshot, key: str, at: When) -> Explanation:
         if change.action == "removed"
     }
     if "trigger" in removals:
-        return TriggerExplainer(snapshot, key).tell(at)
+        return _of_trigger(snapshot, key, at)
     if "job" in removals:
         moment = read_moment(at, snapshot.zone, snapshot.now)
         line = f"Job {key!r} was removed at {snapshot.when(removals['job'].changed_at)}."
@@ -180,7 +220,7 @@ def _of_something_gone(snapshot: Snapshot, key: str, at: When) -> Explanation:
         moment = read_moment(at, snapshot.zone, snapshot.now)
         return _without_trigger(snapshot, key, None, moment, at is None)
     known = definition_index.some_keys(tx, "trigger") + definition_index.some_keys(tx, "job")
-    hint = did_you_mean(key, [*known, *handlers])
+    hint = did_you_mean(key, [*known, *handlers, *(each.name for each in feeds.listed(tx))])
     raise NotFound(
         f"there is no trigger, job or unfinished run {key!r}"
         f"{hint or '; check the key, and that its file was applied to this store'}"

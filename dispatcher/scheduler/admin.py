@@ -95,8 +95,13 @@ class Admin(Defining, Controls, DeadLetters):
             live = sorted(nodes.live(tx), key=lambda node: (node.kind, node.id))
         return [records.NodeRecord.of(node) for node in live]
 
-    def why(self, key: RunOrId | JobOrHandler, at: datetime | str | None = None) -> "Explanation":
-        """Explain a run, or a trigger's or job's latest due instant, or its instant `at`."""
+    def why(
+        self, key: RunOrId | JobOrHandler, at: When | None = None, *, timezone: str | None = None
+    ) -> "Explanation":
+        """Explain a run or a feed, or a trigger's or job's latest due instant, or its instant `at`.
+
+        A date sums up the whole day. A time with no zone is read in `timezone`, or the trigger's.
+        """
         from dispatcher.diagnosis import explain
 
-        return explain(self.store, job_key(key) if is_handler(key) else key, at)
+        return explain(self.store, job_key(key) if is_handler(key) else key, at, timezone=timezone)

@@ -7,7 +7,12 @@ import pytest
 
 from dispatcher import CalendarInterval, Cron, Every, InvalidInput
 from dispatcher.cli.output import fire_text
-from dispatcher.common.instants import parse_instant, resolve_relative
+from dispatcher.common.instants import (
+    parse_instant,
+    parse_optional_instant,
+    parse_period,
+    resolve_relative,
+)
 from dispatcher.common.times import parse_duration, to_micros
 from dispatcher.common.zones import parse_zone
 from dispatcher.diagnosis.moment import read_moment
@@ -144,6 +149,30 @@ def test_every_printed_time_is_read_back_in_its_zone(name):
             for text in (fire_text(local), f"{in_why} (2h ago)", on_page, str(local)):
                 assert parse_instant(text, "at", zone) == instant, text
                 assert read_moment(text, zone, NOW).at == to_micros(instant), text
+
+
+@pytest.mark.parametrize(
+    "name", [*ODD_ZONES, "UTC", "America/Chicago", "Asia/Shanghai", "America/Sao_Paulo"]
+)
+@pytest.mark.parametrize("form", ["%-d %b", "%-d %b %Y", "%a %d %b %Y,"])
+def test_a_time_on_a_page_is_read_with_whatever_names_its_zone(name, form):
+    zone, instant = parse_zone(name), at("2027-01-01T20:18:21")
+    local = instant.astimezone(zone)
+    offset = local.isoformat()[19:]
+    in_its_zone = ["", " %Z"]
+    anywhere = [name, offset, f"UTC{offset}", f"%Z {name}", f"%Z ({name})", f"%Z {offset}"]
+    for ending in in_its_zone + [f" {each}" for each in anywhere]:
+        text = local.strftime(f"{form} %H:%M:%S{ending}")
+        reader = zone if ending in in_its_zone else parse_zone("Asia/Tokyo")
+        assert read_moment(text, reader, NOW).at == to_micros(instant), text
+        assert parse_period(text, text, reader, NOW) == (instant, instant), text
+
+
+def test_an_argument_with_no_year_is_in_the_present_year():
+    before = datetime.now(UTC).year
+    found = parse_optional_instant("1 Jan 20:18:21", "at", UTC)
+    assert before <= found.year <= datetime.now(UTC).year
+    assert found.replace(year=2027) == at("2027-01-01T20:18:21")
 
 
 @pytest.mark.parametrize(
