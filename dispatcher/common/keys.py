@@ -85,6 +85,13 @@ class Selector:
         return None if text is None or _is_everything(text) else cls.parse(text)
 
     @classmethod
+    def stored(cls, text: str) -> Self | None:
+        """Read a pause's selector, which an earlier release may have stored."""
+        if text.endswith("/*"):
+            return cls("group", text.removesuffix("/*"))
+        return cls.unless_everything(text)
+
+    @classmethod
     def matching(cls, key: str, tags: tuple[str, ...] = ()) -> list[str]:
         """The text of every selector that matches this key."""
         return [key, f"{group_of(key)}/*", *(f"tag:{tag}" for tag in tags)]

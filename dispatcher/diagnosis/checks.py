@@ -1,7 +1,7 @@
 """The checks that need only the store. Each reads a bounded number of rows."""
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import UTC, timedelta, tzinfo
 from itertools import islice
 
 from dispatcher.common.errors import StoreRefused, StoreUnavailable
@@ -14,6 +14,7 @@ from dispatcher.diagnosis.queues import MOST_QUEUES, SENTENCE_CAP, backlog_in, s
 from dispatcher.diagnosis.results import Finding
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import (
+    MOST_NAMED,
     UPGRADE,
     brief,
     command,
@@ -28,8 +29,8 @@ from dispatcher.diagnosis.wording import (
 from dispatcher.lifecycle import expected_jobs
 from dispatcher.operations import lookups
 from dispatcher.operations.unused_jobs import unused_jobs
-from dispatcher.store import backlog, home, limit_queues, run_counts, triggers
-from dispatcher.store.queries import health, instants, limit_use
+from dispatcher.store import backlog, home, limit_queues, triggers
+from dispatcher.store.queries import failures, health, instants, limit_use
 from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.store import Store
@@ -50,20 +51,23 @@ _COPY = Finding(
 )
 
 
-def store_findings(store: Store, most_jobs: int = CAP) -> list[Finding]:
-    """Run every check that needs only the store.
+def store_findings(
+    store: Store, most_jobs: int = CAP, in_full: bool = False, zone: tzinfo = UTC
+) -> list[Finding]:
+    """Run every check that needs only the store. Unless `in_full`, each names only a few things.
 
     Handlers are checked for the first `most_jobs` jobs, and for runs that found no handler.
     """
     try:
         with store.read() as tx:
-            snapshot = Snapshot(tx)
+            snapshot = Snapshot(tx, zone)
+            most = CAP if in_full else _MOST_OF_A_KIND
             checks = (
                 _schedulers(snapshot),
                 _triggers(snapshot),
                 _calendars(snapshot),
                 _queues(snapshot),
-                _handlers(snapshot, most_jobs),
+                _handlers(snapshot, most_jobs, CAP if in_full else MOST_NAMED),
                 declarations.check(snapshot),
                 _publishing(snapshot),
                 outside_checks.consumers(snapshot),
@@ -79,7 +83,7 @@ def store_findings(store: Store, most_jobs: int = CAP) -> list[Finding]:
                 _expected(snapshot),
                 _clocks(snapshot),
             )
-            found = [finding for check in checks for finding in _first_few(list(check))]
+            found = [each for check in checks for each in _first_few(list(check), most)]
         return [_COPY, *found] if home.is_at_home(store) is False else found
     except (StoreRefused, StoreUnavailable) as error:
         return [problem_from("store", error)]
@@ -97,11 +101,11 @@ def _sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:]}."
 
 
-def _first_few(found: list[Finding]) -> list[Finding]:
+def _first_few(found: list[Finding], most: int) -> list[Finding]:
     found.sort(key=lambda each: each.level != "problem")
-    if len(found) <= _MOST_OF_A_KIND + 1:
+    if len(found) <= most + 1:
         return found
-    first, rest = found[:_MOST_OF_A_KIND], found[_MOST_OF_A_KIND:]
+    first, rest = found[:most], found[most:]
     more = f"There are {len(rest):,} more like these."
     return [*first, Finding(rest[0].check, rest[0].level, more, "Mend these, and look again.")]
 
@@ -176,7 +180,7 @@ def _queues(snapshot: Snapshot) -> Iterator[Finding]:
     yield from found or [Finding("queues", "ok", well)]
 
 
-def _handlers(snapshot: Snapshot, most_jobs: int) -> Iterator[Finding]:
+def _handlers(snapshot: Snapshot, most_jobs: int, most_named: int) -> Iterator[Finding]:
     if not snapshot.collects_heartbeats:
         return
     offered: dict[str, set[str]] = {}
@@ -203,12 +207,13 @@ def _handlers(snapshot: Snapshot, most_jobs: int) -> Iterator[Finding]:
         yield Finding(
             "handlers",
             "problem",
-            f"No worker of queue {queue!r} has the handler {handler!r}, needed by {named(keys)}."
-            + (f" {alike}" if alike else ""),
+            f"No worker of queue {queue!r} has the handler {handler!r}, "
+            f"needed by {named(keys, most_named)}.{f' {alike}' if alike else ''}",
             f"Load its module with {start_worker(queue)}, or correct the job's handler.",
         )
     for queue, keys in unserved.items():
-        message = f"No worker takes from queue {queue!r}, which is used by {named(keys)}."
+        users = named(keys, most_named)
+        message = f"No worker takes from queue {queue!r}, which is used by {users}."
         yield Finding("handlers", "warning", message, f"Start one with {start_worker(queue)}.")
     yield from (refused := list(_refused_data(snapshot, [run.id for run in held])))
     if not (missing or unserved or refused):
@@ -297,7 +302,7 @@ def _keeps_runs_waiting(snapshot: Snapshot, name: str) -> bool:
 
 
 def _failures(snapshot: Snapshot) -> Iterator[Finding]:
-    if failed := sum(row.failed for row in run_counts.since(snapshot.tx, snapshot.now - HOUR)):
+    if failed := failures.count_since(snapshot.tx, snapshot.now - HOUR):
         message = f"{counted(failed, 'run')} failed in the last hour."
         advice = f"List them with {command('runs', '--state', 'failed')}."
         yield Finding("failures", "warning", message, advice)

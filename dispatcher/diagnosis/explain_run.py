@@ -11,7 +11,8 @@ from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, counted, lane_name, span
 from dispatcher.store import attempts, run_counts
 from dispatcher.store.queries import instants
-from dispatcher.store.queries.run_pages import RunFilter, page_of_runs
+from dispatcher.store.queries.run_filter import RunFilter
+from dispatcher.store.queries.run_pages import page_of_runs
 from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 

@@ -23,18 +23,19 @@ from dispatcher.store.triggers import TriggerRow
 
 
 class Snapshot:
-    def __init__(self, tx: Transaction) -> None:
+    def __init__(self, tx: Transaction, askers_zone: tzinfo | None = None) -> None:
         self.tx = tx
         self.now = tx.now
-        # Times are written in this zone. It becomes the trigger's, once that is known.
+        # This becomes the trigger's zone, once that is known.
         self.zone: tzinfo = UTC
+        self._askers_zone = askers_zone
         self._changes = ChangeSet(tx)
 
     def local(self, instant: int) -> datetime:
         return from_micros(instant).astimezone(self.zone)
 
     def time(self, instant: int) -> str:
-        local = self.local(instant)
+        local = from_micros(instant).astimezone(self._askers_zone or self.zone)
         seconds = f":{local:%S}" if local.second else ""
         return f"{local:%a} {local.day} {local:%b %Y %H:%M}{seconds} {local:%Z}"
 

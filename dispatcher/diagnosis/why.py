@@ -39,12 +39,12 @@ def explain(
 ) -> Explanation:
     """Explain a run or a batch, given itself or its id; or a run, trigger, job or feed, by its key.
 
-    An `at` with no zone is read in `timezone`, or else in the trigger's zone.
+    Times are read and written in `timezone`, or else in the trigger's zone.
     """
     zone = parse_optional_zone(timezone)
     name = parse_run_key(getattr(subject, "id", subject))
     with store.read() as tx:
-        told = _of_name(Snapshot(tx), name, InZone(at, zone) if at and zone else at)
+        told = _of_name(Snapshot(tx, zone), name, InZone(at, zone) if at and zone else at)
     return replace(told, lines=without_repeated_dates(told.lines))
 
 

@@ -12,7 +12,7 @@ from dispatcher.store.lanes import SHARED_LIMITS
 
 UPGRADE = "Upgrade the schedulers to the release that stored it. It then goes on by itself."
 
-_MOST_NAMED = 3
+MOST_NAMED = 3
 _DATE_OF_A_TIME = re.compile(
     r"[A-Z][a-z]{2} [0-9]{1,2} [A-Z][a-z]{2} [0-9]{4} (?=[0-9]{2}:[0-9]{2})"
 )
@@ -40,11 +40,11 @@ def counted(count: int, noun: str, cap: int | None = None) -> str:
     return f"{more}{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def named(names: Iterable[str]) -> str:
+def named(names: Iterable[str], most: int = MOST_NAMED) -> str:
     """Quote the first few names, and count the rest."""
     distinct = list(dict.fromkeys(names))
-    rest = len(distinct) - _MOST_NAMED
-    return ", ".join(map(repr, distinct[:_MOST_NAMED])) + (f" and {rest:,} more" * (rest > 0))
+    rest = len(distinct) - most
+    return ", ".join(map(repr, distinct[:most])) + (f" and {rest:,} more" * (rest > 0))
 
 
 def lane_name(job: str, lane: str) -> str:

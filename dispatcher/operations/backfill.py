@@ -1,4 +1,4 @@
-"""Makes runs for a trigger's past instants."""
+"""Makes runs of a trigger by hand: for its past instants, or for the present."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -66,7 +66,11 @@ def missing(tx: Transaction, row: TriggerRow, due: Sequence[datetime]) -> dict[s
 
 
 def make_runs(
-    tx: Transaction, row: TriggerRow, due: Sequence[datetime], only_missing: bool
+    tx: Transaction,
+    row: TriggerRow,
+    due: Sequence[datetime],
+    only_missing: bool = False,
+    origin: Origin = Origin.BACKFILL,
 ) -> list[str]:
     changes, now = ChangeSet(tx), tx.now
     own_priority = stored_options(row.options).priority
@@ -81,7 +85,7 @@ def make_runs(
         priority = job.options.priority if own_priority is None else own_priority
         for instant in its_instants:
             at = to_micros(instant)
-            run = RunRow(new_id(now), key, row.key, Origin.BACKFILL, at, now, priority, data=data)
+            run = RunRow(new_id(now), key, row.key, origin, at, now, priority, data=data)
             run.filling = filling_for_fire(at, instant.tzinfo or UTC)
             changes.new_runs.append(set_first_state(run, job.options, now, now))
     return [run.id for run in changes.write()]

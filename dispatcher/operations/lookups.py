@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from math import inf
-from typing import cast
+from typing import Any, cast
 from uuid import UUID
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
@@ -36,12 +36,13 @@ from dispatcher.operations.records import (
     instant,
 )
 from dispatcher.schedules import Timeline
-from dispatcher.store import aliases, attempts
+from dispatcher.store import aliases, attempts, definition_index
 from dispatcher.store import triggers as trigger_store
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.pauses import PauseRow
 from dispatcher.store.queries import definitions
-from dispatcher.store.queries.run_pages import RunFilter, page_of_runs
+from dispatcher.store.queries.run_filter import RunFilter
+from dispatcher.store.queries.run_pages import page_of_runs
 from dispatcher.store.queries.runs_by_id import whole_run
 from dispatcher.store.run_row import RunRow, State
 from dispatcher.store.triggers import TriggerRow
@@ -96,15 +97,27 @@ def related_to(wanted: RunFilter, batch: object, parent: object, lane: object) -
     )
 
 
+def parse_position(after: str | None) -> tuple[int, str] | None:
+    if after is None:
+        return None
+    if not (match := re.fullmatch(r"(-?[0-9]{1,18})_([0-9a-f-]{36})", str(after))):
+        raise InvalidInput(f"after is {short_repr(after)}; give the position of a listed run")
+    return int(match[1]), match[2]
+
+
+def under_present_name(tx: Transaction, wanted: RunFilter) -> RunFilter:
+    """A renamed job's runs have its new key."""
+    if wanted.job_key is None:
+        return wanted
+    return replace(wanted, job=Selector("key", aliases.resolve(tx, wanted.job_key)))
+
+
 def runs(tx: Transaction, wanted: RunFilter, after: str | None, limit: int) -> list[RunRecord]:
-    position = None
-    if after is not None:
-        if not (match := re.fullmatch(r"(-?[0-9]{1,18})_([0-9a-f-]{36})", str(after))):
-            raise InvalidInput(f"after is {short_repr(after)}; give the position of a listed run")
-        position = (int(match[1]), match[2])
-    if wanted.job_key is not None:
-        wanted = replace(wanted, job=Selector("key", aliases.resolve(tx, wanted.job_key)))
-    found = page_of_runs(tx, wanted, position, limit)
+    position = parse_position(after)
+    return run_records(tx, page_of_runs(tx, under_present_name(tx, wanted), position, limit))
+
+
+def run_records(tx: Transaction, found: Sequence[RunRow]) -> list[RunRecord]:
     heard = run_progress(tx, found)
     return [RunRecord.of(run, (), heard.get(run.id)) for run in found]
 
@@ -141,7 +154,14 @@ def job(tx: Transaction, key: str) -> JobRecord:
 def jobs(
     tx: Transaction, selector: str | None, after: str | None, limit: int | None
 ) -> list[JobRecord]:
-    rows = definitions.page_of_jobs(tx, *_paging(selector, after, limit))
+    return _job_records(tx, definitions.page_of_jobs(tx, *_paging(selector, after, limit)))
+
+
+def jobs_with_keys(tx: Transaction, keys: Iterable[str]) -> list[JobRecord]:
+    return _job_records(tx, sorted(definition_index.rows_of(tx, "job", keys)))
+
+
+def _job_records(tx: Transaction, rows: Sequence[Any]) -> list[JobRecord]:
     changes = ChangeSet(tx)
     changes.know_options({row.key: job_options(row.options) for row in rows})
     pauses = ActivePauses(changes, [(None, row.key) for row in rows], tx.now)

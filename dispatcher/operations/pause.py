@@ -152,7 +152,7 @@ def described(tx: Transaction, rows: Sequence[PauseRow]) -> list[Pause]:
         for kind in ("job", "trigger")
         for key in definition_index.existing(tx, kind, {row.selector for row in rows})
     }
-    selectors = {row.selector: _stored_selector(row.selector) for row in rows}
+    selectors = {row.selector: Selector.stored(row.selector) for row in rows}
     for kind, text in {(row.kind, row.selector) for row in rows} - counts.keys():
         is_key = (selector := selectors[text]) is not None and selector.by == "key"
         counts[kind, text] = 0 if is_key else selected.count(tx, kind, selector)
@@ -166,12 +166,6 @@ def described(tx: Transaction, rows: Sequence[PauseRow]) -> list[Pause]:
         replace(Pause.of(r), matches=counts[r.kind, r.selector], warning=warnings.get(r.selector))
         for r in rows
     ]
-
-
-def _stored_selector(text: str) -> Selector | None:
-    if text.endswith("/*"):
-        return Selector("group", text.removesuffix("/*"))
-    return Selector.unless_everything(text)
 
 
 def _near_name(tx: Transaction, selector: Selector | None) -> str:

@@ -31,7 +31,7 @@ from dispatcher.scheduler.run_handle import Run
 from dispatcher.schedules.schedule import Zone
 from dispatcher.store.database.callers_connection import refuse_async
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.queries.run_pages import RunFilter
+from dispatcher.store.queries.run_filter import RunFilter
 from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Origin, State
 from dispatcher.store.runs import UNFINISHED

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID
 
-from dispatcher.common.errors import InvalidInput
+from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import When, parse_period
 from dispatcher.common.keys import Kind, Selector
 from dispatcher.common.times import Duration, aware_instant, from_micros, parse_duration, to_micros
@@ -26,7 +26,7 @@ from dispatcher.schedules.schedule import Zone
 from dispatcher.store import aliases, definition_index, pauses
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import LogEntry
-from dispatcher.store.queries.run_pages import RunFilter
+from dispatcher.store.queries.run_filter import RunFilter
 from dispatcher.store.run_row import State
 from dispatcher.store.runs import UNFINISHED
 from dispatcher.store.triggers import TriggerRow
@@ -54,6 +54,11 @@ class Controls(Client):
         """
         chosen = Selector.unless_everything(job_key(selector))
         micros = None if duration is None else to_micros(parse_duration(duration, "duration"))
+        if micros == 0:
+            raise InvalidInput(
+                f"duration {short_repr(duration)} would pause nothing; "
+                'give a length such as "2h", or leave it out to pause until resumed'
+            )
         with self._writing(connection, "pause") as tx:
             if not dry_run:
                 add_jobs_of(tx, [selector])
@@ -190,7 +195,7 @@ class Controls(Client):
         if instants:
             detail = f"{len(instants):,} matched; since {instants[0].isoformat()}; until "
             entry = LogEntry("runs", row.key, "backfilled", detail + instants[-1].isoformat())
-            bulk.in_parts(instants, make_runs, entry, max(1, PART // len(row.job_keys)))
+            bulk.in_parts(instants, make_runs, [entry], max(1, PART // len(row.job_keys)))
         return self._handles(ids)
 
 

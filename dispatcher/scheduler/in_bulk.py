@@ -17,7 +17,7 @@ from dispatcher.store import definition_index
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import LogEntry
 from dispatcher.store.queries import matching_runs
-from dispatcher.store.queries.run_pages import RunFilter
+from dispatcher.store.queries.run_filter import RunFilter
 from dispatcher.store.run_row import State
 from dispatcher.store.runs import UNFINISHED
 
@@ -64,34 +64,40 @@ class InBulk:
         self,
         items: Sequence[Item],
         handle: Callable[[Transaction, Sequence[Item]], object],
-        entry: LogEntry | None = None,
+        entries: Sequence[LogEntry] = (),
         size: int = PART,
     ) -> None:
-        """Handle the items, a transaction for each part. `entry` is logged with the first."""
+        """Handle the items, a transaction for each part. `entries` are logged with the first."""
         keeps_others_out = False
         for start in range(0, len(items), size):
             if keeps_others_out:
                 time.sleep(GAP_SECONDS)
             with self.writing() as tx:
-                if entry and not start and not self._dry_run:
-                    definition_index.log(tx, [entry])
+                if entries and not start and not self._dry_run:
+                    definition_index.log(tx, entries)
                 handle(tx, items[start : start + size])
                 keeps_others_out = tx.excludes_writers and not (self._dry_run or tx.is_borrowed)
 
     def cancel(self, wanted: RunFilter) -> CancelCounts:
         """Go from newest to oldest, so that no cancel lets go a run that waited behind it."""
         states = [each for each in wanted.states or UNFINISHED if each in UNFINISHED]
-        ids, counts = self._ids(replace(wanted, states=states)) if states else [], Counter[Any]()
+        ids = self._ids(replace(wanted, states=states)) if states else []
         # Freeing a lane cannot be undone, so it has to be asked for.
         if frees_lanes := State.FAILED in wanted.states:
             with self.reading() as tx:
                 ids += matching_runs.holding_lanes(tx, wanted)
+        return self.cancel_ids(ids, frees_lanes, [_entry("cancelled", wanted, len(ids))])
+
+    def cancel_ids(
+        self, ids: Sequence[str], frees_lanes: bool, entries: Sequence[LogEntry]
+    ) -> CancelCounts:
+        counts = Counter[tuple[str, str]]()
         self.in_parts(
             ids,
             lambda tx, part: counts.update(
                 cancel_move_retry.cancel_each(tx, part, self._dry_run, frees_lanes)
             ),
-            _entry("cancelled", wanted, len(ids)),
+            entries,
         )
         jobs, outcomes = Counter[str](), Counter[str]()
         for (job, outcome), count in counts.items():
@@ -102,19 +108,16 @@ class InBulk:
     def retry(self, wanted: RunFilter, retry: Retry) -> None:
         """Go from oldest to newest, so that a lane's runs keep their order."""
         ids = self._ids(wanted)[::-1]
-        self.in_parts(ids, retry.of, _entry("retried", wanted, len(ids)))
+        self.in_parts(ids, retry.of, [_entry("retried", wanted, len(ids))])
 
     def _ids(self, wanted: RunFilter) -> list[str]:
-        found: list[str] = []
-        below = None
-        while True:
+        scan, found = matching_runs.Scan(wanted), list[str]()
+        while scan.floor:
             with self.reading() as tx:
                 if wanted.batch is not None:
                     batches.find(tx, wanted.batch)
-                ids, below = matching_runs.scan(tx, wanted, below)
-            found += ids
-            if below is None:
-                return found
+                found += [each.id for each in scan.step(tx)]
+        return found
 
 
 def _entry(action: str, wanted: RunFilter, count: int) -> LogEntry:

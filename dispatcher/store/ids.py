@@ -26,6 +26,11 @@ def id_floor(micros: int) -> str:
     return f"{millis >> 16:08x}-{millis & 0xFFFF:04x}-7{rest:03x}-"
 
 
+def id_time(made: str) -> int:
+    """Return the instant at which an id was made, to the millisecond."""
+    return int(made[:8] + made[9:13], 16) * 1000
+
+
 def new_id(now: int) -> str:
     # A counter from a random start keeps one batch in order, and needs no system call.
     serial = f"{next(_counter):015x}"

@@ -11,7 +11,8 @@ from dispatcher.store.runs import LIMIT, claiming
 from dispatcher.store.schema import history, runs
 
 _OLD, _NEW = param("old", Text), param("new", Text)
-_FIRED, _BACKFILLED = constant(Origin.TRIGGER), constant(Origin.BACKFILL)
+_FIRED = constant(Origin.TRIGGER)
+_BY_HAND = (constant(Origin.BACKFILL), constant(Origin.FIRE))
 _OTHER = history.alias("other")
 _SAME_FIRE = select(_OTHER.c.id).where(
     _OTHER.c.origin == _FIRED,
@@ -22,7 +23,7 @@ _OF_OLD = select(history.c.id).where(history.c.trigger == _OLD).limit(LIMIT)
 _MOVABLE = (
     # An earlier trigger with the new key may have fired the same instant.
     _OF_OLD.where(history.c.origin == _FIRED, ~_SAME_FIRE.correlate_except(_OTHER).exists()),
-    _OF_OLD.where(history.c.origin == _BACKFILLED),
+    *(_OF_OLD.where(history.c.origin == origin) for origin in _BY_HAND),
 )
 _MOVE_FINISHED = [
     history.update().where(history.c.id.in_(claiming(each).correlate(None))).values(trigger=_NEW)
@@ -30,7 +31,7 @@ _MOVE_FINISHED = [
 ]
 _MOVE_UNFINISHED = [
     runs.update().where(runs.c.trigger == _OLD, runs.c.origin == origin).values(trigger=_NEW)
-    for origin in (_FIRED, _BACKFILLED)
+    for origin in (_FIRED, *_BY_HAND)
 ]
 
 

@@ -6,10 +6,10 @@ from typing import Any
 from sqlalchemy import select
 
 from dispatcher.common.times import SECOND
-from dispatcher.store.database.sql import BulkInsert, Greatest, param
+from dispatcher.store.database.sql import BulkInsert, Greatest, among, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import RunRow, State
-from dispatcher.store.schema import tallies
+from dispatcher.store.schema import attempts, tallies
 
 MINUTE = 60 * SECOND
 
@@ -22,23 +22,29 @@ _ADD = BulkInsert(
         "lateness_max_ms": Greatest(tallies.c.lateness_max_ms, new.lateness_max_ms),
     },
 )
+_FIRST_STARTS = select(attempts.c.run_id, attempts.c.started_at).where(
+    among(attempts.c.run_id, "ids"), attempts.c.attempt == 1
+)
 _SINCE = select(tallies).where(tallies.c.minute >= param("since")).order_by(tallies.c.minute)
 
 
-def lateness(run: RunRow) -> int:
-    """How long after it was due a run's first attempt began; a later attempt counts as zero."""
-    began = run.started_at or run.queued_at
-    if began is None or run.attempt > 1:
+def lateness(run: RunRow, first_start: int | None = None) -> int:
+    """How long after it was due a run's first attempt began. Only that attempt has it in `run`."""
+    began = first_start if run.attempt > 1 else run.started_at or run.queued_at
+    if began is None:
         return 0
     due = run.scheduled_for if run.origin == "trigger" else max(run.scheduled_for, run.created_at)
     return max(0, began - due)
 
 
 def add(tx: Transaction, finished: Iterable[RunRow]) -> None:
+    finished = list(finished)
+    retried = [run.id for run in finished if run.attempt > 1]
+    first_starts = dict(tx.tuples(_FIRST_STARTS, ids=retried)) if retried else {}
     counts: dict[str, list[int]] = {}
     for run in finished:
         count = counts.setdefault(run.queue or "", [0, 0, 0, 0])
-        late = lateness(run) // 1000
+        late = lateness(run, first_starts.get(run.id)) // 1000
         count[run.state == State.FAILED] += 1
         count[2] += late
         count[3] = max(count[3], late)

@@ -377,6 +377,8 @@ runs = Table(
         unique=True,
     ),
     _partial("dispatcher_live_backfilled", "trigger", "scheduled_for", where="origin = 'backfill'"),
+    _partial("dispatcher_live_fired", "trigger", "scheduled_for", where="origin = 'fire'"),
+    _partial("dispatcher_live_retrying", "id", where="error IS NOT NULL"),
     _partial(
         "dispatcher_live_key", "key", "job", text("holds_key DESC"), "id", where="key IS NOT NULL"
     ),
@@ -495,6 +497,8 @@ history = Table(
     _partial("dispatcher_runs_ranges", "until", "scheduled_for", where="until IS NOT NULL"),
     _partial("dispatcher_runs_finished", "finished_at", where="finished_at IS NOT NULL"),
     _partial("dispatcher_runs_backfilled", "trigger", "scheduled_for", where="origin = 'backfill'"),
+    _partial("dispatcher_runs_fired", "trigger", "scheduled_for", where="origin = 'fire'"),
+    _partial("dispatcher_runs_failed_at", "finished_at", "queue", where="state = 'failed'"),
     _partial("dispatcher_runs_due", "scheduled_for", "id", where=FOR_LISTINGS),
     _partial("dispatcher_runs_failed", "state", "scheduled_for", "id", where="state = 'failed'"),
     _partial(

@@ -232,6 +232,8 @@ def index_live_runs() -> None:
     index("job", "job", "state", "id", where="sent_at IS NULL")
     index("instant", "trigger", "scheduled_for", "job", where="origin = 'trigger'", unique=True)
     index("backfilled", "trigger", "scheduled_for", where="origin = 'backfill'")
+    index("fired", "trigger", "scheduled_for", where="origin = 'fire'")
+    index("retrying", "id", where="error IS NOT NULL")
     index("key", "key", "job", sa.text("holds_key DESC"), "id", where="key IS NOT NULL")
     index("timer", "state", "next_action_at", by_priority, where="next_action_at IS NOT NULL")
     in_turns = ("job", "lane", "ready_at", "turn")

@@ -1,24 +1,30 @@
-"""Queries that only the dashboard uses. No query's work grows with the store."""
+"""Queries that only the dashboard uses."""
 
+from collections.abc import Sequence
 from itertools import starmap
 from typing import Any, NamedTuple
 
-from sqlalchemy import Text, func, literal_column, select
+from sqlalchemy import Text, func, literal_column, select, text, union_all
 
-from dispatcher.store.database.sql import param
+from dispatcher.store.database.sql import among, leading, param
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.queries.failures import FAILED_SINCE
 from dispatcher.store.runs import LIMIT
-from dispatcher.store.schema import jobs, tallies, triggers
+from dispatcher.store.schema import HAS_LANE, batches, history, runs, tallies, triggers
 from dispatcher.store.triggers import TriggerRow
+
+_GLIMPSED_BYTES = 2048
 
 
 class Tally(NamedTuple):
     bucket: int
     queue: str
-    succeeded: int
-    failed: int
-    lateness_total_ms: int
-    lateness_max_ms: int
+    succeeded: int = 0
+    failed: int = 0
+    # The lateness is that of this many runs.
+    timed: int = 0
+    lateness_total_ms: int = 0
+    lateness_max_ms: int = 0
 
 
 _SOONEST = (
@@ -27,43 +33,92 @@ _SOONEST = (
     .order_by(triggers.c.wake_at, triggers.c.priority.desc())
     .limit(LIMIT)
 )
-_KEYS_BETWEEN = {
-    kind: select(table.c.key)
-    .where(table.c.key >= param("first", Text), table.c.key < param("stop", Text))
-    .order_by(table.c.key)
-    .limit(LIMIT)
-    for kind, table in (("job", jobs), ("trigger", triggers))
-}
-_BUCKET: Any = literal_column("bucket")
-_TALLIES = (
-    select(
-        ((tallies.c.minute - param("since")) // param("width")).label("bucket"),
-        tallies.c.queue,
-        func.sum(tallies.c.succeeded),
-        func.sum(tallies.c.failed),
-        func.sum(tallies.c.lateness_total_ms),
-        func.max(tallies.c.lateness_max_ms),
-    )
-    .where(tallies.c.minute >= param("since"), tallies.c.minute <= param("now"))
-    .group_by(_BUCKET, tallies.c.queue)
-)
 
 
 def soonest_triggers(tx: Transaction, until: int, limit: int) -> list[TriggerRow]:
     return list(starmap(TriggerRow, tx.tuples(_SOONEST, until=until, limit=limit)))
 
 
-def keys_starting(
-    tx: Transaction, kind: str, start: str, after: str | None, limit: int
-) -> list[str]:
-    # No key holds a control character, so this is the least one that could follow `after`.
-    first = max(start, f"{after}\x01" if after else "")
-    return tx.column(_KEYS_BETWEEN[kind], first=first, stop=f"{start}\U0010ffff", limit=limit)
+def _by_bucket(time: Any, queue: Any, *figures: Any) -> Any:
+    bucket = ((time - param("since")) // param("width")).label("bucket")
+    return select(bucket, queue, *figures).group_by(literal_column("bucket"), queue)
+
+
+_TALLIES = _by_bucket(
+    tallies.c.minute,
+    tallies.c.queue,
+    func.sum(tallies.c.succeeded),
+    literal_column("0"),
+    func.sum(tallies.c.succeeded + tallies.c.failed),
+    func.sum(tallies.c.lateness_total_ms),
+    func.max(tallies.c.lateness_max_ms),
+).where(tallies.c.minute >= param("since"), tallies.c.minute <= param("now"))
+# A tally counts a run again each time that it is retried by hand and fails. The history does not.
+_FAILED = _by_bucket(
+    history.c.finished_at, history.c.queue, literal_column("0"), func.count()
+).where(FAILED_SINCE)
 
 
 def tallies_by_bucket(tx: Transaction, since: int, width: int) -> list[Tally]:
     """Sum each queue's finished runs into periods of `width`, numbered from `since`."""
+    # A worker's clock may be a little ahead.
+    last = (tx.now - since) // width
     return [
-        Tally(int(bucket), queue, *map(int, sums))
-        for bucket, queue, *sums in tx.tuples(_TALLIES, since=since, width=width, now=tx.now)
+        Tally(min(int(bucket), last), queue or "", *map(int, sums))
+        for query in (_TALLIES, _FAILED)
+        for bucket, queue, *sums in tx.tuples(query, since=since, width=width, now=tx.now)
     ]
+
+
+_DATA_STARTS = union_all(
+    *(
+        select(t.c.id, func.substr(t.c.data, text("1"), text(str(_GLIMPSED_BYTES)))).where(
+            among(t.c.id, "ids")
+        )
+        for t in (runs, history)
+    )
+)
+
+
+def data_starts(tx: Transaction, ids: Sequence[str]) -> dict[str, bytes]:
+    """Return the first bytes of each run's packed data, which may be a megabyte in all."""
+    return dict(tx.tuples(_DATA_STARTS, ids=list(ids)))
+
+
+_BATCHES = (
+    select(batches.c.id)
+    .where(batches.c.id < param("before", Text))
+    .order_by(batches.c.id.desc())
+    .limit(LIMIT)
+)
+
+
+def newest_batches(tx: Transaction, before: str | None, limit: int) -> list[str]:
+    # Every id sorts before "g".
+    return tx.column(_BATCHES, before=before or "g", limit=limit)
+
+
+_JOBS_OF_BATCH = [
+    select(t.c.job).where(leading(t.c.batch, param("id", Text))).order_by(t.c.batch).limit(1)
+    for t in (runs, history)
+]
+
+
+def a_job_of_batch(tx: Transaction, batch_id: str) -> str | None:
+    return next(filter(None, (tx.scalar(query, id=batch_id) for query in _JOBS_OF_BATCH)), None)
+
+
+_IN_LANES = (
+    select(runs.c.job, runs.c.lane)
+    .where(text(HAS_LANE), runs.c.lane > literal_column("''"))
+    .order_by(runs.c.lane, runs.c.job)
+    .limit(LIMIT)
+    .subquery()
+    .c
+)
+_LANES = select(*_IN_LANES, func.count()).group_by(_IN_LANES.lane, _IN_LANES.job)
+
+
+def lane_sizes(tx: Transaction, cap: int) -> dict[tuple[str, str], int]:
+    """Count up to `cap` unfinished runs by job and lane, in the order of the lanes' names."""
+    return {(job, lane): count for job, lane, count in tx.tuples(_LANES, limit=cap)}

@@ -1,88 +1,35 @@
 """Lists a page of runs. One index gives the order, unless a filter matches only a few runs."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Table, and_, func, select, text, true, tuple_
+from sqlalchemy import Select, Table, and_, select, text, true, tuple_
 
 from dispatcher.common.keys import DEFAULT_GROUP, Selector
 from dispatcher.store.backlog import IS_READY
-from dispatcher.store.database.sql import among, any_row, constant, leading, opaque, unindexed
+from dispatcher.store.database.sql import among, constant, leading, opaque, unindexed
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.definition_index import Relation
 from dispatcher.store.finished_runs import SELECT_HISTORY
 from dispatcher.store.queries.queue_counts import IS_SET_BACK
-from dispatcher.store.run_row import Origin, RunRow, State
-from dispatcher.store.runs import BY_JOB_INDEX, SELECT_RUNS, SENT, UNFINISHED, in_state, load
+from dispatcher.store.queries.run_filter import Condition, RunFilter, of_jobs, of_trigger, tagged
+from dispatcher.store.run_row import RunRow, State
+from dispatcher.store.runs import BY_JOB_INDEX, SELECT_RUNS, SENT, in_state, load
 from dispatcher.store.schema import (
     FOR_LISTINGS,
     HAS_LANE,
     LISTED_WAITING,
     NOT_SUCCEEDED,
     history,
-    references,
     runs,
 )
 
 # Fewer matches than this are fetched and sorted. With more, an ordered scan soon fills a page.
 FEW = 1000
 
-Condition = ColumnElement[bool]
 _UNSUCCESSFUL = text(NOT_SUCCEEDED)
 # These are the pending runs. Without the queue, SQLite would look through the waiting ones too.
 _UNSENT = (IS_SET_BACK, IS_READY & runs.c.queue.is_(None), IS_READY & (runs.c.queue > ""))
-_TAGGED = references.c.relation == constant(Relation.TAGGED)
-
-
-@dataclass(frozen=True, slots=True)
-class RunFilter:
-    job: Selector | None = None
-    trigger: str | None = None
-    states: Sequence[State] = ()
-    since: int | None = None
-    until: int | None = None
-    batch: str | None = None
-    parent: str | None = None
-    lane: str | None = None
-    finished_since: int | None = None
-    finished_until: int | None = None
-
-    @property
-    def by_due_time(self) -> bool:
-        return not (self.trigger is None and self.since is None and self.until is None)
-
-    @property
-    def order(self) -> tuple[str, ...]:
-        return ("scheduled_for", "id") if self.by_due_time else ("id",)
-
-    @property
-    def relations(self) -> dict[str, str]:
-        """The columns that must have a value, beginning with the one that matches fewest runs."""
-        given = {"parent": self.parent, "batch": self.batch, "lane": self.lane}
-        return {name: value for name, value in given.items() if value is not None}
-
-    @property
-    def job_key(self) -> str | None:
-        return self.job.value if self.job is not None and self.job.by == "key" else None
-
-    def conditions(self, table: Table) -> Iterator[Condition]:
-        """Yield what a run must meet, apart from its state."""
-        columns, due = table.c, table.c.scheduled_for
-        yield from (columns[name] == value for name, value in self.relations.items())
-        if self.job is not None:
-            yield _of_jobs(self.job, table)
-        if self.trigger is not None:
-            yield columns.trigger == self.trigger
-        if self.since is not None:
-            yield (func.coalesce(columns.until, due) if "until" in columns else due) >= self.since
-        if self.until is not None:
-            yield due <= self.until
-        if self.finished_since is not None:
-            yield columns.finished_at >= self.finished_since
-        if self.finished_until is not None:
-            yield columns.finished_at <= self.finished_until
 
 
 def page_of_runs(
@@ -111,7 +58,7 @@ class _Search:
         limit: int,
     ) -> None:
         self.tx, self.table, self.wanted, self.limit = tx, table, wanted, limit
-        self.states = [s for s in wanted.states or State if (s in UNFINISHED) == (table is runs)]
+        self.states = wanted.states_in(table)
         self.ids = select(table.c.id)
         self._after = after
         self._bounds = list(self._upper_bounds())
@@ -137,12 +84,6 @@ class _Search:
     def walk_job(self, state: State, *more: Any) -> list[RunRow]:
         of_job = leading(self.table.c.job, self.wanted.job_key)
         return self.walk(of_job, in_state(state, table=self.table), *more, first=["job"])
-
-    def of_trigger(self) -> list[Condition]:
-        """Return the stretches of indexes that hold the trigger's runs."""
-        columns, origins = self.table.c, (Origin.TRIGGER, Origin.BACKFILL)
-        is_its = columns.trigger == self.wanted.trigger
-        return [is_its & (columns.origin == constant(origin)) for origin in origins]
 
     def sort(self, *conditions: Any) -> list[RunRow]:
         """Read all that the conditions pick from an index, and sort it."""
@@ -175,24 +116,24 @@ class _Search:
         if job is None or job == Selector("group", DEFAULT_GROUP):
             return None
         if job.by != "tag":
-            of_jobs = _of_jobs(job, self.table)
-        elif (keys := few(self.tx, _tagged(job.value))) is not None:
-            of_jobs = columns.job.in_(keys)
+            is_theirs = of_jobs(job, self.table)
+        elif (keys := few(self.tx, tagged(job.value))) is not None:
+            is_theirs = columns.job.in_(keys)
         else:
             return None
         if job.by == "key":
-            of_jobs &= in_state(*self.states, table=self.table)
-        probe = self.ids.where(of_jobs, *conditions)
+            is_theirs &= in_state(*self.states, table=self.table)
+        probe = self.ids.where(is_theirs, *conditions)
         return few(self.tx, probe.order_by(columns.job, columns.state, columns.id))
 
     def sort_ids_of_jobs(self, job: Selector) -> list[RunRow]:
         """Like `sort` for a group or a tag, but it reads only the job index."""
         columns = self.table.c
-        of_jobs = (
-            columns.job.in_(_tagged(job.value)) if job.by == "tag" else _of_jobs(job, self.table)
+        is_theirs = (
+            columns.job.in_(tagged(job.value)) if job.by == "tag" else of_jobs(job, self.table)
         )
         rest = opaque(and_(in_state(*self.states, table=self.table), *self._bounds))
-        return self._of_first(self.ids.where(of_jobs, rest))
+        return self._of_first(self.ids.where(is_theirs, rest))
 
     def _checks(self) -> Iterator[Condition]:
         columns = self.table.c
@@ -240,7 +181,7 @@ def _unfinished(search: _Search) -> list[RunRow]:
     """Only waiting runs have indexes for listings. The others would slow down every run."""
     wanted, states = search.wanted, search.states
     if wanted.trigger is not None:
-        return [run for stretch in search.of_trigger() for run in search.walk(stretch)]
+        return [run for each in of_trigger(wanted.trigger, runs) for run in search.walk(each)]
     if (latest := search.among_latest()) is not None:
         return latest
     found: list[RunRow] = []
@@ -280,7 +221,9 @@ def _finished(search: _Search) -> list[RunRow]:
 
 def _finished_by_due_time(search: _Search) -> list[RunRow]:
     wanted, in_states = search.wanted, in_state(*search.states, table=history)
-    stretches: list[Any] = search.of_trigger() if wanted.trigger else [text(FOR_LISTINGS)]
+    stretches: list[Any] = [text(FOR_LISTINGS)]
+    if wanted.trigger:
+        stretches = of_trigger(wanted.trigger, history)
     if search.states == [State.FAILED]:
         # Failed runs have partial indexes of their own.
         stretches = [
@@ -304,20 +247,3 @@ def few(tx: Transaction, probe: Select[Any]) -> list[str] | None:
     """All that the query finds, or None if that is too much to sort."""
     found = tx.column(probe.limit(FEW))
     return found if len(found) < FEW else None
-
-
-def _tagged(tag: str) -> Select[Any]:
-    return select(references.c.owner).where(_TAGGED, references.c.target == tag)
-
-
-def _of_jobs(selector: Selector, table: Table) -> Condition:
-    if selector.by == "key":
-        return table.c.job == selector.value
-    if selector.by == "tag":
-        return any_row(
-            _TAGGED, references.c.target == selector.value, references.c.owner == table.c.job
-        )
-    if selector.value == DEFAULT_GROUP:
-        return table.c.job.not_like("%/%")
-    # "0" is the character after "/".
-    return and_(table.c.job > f"{selector.value}/", table.c.job < f"{selector.value}0")

@@ -1,0 +1,109 @@
+"""What each unstarted run waits for. One condition both counts a cause's runs and lists them."""
+
+from collections import Counter
+from functools import cache
+from typing import Any, Literal, NamedTuple
+
+from sqlalchemy import ColumnElement, func, select
+
+from dispatcher.common.times import SECOND
+from dispatcher.store.backlog import IS_READY
+from dispatcher.store.database.sql import constant, opaque, param
+from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.queries.queue_counts import IS_SET_BACK
+from dispatcher.store.run_row import Reason, State
+from dispatcher.store.runs import LIMIT, SENT, in_state
+from dispatcher.store.schema import runs
+
+# A working scheduler acts on a timer well within this time.
+OVERDUE_AFTER = 5 * SECOND
+
+Cause = Literal[
+    "scheduler",
+    "handler",
+    "upgrade",
+    "broker",
+    "worker",
+    "limit",
+    "shared_limit",
+    "hold",
+    "pause",
+    "retry",
+    "earlier_run",
+    "batch",
+    "time",
+]
+
+
+class Stretch(NamedTuple):
+    """A condition that picks part of an index, and the columns by which that part is sorted."""
+
+    condition: Any
+    order: tuple[Any, ...]
+
+
+_WAITING, _TIMER = in_state(State.WAITING), runs.c.next_action_at
+_IS_OVERDUE = param("now") - OVERDUE_AFTER >= _TIMER
+
+
+def _for_reasons(*reasons: Reason) -> list[Stretch]:
+    on_time = _WAITING & ~opaque(_IS_OVERDUE)
+    return [Stretch(on_time & (runs.c.reason == constant(r)), (_TIMER,)) for r in reasons]
+
+
+def _sent(state: State) -> Stretch:
+    return Stretch(SENT & in_state(state), (runs.c.queue, runs.c.sent_at))
+
+
+_IN_LANE = _WAITING & _TIMER.is_(None) & runs.c.shared_limit.is_(None)
+_FOLLOWS_BATCH: ColumnElement[bool] = opaque(runs.c.reason == constant(Reason.BATCH))
+_BY_LIMIT = (runs.c.shared_limit, runs.c.priority.desc())
+
+# The most urgent come first.
+CAUSES: dict[Cause, list[Stretch]] = {
+    "scheduler": [Stretch(_WAITING & _IS_OVERDUE, (_TIMER,))],
+    "handler": _for_reasons(Reason.NO_HANDLER),
+    "upgrade": _for_reasons(Reason.TOO_NEW),
+    "broker": [Stretch(IS_SET_BACK, (_TIMER,))],
+    "worker": [
+        Stretch(IS_READY, (runs.c.queue, runs.c.priority.desc(), runs.c.ready_at)),
+        _sent(State.PENDING),
+        _sent(State.QUEUED),
+    ],
+    "limit": [Stretch(_IN_LANE & ~_FOLLOWS_BATCH, (runs.c.job, runs.c.lane))],
+    "shared_limit": [Stretch(_WAITING & runs.c.shared_limit.is_not(None), _BY_LIMIT)],
+    "hold": _for_reasons(Reason.HELD),
+    "pause": _for_reasons(Reason.PAUSED),
+    "retry": _for_reasons(Reason.RETRY, Reason.WORKER_LOST),
+    "earlier_run": _for_reasons(Reason.SUCCESSOR, Reason.BEHIND, Reason.OPEN_CALL),
+    "batch": _for_reasons(Reason.BATCH),
+    "time": _for_reasons(Reason.DELAYED),
+}
+
+
+class Waiting(NamedTuple):
+    cause: Cause
+    by_job: Counter[str]
+    # There are more than were counted.
+    is_capped: bool
+
+
+@cache
+def _counts(cause: Cause) -> list[Any]:
+    parts = (
+        select(runs.c.job).where(c).order_by(*order).limit(LIMIT) for c, order in CAUSES[cause]
+    )
+    return [select(p.c.job, func.count()).group_by(p.c.job) for p in (q.subquery() for q in parts)]
+
+
+def counted(tx: Transaction, cap: int) -> list[Waiting]:
+    """Count each cause's runs by job, up to `cap` for each cause."""
+    found = []
+    for cause in CAUSES:
+        by_job = Counter[str]()
+        for query in _counts(cause):
+            if room := cap - by_job.total():
+                by_job.update(dict(tx.tuples(query, now=tx.now, limit=room)))
+        if by_job:
+            found.append(Waiting(cause, by_job, by_job.total() == cap))
+    return found
