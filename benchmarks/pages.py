@@ -1,14 +1,15 @@
-"""Every page and listing on a big store, as a ratio to the same on a hundredth of it.
+"""Every page and listing on a big store, beside the same on a hundredth of it.
 
-    python -m benchmarks.pages [--triggers 100000] [--store sqlite|postgres]
+    python -m benchmarks.pages [--triggers 100000] [--store sqlite|postgres] [--only PATTERN]
 
 A store has ten runs for each trigger, and awkward shapes: one job has all the triggers, one
-trigger has a tenth of the runs, and three tenths are a backlog. Each figure is the median of five
-requests over HTTP, to the two stores in turn. Exits with 1 if any takes over half a second, or
-over three times as long as on the small store and 50 ms more.
+trigger has a tenth of the runs, three tenths are a backlog, and each of the day's failures has an
+error of its own. Each figure is the median of five requests over HTTP, to the two stores in turn.
+Exits with 1 if a page takes over 100 ms, or a search that scans takes over a second.
 """
 
 import argparse
+import re
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -20,19 +21,21 @@ import httpx
 
 from benchmarks.databases import Postgres, Sqlite
 from consumers import handler
+from dispatcher import RunRequest
 from dispatcher.common.times import SECOND, to_micros
 from dispatcher.store.ids import id_floor
+from dispatcher.store.queries.trigger_states import STANDINGS
 from dispatcher.testing import ManualScheduler
 from dispatcher.web import serve_in_background
 from tests.support.servers import any_postgres
 
 ROUNDS = 5
-MOST_SECONDS = 0.5
-MOST_RATIO = 3
-NOISE_SECONDS = 0.05
+MOST_SECONDS = 0.1
+MOST_SECONDS_TO_SCAN = 1
 MINUTE = 60 * SECOND
 DAY = 1440 * MINUTE
 
+DATA = {"order": 1000008, "customer": {"id": "c-42", "email": "a@example.com"}, "note": "x" * 120}
 RUN_FILTERS = [
     "",
     "after={middle}",
@@ -64,12 +67,45 @@ RUN_FILTERS = [
     "since={week_ago}&job=own/1000001",
     "since=2100-01-01",
     "until=2001-01-01",
+    "key=order-1000007",
+    "key=nothing",
+    "state=unfinished",
+    "state=failed&finished_since=1h ago",
+    "state=failed&finished_since=24h ago&job=hub",
+    "finished_since=1h ago",
+    "batch={batch}",
+    "batch={batch}&state=failed",
+    "lane=t7",
+]
+# The API looks for these until it has a page, or for as long as a search may take.
+SELDOM_MET = [
+    "queue=default",
+    "queue=nothing",
+    "finished_until={week_ago}",
+    *(f"waits_for={cause}" for cause in ("worker", "time", "pause")),
+    "failure=KeyError: no order …&state=failed",
+]
+SCANS = [
+    *(f"/runs?data={text}" for text in ("order=1000007", "order=1", "nothing", "1000007")),
+    *(f"/runs?error={text}" for text in ("order 1000007", "no ORDER", "nothing")),
+    "/runs?data=order=1000007&job=own/*",
+    "/runs?count=1",
+    "/search?q=order=1000007",
+    "/failures?period=all&count=1",
+    "/ask/runs?action=retry&state=failed",
+    "/ask/runs?action=cancel&waits_for=time",
+    *(f"/api/runs?{query}" for query in SELDOM_MET),
 ]
 WHY = ["hub", "busy", "busy&at={week_ago}", "all/1000007", "own/1000001", "{failed}", "{queued}"]
 SELECTORS = ["all/*", "own/*", "nothing/*", "tag:hub", "tag:many", "tag:nothing"]
 PATHS = [
-    *(f"{page}?q={q}" for page in ("/", "/jobs") for q in ("", "all/1", "zzz", *SELECTORS)),
-    "/?after=all/1000500",
+    *("/", "/problems", "/pauses", "/changes", "/batches", "/batches/{batch}", "/limits", "/feeds"),
+    *(f"{page}?q={q}" for page in ("/triggers", "/jobs") for q in ("", "LL/1", "zzz", *SELECTORS)),
+    *(f"/triggers?state={state}" for state in STANDINGS),
+    *(f"/failures?period={period}" for period in ("1h", "24h", "all")),
+    *(f"/search?q={q}" for q in ("hub", "l/10999", "order-1000007", "{failed}")),
+    *(f"/runs?{query}" for query in SELDOM_MET),
+    "/triggers?after=all/1000500",
     "/timeline",
     "/timeline?q=all/",
     "/queues",
@@ -106,13 +142,16 @@ def fill(scheduler, database, size):
         {
             "jobs": {"hub": {**job, "tags": "hub"}, "busy": job},
             "triggers": {
-                "model": {"job": "hub", "cron": "0 * * * *"},
+                "model": {"job": "hub", "cron": "0 * * * *", "data": DATA},
                 "busy": {"job": "busy", "every": "10m"},
             },
         }
     )
     scheduler.advance("1h")
     now, done = to_micros(scheduler.now), scheduler.runs(job="hub")[0].id
+    batch = scheduler.enqueue_batch([RunRequest(job="hub")]).id
+    scheduler.run_due()
+    scheduler.pause("tag:many", reason="so that paused triggers must be counted")
     delayed = scheduler.enqueue("hub", after="1d").id
     with scheduler.workers_away():
         queued = scheduler.enqueue("hub").id
@@ -140,8 +179,8 @@ def fill(scheduler, database, size):
         multiply(table, count, f"id = '{model}'", id=f"'{start}' || (100000000000 + i)", **changes)
         return first_ids[-1]
 
-    def history(count, **changes):
-        at = f"{now - 29 * DAY + len(first_ids)} + i * {28 * DAY // count}"
+    def history(count, span=29 * DAY, **changes):
+        at = f"{now - span + len(first_ids)} + CAST(i AS bigint) * {span * 28 // 29 // count}"
         times = ("scheduled_for", "created_at", "queued_at", "started_at", "finished_at")
         if "reason" in changes:
             changes["until"] = f"{at} + {SECOND}"
@@ -151,10 +190,15 @@ def fill(scheduler, database, size):
         return {name: f"{name} - i" for name in times}
 
     history(size, job="'busy'", trigger="'busy'")
-    history(size, job=own, trigger="NULL", origin="'enqueue'")
+    enqueued = {"job": own, "trigger": "NULL", "origin": "'enqueue'"}
+    history(size * 8 // 10, **enqueued, key="'order-' || (1000000 + i)")
+    history(size // 10, **enqueued, lane="'t' || i % 100")
+    history(size // 10, **enqueued, batch=f"'{batch}'")
     middle = history(size * 44 // 10, trigger=trigger)
     history(size * 4 // 10, trigger=trigger, state="'skipped'", reason="'misfire'")
-    failed = history(size * 2 // 10, trigger=trigger, state="'failed'", error="'it broke'")
+    failure = {"trigger": trigger, "state": "'failed'", "error": "'KeyError: no order ' || i"}
+    history(size // 10, **failure)
+    failed = history(size // 10, DAY, **failure)
     runs("live_runs", size // 2, queued, **earlier("ready_at", "sent_at", "queued_at"))
     runs("live_runs", size * 3 // 2, pending, **earlier("ready_at"))
     runs(
@@ -166,6 +210,7 @@ def fill(scheduler, database, size):
     )
     database.disconnect()
     return {
+        "batch": batch,
         "failed": failed,
         "queued": queued,
         "middle": f"{now - 5 * DAY}_{middle}",
@@ -180,16 +225,17 @@ def serve(stack, database, size):
     names = fill(scheduler, database, size)
     server = stack.enter_context(serve_in_background(scheduler, port=0))
     client = stack.enter_context(httpx.Client(base_url=server.address, timeout=60, trust_env=False))
+    client.headers["Authorization"] = f"Bearer {server.token}"
 
     def seconds(path):
         began = perf_counter()
-        client.get(path.format(**names)).raise_for_status()
+        client.get(path.format(**names), follow_redirects=True).raise_for_status()
         return perf_counter() - began
 
     return seconds
 
 
-def compare(store, size):
+def compare(store, size, paths):
     """Print a line for each path, and return how many are too slow."""
     with ExitStack() as stack:
         if store == "sqlite":
@@ -199,10 +245,10 @@ def compare(store, size):
         timers = [serve(stack, kind(place), count) for count in (max(size // 100, 1000), size)]
         print(f"\n{store}, {size:,} triggers: ms on the small store, ms on the big one, ratio")
         slow = 0
-        for path in PATHS:
+        for path in paths:
             rounds = [[seconds(path) for seconds in timers] for _ in range(ROUNDS + 1)]
             small, big = map(median, zip(*rounds[1:], strict=True))
-            is_slow = big > MOST_SECONDS or big > max(MOST_RATIO * small, small + NOISE_SECONDS)
+            is_slow = big > (MOST_SECONDS_TO_SCAN if path in SCANS else MOST_SECONDS)
             slow += is_slow
             line = f"{small * 1000:7.1f} {big * 1000:7.1f} {big / small:6.1f}  {path}"
             print(f"{line}{'  TOO SLOW' if is_slow else ''}", flush=True)
@@ -213,10 +259,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--triggers", type=int, default=100_000, help="1,000 at the least")
     parser.add_argument("--store", choices=("sqlite", "postgres"))
+    parser.add_argument("--only", default="", help="a regular expression for the paths to time")
     options = parser.parse_args()
+    paths = [path for path in (*PATHS, *SCANS) if re.search(options.only, path)]
     stores = [options.store] if options.store else ["sqlite", "postgres"]
-    slow = sum(compare(store, max(options.triggers, 1000)) for store in stores)
-    print(f"\n{slow} of {len(stores) * len(PATHS)} are too slow")
+    slow = sum(compare(store, max(options.triggers, 1000), paths) for store in stores)
+    print(f"\n{slow} of {len(stores) * len(paths)} are too slow")
     return int(slow > 0)
 
 

@@ -97,7 +97,7 @@ class LimitedScheduler:
             raise self.reach.refusal("that key")
         fetch = self._own_changes if key is None else partial(self._call, "changes", key)
         pages = _in_pages(fetch, after and parse_name(after, "after"), "id")
-        return list(islice(self._reached(pages, lambda change: change.kind), limit))
+        return list(islice(self._reached(pages, _kind_changed), limit))
 
     def _own_changes(self, after: str | None, limit: int) -> list[records.LoggedChange]:
         with self.reach.store.read() as tx:
@@ -231,7 +231,7 @@ class LimitedScheduler:
         else:
             self.reach.narrowed(kind or "job", selector)
 
-    def why(self, key: str, at: str | None = None) -> Explanation:
+    def why(self, key: str, at: str | None = None, **options: Any) -> Explanation:
         if _ID.fullmatch(key.strip().lower()):
             try:
                 self.reach.require_batch(key)
@@ -242,7 +242,7 @@ class LimitedScheduler:
             # Otherwise it would be looked for among the keys of every job's runs.
             if not self.reach.stored_kinds(key):
                 raise NotFound(f"there is no trigger or job {key!r}{_DEFAULT_HINT}")
-        told: Explanation = self._call("why", key, at)
+        told: Explanation = self._call("why", key, at, **options)
         if told.outcome == "shared_limit":
             # The rest is about the other jobs under the limit, and their runs.
             lines = (told.lines[0], "It waits for its turn under its job's shared limit.")
@@ -308,6 +308,21 @@ class LimitedScheduler:
         return self._call("remove_trigger", selector, **options)
 
 
+def own_jobs(scheduler: Scheduler, selector: str | None) -> str | None:
+    """Narrow a selector to the jobs that the caller may see. None stands for all of them."""
+    if isinstance(scheduler, LimitedScheduler):
+        return scheduler.reach.narrowed("job", selector)
+    return selector
+
+
+def own_keys(scheduler: Scheduler, kind: Kind, keys: Sequence[str]) -> list[str]:
+    """Leave out the keys that the caller may not see."""
+    if not isinstance(scheduler, LimitedScheduler):
+        return list(keys)
+    reached = scheduler.reach.keys(kind, keys)
+    return [key for key in keys if key in reached]
+
+
 def _in_pages(
     fetch: Callable[..., Sequence[Any]], after: str | None, position: str = "key"
 ) -> Iterator[Sequence[Any]]:
@@ -323,3 +338,10 @@ def _without_hints(pauses: Iterable[records.Pause]) -> list[records.Pause]:
 
 def _is_key(text: str) -> bool:
     return "*" not in text and not text.startswith("tag:")
+
+
+def _kind_changed(change: records.LoggedChange) -> str:
+    """An action on runs is logged under their job's key or, for a backfill, their trigger's."""
+    if change.kind != "runs":
+        return change.kind
+    return "trigger" if change.action == "backfilled" else "job"

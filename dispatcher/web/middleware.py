@@ -15,6 +15,7 @@ from dispatcher.store.authors import acting_as
 from dispatcher.web.access import SAFE_METHODS, Access
 from dispatcher.web.rights import Refusal
 from dispatcher.web.urls import inner_path, prefix
+from dispatcher.web.withheld import has_token
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_URL_BYTES = 16 * 1024
@@ -70,8 +71,12 @@ class Guard:
             answer = self._refuse(request, error)
         except ClientDisconnect:
             return None
-        with acting_as(author) if author else nullcontext():
-            return await answer(scope, receive, send_protected)
+        before = has_token.set(author is not None)
+        try:
+            with acting_as(author) if author else nullcontext():
+                return await answer(scope, receive, send_protected)
+        finally:
+            has_token.reset(before)
 
     def _swap_for_cookie(self, request: Request, token: str) -> Response:
         # Two slashes at the start would name another host.

@@ -8,12 +8,9 @@ from dispatcher.operations.batches import checked_batch_id
 from dispatcher.operations.cancel_move_retry import checked_run_id
 from dispatcher.store import aliases, batches, definition_index, jobs, triggers
 from dispatcher.store.definition_index import Relation
-from dispatcher.store.queries import dashboard
 from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.store import Store
 from dispatcher.web.rights import Refusal
-
-_KEYS_AT_ONCE = 1000
 
 
 class Reach:
@@ -55,16 +52,6 @@ class Reach:
             for key in keys
             if (self.matches(key) or key in fired) and own.issuperset(fired.get(key, ()))
         }
-
-    def keys_starting(self, kind: Kind, start: str, after: str | None, limit: int) -> list[str]:
-        found: list[str] = []
-        while len(found) < limit:
-            with self.store.read() as tx:
-                keys = dashboard.keys_starting(tx, kind, start, after, _KEYS_AT_ONCE)
-            if not keys:
-                break
-            found, after = found + sorted(self.keys(kind, keys)), keys[-1]
-        return found[:limit]
 
     def require(self, kind: str, keys: Iterable[object]) -> None:
         wanted = {parse_key(key, kind) for key in set(keys)}

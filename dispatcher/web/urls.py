@@ -20,13 +20,17 @@ def inner_path(request: Request) -> str:
 
 
 def link(request: Request, path: str, /, **query: object) -> str:
-    """Build a URL. Put keys in the query, since a browser would resolve "a/.." in a path."""
+    return prefix(request) + address(path, **query)
+
+
+def address(path: str, /, **query: object) -> str:
+    """Build a URL inside the app. Put keys in the query, as a browser resolves "a/.." in a path."""
     given = {
         name: value.isoformat() if isinstance(value, datetime) else value
         for name, value in query.items()
-        if value not in (None, "")
+        if value not in (None, "", [])
     }
-    return f"{prefix(request)}{path}{'?' if given else ''}{urlencode(given, safe='/:*')}"
+    return f"{path}{'?' if given else ''}{urlencode(given, doseq=True, safe='/:*')}"
 
 
 def parse_prefix(text: str) -> str:

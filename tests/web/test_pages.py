@@ -5,28 +5,17 @@ import re
 from collections import Counter
 from datetime import timedelta
 
-import httpx
-import pytest
-
 from dispatcher import Cron, Every
 from dispatcher.common.times import to_micros
 from dispatcher.schedules import Timeline
-from dispatcher.web import serve_in_background
 from dispatcher.web.pages import charts
-from tests.diagnosis.support import late_success
+from tests.web.reading import alert, both_stores, links, part, rows, text
 from tests.web.sample import MARKUP, START
-
-both_stores = pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
 
 
 def cells(client, key):
     page = client.get("/trigger", params={"key": key}).text
     return re.findall(r'aria-label="5 Mar (\d\d:\d\d):00: ([a-z ]+)"', page)
-
-
-def notice(client, action, **form):
-    page = client.post(f"/do/{action}", data=form, follow_redirects=True).text
-    return re.search(r'role="status">(.*?)<', page)[1]
 
 
 @both_stores
@@ -40,13 +29,13 @@ def test_every_link_leads_to_a_page_with_no_markup_and_no_secret(client, schedul
         todo.remove(path := min(todo))
         seen.add(path)
         # Links that differ only in their time, or in whose run they open, are much alike.
-        visits[kind := re.sub(r"&at=.*|[0-9a-f-]{36}", "", path)] += 1
+        visits[kind := re.sub(r"(&at|back|since)=.*|[0-9a-f-]{36}", "", path)] += 1
         if visits[kind] > 2 and failed not in path:
             continue
-        answer = client.get(path)
+        answer = client.get(path, follow_redirects=True)
         assert answer.status_code == 200, path
         assert not re.search("(data|url|result)-secret", answer.text), path
-        if not path.startswith("/api/"):
+        if not path.startswith(("/api/", "/download")):
             assert MARKUP not in answer.text and "<b>Bad" not in answer.text, path
             todo |= set(map(html.unescape, re.findall(r'href="([^"#]+)"', answer.text))) - seen
     assert {"/timeline", "/queues?period=24h", f"/runs/{failed}", "/reference"} < seen
@@ -54,10 +43,21 @@ def test_every_link_leads_to_a_page_with_no_markup_and_no_secret(client, schedul
 
 @both_stores
 def test_odd_text_in_a_query_is_answered_and_never_an_error_of_ours(client):
-    fields = ["/?q", "/?after", "/jobs?q", "/trigger?key", "/runs?job", "/runs?since", "/why?key"]
-    for field in [*fields, "/runs?after", "/api/changes?after", "/?done"]:
-        for text in ("%00", "%ff'%25", "tag:", "retried:%C2%B2"):
-            assert client.get(f"{field}={text}").status_code in (200, 404, 422), (field, text)
+    fields = {
+        "/runs": "job since after data error failure key queue lane batch state waits_for",
+        "/ask/backfill": "trigger start",
+        "/ask/letters": "queue",
+        "/download": "kind",
+        "/zone": "name back",
+        "/feeds": "queue after",
+        **dict.fromkeys(("/triggers", "/jobs", "/timeline", "/search"), "q after"),
+        **dict.fromkeys(("/trigger", "/job", "/why", "/changes", "/api/changes"), "key after"),
+        **dict.fromkeys(("/batches", "/failures"), "after"),
+    }
+    for field in (f"{path}?{name}" for path, names in fields.items() for name in names.split()):
+        for odd in ("%00", "%ff'%25", "tag:", "%C2%B2=%00", "%ED%A0%80"):
+            status = client.get(f"{field}={odd}", follow_redirects=True).status_code
+            assert status in (200, 404, 422), (field, odd)
 
 
 def test_the_strip_has_a_cell_for_each_due_instant(client, scheduler):
@@ -87,10 +87,10 @@ def test_the_strip_has_a_cell_for_each_due_instant(client, scheduler):
 
 
 def test_a_long_outage_fills_the_strip_and_no_more(client, scheduler):
-    scheduler.add_trigger("t", [MARKUP, "billing/charge"], Every("1s"))
+    scheduler.add_trigger("tick", [MARKUP, "billing/charge"], Every("1s"))
     scheduler.outage("3650d")
     scheduler.run_due()
-    found = re.findall(r'<a class="cell (\w+)"', client.get("/?q=t").text)
+    found = re.findall(r'<a class="cell (\w+)"', client.get("/triggers?q=tick").text)
     assert found == ["misfire"] * 19 + ["succeeded"]
 
 
@@ -99,31 +99,18 @@ def test_triggers_are_searched_and_paged(client, scheduler):
     keys = [f"many/{number:03}" for number in range(60)]
     scheduler.apply({"triggers": {key: {"job": MARKUP, "every": "1d"} for key in keys}})
     for search in ("man", "many/*", " many/"):
-        first = client.get("/", params={"q": search}).text
+        first = client.get("/triggers", params={"q": search}).text
         second = client.get(html.unescape(re.search(r'rel="next" href="(.*?)"', first)[1])).text
         assert re.findall(r'<tr data-key="(.*?)"', first + second) == keys
-    assert re.findall(r'<tr data-key="(.*?)"', client.get("/?q=tag:money").text) == [
+    assert re.findall(r'<tr data-key="(.*?)"', client.get("/triggers?q=tag:money").text) == [
         "billing/hourly"
     ]
-    assert "No trigger matches" in client.get("/?q=zebra").text
+    assert "No trigger matches" in client.get("/triggers?q=zebra").text
 
 
 def test_a_date_as_the_end_of_a_filter_includes_its_day(client):
     assert "billing/charge" in client.get("/runs?since=2030-03-05&until=2030-03-05").text
     assert "No run matches" in client.get("/runs?until=2030-03-04").text
-
-
-def test_bulk_actions_say_what_became_of_each_run(client, scheduler):
-    failed, waiting = scheduler.runs(state="failed")[0], scheduler.enqueue(MARKUP, after="1h")
-    both = [failed.id, waiting.id]
-    assert notice(client, "cancel", run=both) == (
-        "Left 1 run alone: already finished. Cancelled 1 run."
-    )
-    assert notice(client, "retry-failed", job="tag:money") == "Retrying 1 run."
-    assert re.match("Retrying 1 run.* Left 1 run alone", notice(client, "retry", run=both))
-    assert notice(client, "fire", selector="billing/hourly") == "Fired 1 run."
-    scheduler.advance("1h")
-    assert {run.state for run in scheduler.runs()} == {"succeeded"}
 
 
 @both_stores
@@ -153,27 +140,28 @@ def test_a_schedule_is_listed_without_the_start_that_was_filled_in(client, sched
     assert "(UTC)" in page and ", from 2030-" not in page
 
 
-def test_a_late_success_a_draining_worker_and_a_backlog_are_shown(sqlite_url):
-    cluster, run = late_success(sqlite_url, recover=False)
-    cluster.api.enqueue_many("j", [{}] * 20)
-    cluster.settle()
-    with (
-        serve_in_background(cluster.api, port=0) as web,
-        httpx.Client(base_url=web.address, trust_env=False, timeout=30) as client,
-    ):
-        assert "reported success late" in client.get(f"/runs/{run.id}").text
-        assert client.get(f"/api/runs/{run.id}").json()["attempts"][0]["succeeded_at"]
-        page = client.get("/queues").text
-        [queue] = client.get("/api/queues").json()["items"]
-    assert (queue["unstarted"], queue["waiting_for_room"], queue["workers"]) == (20, 12, 0)
-    for text in ('"backlog">20<', '"waiting for room">12<', ">draining<"):
-        assert text in page
+def test_a_paused_triggers_fires_are_shown_as_paused(client, scheduler):
+    scheduler.pause("billing/hourly", duration="150m")
+    upcoming = text(part(client.get("/trigger?key=billing/hourly").text, "upcoming"))
+    assert "paused 5 Mar 10:00:00 paused 5 Mar 11:00:00 in 2 h 50 min 5 Mar 12:00:00" in upcoming
+    assert "first real fire 5 Mar 12:00:00" in upcoming
+    assert (
+        rows(client.get("/triggers").text)["billing/hourly"][1] == "paused next fire 5 Mar 12:00:00"
+    )
+    timeline = client.get("/timeline?q=hourly").text
+    assert re.findall(r'<rect class="(\w+)"', timeline) == ["held"] * 2 + ["fire"] * 22
+    assert "next fire 5 Mar 12:00:00" in text(timeline)
+    scheduler.pause("tag:money")
+    assert "none until it is resumed" in client.get("/trigger?key=billing/hourly").text
 
 
-def test_each_of_several_pauses_has_its_own_button(client, scheduler):
-    key = "billing/hourly"
-    for reason in ("incident", None):
-        scheduler.pause(key, reason=reason)
-    assert client.get("/trigger", params={"key": key}).text.count(">Lift this pause<") == 2
-    assert notice(client, "resume", selector=key, reason="", lifts="one").startswith("Another")
-    assert [each.reason for each in scheduler.get_trigger(key).pauses] == ["incident"]
+def test_a_chosen_zone_is_used_to_show_and_to_read_times(client):
+    refused = client.get("/zone?name=Tokio&back=/runs")
+    assert "Asia/Tokyo" in alert(refused.text) and 'value="Tokio"' in refused.text
+    page = client.get("/zone?name=asia/tokyo&back=/runs?state=failed", follow_redirects=True).text
+    [row] = rows(page).values()
+    assert row[3] == "5 Mar 17:00:00" and "Times are in Asia/Tokyo" in text(page)
+    assert rows(client.get("/runs", params={"since": row[3], "until": row[3]}).text) == rows(page)
+    why = client.get("/why", params={"key": "billing/hourly", "at": row[3]}).text
+    assert links(why, "Open the run") == [f"/runs/{next(iter(rows(page)))}"]
+    assert "Times are in UTC" in text(client.get("/zone?name=", follow_redirects=True).text)

@@ -31,6 +31,25 @@ ROUTES = {
     "GET /api/openapi.json": (ALL, FILTERED, "", None),
     "GET /reference": (ALL, FILTERED, "", None),
     "GET /unlock": (ALL, FILTERED, "", None),
+    "GET /zone": (ALL, FILTERED, "", None),
+    "GET /enqueue": (ENQUEUERS, FILTERED, "", None),
+    "GET /pause": (OPERATORS, FILTERED, "", None),
+    "GET /backfill": (OPERATORS, FILTERED, "", None),
+    "GET /ask/runs": (OPERATORS, OWN, "?action=retry&job={team}/work", None),
+    "GET /ask/backfill": (OPERATORS, OWN, "?trigger={team}/hourly&start=1h", None),
+    "GET /ask/letters": (OPERATORS, REFUSED, "?queue=orders", None),
+    "GET /download": (READERS, OWN, "?kind=run&key={failed}&part=data", None),
+    "GET /search": (READERS, FILTERED, "?q=o", None),
+    "GET /triggers": (READERS, FILTERED, "", None),
+    "GET /failures": (READERS, FILTERED, "", None),
+    "GET /pauses": (READERS, FILTERED, "", None),
+    "GET /changes": (READERS, FILTERED, "", None),
+    "GET /problems": (READERS, REFUSED, "", None),
+    "GET /batches": (READERS, REFUSED, "", None),
+    "GET /limits": (READERS, REFUSED, "", None),
+    "GET /feeds": (READERS, REFUSED, "", None),
+    "GET /dead-letters/{letter_id}": (READERS, REFUSED, "{letter}", None),
+    "GET /batches/{batch_id}": (READERS, OWN, "{batch}", None),
     "GET /": (READERS, FILTERED, "", None),
     "GET /timeline": (READERS, FILTERED, "", None),
     "GET /jobs": (READERS, FILTERED, "", None),
@@ -65,6 +84,8 @@ ROUTES = {
     "POST /api/enqueue": (ENQUEUERS, OWN, "", {"job": "{team}/work"}),
     "POST /api/enqueue-many": (ENQUEUERS, OWN, "", {"job": "{team}/work", "items": [{}]}),
     "POST /api/enqueue-batch": (ENQUEUERS, OWN, "", {"items": [{"job": "{team}/work"}]}),
+    "POST /do/enqueue": (ENQUEUERS, OWN, "", {"job": "{team}/work"}),
+    "POST /do/move": (ENQUEUERS, OWN, "", {"run": "{waiting}", "when": "2d"}),
     "POST /api/move": (ENQUEUERS, OWN, "", {"run": "{waiting}", "after": "2d"}),
     "POST /api/cancel": (ENQUEUERS, OWN, "", {"run": "{waiting}"}),
     "POST /api/fire": (OPERATORS, OWN, "", {"job": "{team}/work"}),
@@ -79,9 +100,12 @@ ROUTES = {
     "POST /do/pause": (OPERATORS, OWN, "", {"selector": "{team}/hourly"}),
     "POST /do/resume": (OPERATORS, OWN, "", {"selector": "{team}/hourly"}),
     "POST /do/fire": (OPERATORS, OWN, "", {"selector": "{team}/hourly"}),
-    "POST /do/retry": (OPERATORS, OWN, "", {"run": "{failed}"}),
-    "POST /do/retry-failed": (OPERATORS, OWN, "", {"job": "{team}/work"}),
-    "POST /do/cancel": (OPERATORS, OWN, "", {"run": "{waiting}"}),
+    "POST /do/retry": (OPERATORS, OWN, "", {"ids": "{failed}"}),
+    "POST /do/cancel": (OPERATORS, OWN, "", {"ids": "{waiting}"}),
+    "POST /do/backfill": (OPERATORS, OWN, "", PERIOD),
+    "POST /do/reveal": (OPERATORS, OWN, "", {"kind": "run", "key": "{failed}", "part": "data"}),
+    "POST /do/replay": (OPERATORS, REFUSED, "", {"ids": "{letter}"}),
+    "POST /do/purge": (OPERATORS, REFUSED, "", {"ids": "{letter}"}),
     "GET /api/export": (ADMINS, REFUSED, "", None),
     "POST /api/apply": (ADMINS, OWN, "", {"jobs": {"{team}/work": JOB}}),
     "PUT /api/jobs/{key:path}": (ADMINS, OWN, "{team}/work", JOB),
@@ -185,8 +209,8 @@ def test_a_route_that_states_no_right_is_closed(scheduler):
 def test_with_no_token_only_this_machine_reads(scheduler, teams, visitor):
     before = everything(scheduler)
     for route in ROUTES:
-        expected = 200 if route.startswith("GET") else 401
-        expected = 403 if route == "GET /api/export" else expected
+        expected = 200 if "read" in ROUTES[route][0] else 403
+        expected = 401 if route == "GET /download" or not route.startswith("GET") else expected
         assert send(visitor, route, teams[0]).status_code == expected, route
     visitor.headers["X-Forwarded-For"] = "192.0.2.7"
     assert {send(visitor, route, teams[0]).status_code for route in ROUTES} == {401}
@@ -258,7 +282,7 @@ def test_errors_and_searches_name_no_other_teams_keys(scheduler, teams, holder):
         assert answer.status_code == 404
         assert "payroll/" not in answer.text
     assert "payroll" not in client.post("/api/cancel", json={"key": "order"}).text
-    assert "payroll/" not in client.get("/jobs?q=pay").text + client.get("/?q=pay").text
+    assert "payroll/" not in client.get("/jobs?q=pay").text + client.get("/triggers?q=pay").text
     assert "ops/idle" in client.get("/jobs?q=ops/i").text
     for path in (
         "/api/jobs?selector=payroll/*",

@@ -10,7 +10,9 @@ from fastapi import Query, Response
 
 from dispatcher.common.masking import masked
 from dispatcher.operations.as_json import to_plain
+from dispatcher.operations.search import FoundRuns
 from dispatcher.schedules import Calendar, Schedule
+from dispatcher.web.withheld import shown
 
 Record = TypeVar("Record")
 
@@ -49,8 +51,8 @@ class Json(Response):
     media_type = "application/json"
 
     def render(self, content: Any) -> bytes:
-        plain = masked(to_plain(content))
-        if isinstance(content, Page):
+        plain = masked(to_plain(shown(content)))
+        if isinstance(content, Page | FoundRuns):
             # `next` is left unmasked, since a key that looks like a secret must still work in it.
             plain["next"] = content.next
         return json.dumps(plain, allow_nan=False).encode()

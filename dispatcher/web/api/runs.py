@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query
@@ -10,16 +10,16 @@ from fastapi import APIRouter, Depends, Header, Query
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.keys import parse_name
 from dispatcher.common.masking import refuse_masked
-from dispatcher.operations import batches
+from dispatcher.operations import batches, search
 from dispatcher.operations.cancel_move_retry import Cancelled
-from dispatcher.operations.lookups import parse_states
 from dispatcher.operations.records import BatchRecord, CancelCounts, RunRecord
 from dispatcher.scheduler.in_bulk import Retried
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.web.api import requests
 from dispatcher.web.api.responses import After, Json, Limit, Page
-from dispatcher.web.dependencies import QueryTime, RequiredQueryTime, TheScheduler, UnlimitedStore
+from dispatcher.web.dependencies import RequiredQueryTime, TheScheduler, UnlimitedStore
 from dispatcher.web.rights import needs
+from dispatcher.web.run_query import Filters
 
 router = APIRouter(tags=["runs"])
 
@@ -84,35 +84,22 @@ def _ids(runs: Sequence[Run]) -> Json:
     return Json(RunIds([run.id for run in runs]))
 
 
-@router.get("/runs", response_model=Page[RunRecord])
+@router.get("/runs", response_model=search.FoundRuns)
 @needs("read")
 def list_runs(
     scheduler: TheScheduler,
-    state: Annotated[list[str], Query(default_factory=list)],
-    job: str | None = None,
-    trigger: str | None = None,
-    batch: str | None = None,
-    parent: str | None = None,
-    lane: str | None = None,
-    since: QueryTime = None,
-    until: QueryTime = None,
+    store: UnlimitedStore,
+    filters: Filters,
+    count: Annotated[bool, Query(description="Give the first page a `total`.")] = False,
     after: After = None,
     limit: Limit = 100,
 ) -> Json:
-    """Runs and skipped ranges, newest first. `job` is a key, `group/*` or `tag:name`."""
-    found = scheduler.runs(
-        job=job,
-        trigger=trigger,
-        batch=batch,
-        parent=parent,
-        lane=lane,
-        state=parse_states(state),
-        since=since,
-        until=until,
-        after=after,
-        limit=limit + 1,
-    )
-    return Json(Page.of(found, limit, lambda run: run.position))
+    """Runs and skipped ranges, newest first.
+
+    A search that runs out of time gives a short page, with `looked_back_to` and a `next`.
+    """
+    wanted, seconds = filters.parse(scheduler, store, UTC), search.THOROUGH_SECONDS
+    return Json(search.find_runs(store, wanted, after, limit, seconds, seconds if count else None))
 
 
 @router.get("/runs/{id}", response_model=RunRecord)

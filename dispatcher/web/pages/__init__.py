@@ -2,8 +2,28 @@
 
 from fastapi import APIRouter
 
-from dispatcher.web.pages import actions, definitions, overview, runs
+from dispatcher.web.pages import (
+    batches,
+    bulk,
+    failures,
+    feeds,
+    finding,
+    jobs,
+    limits,
+    new_runs,
+    overview,
+    pauses,
+    queues,
+    reference,
+    runs,
+    settings,
+    triggers,
+    whole_values,
+)
 
 router = APIRouter(include_in_schema=False)
-for part in (overview, definitions, runs, actions):
+for part in (
+    *(overview, finding, runs, failures, triggers, jobs, queues, batches, limits, feeds, pauses),
+    *(bulk, new_runs, whole_values, settings, reference),
+):
     router.include_router(part.router)

@@ -8,17 +8,16 @@ from itertools import islice
 from typing import NamedTuple
 
 from dispatcher.common.errors import InvalidInput
-from dispatcher.common.times import SECOND, from_micros
+from dispatcher.common.times import from_micros
 from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
 from dispatcher.schedules import Schedule, Timeline
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.queries import instants
+from dispatcher.store.queries.causes import OVERDUE_AFTER
 from dispatcher.store.run_row import Reason
 from dispatcher.store.triggers import TriggerRow
 from dispatcher.web.pages import wording
 
-# A working scheduler fires an instant well within this time.
-OVERDUE_AFTER = 5 * SECOND
 _MOST_ROWS = 1000
 _WORST_FIRST = list(wording.MARKS)
 

@@ -1,15 +1,16 @@
 """Formats values for the dashboard, as plain text that the templates escape."""
 
-import json
-from datetime import UTC, datetime
-from typing import Any
+import re
+from collections.abc import Iterable, Mapping
+from datetime import datetime
 
-from dispatcher.common.masking import masked
+from dispatcher.common.keys import EVERYTHING
+from dispatcher.common.masking import masked as masked
 from dispatcher.common.times import to_micros
 from dispatcher.common.zones import local_text
-from dispatcher.diagnosis.wording import counted
-from dispatcher.operations.as_json import to_plain
-from dispatcher.operations.records import TriggerRecord
+from dispatcher.diagnosis.wording import counted as counted
+from dispatcher.operations.records import Pause, TriggerRecord
+from dispatcher.store.queries.causes import Cause
 
 # Each outcome has a shape of its own, so that colour is never the only difference.
 # They are in order from worst to best.
@@ -36,19 +37,30 @@ LABELS = {
     "calendar": "left out",
     "set_aside": "set aside",
 }
-_NOTICES = {
-    "paused": "Paused.",
-    "resumed": "Resumed.",
-    "still_paused": "Another pause still holds it.",
-    "fired": "Fired {runs}.",
-    "retried": "Retrying {runs}.",
-    "delayed": "Not due yet: {runs}. Each waits for its own time.",
-    "not_retried": "Passed over {runs}. Retry one alone to see why.",
-    "cancelled": "Cancelled {runs}.",
-    "requested": "Asked workers to stop {runs}; the outcome follows when they report.",
-    "finished": "Left {runs} alone: already finished.",
-    "passed": "Left {runs} alone: only failed or cancelled runs can be retried.",
+CAUSES: dict[Cause, str] = {
+    "scheduler": "a scheduler: they are overdue",
+    "handler": "a worker that has their handler",
+    "upgrade": "a newer scheduler",
+    "broker": "the broker to take them",
+    "worker": "a free worker",
+    "limit": "their job's or lane's limit",
+    "shared_limit": "a shared limit",
+    "hold": "a handler's hold to end",
+    "pause": "a pause to end",
+    "retry": "their next attempt",
+    "earlier_run": "an earlier run of their key or trigger",
+    "batch": "their batch to end",
+    "time": "their time",
 }
+ORIGINS = {
+    "decorator": "from the decorator",
+    "file": "from the schedule file",
+    "add_job": "from add_job",
+    "schedule": "from schedule()",
+}
+_MOST_NAMED = 5
+# Messages put commands in backticks. An id outside them can be a link.
+_MARKED = re.compile(r"`([^`]+)`|([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
 
 
 def outcome(state: str, reason: str | None) -> str:
@@ -59,21 +71,30 @@ def label(name: str) -> str:
     return LABELS.get(name, name.replace("_", " "))
 
 
-def notice(done: str) -> str:
-    """Turn "retried:3,passed:1" into fixed sentences, so a link cannot put its own on a page."""
-    parts = (part.partition(":") for part in done.split(","))
-    return " ".join(
-        _NOTICES[name].format(runs=counted(int(number), "run"))
-        for name, _, number in parts
-        if name in _NOTICES and number.isdecimal() and len(number) < 9
-    )
+def pieces(message: str) -> list[tuple[str, str]]:
+    """Split a message into "text", "command" and "id"."""
+    kinds = ("text", "command", "id")
+    return [(kinds[n % 3], piece) for n, piece in enumerate(_MARKED.split(message)) if piece]
+
+
+def sentence(message: str) -> str:
+    return f"{message[:1].upper()}{message[1:]}{'' if message.endswith(('.', '?')) else '.'}"
+
+
+def by_job(counts: Mapping[str, int]) -> str:
+    """Name the jobs that have most of some runs."""
+    most = sorted(counts, key=lambda job: -counts[job])[:_MOST_NAMED]
+    if len(counts) == 1:
+        return most[0]
+    rest = f" and {counted(len(counts) - len(most), 'more job')}" * (len(counts) > len(most))
+    return ", ".join(f"{job} ({counts[job]:,})" for job in most) + rest
 
 
 def span(seconds: float) -> str:
     """Format a length of time to the precision that a reader needs."""
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
-    if seconds < 60:
+    if seconds < 120:
         return f"{seconds:.2g} s" if seconds < 10 else f"{int(seconds)} s"
     if seconds < 3600:
         return f"{int(seconds // 60)} min"
@@ -91,22 +112,30 @@ def relative(instant: datetime, now: datetime) -> str:
 
 
 def stamp(instant: datetime, now: datetime) -> str:
-    """Format a time in UTC, with the year only if it is not the current one."""
-    instant = instant.astimezone(UTC)
+    """Format a time in the zone of `now`, with the year only if it is not the current one."""
+    instant = instant.astimezone(now.tzinfo)
     year = "" if instant.year == now.year else f" {instant.year}"
-    return f"{instant.day} {instant:%b}{year} {instant:%H:%M:%S}"
+    # When clocks go back, an hour comes twice.
+    is_twice = instant.replace(fold=1 - instant.fold).utcoffset() != instant.utcoffset()
+    return f"{instant.day} {instant:%b}{year} {instant:%H:%M:%S}{f' {instant:%Z}' * is_twice}"
 
 
-def as_json(value: Any) -> str:
-    return json.dumps(masked(to_plain(value)), indent=2, ensure_ascii=False)
+def as_made(pauses: Iterable[Pause]) -> list[list[Pause]]:
+    """Put together the two rows of a pause that was made for jobs and triggers alike."""
+    made: dict[object, list[Pause]] = {}
+    for each in pauses:
+        made.setdefault((each.selector, each.reason, each.paused_at, each.until), []).append(each)
+    return list(made.values())
 
 
-def as_fields(fields: Any) -> list[tuple[str, str]]:
-    return [
-        (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-        for name, value in masked(to_plain(fields)).items()
-        if value not in (None, [], {})
-    ]
+def paused_things(rows: list[Pause]) -> str:
+    """Say what one pause covers."""
+    selector, kinds = rows[0].selector, sorted(each.kind for each in rows)
+    if not (selector.endswith("*") or selector.startswith("tag:")):
+        return f"{' and '.join(kinds)} {selector}"
+    counts = {each.kind: each.matches for each in rows}
+    things = (f"{k}s" if (n := counts[k]) is None else counted(n, k) for k in kinds)
+    return f"{'everything' if selector == EVERYTHING else selector} ({' and '.join(things)})"
 
 
 def schedule(trigger: TriggerRecord) -> str:

@@ -1,4 +1,5 @@
-// Every page works without this file. It refreshes them in place, and adds a few keys.
+// Every page works without this file. It refreshes them in place, tells the server this browser's
+// time zone, and adds a few keys.
 "use strict";
 
 const REFRESH_MS = 5000;
@@ -18,7 +19,7 @@ function patch(shown, fresh) {
   if (shown.isEqualNode(fresh)) return;
   for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || value === shown.getAttribute(name)) continue;
+    if (name === "open" || name === "data-sent" || value === shown.getAttribute(name)) continue;
     if (value === null) shown.removeAttribute(name);
     else shown.setAttribute(name, value);
   }
@@ -47,27 +48,40 @@ function patch(shown, fresh) {
 
 const isOn = () => sessionStorage.getItem("dispatcher-live") !== "off";
 const isSelecting = () =>
-  !getSelection().isCollapsed || document.querySelector("input[name=run]:checked") !== null;
+  !getSelection().isCollapsed || document.querySelector("input[name=ids]:checked") !== null;
 
-function show(state) {
-  live.textContent = state;
-  live.dataset.state = state;
+function show(state, trouble = "") {
+  const stale = document.getElementById("stale");
+  stale.hidden = !trouble;
+  stale.textContent = trouble && `This page is out of date. ${trouble}`;
+  live.textContent = live.dataset.state = state;
   live.setAttribute("aria-pressed", isOn());
+}
+
+// Fetch this page again and patch it in, or throw an error that says why not.
+async function update(isHeld) {
+  const options = { signal: AbortSignal.timeout(20000), headers: { "Dispatcher-Refresh": "1" } };
+  const response = await fetch(location.href, options).catch(() => null);
+  const text = await response?.text().catch(() => "");
+  const fresh = new DOMParser().parseFromString(text ?? "", "text/html");
+  if (!fresh.getElementById("main") || response.status >= 500) {
+    throw new Error(fresh.getElementById("refusal")?.textContent ?? "The server does not answer.");
+  }
+  if (isHeld()) return;
+  for (const id of ["main", "clock", "access", "footer"]) {
+    patch(document.getElementById(id), fresh.getElementById(id));
+  }
+  document.title = fresh.title;
 }
 
 async function refresh() {
   if (!isOn() || document.hidden) return;
   if (isSelecting()) return show("Held");
   try {
-    const response = await fetch(location.href, { signal: AbortSignal.timeout(20000) });
-    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-    if (!fresh.getElementById("clock")) return show("Stale");
-    if (!isOn() || isSelecting()) return;
-    for (const id of ["main", "clock"]) patch(document.getElementById(id), fresh.getElementById(id));
-    document.title = fresh.title;
-    show("Live");
-  } catch {
-    show("Stale");
+    await update(() => !isOn() || isSelecting());
+    if (isOn()) show("Live");
+  } catch (error) {
+    show("Stale", error.message);
   }
 }
 
@@ -88,26 +102,39 @@ if (live) {
   setTimeout(keepRefreshing, REFRESH_MS);
 }
 
-// A note of what was just done should not come back on a reload.
-const address = new URL(location.href);
-if (address.searchParams.has("done")) {
-  address.searchParams.delete("done");
-  history.replaceState(null, "", address);
+const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+const zoneCookie = `dispatcher-browser-zone=${encodeURIComponent(zone)}`;
+if (!document.cookie.split("; ").includes(zoneCookie)) {
+  document.cookie = `${zoneCookie}; path=/; max-age=31536000; samesite=lax`;
+  // The server made this first page before it knew the zone.
+  if (![undefined, zone].includes(document.body.dataset.zone)) update(isSelecting).catch(() => {});
 }
 
+// After Back, a filter must show what the page lists, and not what was typed into it later.
+addEventListener("pageshow", ({ persisted }) => {
+  for (const form of document.forms) {
+    delete form.dataset.sent;
+    if (persisted && form.autocomplete === "off") form.reset();
+  }
+});
+
 document.addEventListener("submit", (event) => {
-  const question = event.submitter?.dataset.confirm ?? event.target.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
+  const { target: form, submitter } = event;
+  const question = submitter?.dataset.confirm ?? form.dataset.confirm;
+  // A double click must not act twice.
+  const isRepeat = Date.now() - form.dataset.sent < REFRESH_MS;
+  if (isRepeat || (question && !confirm(question))) event.preventDefault();
+  else if (form.method === "post") form.dataset.sent = Date.now();
 });
 
 document.addEventListener("change", ({ target }) => {
   if (!target.matches("[data-all]")) return;
-  for (const box of target.form.querySelectorAll("input[name=run]")) box.checked = target.checked;
+  for (const box of target.form.querySelectorAll("input[name=ids]")) box.checked = target.checked;
 });
 
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
-  if (event.ctrlKey || event.metaKey || event.altKey || target.matches("input, select")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || target.matches("input, select, textarea")) return;
   let destination = null;
   if (key === "/") {
     destination = document.querySelector("[role=search] input");

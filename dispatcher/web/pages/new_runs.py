@@ -1,0 +1,162 @@
+"""Makes runs from the dashboard, by enqueueing, firing or backfilling, and moves a waiting one."""
+
+import json
+from datetime import datetime
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from dispatcher.common.errors import InvalidInput, short_repr
+from dispatcher.common.instants import parse_argument, parse_period, resolve_relative
+from dispatcher.common.masking import refuse_masked
+from dispatcher.common.times import duration_terms, from_micros, parse_duration, to_micros
+from dispatcher.handlers.request import RunRequest
+from dispatcher.operations import backfill as backfills
+from dispatcher.operations import lookups
+from dispatcher.store import definition_index
+from dispatcher.store.definition_index import LogEntry
+from dispatcher.store.queries.runs_by_id import runs_by_id
+from dispatcher.store.run_row import Origin
+from dispatcher.store.store import Store
+from dispatcher.web.dependencies import TheScheduler, UnlimitedStore
+from dispatcher.web.pages import forms, wording, zones
+from dispatcher.web.pages.forms import Form
+from dispatcher.web.pages.notices import go_to
+from dispatcher.web.pages.wording import counted
+from dispatcher.web.rights import caller_of, needs
+from dispatcher.web.urls import address
+
+router = APIRouter()
+
+
+def _when(text: str, now: datetime) -> datetime:
+    """Read a time that is still to come. A duration alone means from now, and not ago."""
+    assert now.tzinfo is not None
+    if duration_terms(text):
+        return from_micros(to_micros(now) + to_micros(parse_duration(text, "the time")))
+    typed = resolve_relative(text, "the time", now.tzinfo, to_micros(now))
+    if (at := parse_argument(typed, "the time", now.tzinfo)) < now:
+        raise InvalidInput(
+            f"the time {short_repr(text)} is {wording.stamp(at, now)}, which has passed; "
+            "write now, in 2h, or tomorrow 09:00"
+        )
+    return at
+
+
+def _data(text: str) -> Any:
+    try:
+        data = json.loads(text) if text.strip() else None
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(
+            f'the data is not valid JSON: {error}; write it as in {{"order_id": 7}}'
+        ) from None
+    refuse_masked(data)
+    return data
+
+
+def _done(request: Request, store: Store, run_id: str, action: str, sentence: str) -> Response:
+    """Record an action on a run, and open its page if the viewer may read."""
+    with store.read() as tx:
+        jobs = [run.job for run in runs_by_id(tx, [run_id])]
+    for job in jobs:
+        forms.record(store, "runs", job, action, f"run {run_id}")
+    if caller_of(request).may("read"):
+        return go_to(request, f"/runs/{run_id}", sentence)
+    return go_to(request, "/enqueue", sentence, f"Its id is {run_id}.")
+
+
+@router.get("/enqueue")
+@needs("enqueue")
+def enqueue_form(request: Request) -> Response:
+    return forms.form_page(request, "enqueue", request.query_params)
+
+
+@router.post("/do/enqueue")
+@needs("enqueue")
+def enqueue(
+    request: Request, scheduler: TheScheduler, store: UnlimitedStore, form: Form
+) -> Response:
+    job, when, key, priority = (form.get(n, "").strip() for n in ("job", "when", "key", "priority"))
+    try:
+        is_number = priority.removeprefix("-").isdecimal() and len(priority) < 10
+        rank: Any = int(priority) if is_number else priority or None
+        at = _when(when, zones.now(request)) if when else None
+        asked = RunRequest(_data(form.get("data", "")), at=at, key=key or None, priority=rank)
+        [run] = scheduler.enqueue_many(job, [asked])
+    except InvalidInput as error:
+        return forms.form_page(request, "enqueue", form, error)
+    joined = f"The key {key} had a run of {job} already, so no other was made."
+    return _done(request, store, run.id, "enqueued", f"Enqueued {job}." if run.created else joined)
+
+
+@router.post("/do/move")
+@needs("enqueue")
+def move(request: Request, scheduler: TheScheduler, store: UnlimitedStore, form: Form) -> Response:
+    now = zones.now(request)
+    try:
+        at = _when(form.get("when", ""), now)
+        run = scheduler.move(form.get("run", ""), key=None, job=None, at=at)
+    except InvalidInput as error:
+        return forms.form_page(request, "move", form, error)
+    return _done(request, store, run.id, "moved", f"Moved the run to {wording.stamp(at, now)}.")
+
+
+@router.post("/do/fire")
+@needs("operate")
+def fire(request: Request, scheduler: TheScheduler, store: UnlimitedStore, form: Form) -> Response:
+    key = form.get("selector", "")
+    if form.get("kind") == "job":
+        return _done(request, store, scheduler.fire(key).id, "fired", f"Fired job {key}.")
+    key = scheduler.get_trigger(key).key
+    with store.write() as tx:
+        row = lookups.trigger_row(tx, key)
+        now = from_micros(tx.now).astimezone(lookups.timeline(tx, key).schedule.zone)
+        ids = backfills.make_runs(tx, row, [now], origin=Origin.FIRE)
+        definition_index.log(
+            tx, [LogEntry("trigger", key, "fired_by_hand", f"run {', '.join(ids)}")]
+        )
+    request.app.state.scheduler.runtime.poke()
+    target = f"/runs/{ids[0]}" if len(ids) == 1 else address("/runs", trigger=key)
+    return go_to(request, target, f"Fired trigger {key}, which made {counted(len(ids), 'run')}.")
+
+
+@router.get("/backfill")
+@needs("operate")
+def backfill_form(request: Request) -> Response:
+    return forms.form_page(request, "backfill", {"missing": "yes", **request.query_params})
+
+
+@router.get("/ask/backfill")
+@needs("operate")
+def ask_backfill(request: Request, scheduler: TheScheduler) -> Response:
+    typed, now = request.query_params, zones.now(request)
+    key, missing = typed.get("trigger", ""), "missing" in typed
+    try:
+        ends = (typed.get("start", ""), typed.get("end", "").strip() or "now")
+        start, end = parse_period(*ends, now.tzinfo, to_micros(now), ("start", "end"))
+        due = scheduler.backfill_instants(key, start or now, end or now, missing=missing)
+        jobs = scheduler.get_trigger(key).jobs
+    except InvalidInput as error:
+        return forms.form_page(request, "backfill", typed, error)
+    back, fields = address("/trigger", key=key), None
+    lines = [f"It was not due in that time{', or every fire has a run' * missing}."]
+    if due:
+        fields = {"trigger": key, "start": due[0].isoformat(), "end": due[-1].isoformat()}
+        fields |= {"back": back, **({"missing": "yes"} if missing else {})}
+        which = "that has no run" if missing else "even if it has run already"
+        lines = [
+            f"They were due from {wording.stamp(due[0], now)} to {wording.stamp(due[-1], now)}.",
+            f"This runs {', '.join(jobs)} for each fire {which}.",
+        ]
+    title = f"Backfill {counted(len(due), 'fire')} of {key}"
+    return forms.question(request, title, "backfill", fields, lines, back)
+
+
+@router.post("/do/backfill")
+@needs("operate")
+def backfill(request: Request, scheduler: TheScheduler, form: Form) -> Response:
+    key, start, end = (form.get(name, "") for name in ("trigger", "start", "end"))
+    made = scheduler.backfill(key, start=start, end=end, missing="missing" in form)
+    return go_to(
+        request, form.get("back", "/"), f"Backfilled {key} with {counted(len(made), 'run')}."
+    )
