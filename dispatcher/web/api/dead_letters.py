@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Path, Query, Request
 from pydantic import Field
 
 from dispatcher.common.masking import refuse_masked
@@ -18,10 +18,12 @@ router = APIRouter(tags=["dead letters"])
 
 
 class Chosen(Body):
-    ids: Annotated[list[str], Field(max_length=MOST_RUNS, default_factory=list)]
-    queue: str | None = None
-    all: bool = False
-    dry_run: bool = False
+    """Give `ids`, `queue` or `all`."""
+
+    ids: list[str] = Field(default=[], max_length=MOST_RUNS, description="The letters' ids.")
+    queue: str | None = Field(None, description="Every letter of this queue.", examples=["orders"])
+    all: bool = Field(False, description="Every letter of every queue.")
+    dry_run: bool = Field(False, description="Only count them.", examples=[True])
 
     @property
     def options(self) -> dict[str, Any]:
@@ -29,8 +31,12 @@ class Chosen(Body):
 
 
 class Replay(Chosen):
+    """Give `ids`, `queue` or `all`. Only an admin may give `body` or `headers`."""
+
     body: Annotated[str | None, Field(description="New text for a single letter.")] = None
-    headers: Annotated[dict[str, Any] | None, Field(description="Null removes one.")] = None
+    headers: Annotated[
+        dict[str, Any] | None, Field(description="Headers to set. Null removes one.")
+    ] = None
 
 
 @dataclass
@@ -41,16 +47,22 @@ class Count:
 @router.get("/dead-letters", response_model=Page[DeadLetter])
 @needs("read")
 def list_dead_letters(
-    scheduler: TheScheduler, queue: str | None = None, after: After = None, limit: Limit = 100
+    scheduler: TheScheduler,
+    queue: Annotated[str | None, Query(description="Only the letters of this queue.")] = None,
+    after: After = None,
+    limit: Limit = 100,
 ) -> Json:
-    """Newest first, without their content."""
+    """Dead letters, newest first and without their content."""
     found = scheduler.dead_letters(queue, after=after, limit=limit + 1)
     return Json(Page.of(found, limit, lambda letter: letter.id))
 
 
 @router.get("/dead-letters/{id}", response_model=DeadLetter)
 @needs("read")
-def get_dead_letter(scheduler: TheScheduler, id: str) -> Json:
+def get_dead_letter(
+    scheduler: TheScheduler,
+    id: Annotated[str, Path(description="The letter's id.", examples=["LETTER_ID"])],
+) -> Json:
     """One letter. Its body is text, with a backslash escape for each byte that is not UTF-8."""
     letter = scheduler.get_dead_letter(id)
     # As Base64, a secret in it would escape the masking.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Query
+from fastapi import APIRouter, Query
 from fastapi.responses import PlainTextResponse
 
 from dispatcher.common.errors import InvalidInput, NotFound
@@ -16,6 +16,21 @@ from dispatcher.operations.feeds import FeedRecord
 from dispatcher.operations.shared_limits import LimitRecord
 from dispatcher.scheduler import Scheduler
 from dispatcher.web.api import requests
+from dispatcher.web.api.parameters import (
+    CalendarName,
+    CancelRuns,
+    DryRun,
+    FeedQueue,
+    JobKey,
+    LimitName,
+    OfTrigger,
+    Prune,
+    Selector,
+    SelectorInPath,
+    TakeOver,
+    TriggerKey,
+    fields_like,
+)
 from dispatcher.web.api.responses import After, Json, Limit, Page, as_sent
 from dispatcher.web.api.written_back import file_fields, without_anchor
 from dispatcher.web.dependencies import QueryTime, TheScheduler, UnlimitedStore
@@ -25,8 +40,17 @@ router = APIRouter(tags=["definitions"])
 
 Trigger: Any = as_sent(records.TriggerRecord)
 Calendar: Any = as_sent(records.CalendarRecord)
-Fields = Annotated[dict[str, Any], Body(description="As in the schedule file.")]
-Selector = Annotated[str | None, Query(description="A key, `group/*` or `tag:name`.")]
+
+_JOB = {"handler": "reports.send", "retries": 3}
+_TRIGGER = {"job": "reports/send", "cron": "0 9 * * *", "timezone": "Europe/Berlin"}
+File = Annotated[
+    dict[str, Any], fields_like(jobs={"reports/send": _JOB}, triggers={"reports/daily": _TRIGGER})
+]
+JobFields = Annotated[dict[str, Any], fields_like(**_JOB)]
+TriggerFields = Annotated[dict[str, Any], fields_like(**_TRIGGER)]
+CalendarFields = Annotated[dict[str, Any], fields_like(weekdays=["sat", "sun"])]
+LimitFields = Annotated[dict[str, Any], fields_like(max_concurrent=5, rate_limit="100/m")]
+FeedFields = Annotated[dict[str, Any], fields_like(job="reports/send", max_backlog=1000)]
 
 
 def _received(document: dict[str, Any]) -> dict[str, Any]:
@@ -67,10 +91,10 @@ def _among(listed: Sequence[Any]) -> Callable[[str], Any]:
 @needs("define")
 def apply(
     scheduler: TheScheduler,
-    document: Fields,
-    prune: bool = False,
-    take_over: bool = False,
-    cancel_runs: bool = False,
+    document: File,
+    prune: Prune = False,
+    take_over: TakeOver = False,
+    cancel_runs: CancelRuns = False,
 ) -> Json:
     """Apply a schedule file's content in one transaction. `prune` needs a `source` in it."""
     file = _received(document)
@@ -80,7 +104,7 @@ def apply(
 @router.post("/plan", response_model=Applied)
 @needs("read")
 def plan(
-    scheduler: TheScheduler, document: Fields, prune: bool = False, take_over: bool = False
+    scheduler: TheScheduler, document: File, prune: Prune = False, take_over: TakeOver = False
 ) -> Json:
     """What applying would do. Changes nothing."""
     return Json(scheduler.plan(_received(document), prune=prune, take_over=take_over))
@@ -88,7 +112,10 @@ def plan(
 
 @router.get("/export", response_class=PlainTextResponse)
 @needs("define")
-def export(scheduler: TheScheduler, source: str | None = None) -> PlainTextResponse:
+def export(
+    scheduler: TheScheduler,
+    source: Annotated[str | None, Query(description="Only what this source defined.")] = None,
+) -> PlainTextResponse:
     """The definitions as a schedule file. It hides no secret, so only an admin may ask."""
     return PlainTextResponse(scheduler.export(source))
 
@@ -98,20 +125,21 @@ def export(scheduler: TheScheduler, source: str | None = None) -> PlainTextRespo
 def list_jobs(
     scheduler: TheScheduler, selector: Selector = None, after: After = None, limit: Limit = 100
 ) -> Json:
+    """Jobs, in the order of their keys."""
     found = scheduler.jobs(selector, after=after, limit=limit + 1)
     return Json(Page.of(found, limit, lambda job: job.key))
 
 
 @router.get("/jobs/{key:path}", response_model=records.JobRecord)
 @needs("read")
-def get_job(scheduler: TheScheduler, key: str) -> Json:
+def get_job(scheduler: TheScheduler, key: JobKey) -> Json:
     """One job, with its options, data and state."""
     return Json(scheduler.get_job(key))
 
 
 @router.put("/jobs/{key:path}", response_model=Applied)
 @needs("define")
-def put_job(scheduler: TheScheduler, key: str, fields: Fields) -> Json:
+def put_job(scheduler: TheScheduler, key: JobKey, fields: JobFields) -> Json:
     """Add a job or replace it, keeping its state."""
     return _put(scheduler, "jobs", key, _edited("jobs", key, fields, scheduler.get_job))
 
@@ -120,10 +148,10 @@ def put_job(scheduler: TheScheduler, key: str, fields: Fields) -> Json:
 @needs("define")
 def remove_job(
     scheduler: TheScheduler,
-    selector: str,
-    cancel_runs: bool = False,
-    take_over: bool = False,
-    dry_run: bool = False,
+    selector: SelectorInPath,
+    cancel_runs: CancelRuns = False,
+    take_over: TakeOver = False,
+    dry_run: DryRun = False,
 ) -> Json:
     """Remove jobs with their triggers. One that has enqueued runs needs `cancel_runs`."""
     return Json(
@@ -138,24 +166,27 @@ def remove_job(
 def list_triggers(
     scheduler: TheScheduler,
     selector: Selector = None,
-    job: str | None = None,
+    job: Annotated[str | None, Query(description="Only those that fire this job.")] = None,
     after: After = None,
     limit: Limit = 100,
 ) -> Json:
+    """Triggers, in the order of their keys."""
     found = scheduler.triggers(selector, job=job, after=after, limit=limit + 1)
     return Json(Page.of(found, limit, lambda trigger: trigger.key))
 
 
 @router.get("/triggers/{key:path}", response_model=Trigger)
 @needs("read")
-def get_trigger(scheduler: TheScheduler, key: str) -> Json:
+def get_trigger(scheduler: TheScheduler, key: TriggerKey) -> Json:
     """One trigger, with its state and next fire."""
     return Json(scheduler.get_trigger(key))
 
 
 @router.put("/triggers/{key:path}", response_model=Applied)
 @needs("define")
-def put_trigger(scheduler: TheScheduler, store: UnlimitedStore, key: str, fields: Fields) -> Json:
+def put_trigger(
+    scheduler: TheScheduler, store: UnlimitedStore, key: TriggerKey, fields: TriggerFields
+) -> Json:
     """Add a trigger or replace it, keeping its progress."""
     edited = _edited("triggers", key, fields, scheduler.get_trigger)
     if edited and "schedule" in fields:
@@ -165,7 +196,9 @@ def put_trigger(scheduler: TheScheduler, store: UnlimitedStore, key: str, fields
 
 @router.delete("/triggers/{selector:path}", response_model=Applied)
 @needs("define")
-def remove_trigger(scheduler: TheScheduler, selector: str, dry_run: bool = False) -> Json:
+def remove_trigger(
+    scheduler: TheScheduler, selector: SelectorInPath, dry_run: DryRun = False
+) -> Json:
     """Remove triggers. Their jobs and history stay."""
     return Json(scheduler.remove_trigger(selector, dry_run=dry_run))
 
@@ -173,7 +206,12 @@ def remove_trigger(scheduler: TheScheduler, selector: str, dry_run: bool = False
 @router.get("/upcoming", response_model=Page[datetime])
 @needs("read")
 def upcoming(
-    scheduler: TheScheduler, trigger: str, count: Limit = 5, after: QueryTime = None
+    scheduler: TheScheduler,
+    trigger: OfTrigger,
+    count: Limit = 5,
+    after: Annotated[
+        QueryTime, Query(description="A time, which is the present by default.")
+    ] = None,
 ) -> Json:
     """The next fires by the definition. `after` may be in the past."""
     found = scheduler.upcoming(trigger, count + 1, after)
@@ -183,6 +221,7 @@ def upcoming(
 @router.get("/calendars", response_model=Page[Calendar])
 @needs("read")
 def list_calendars(scheduler: TheScheduler, after: After = None, limit: Limit = 100) -> Json:
+    """Calendars, in the order of their names."""
     start = parse_name(after, "after") if after else ""
     found = [each for each in scheduler.calendars() if each.name > start]
     return Json(Page.of(found, limit, lambda calendar: calendar.name))
@@ -190,15 +229,16 @@ def list_calendars(scheduler: TheScheduler, after: After = None, limit: Limit = 
 
 @router.put("/calendars/{name:path}", response_model=Applied)
 @needs("define")
-def put_calendar(scheduler: TheScheduler, name: str, fields: Fields) -> Json:
-    """`ics` is the text of a file, never its path."""
+def put_calendar(scheduler: TheScheduler, name: CalendarName, fields: CalendarFields) -> Json:
+    """Add a calendar or replace it. `ics` is the text of a file, never its path."""
     edited = _edited("calendars", name, fields, _among(scheduler.calendars()))
     return _put(scheduler, "calendars", name, edited)
 
 
 @router.delete("/calendars/{name:path}", response_model=Applied)
 @needs("define")
-def remove_calendar(scheduler: TheScheduler, name: str) -> Json:
+def remove_calendar(scheduler: TheScheduler, name: CalendarName) -> Json:
+    """Remove a calendar. This is refused while a trigger names it."""
     return Json(scheduler.remove_calendar(name))
 
 
@@ -213,7 +253,7 @@ def list_limits(scheduler: TheScheduler, after: After = None, limit: Limit = 100
 
 @router.put("/limits/{name:path}", response_model=Applied)
 @needs("define")
-def put_limit(scheduler: TheScheduler, name: str, fields: Fields) -> Json:
+def put_limit(scheduler: TheScheduler, name: LimitName, fields: LimitFields) -> Json:
     """Add a shared limit or replace it. The change acts at once."""
     edited = _edited("limits", name, fields, _among(scheduler.limits()))
     return _put(scheduler, "limits", name, edited)
@@ -221,8 +261,8 @@ def put_limit(scheduler: TheScheduler, name: str, fields: Fields) -> Json:
 
 @router.delete("/limits/{name:path}", response_model=Applied)
 @needs("define")
-def remove_limit(scheduler: TheScheduler, name: str) -> Json:
-    """This is refused while a job names the limit."""
+def remove_limit(scheduler: TheScheduler, name: LimitName) -> Json:
+    """Remove a shared limit. This is refused while a job names it."""
     return Json(scheduler.remove_limit(name))
 
 
@@ -235,21 +275,24 @@ def list_feeds(scheduler: TheScheduler) -> Json:
 
 @router.put("/feeds/{queue:path}", response_model=Applied)
 @needs("define")
-def put_feed(scheduler: TheScheduler, queue: str, fields: Fields) -> Json:
+def put_feed(scheduler: TheScheduler, queue: FeedQueue, fields: FeedFields) -> Json:
+    """Add a feed or replace it. Each message in its queue becomes a run of its job."""
     feeds = [each for each in scheduler.feeds() if each.kind == "feed"]
     return _put(scheduler, "feeds", queue, _edited("feeds", queue, fields, _among(feeds)))
 
 
 @router.delete("/feeds/{queue:path}", response_model=Applied)
 @needs("define")
-def remove_feed(scheduler: TheScheduler, queue: str) -> Json:
-    """Its messages stay in the queue, and the runs that it has made go on."""
+def remove_feed(scheduler: TheScheduler, queue: FeedQueue) -> Json:
+    """Remove a feed. Its messages stay in the queue, and the runs that it has made go on."""
     return Json(scheduler.remove_feed(queue))
 
 
 @router.get("/pauses", response_model=Page[records.Pause])
 @needs("read")
 def list_pauses(scheduler: TheScheduler, after: After = None, limit: Limit = 100) -> Json:
+    """The pauses that are in force."""
+
     def position(pause: records.Pause) -> str:
         return f"{pause.kind}:{pause.selector}:{pause.paused_at.isoformat()}:{pause.reason or ''}"
 

@@ -1,8 +1,8 @@
 """API routes for explanations, health checks, queues, workers and the log of changes."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 
 from dispatcher.diagnosis import Explanation, Finding, QueueBacklog, backlog
 from dispatcher.operations.records import LoggedChange, NodeRecord
@@ -17,9 +17,24 @@ Node: Any = as_sent(NodeRecord)
 
 @router.get("/why", response_model=Explanation)
 @needs("read")
-def why(scheduler: TheScheduler, key: str, at: QueryTime = None) -> Json:
+def why(
+    scheduler: TheScheduler,
+    key: Annotated[
+        str,
+        Query(
+            description="The key, id or name of a trigger, job, run, batch or feed.",
+            examples=["reports/daily"],
+        ),
+    ],
+    at: Annotated[
+        QueryTime, Query(description="A time, or a date for its whole day.", examples=["yesterday"])
+    ] = None,
+    timezone: Annotated[
+        str | None, Query(description="The zone of `at`, which is the trigger's by default.")
+    ] = None,
+) -> Json:
     """What became of a run, or of a trigger's or job's due instant: the latest, or the one `at`."""
-    return Json(scheduler.why(key, at))
+    return Json(scheduler.why(key, at, timezone=timezone or None))
 
 
 @router.get("/doctor", response_model=Page[Finding])
@@ -46,7 +61,10 @@ def list_workers(scheduler: TheScheduler) -> Json:
 @router.get("/changes", response_model=Page[LoggedChange])
 @needs("read")
 def list_changes(
-    scheduler: TheScheduler, key: str | None = None, after: After = None, limit: Limit = 100
+    scheduler: TheScheduler,
+    key: Annotated[str | None, Query(description="Only the changes to this key.")] = None,
+    after: After = None,
+    limit: Limit = 100,
 ) -> Json:
     """When definitions were added, changed, removed, paused and resumed, newest first."""
     found = scheduler.changes(key, after=after, limit=limit + 1)

@@ -19,6 +19,12 @@ InstantText = Annotated[str, SkipValidation, Field(examples=["2027-01-31T09:00:0
 DurationText = Annotated[str, SkipValidation, Field(examples=["90s", "2h"])]
 Data = SkipValidation[dict[str, Any]]
 AskedTime = Annotated[str, Field(examples=["2027-01-31T09:00:00Z", "yesterday", "2h ago"])]
+Job = Annotated[str, Field(description="The job's key.", examples=["reports/send"])]
+DryRun = Annotated[
+    bool, Field(description="Say what would happen, and change nothing.", examples=[True])
+]
+
+_ITEMS = [{"data": {"to": "ops"}}, {"data": {"to": "sales"}, "after": "1h"}]
 
 
 class Body(BaseModel):
@@ -33,37 +39,63 @@ class Body(BaseModel):
 
 
 class Selection(Body):
-    selector: Annotated[str, Field(examples=["ops/dump", "ops/*", "tag:nightly", "*"])]
-    kind: Kind | None = None
-    reason: str | None = None
-    dry_run: bool = False
+    selector: Annotated[
+        str, Field(description="A key, `group/*`, `tag:name` or `*`.", examples=["reports/*"])
+    ]
+    kind: Kind | None = Field(default=None, description="Only jobs, or only triggers.")
+    reason: str | None = Field(
+        default=None, description="Why it is paused. It tells two pauses apart."
+    )
+    dry_run: DryRun = False
 
 
 class Resume(Selection):
     """If the selector has several pauses, give the `reason` of one ("" for none), or `all`."""
 
-    all: bool = False
+    all: bool = Field(default=False, description="Lift every pause of this selector.")
 
 
 class Pause(Selection):
-    duration: DurationText | None = None
+    duration: DurationText | None = Field(
+        default=None,
+        description="How long it lasts. Without it, until it is resumed.",
+        examples=["1h"],
+    )
 
 
 class Timing(Body):
-    after: DurationText | None = None
-    at: InstantText | None = None
-    timezone: Annotated[str, SkipValidation, Field(examples=["Europe/Berlin"])] | None = None
+    after: DurationText | None = Field(
+        default=None, description="It is due this long from now.", examples=["2h"]
+    )
+    at: InstantText | None = Field(default=None, description="It is due at this time.")
+    timezone: Annotated[str, SkipValidation, Field(examples=["Europe/Berlin"])] | None = Field(
+        default=None, description="The zone of an `at` that has none."
+    )
 
 
 class Item(Timing):
-    data: Data | None = None
-    key: SkipValidation[str] | None = None
-    on_duplicate: SkipValidation[OnDuplicate] | None = None
-    unique_for: DurationText | None = None
-    priority: SkipValidation[int] | None = None
-    queue: SkipValidation[str] | None = None
-    expires: DurationText | None = None
-    meta: Data | None = None
+    data: Data | None = Field(
+        default=None, description="It is merged over the job's data.", examples=[{"to": "ops"}]
+    )
+    key: SkipValidation[str] | None = Field(
+        default=None,
+        description="A name by which to find the run, or to avoid a second.",
+        examples=["report-7"],
+    )
+    on_duplicate: SkipValidation[OnDuplicate] | None = Field(
+        default=None, description="What happens if the key already has a run."
+    )
+    unique_for: DurationText | None = Field(
+        default=None, description="Keep the key's first call until this long after it succeeds."
+    )
+    priority: SkipValidation[int] | None = Field(
+        default=None, description="It replaces the job's. Higher is more urgent."
+    )
+    queue: SkipValidation[str] | None = Field(default=None, description="It replaces the job's.")
+    expires: DurationText | None = Field(
+        default=None, description="No attempt begins later than this long after it is due."
+    )
+    meta: Data | None = Field(default=None, description="The handler gets it as `context.meta`.")
 
     def request(self, idempotency_key: str | None, job: str | None = None) -> RunRequest:
         refuse_masked([self.data, self.meta])
@@ -79,43 +111,51 @@ class Item(Timing):
 
 
 class Enqueue(Item):
-    job: str
+    job: Job
 
 
 class EnqueueMany(Body):
-    job: str
-    items: Annotated[list[Item], Field(max_length=MOST_RUNS)]
+    job: Job
+    items: Annotated[
+        list[Item], Field(max_length=MOST_RUNS, description="One for each run.", examples=[_ITEMS])
+    ]
 
 
 class Member(Item):
-    job: str | None = None
+    job: str | None = Field(default=None, description="The job, if it is not the batch's.")
 
 
 class EnqueueBatch(Body):
-    """`job` is for the items that name none of their own."""
-
-    job: str | None = None
-    items: Annotated[list[Member], Field(max_length=MAX_MEMBERS)]
-    then: Enqueue | None = None
+    job: str | None = Field(
+        default=None, description="The job of the items that name none.", examples=["reports/send"]
+    )
+    items: Annotated[
+        list[Member], Field(max_length=MAX_MEMBERS, description="The members.", examples=[_ITEMS])
+    ]
+    then: Enqueue | None = Field(
+        default=None, description="The run that follows when all have ended."
+    )
 
 
 class Fire(Body):
-    job: str
-    data: Data | None = None
+    job: Job
+    data: Data | None = Field(default=None, description="It is merged over the job's data.")
 
 
 class Target(Body):
     """A run's id, or its key and its job."""
 
-    run: str | None = None
-    key: str | None = None
-    job: str | None = None
+    run: str | None = Field(default=None, description="The run's id.")
+    key: str | None = Field(default=None, description="The run's key.", examples=["report-7"])
+    job: str | None = Field(
+        default=None, description="The job that has the key.", examples=["reports/send"]
+    )
 
 
 class Cancel(Target):
     """A run's id, or its key and its job, or a batch's id."""
 
-    batch: str | None = None
+    batch: str | None = Field(default=None, description="A batch's id, to cancel its members.")
 
 
 class Move(Target, Timing):
@@ -123,37 +163,53 @@ class Move(Target, Timing):
 
 
 class Retry(Body):
-    runs: Annotated[list[str], Field(max_length=MOST_RUNS)]
-    now: bool = False
-    dry_run: bool = False
+    runs: Annotated[
+        list[str], Field(max_length=MOST_RUNS, description="Their ids.", examples=[["RUN_ID"]])
+    ]
+    now: bool = Field(
+        default=False, description="Don't wait for a run's own time, if that is still to come."
+    )
+    dry_run: DryRun = False
 
 
 class RunFilters(Body):
-    job: str | None = None
-    trigger: str | None = None
-    batch: str | None = None
-    parent: str | None = None
-    lane: str | None = None
-    since: AskedTime | None = None
-    until: AskedTime | None = None
-    dry_run: bool = False
+    job: str | None = Field(
+        default=None, description="A key, `group/*` or `tag:name`.", examples=["reports/*"]
+    )
+    trigger: str | None = Field(default=None, description="A trigger's key.")
+    batch: str | None = Field(default=None, description="A batch's id.")
+    parent: str | None = Field(
+        default=None, description="The id of the run or batch that it follows."
+    )
+    lane: str | None = Field(default=None, description="The value of the job's `per` field.")
+    since: AskedTime | None = Field(default=None, description="Due at this time or later.")
+    until: AskedTime | None = Field(default=None, description="Due at this time or earlier.")
+    dry_run: DryRun = False
 
 
 class CancelMany(RunFilters):
     """At least one filter is needed. The job "*" means every run."""
 
-    state: str | list[str] = []
+    state: str | list[str] = Field(default=[], description="Only runs in these states.")
 
 
 class RetryFailed(RunFilters):
-    state: Literal["failed", "cancelled"] = "failed"
-    finished_since: AskedTime | None = None
-    finished_until: AskedTime | None = None
-    now: bool = False
+    state: Literal["failed", "cancelled"] = Field(
+        default="failed", description="The state of the runs to retry."
+    )
+    finished_since: AskedTime | None = Field(
+        default=None, description="Finished at this time or later."
+    )
+    finished_until: AskedTime | None = Field(
+        default=None, description="Finished at this time or earlier."
+    )
+    now: bool = Field(
+        default=False, description="Don't wait for a run's own time, if that is still to come."
+    )
 
 
 class Backfill(Body):
-    trigger: str
-    start: AskedTime
-    end: AskedTime
-    missing: bool = False
+    trigger: str = Field(description="The trigger's key.", examples=["reports/daily"])
+    start: AskedTime = Field(description="The first time.", examples=["2d ago"])
+    end: AskedTime = Field(description="The last time.", examples=["now"])
+    missing: bool = Field(default=False, description="Leave out the instants that have a run.")

@@ -16,7 +16,7 @@ from dispatcher.web.withheld import shown
 
 Record = TypeVar("Record")
 
-Limit = Annotated[int, Query(ge=1, le=1000)]
+Limit = Annotated[int, Query(ge=1, le=1000, description="The most items that a page has.")]
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
 
 

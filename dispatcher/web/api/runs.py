@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, Query
+from fastapi import APIRouter, Depends, Header, Path, Query
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.keys import parse_name
@@ -16,6 +16,7 @@ from dispatcher.operations.records import BatchRecord, CancelCounts, RunRecord
 from dispatcher.scheduler.in_bulk import Retried
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.web.api import requests
+from dispatcher.web.api.parameters import OfTrigger
 from dispatcher.web.api.responses import After, Json, Limit, Page
 from dispatcher.web.dependencies import RequiredQueryTime, TheScheduler, UnlimitedStore
 from dispatcher.web.rights import needs
@@ -104,14 +105,21 @@ def list_runs(
 
 @router.get("/runs/{id}", response_model=RunRecord)
 @needs("read")
-def get_run(scheduler: TheScheduler, id: str) -> Json:
+def get_run(
+    scheduler: TheScheduler,
+    id: Annotated[str, Path(description="The run's id.", examples=["RUN_ID"])],
+) -> Json:
     """One run, with its data and failed attempts."""
     return Json(scheduler.get_run(id))
 
 
 @router.get("/run", response_model=RunRecord)
 @needs("read")
-def get_run_by_key(scheduler: TheScheduler, key: str, job: str | None = None) -> Json:
+def get_run_by_key(
+    scheduler: TheScheduler,
+    key: Annotated[str, Query(description="The run's key.", examples=["report-7"])],
+    job: Annotated[str | None, Query(description="Its job.", examples=["reports/send"])] = None,
+) -> Json:
     """The job's newest run with this key. An unfinished one comes first."""
     return Json(scheduler.get_run(key=key, job=job))
 
@@ -154,7 +162,11 @@ def enqueue_batch(
 
 @router.get("/batches/{id}", response_model=BatchRecord)
 @needs("read")
-def get_batch(scheduler: TheScheduler, store: UnlimitedStore, id: str) -> Json:
+def get_batch(
+    scheduler: TheScheduler,
+    store: UnlimitedStore,
+    id: Annotated[str, Path(description="The batch's id.", examples=["BATCH_ID"])],
+) -> Json:
     """How many of a batch's members have ended in each way. `/runs?batch=ID` lists them."""
     batch = scheduler.get_batch(id)
     with store.read() as tx:
@@ -174,7 +186,7 @@ def fire(scheduler: TheScheduler, body: requests.Fire, key: IdempotencyKey) -> J
 @router.post("/cancel", response_model=Cancellation)
 @needs("enqueue")
 def cancel(scheduler: TheScheduler, body: requests.Cancel) -> Json:
-    """`cancelled` is final; `requested` means that a worker may have the run."""
+    """Cancel a run. `cancelled` is final; `requested` means that a worker may have the run."""
     if body.batch is not None and any((body.run, body.key, body.job)):
         raise InvalidInput("give batch alone, or else a run or its key")
     target = body.run if body.batch is None else scheduler.get_batch(body.batch)
@@ -217,10 +229,10 @@ def _retried(runs: Retried) -> Json:
 @needs("read")
 def backfill_instants(
     scheduler: TheScheduler,
-    trigger: str,
-    start: RequiredQueryTime,
-    end: RequiredQueryTime,
-    missing: bool = False,
+    trigger: OfTrigger,
+    start: Annotated[RequiredQueryTime, Query(description="The first time.", examples=["2d ago"])],
+    end: Annotated[RequiredQueryTime, Query(description="The last time.", examples=["now"])],
+    missing: Annotated[bool, Query(description="Leave out those that have a run.")] = False,
 ) -> Json:
     """The instants that a backfill would run."""
     return Json(Page(scheduler.backfill_instants(trigger, start, end, missing=missing)))
