@@ -2,26 +2,26 @@
 
 from statistics import median
 
-from benchmarks import backlogs, feeds, fillings, limit_cases, ours, store_costs, teams, typed_calls
-from benchmarks.peers import (
-    apscheduler_peer,
-    celery_peer,
-    dramatiq_peer,
-    pgqueuer_peer,
-    pika_peer,
-    quartz_peer,
-    taskiq_peer,
+from benchmarks import (
+    backlogs,
+    everyday_cases,
+    feeds,
+    fillings,
+    limit_cases,
+    ours,
+    store_costs,
+    teams,
+    typed_calls,
 )
-from benchmarks.report import Row
+from benchmarks.peers import apscheduler_peer, pgqueuer_peer, pika_peer, quartz_peer, taskiq_peer
+from benchmarks.report import POSTGRES, US, Row
 
-US = "Dispatcher"
 BURST = 10_000
 MILLION = 1_000_000
 STEADY_FIRES = 350
 STEADY_GAP = 0.02
 STREAM_RATE = 300
 MEGABYTES = 120
-POSTGRES = "PostgreSQL"
 # With no worker to make room, a queue's window would hold back all but a few runs.
 NO_WINDOW = '`ahead = "all"`'
 
@@ -37,7 +37,7 @@ def burst(lab, expressions=1):
         variety = f", {expressions:,} expressions" if expressions > 1 else ""
         work = f"{count:,} triggers due at once{variety}, {NO_WINDOW}, {store}"
         for peer in peers:
-            target = 19 if peer == "APScheduler" and not variety else 8
+            target = 25 if peer == "APScheduler" and not variety else 8
             headline = None if variety else f"Firing a burst, {store}"
             yield Row(
                 work, "/s", got[US]["rate"], peer, got[peer]["rate"], target, headline=headline
@@ -63,24 +63,17 @@ def bare(lab):
         yield Row(work, "/s", got[store]["rate"], "bare pika", got["pika"]["rate"], 0.5)
 
 
-def processes(lab):
-    """No-op jobs drained with confirmed results, by two processes."""
-    return _drain(lab, 10_000, "process", 2, "Celery", celery_peer, 4)
-
-
-def threads(lab):
-    """The same by eight threads."""
-    return _drain(lab, 20_000, "thread", 8, "Dramatiq", dramatiq_peer, 1.5)
-
-
-def _drain(lab, size, pool, slots, peer, module, target):
-    count = lab.scaled(size, least=2000)
-    got = lab.take_turns(
-        {US: (ours.drain, lab.stores[0], count, pool, slots)}, {peer: (module.drain, count)}
-    )
-    work = f"{count:,} no-op jobs, {pool} pool of {slots}, {NO_WINDOW}"
-    headline = f"No-op jobs, {pool} pool"
-    yield Row(work, "/s", got[US]["rate"], peer, got[peer]["rate"], target, headline=headline)
+def publish(lab):
+    """The burst for a job that publishes 200 bytes of JSON, and more from each trigger."""
+    count, peer = lab.scaled(BURST), "APScheduler"
+    for store in lab.stores:
+        got = lab.take_turns(
+            {US: (ours.publishing_burst, store, count)},
+            {peer: (apscheduler_peer.burst, store, count, 1, "publish_json")},
+            once=[peer],
+        )
+        work = f"{count:,} triggers of a `publish` job due at once, with data, {store}"
+        yield Row(work, "/s", got[US]["rate"], peer, got[peer]["rate"], 18)
 
 
 def coroutines(lab):
@@ -144,13 +137,11 @@ def _steady_fires(lab):
     return lab.scaled(STEADY_FIRES, least=50)
 
 
-def enqueue(lab):
-    """From `enqueue` in another process until the handler starts; and an idle scheduler's CPU."""
-    count, idle_seconds = lab.scaled(40, least=10), lab.scaled(2)
-    entries = {store: (ours.enqueue, store, count, idle_seconds) for store in lab.stores}
+def idle(lab):
+    """An idle scheduler's processor time."""
+    entries = {store: (ours.idle, store, lab.scaled(5)) for store in lab.stores}
     for store, got in lab.take_turns(entries).items():
-        yield Row(f"`enqueue` to handler, {store}: median", " ms", got["median"], at_most=25)
-        yield Row(f"Idle scheduler, {store}", "% of a core", got["idle"], at_most=2)
+        yield Row(f"Idle scheduler, {store}", "% of a core", got["share"], at_most=2)
 
 
 def typed(lab):
@@ -253,8 +244,9 @@ def snapshot(lab):
 CASES = {
     case.__name__: case
     for case in (
-        *(burst, varied, bare, processes, threads, coroutines, results),
-        *(enqueue, typed, workers, apply, lateness, startup, growth),
+        *(everyday_cases.calls, everyday_cases.latency, everyday_cases.noops),
+        *(everyday_cases.imports, burst, publish, varied, bare, coroutines, results),
+        *(idle, typed, workers, apply, lateness, startup, growth),
         *(writes, backlog, snapshot),
         *(limit_cases.lanes, limit_cases.tenants, limit_cases.limited, limit_cases.batch),
         *(feeds.feed, teams.rename, teams.export),

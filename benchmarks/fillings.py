@@ -3,20 +3,21 @@
 import time
 
 from benchmarks import handlers
-from benchmarks.trial import cron_times, move_due_times
+from benchmarks.trial import JOB_DATA, cron_times, move_due_times, trigger_data
 from dispatcher import Scheduler
 from dispatcher.engine.services.admit_runs import AdmitRuns
 from dispatcher.store.ids import id_floor
 from dispatcher.testing import ManualScheduler
 
 LIMITED_QUEUE = "limited"
+OUTSIDE_QUEUE = "outside"
 DAY_MICROS = 86_400_000_000
 TIMES = ("scheduled_for", "created_at", "queued_at", "started_at", "finished_at")
 
 
 def jobs(database):
     with Scheduler(database.url) as scheduler:
-        for name in ("noop", "nap", "async_nap", "clock"):
+        for name in ("noop", "async_noop", "nap", "async_nap", "clock", "note_start"):
             scheduler.add_job(name, name)
 
 
@@ -36,6 +37,16 @@ def triggers(database, due, expressions, idle=0):
             database.multiply("dispatcher_triggers", count, model, **names)
     with Scheduler(database.url) as scheduler:
         scheduler.remove_trigger("model/*")
+
+
+def publishing_triggers(database, due):
+    """Triggers of a job that publishes JSON. The job has data, and each trigger adds its own."""
+    job = {"publish": {"routing_key": OUTSIDE_QUEUE}, "data": JOB_DATA}
+    trigger = {"job": "publish", "cron": "{} {} {} * * ?".format(*cron_times(1)[0])}
+    every = {f"due/{i}": trigger | {"data": trigger_data(i)} for i in range(due)}
+    with Scheduler(database.url) as scheduler:
+        scheduler.apply({"jobs": {"publish": job}, "triggers": every})
+    database.analyze("dispatcher_triggers")
 
 
 def make_due(database, count, gap=0):

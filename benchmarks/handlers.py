@@ -2,18 +2,15 @@
 
 import time
 
-from benchmarks.async_nap import async_nap
+from benchmarks import shared_jobs
 from consumers import handler
 
 NAP_SECONDS = 0.05
 
 
-handler(async_nap, name="async_nap")
-
-
-@handler(name="noop")
-def noop():
-    pass
+noop = handler(shared_jobs.noop, name="noop")
+for job in (shared_jobs.async_noop, shared_jobs.async_nap, shared_jobs.note_start):
+    handler(job, name=job.__name__)
 
 
 @handler(name="nap")

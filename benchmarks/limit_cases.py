@@ -2,9 +2,7 @@
 
 from benchmarks import fillings, limits
 from benchmarks.peers import pgqueuer_peer
-from benchmarks.report import Row
-
-POSTGRES = "PostgreSQL"
+from benchmarks.report import POSTGRES, Row
 
 
 def lanes(lab):

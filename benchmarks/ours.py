@@ -5,15 +5,21 @@ Commits are fully synced, publishes are confirmed, queues are quorum queues, and
 
 import contextlib
 import os
-import random
-import statistics
 import subprocess
 import sys
 import time
 
-from benchmarks import fillings
-from benchmarks.async_nap import first_began_at
-from benchmarks.trial import PATIENCE_SECONDS, apart, cpu_seconds, cron_times, peak_megabytes
+from benchmarks import everyday, fillings
+from benchmarks.report import POSTGRES
+from benchmarks.shared_jobs import first_began_at
+from benchmarks.trial import (
+    PATIENCE_SECONDS,
+    QUORUM,
+    apart,
+    cpu_seconds,
+    cron_times,
+    peak_megabytes,
+)
 from dispatcher import Scheduler
 from dispatcher.protocol.topology import DEFAULT_QUEUE, JOB_DELIVERY_LIMIT, Namespace
 
@@ -97,18 +103,50 @@ def burst(trial, store, count, detail, filling=fillings.triggers):
     }
 
 
-def drain(trial, store, count, pool, concurrency):
-    """The scheduler is stopped meanwhile: results wait in the broker, as Celery's do."""
-    ours = Deployment(trial, store, fillings.jobs, ahead="all")
-    ours.enqueue("noop", count)
-    scheduler = ours.start_scheduler()
-    ours.wait_until_queued(count)
-    trial.stop(scheduler)
-    ours.launch_worker(pool, concurrency)
-    rate = trial.draining_rate(JOBS, count)
-    ours.launch("run")
-    ours.wait_for_results("noop", count)
-    return {"rate": rate}
+def publishing_burst(trial, store, count):
+    trial.declare(fillings.OUTSIDE_QUEUE, QUORUM)
+    ours = Deployment(trial, store, fillings.publishing_triggers, count)
+    ours.start_scheduler()
+    due = fillings.make_due(ours.database, count)
+    return {"rate": trial.filling_rate(fillings.OUTSIDE_QUEUE, count, due)}
+
+
+def serve(trial, count):
+    ours = Deployment(trial, POSTGRES, fillings.jobs)
+    ours.start_scheduler()
+    ours.start_workers(1, concurrency=2)
+    return ours.database.url, lambda: ours.succeeded() == count
+
+
+@contextlib.asynccontextmanager
+async def client(url):
+    async def enqueue(job, **arguments):
+        run = scheduler.enqueue(job, arguments)
+
+        async def result():
+            run.result(timeout="60s")
+
+        return result
+
+    with Scheduler(url) as scheduler:
+        yield enqueue
+
+
+def first_call(trial):
+    code = "import dispatcher; dispatcher.Scheduler().enqueue('noop')"
+    url = trial.database(POSTGRES, fillings.jobs).url
+    return everyday.program(trial, "-c", code, DISPATCHER_DB=url)
+
+
+def noops(trial, count, pool, slots):
+    ours = Deployment(trial, POSTGRES, fillings.jobs)
+    job = "async_noop" if pool == "async" else "noop"
+    ours.enqueue(job, count)
+    ours.start_scheduler()
+    ours.launch_worker(pool, slots)
+    figures = everyday.draining_rate(trial, count, lambda: ours.succeeded() >= count)
+    trial.expect(ours.runs("succeeded", job), count, "succeeded runs")
+    return figures
 
 
 def coroutines(trial, store, count, slots):
@@ -153,22 +191,17 @@ def startup(trial, store, count, stored):
     return {"seconds": seconds, "memory": peak_megabytes(scheduler)}
 
 
-def enqueue(trial, store, count, idle_seconds):
+def idle(trial, store, seconds):
+    """A scheduler's share of a core, with a worker beside it and nothing to do."""
     ours = Deployment(trial, store, fillings.jobs)
     scheduler = ours.start_scheduler()
     ours.start_workers(1, concurrency=2)
-    calls, chance = [], random.Random(0)
-    with Scheduler(ours.database.url) as client:
-        client.enqueue("clock").result(timeout="60s")
-        for _ in range(count):
-            # At uneven gaps, so as not to fall in step with the scheduler's polling.
-            time.sleep(chance.uniform(0.03, 0.07))
-            calls.append((time.time(), client.enqueue("clock")))
-        delays = [(run.result(timeout="60s") - called) * 1000 for called, run in calls]
+    ours.enqueue("noop", 1)
+    ours.wait_for_results("noop", 1)
+    time.sleep(1)
     used = cpu_seconds(scheduler)
-    time.sleep(idle_seconds)
-    idle = (cpu_seconds(scheduler) - used) / idle_seconds * 100
-    return {"median": statistics.median(delays), "idle": idle}
+    time.sleep(seconds)
+    return {"share": (cpu_seconds(scheduler) - used) / seconds * 100}
 
 
 def apply(trial, store, count):

@@ -11,6 +11,9 @@ from statistics import median
 
 from tests.support.postgres import postgres_program
 
+US = "Dispatcher"
+POSTGRES = "PostgreSQL"
+
 
 @dataclass
 class Row:

@@ -22,6 +22,15 @@ QUORUM = {"x-queue-type": "quorum"}
 PERSISTENT = pika.BasicProperties(delivery_mode=2)
 # About the size of one of our job messages.
 BODY = bytes(160)
+# As JSON, this is 200 bytes.
+JOB_DATA = {
+    "report": "monthly-statement",
+    "template": "statements/2026/monthly.html",
+    "formats": ["pdf", "csv"],
+    "sender": {"name": "Accounts", "address": "accounts@example.com"},
+    "attempts": 3,
+    "draft": False,
+}
 
 warnings.filterwarnings("ignore", message=".*BlockingConnection.*")
 
@@ -38,6 +47,10 @@ def cron_times(count):
     """Seconds, minute and hour of `count` daily crons. None comes due until we move its time."""
     hour = (datetime.now(UTC).hour + 12) % 24
     return [(i % 60, i // 60, hour) for i in range(count)]
+
+
+def trigger_data(number):
+    return {"customer": number, "address": f"customer-{number}@example.com", "locale": "en-GB"}
 
 
 def in_good_time(arrange, undo, lead):
@@ -110,7 +123,8 @@ class Trial(ExitStack):
 
     def environment(self, **variables):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("DISPATCHER_")}
-        return inherited | {"PYTHONPATH": str(ROOT)} | variables
+        # An installed package has its bytecode, as the peers do here.
+        return inherited | {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": ""} | variables
 
     def spawn(self, *command, **variables):
         process = self._scratch.spawn(list(map(str, command)), env=self.environment(**variables))
@@ -137,8 +151,11 @@ class Trial(ExitStack):
             time.sleep(max(0.005, waited / 100))
         return time.time()
 
+    def output(self):
+        return self._scratch.output()
+
     def has_line(self, pattern):
-        return re.search(pattern, self._scratch.output())
+        return re.search(pattern, self.output())
 
     def wait_for_line(self, pattern):
         self.wait(lambda: self.has_line(pattern), f"the line {pattern!r}")
@@ -152,7 +169,7 @@ class Trial(ExitStack):
             self.fail(f"found {found} {what}, not {wanted}")
 
     def fail(self, problem):
-        raise WorkNotDone(f"{problem}\n{self._scratch.output()[-3000:]}")
+        raise WorkNotDone(f"{problem}\n{self.output()[-3000:]}")
 
     def depth(self, queue):
         return self._status(queue).message_count

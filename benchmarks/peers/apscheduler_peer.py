@@ -6,6 +6,7 @@ sync, as ours is, and PostgreSQL is reached through psycopg 3. No late job is dr
 APScheduler keeps no history of runs.
 """
 
+import json
 import pickle
 import queue
 import sys
@@ -19,6 +20,7 @@ from apscheduler.triggers.cron import CronTrigger
 from benchmarks.peers import celery_peer
 from benchmarks.trial import (
     BODY,
+    JOB_DATA,
     PATIENCE_SECONDS,
     PERSISTENT,
     QUORUM,
@@ -26,6 +28,7 @@ from benchmarks.trial import (
     cron_times,
     in_good_time,
     open_channel,
+    trigger_data,
 )
 
 QUEUE = "apscheduler"
@@ -35,9 +38,9 @@ THREADS = 10
 _channels = queue.SimpleQueue()
 
 
-def burst(trial, store, count, expressions):
+def burst(trial, store, count, expressions, function="publish"):
     trial.declare(QUEUE, QUORUM)
-    due = _start(trial, store, "publish", count, expressions, 0)
+    due = _start(trial, store, function, count, expressions, 0)
     return {"rate": trial.filling_rate(QUEUE, count, due)}
 
 
@@ -48,9 +51,7 @@ def lateness(trial, store, count, gap):
 
 def feeding_celery(trial, store, count):
     """Until Celery's results are in their queue. Nothing puts them in a database."""
-    celery_peer.declare(trial)
-    celery_peer.launch_worker(trial)
-    trial.wait_for_consumers(celery_peer.QUEUE, 1)
+    celery_peer.serve(trial, count)
     due = _start(trial, store, "send_task", count, 1, 0)
     return {"rate": trial.filling_rate(celery_peer.RESULTS, count, due)}
 
@@ -62,14 +63,18 @@ def add(trial, store, count):
     return {"rate": count / seconds}
 
 
-def publish():
+def publish(body=BODY):
     channel = _channels.get()
-    channel.basic_publish("", QUEUE, BODY, PERSISTENT, mandatory=True)
+    channel.basic_publish("", QUEUE, body, PERSISTENT, mandatory=True)
     _channels.put(channel)
 
 
+def publish_json(**data):
+    publish(json.dumps(data))
+
+
 def send_task():
-    celery_peer.noop.apply_async(reply_to=celery_peer.RESULTS)
+    celery_peer.TASKS["noop"].apply_async(reply_to=celery_peer.RESULTS)
 
 
 def serve(url, broker_url, function, count, expressions, gap):
@@ -87,6 +92,8 @@ def serve(url, broker_url, function, count, expressions, gap):
         for i in range(count):
             at = datetime.fromtimestamp(due + i * gap, UTC)
             state = model | {"id": str(i), "trigger": crons[i % len(crons)], "next_run_time": at}
+            if function == "publish_json":
+                state["kwargs"] = JOB_DATA | trigger_data(i)
             pickled = pickle.dumps(state, store.pickle_protocol)
             rows.append({"id": str(i), "next_run_time": at.timestamp(), "job_state": pickled})
         with store.engine.begin() as connection:
