@@ -95,8 +95,11 @@ class Subscription(Protocol):
     def resume(self, prefetch: int) -> None:
         """Consume again after `cancel`, on the same channel, with a new prefetch."""
 
-    def close(self) -> None:
-        """Close the channel, which requeues whatever is unsettled."""
+    def close(self) -> bool:
+        """Close the channel, which requeues whatever is unsettled.
+
+        Return whether the broker answered, which shows that it has had every ack.
+        """
 
 
 class Link(Protocol):

@@ -37,6 +37,8 @@ class InletReader:
         self.is_full = False
         # This is None while acks may have been lost, until what was seen has been read.
         self.repeats: Repeats | None = None
+        # The last subscription ended with every stored message acked, so none of them will return.
+        self.has_acked_all = False
         self.subscribed_at = 0.0
         self._namespace = namespace
         self._on_arrival = on_arrival
@@ -152,7 +154,7 @@ class InletReader:
 
     def close(self) -> None:
         """Stop consuming. Unacked deliveries go back to the queue."""
-        if self._subscription is not None:
-            self._subscription.close()
+        if self._subscription is not None and self._subscription.close() and self.repeats:
+            self.has_acked_all = not self.repeats.any_among(self.arrived)
         self._subscription, self.arrived, self._is_stopping = None, deque(), False
         self.repeats = None

@@ -39,6 +39,9 @@ class Repeats:
         for group, digest in seen:
             self._seen[group].append(digest)
 
+    def any_among(self, deliveries: Sequence[Delivery]) -> bool:
+        return bool(deliveries) and not self.among(deliveries).isdisjoint(d.tag for d in deliveries)
+
     def among(self, deliveries: Sequence[Delivery]) -> set[int]:
         """Return the tags of the repeats. Deliveries must come in order, and may come again."""
         groups: dict[bytes, list[tuple[int, bytes]]] = defaultdict(list)

@@ -341,6 +341,11 @@ def test_close_lets_a_last_message_out(broker, connect, link, queue):
     assert Inbox(link, queue).wait_for(1)[0].message.body == b"goodbye"
 
 
+def test_closing_a_subscription_says_whether_the_broker_answered(link, queue):
+    subscription = Inbox(link, queue).subscription
+    assert [subscription.close(), subscription.close()] == [True, False]
+
+
 def test_a_closed_link_says_so(link, queue):
     fill(link, queue, 1)
     inbox = Inbox(link, queue)
@@ -353,7 +358,7 @@ def test_a_closed_link_says_so(link, queue):
     assert send(link, to(queue)) == ["unknown"]
     inbox.subscription.ack(tags)
     inbox.subscription.cancel()
-    inbox.subscription.close()
+    assert not inbox.subscription.close()
     with pytest.raises(BrokerUnavailable):
         link.queue_status(queue)
     with pytest.raises(BrokerUnavailable):

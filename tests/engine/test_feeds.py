@@ -13,6 +13,7 @@ from dispatcher.broker.interface import Delivery, Message, Queue
 from dispatcher.engine.repeats import Repeats, mark_of
 from dispatcher.engine.services import receive_messages
 from dispatcher.testing import ManualScheduler
+from tests.support.waiting import wait_until
 
 
 @handler(name="feeds.echo")
@@ -253,6 +254,22 @@ def test_dead_letters_are_replayed_mended_purged_and_pruned(scheduler, producer)
     assert (again.id != old.id, again.reason) == (True, old.reason)
     scheduler.advance("31d")
     assert scheduler.dead_letters() == []
+
+
+@pytest.mark.parametrize("stop", ["shutdown", "new definition"])
+def test_a_message_given_back_in_an_orderly_stop_is_no_repeat(scheduler, producer, stop):
+    producer.send({"n": 1}, message_id="reused")
+    assert results(scheduler) == [{"n": 1}]
+    producer.send({"n": 1}, message_id="reused")
+    receive = scheduler.runtime.engine.receive
+    wait_until(lambda: receive._readers["feed orders"].arrived)
+    if stop == "shutdown":
+        receive.close()
+    else:
+        scheduler.add_feed("orders", echo, max_backlog=500)
+        receive._store_arrived(receive._readers["feed orders"])
+    assert producer.waiting == 1
+    assert results(scheduler) == [{"n": 1}] * 2
 
 
 def delivered(*messages, redelivered=True):

@@ -39,6 +39,8 @@ def test_lost_acks_repeat_no_message_and_a_reused_id_drops_none(
         if lost:
             return ack(reader, count)
         lost.append(count)
+        # To the reader, this is a channel that has ended without its asking.
+        reader._subscription.close()
         return reader.close()
 
     monkeypatch.setattr(InletReader, "ack", lose_the_first_acks)

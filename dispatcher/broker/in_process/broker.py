@@ -169,10 +169,12 @@ class InProcessSubscription:
             self._consumer.counted.clear()
             self._queue.consumers.append(self._consumer)
 
-    def close(self) -> None:
+    def close(self) -> bool:
         with self._state.change():
+            was_open = not self._consumer.is_closed
             self._state.close_consumer(self._consumer)
         self._state.wait_for_callback(self._consumer)
+        return was_open
 
     def _take(self, tags: Sequence[int]) -> list[Stored]:
         self._state.touch(self._queue)

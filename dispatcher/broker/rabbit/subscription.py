@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pika.channel import Channel
+from pika.exceptions import ChannelClosedByClient
 
 from dispatcher.broker.interface import Delivery, Message, check_prefetch
 from dispatcher.broker.rabbit.connection import CLOSE_TIMEOUT, Answer, Connection, log
@@ -47,9 +48,9 @@ class RabbitSubscription:
         consumer = self._consumer
         self._stop(lambda answer: self._cancel(answer, consumer))
 
-    def close(self) -> None:
+    def close(self) -> bool:
         self._is_closed = True
-        self._stop(self._close)
+        return isinstance(self._stop(self._close).error, ChannelClosedByClient)
 
     def resume(self, prefetch: int) -> None:
         check_prefetch(prefetch)
@@ -61,13 +62,15 @@ class RabbitSubscription:
             self._connection.submit(lambda: self._close(Answer()))
             raise request_failure(answer.error, f"deliver from queue {self._queue!r}")
 
-    def _stop(self, action: Callable[[Answer], None]) -> None:
+    def _stop(self, action: Callable[[Answer], None]) -> Answer:
         if self._connection.is_own_thread:
+            answer = Answer()
             # Submitting puts the action after the acks that are already queued.
-            self._connection.submit(lambda: action(Answer()))
+            self._connection.submit(lambda: action(answer))
         else:
-            self._connection.ask(action, CLOSE_TIMEOUT)
+            answer = self._connection.ask(action, CLOSE_TIMEOUT)
         self._consumer = None
+        return answer
 
     def _settle_soon(self, tags: Sequence[int], send: Callable[[Channel, int, bool], None]) -> None:
         if chosen := set(tags):

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
@@ -57,9 +57,10 @@ class ReceiveMessages(Service):
         return AT_ONCE if busy else IDLE
 
     def close(self) -> None:
-        if self._readers:
+        if closed := list(self._readers.values()):
             self._close_all()
             with suppress(*OUTAGES), self._store.work() as tx:
+                self._forget_acked(tx, closed)
                 readers.release(tx, self._id)
 
     def _close_all(self) -> None:
@@ -107,6 +108,7 @@ class ReceiveMessages(Service):
 
     def _claim(self) -> set[str]:
         with self._store.work() as tx:
+            self._forget_acked(tx, self._readers.values())
             readers.release(tx, self._id, kept=self._readers)
             ours = readers.claim(tx, self._rows(tx.now)) if self._readers else set()
             for reader in (self._readers[key] for key in ours):
@@ -116,10 +118,18 @@ class ReceiveMessages(Service):
                     readers.forget_seen(tx, reader.inlet.key, tx.now - ACKED_AFTER_SECONDS * SECOND)
         return ours
 
+    def _forget_acked(self, tx: Transaction, some: Iterable[InletReader]) -> None:
+        """Otherwise a message that was given back could pass for a repeat of one that was acked."""
+        for reader in some:
+            if reader.has_acked_all and readers.hold(tx, reader.inlet.key, self._id):
+                readers.forget_seen(tx, reader.inlet.key, tx.now + 1)
+            reader.has_acked_all = False
+
     def _store_arrived(self, reader: InletReader) -> StoreBusy | None:
         """Return the error if a caller's lock holds this reader up, which must stop no other."""
         if reader.repeats is None:
-            with self._store.read() as tx:
+            with self._store.work() as tx:
+                self._forget_acked(tx, [reader])
                 reader.repeats = Repeats(readers.seen(tx, reader.inlet.key))
             reader.wait_for_redeliveries()
         batch = reader.front()
