@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from dispatcher import Cron, Scheduler
 
 UNNEEDED = """
@@ -22,6 +24,14 @@ def test_importing_the_package_loads_no_dependency():
     loaded = modules_after("import dispatcher")
     unneeded = [*UNNEEDED.split(), "msgpack", "psycopg", "pydantic", "sqlalchemy"]
     assert [name for name in unneeded if name in loaded] == []
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["worker", "--help"]])
+def test_help_and_a_worker_load_no_database_library(arguments):
+    code = "from dispatcher.cli.app import app; app(sys.argv[1:], standalone_mode=False)"
+    loaded = modules_after(code, *arguments)
+    assert "Options:" in loaded
+    assert [name for name in ("sqlalchemy", "psycopg", "sqlite3") if name in loaded] == []
 
 
 def test_the_first_enqueue_loads_no_engine_front_end_or_calendar(db_url, monkeypatch):

@@ -1,40 +1,19 @@
-"""Registers the commands, and turns their errors into one line and an exit status."""
+"""Runs a command, and turns its errors into one line and an exit status."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
-from pydantic import ValidationError
 from typer.core import TyperGroup
 
-from consumers.cli import worker
-from dispatcher.cli.commands import (
-    apply,
-    cancel_move_retry,
-    changes,
-    dead_letters,
-    enqueue,
-    export,
-    import_,
-    lists,
-    migrate,
-    next,
-    pause,
-    run,
-    runs,
-    simulate,
-    token,
-    web,
-    why_doctor,
-)
+from dispatcher.cli.command_list import SUMMARIES, CommandList
 from dispatcher.cli.django_project import is_in_django_project, run_as_management_command
 from dispatcher.cli.output import complain, say
 from dispatcher.common.errors import DispatcherError, short_repr
 from dispatcher.common.masking import masked
 from dispatcher.handlers import framework
-from dispatcher.process.variables import read_variables
 from dispatcher.store.authors import acting_as, local_author
 
 # The base class of Typer's errors, which is Click's own in older versions of Typer.
@@ -49,6 +28,8 @@ def _one_line_errors(command: str) -> Iterator[None]:
         complain(str(error))
         raise typer.Exit(1) from None
     except _TyperError as error:
+        from pydantic import ValidationError
+
         path = getattr(getattr(error, "ctx", None), "command_path", command)
         message = " ".join(error.format_message().split())
         if isinstance(cause := error.__cause__, ValidationError):
@@ -61,7 +42,11 @@ def _one_line_errors(command: str) -> Iterator[None]:
 class _Commands(TyperGroup):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        read_variables(self)
+        self.commands = cast(Any, CommandList())
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(SUMMARIES)
 
     def main(self, args: Any = None, *others: Any, **options: Any) -> Any:
         if framework.current is None and is_in_django_project():
@@ -111,39 +96,3 @@ def _about(
       dispatcher worker jobs &
       dispatcher runs
     """
-
-
-# `--help` lists them in this order.
-app.command("apply")(apply.apply)
-app.command("plan")(apply.plan)
-app.command("export")(export.export)
-app.command("run")(run.run)
-app.command("worker", short_help="Run handlers for jobs that arrive from RabbitMQ.")(worker)
-app.command("dev")(run.dev)
-app.command("web")(web.web)
-app.command("runs")(runs.runs)
-app.command("jobs")(lists.jobs)
-app.command("triggers")(lists.triggers)
-app.command("calendars")(lists.calendars)
-app.command("limits")(lists.limits)
-app.command("feeds")(lists.feeds)
-app.command("workers")(lists.workers)
-app.command("changes")(changes.changes)
-app.command("why")(why_doctor.why)
-app.command("doctor")(why_doctor.doctor)
-app.command("next")(next.next_)
-app.command("simulate")(simulate.simulate)
-app.command("enqueue")(enqueue.enqueue)
-app.command("fire")(enqueue.fire)
-app.command("backfill")(enqueue.backfill)
-app.command("pause")(pause.pause)
-app.command("resume")(pause.resume)
-app.command("pauses")(pause.pauses)
-app.command("cancel")(cancel_move_retry.cancel)
-app.command("move")(cancel_move_retry.move)
-app.command("retry")(cancel_move_retry.retry)
-app.command("remove")(apply.remove)
-app.command("migrate")(migrate.migrate)
-app.add_typer(dead_letters.commands, name="dead-letters")
-app.add_typer(import_.commands, name="import")
-app.add_typer(token.commands, name="token")

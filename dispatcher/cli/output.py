@@ -5,13 +5,15 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, tzinfo
 from io import TextIOWrapper
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dispatcher.cli.tables import Row, Table, output_width, wrapped
 from dispatcher.common.masking import masked
 from dispatcher.operations.as_json import to_plain
-from dispatcher.operations.records import Pause
 from dispatcher.process.logs import terminal_safe
+
+if TYPE_CHECKING:
+    from dispatcher.operations.records import Pause
 
 
 def allow_any_text() -> None:
@@ -104,7 +106,7 @@ def second_text(instant: datetime, zone: tzinfo | None) -> str:
     return fire_text(instant.replace(microsecond=0).astimezone(zone or UTC))
 
 
-def pause_text(pause: Pause) -> str:
+def pause_text(pause: "Pause") -> str:
     until = f" until {time_text(pause.until)} UTC" if pause.until else ""
     return f"paused{until}{f' ({pause.reason})' if pause.reason else ''}"
 

@@ -68,10 +68,12 @@ for name in ("SIGKILL", "SIGHUP", "SIGTTOU", "pthread_kill", "pthread_sigmask"):
     delattr(signal, name)
 sys.modules["fcntl"] = None
 
-import dispatcher.cli.app
+from dispatcher.cli.command_list import CommandList
 from consumers import handler
 from dispatcher import Scheduler
 from dispatcher.testing import ManualScheduler
+
+dict(CommandList())
 
 @handler
 async def add(a, b):
