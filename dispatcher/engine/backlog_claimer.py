@@ -37,6 +37,8 @@ class BacklogClaimer:
         # The last batch held runs that could not be sent, such as paused ones. More may follow,
         # and a small window must not make them slow to clear.
         self._is_clearing = False
+        # The last claim met no limit, so it probably left nothing behind.
+        self.has_emptied = False
 
     def claim(self) -> list[Batch]:
         """Return the leased runs. There is a batch, perhaps an empty one, if anything changed."""
@@ -63,6 +65,8 @@ class BacklogClaimer:
                 found += backlog.claim_skippable(tx, queue, BATCH)
             locked |= {run.id: run for run in found}
         self._windows.full, self._is_clearing = frozenset(full), False
+        is_small = len(locked) < BATCH and bytes_left > backlog.BATCH_BYTES // 2
+        self.has_emptied = is_small and not full and self._crowded.isdisjoint(queues)
         return list(locked.values())
 
     def _claim(

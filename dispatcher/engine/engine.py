@@ -108,6 +108,7 @@ class Engine:
                 backlog=self.publish,
                 cancel=self.cancels,
             ),
+            windows,
             lambda: self.is_firing,
         )
         making_work = (self.fire, self.admit, self.collect, self.deferred, self.receive)

@@ -57,6 +57,10 @@ class Handoff:
         """Like `has_room`, without waiting."""
         return self._is_open and len(self._batches) < _MOST_BATCHES
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._batches
+
     def has_room(self) -> bool:
         """Wait briefly for room. A slow broker closes the handoff, so it never holds up firing."""
         with self._changed:

@@ -34,6 +34,8 @@ class Service(ABC):
         self.problem: str | None = None
         # The loop calls this after a step did work, which may have made work for another service.
         self.after_work: Callable[[], None] = lambda: None
+        # Whoever wakes the service may set this, to be told when its next step has ended.
+        self.after_next_step: Callable[[], None] | None = None
         # This gives the least number of seconds from the start of one step to the next.
         self.least_gap: Callable[[], float] = lambda: 0
 
@@ -66,6 +68,9 @@ def run_until_stopped(service: Service, stop: threading.Event) -> None:
             log.info("%s is working again", service.name)
             service.problem = None
             backoff.reset()
+        if tell := service.after_next_step:
+            service.after_next_step = None
+            tell()
         if pause == AT_ONCE:
             service.after_work()
         elif not stop.is_set():

@@ -47,6 +47,12 @@ SENT_FRONT = Front(
 _QUEUES = select(runs.c.queue).where(IS_READY).order_by(runs.c.queue).limit(1)
 _ANY_PUBLISH_JOB = _QUEUES.where(runs.c.queue.is_(None))
 _NEXT_QUEUE = _QUEUES.where(runs.c.queue > param("after", Text))
+_LAST_QUEUE = _NEXT_QUEUE.order_by(None).order_by(runs.c.queue.desc())
+_ENDS = select(
+    _ANY_PUBLISH_JOB.with_only_columns(runs.c.priority).scalar_subquery(),
+    _NEXT_QUEUE.scalar_subquery(),
+    _LAST_QUEUE.scalar_subquery(),
+)
 _READY = SELECT_RUNS.add_columns(MESSAGE_BYTES).where(IS_READY).order_by(*_IN_ORDER).limit(LIMIT)
 _CLAIM = claiming(_READY.where(IN_QUEUE))
 _CLAIM_PUBLISH_JOBS = claiming(_READY.where(runs.c.queue.is_(None)))
@@ -74,11 +80,12 @@ def queues(tx: Transaction) -> Iterator[str | None]:
     if tx.floors:
         yield from dict.fromkeys(part[0] for part in READY_FRONT.firsts(tx))
         return
-    if has_publish_jobs(tx):
+    [(publish_job, queue, last)] = tx.tuples(_ENDS, after="")
+    if publish_job is not None:
         yield None
-    queue = ""
-    while queue := tx.scalar(_NEXT_QUEUE, after=queue):
+    while queue:
         yield queue
+        queue = queue != last and tx.scalar(_NEXT_QUEUE, after=queue)
 
 
 def claim(

@@ -60,10 +60,18 @@ class PublishRuns(Service):
         # A worker's request for a permit would wait for a mark that came after a claim.
         marks_first = is_busy and self._was_handed and not turn_to_claim
         self._was_handed = bool(batches)
+        is_last = False
         if not (batches or marks_first):
-            batches = self._claim() or self.handoff.take()
+            batches = self._claim()
+            is_last = bool(batches) and self._claimer.has_emptied
+            batches = batches or self.handoff.take()
         worked = bool(batches or self._in_flight)
         self._send(batches)
+        if is_last and self.handoff.is_empty:
+            # Another claim would only slow these runs down. `WatchTimers` looks for more.
+            self._settle(keep=0)
+            self.after_work()
+            return IDLE
         # While the broker works on the newest batch, we mark the one before it.
         self._settle(keep=min(1, len(batches)))
         return AT_ONCE if worked else IDLE
