@@ -54,6 +54,9 @@ class ApplicationStore(MigratedStore):
         # This is the thread that has the caller's transaction, if there is one.
         return await sync_to_async(function)()
 
+    def can_write_at_once(self) -> bool:
+        return super().can_write_at_once() and not is_on_event_loop()
+
     @contextmanager
     def write(self, connection: object = None) -> Iterator[Transaction]:
         is_unsafe = connection is None and is_on_event_loop()
@@ -74,6 +77,9 @@ class JoiningStore(ApplicationStore):
         self._alias = alias
         # Each value is a commit hook, which Django lets go of when its transaction ends.
         self._written: WeakValueDictionary[object, Callable[[], object]] = WeakValueDictionary()
+
+    def can_write_at_once(self) -> bool:
+        return super().can_write_at_once() and self._in_transaction() is None
 
     @contextmanager
     def write(self, connection: object = None) -> Iterator[Transaction]:

@@ -51,6 +51,7 @@ class Client:
         # These two serve the command line, the dashboard and the test kit. They are not API.
         self.store = store
         self.runtime = runtime
+        self._enqueuer = enqueue.Enqueuer()
 
     @overload
     def enqueue(
@@ -319,8 +320,8 @@ class Client:
             for request in packed:
                 request.trace = trace
                 request.at = request.at and self.runtime.place_time(request.at)
-            with self._writing(connection) as tx:
-                placed = enqueue.make_runs(tx, packed, origin)
+            placed = self._enqueuer.make_runs(self.store, packed, origin, connection)
+            self.runtime.poke()
             run_ids += [each.run_id for each in placed]
         handles = self._handles(run_ids)
         for handle, each, request in zip(handles, placed, packed, strict=True):

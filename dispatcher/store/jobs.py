@@ -28,10 +28,10 @@ _STORED = select(*jobs.c["key", "options", "data", "layers", "source"]).where(_K
 _OPTIONS = select(jobs.c.key, jobs.c.options).where(_KEYS)
 _OTHER = jobs.alias("other")
 _HAS_OWN_OPTIONS = _OTHER.c.stated == constant("options")
-_HAS_RIVALS = case(
+HAS_RIVALS = case(
     (jobs.c.stated.is_(None), any_row(_OTHER.c.handler == jobs.c.key, _HAS_OWN_OPTIONS))
 )
-_DEFINITIONS = select(jobs.c.key, jobs.c.options, jobs.c.data, _HAS_RIVALS).where(_KEYS)
+_DEFINITIONS = select(jobs.c.key, jobs.c.options, jobs.c.data, HAS_RIVALS).where(_KEYS)
 _RUNNING = select(jobs.c.key).where(among(jobs.c.handler, "handlers"))
 _WITH_OWN_OPTIONS = (
     select(_OTHER.c.key)

@@ -146,6 +146,17 @@ class Store:
             tx.makes_work = True
             yield tx
 
+    def can_write_at_once(self) -> bool:
+        """This is false if `write` would do anything else than begin a transaction of our own."""
+        return self.database.is_remote
+
+    @contextmanager
+    def write_at_once(self) -> Iterator[Transaction]:
+        """Make work with one statement, which commits by itself. See `Database.write_at_once`."""
+        with self.database.write_at_once() as tx:
+            tx.makes_work = not self.wakeups.is_served_here
+            yield self._timed(tx)
+
     @contextmanager
     def work(self, patience: Patience = "short") -> Iterator[Transaction]:
         """Begin a transaction for the engine, which raises StoreBusy rather than wait for a row."""

@@ -95,3 +95,33 @@ def test_a_transaction_that_a_run_leaves_open_does_not_reach_the_next(project):
             scheduler.add_job(key, f"shop.jobs.{key}")
         finish(scheduler, "leave_a_transaction_open")
         assert finish(scheduler, "note", {"text": "a"}) == 1
+
+
+REPEATED_CALLS = """
+import asyncio, contextlib, django
+django.setup()
+from django.db import transaction
+from dispatcher import InvalidInput
+from dispatcher.django import scheduler
+from shop.jobs import note
+
+async def without_await():
+    with contextlib.suppress(InvalidInput):
+        note.enqueue("refused")
+
+for text in ("first", "second"):
+    note.enqueue(text)
+with contextlib.suppress(KeyError), transaction.atomic():
+    note.enqueue("dropped")
+    raise KeyError
+with transaction.atomic():
+    note.enqueue("kept")
+asyncio.run(without_await())
+print(*sorted(scheduler.get_run(run).data["text"] for run in scheduler.runs()))
+"""
+
+
+def test_a_call_of_a_remembered_job_still_follows_djangos_transactions(project, postgres_url):
+    project.use_postgres(postgres_url)
+    project.manage("migrate", "--run-syncdb")
+    assert project.run("-c", REPEATED_CALLS).splitlines()[-1] == "first kept second"

@@ -5,7 +5,7 @@ import pytest
 from dispatcher import InvalidInput, RunRequest
 from dispatcher.operations import leftover_runs
 from dispatcher.operations.apply import apply
-from dispatcher.operations.enqueue import make_runs
+from dispatcher.operations.enqueue import Enqueuer
 from dispatcher.protocol.messages import PackedRequest
 from dispatcher.store.run_row import Origin
 from tests.support.run_history import history
@@ -38,8 +38,8 @@ def test_it_is_refused_with_the_count_and_changes_nothing(scheduler):
 
 def test_a_delays_held_messages_count(scheduler):
     scheduler.apply({"source": "app", "delays": {"later": {"forward_to": "out"}}})
-    with scheduler.store.write() as tx:
-        make_runs(tx, [PackedRequest("delays/later", after=10**9)], Origin.FEED)
+    held = PackedRequest("delays/later", after=10**9)
+    Enqueuer().make_runs(scheduler.store, [held], Origin.FEED, None)
     with pytest.raises(InvalidInput, match=r"1 held message; .*--cancel-runs"):
         scheduler.apply({"source": "app"}, prune=True)
 

@@ -106,6 +106,13 @@ def test_only_the_first_of_many_enqueues_notifies(client, open_client, announced
     assert announced() == [notifications.WORK]
 
 
+def test_an_enqueue_of_one_statement_notifies_too(client, open_client, announced):
+    client.enqueue("work")
+    wait_until(Sleeper(open_client()).try_to_sleep)
+    client.enqueue("work")
+    assert announced() == [notifications.WORK]
+
+
 def test_nobody_falls_asleep_while_an_unannounced_enqueue_is_uncommitted(
     client, open_client, postgres_url
 ):

@@ -83,6 +83,8 @@ class PostgresTransaction(Transaction):
     # if the planner is held to indexes, or the statement has just one sensible plan.
     keeps_plans = False
     has_announced_work = False
+    # With no COMMIT to go with, the announcement of work is made by the statement that writes.
+    commits_each = False
 
     def join_store(self, store_id: str) -> bool:
         # One round trip does it all. A notification goes out only at the commit in any case.
@@ -135,8 +137,11 @@ class PostgresTransaction(Transaction):
             shared, varying = dict(zip(statement.columns, rows[0], strict=True)), {}
         joins = len(rows) > 1 and getattr(statement, "joins", True)
         given = {name: value for name, value in shared.items() if value is not None}
+        sql = _with_batch(statement, tuple(given), tuple(varying)) + compiled.sql
+        if self.commits_each and self.makes_work:
+            sql += f" RETURNING {channel_of(self.store_id).announce_work()}"
         self.cursor.execute(
-            _with_batch(statement, tuple(given), tuple(varying)) + compiled.sql,
+            sql,
             [*given.values(), *map(list, varying.values()), *compiled.arguments({})],
             prepare=None if self.keeps_plans and not joins else False,
         )
@@ -165,6 +170,7 @@ def _with_batch(
 
 class PostgresDatabase(Database):
     can_notify = True
+    is_remote = True
     keeps_dead_rows = True
 
     def __init__(self, url: PostgresUrl) -> None:
@@ -188,6 +194,17 @@ class PostgresDatabase(Database):
                     cursor.execute("ROLLBACK", prepare=False)
                 raise
             cursor.execute(f"{announcement(tx)}COMMIT", prepare=False)
+
+    @contextmanager
+    def write_at_once(self) -> Iterator[Transaction]:
+        with self._cursor(None) as cursor:
+            tx = PostgresTransaction(cursor, self.schema)
+            tx.keeps_plans = tx.commits_each = True
+            try:
+                yield tx
+            except psycopg.OperationalError:
+                self._replace_pool()
+                raise
 
     @contextmanager
     def read(self, checked: bool = True) -> Iterator[Transaction]:
@@ -278,6 +295,11 @@ class PostgresDatabase(Database):
 
         return QueuePool(connect, pool_size=6, max_overflow=4, reset_on_return=None, use_lifo=True)
 
+    def _replace_pool(self) -> None:
+        """One connection has died, so the idle ones probably have too."""
+        self._pool.dispose()
+        self._pool = self._new_pool()
+
     @contextmanager
     def _cursor(self, first: str | None) -> Iterator[Any]:
         """Yield the cursor of a pooled connection, after running the SQL `first` on it."""
@@ -290,8 +312,7 @@ class PostgresDatabase(Database):
             except _Stale:
                 # The server may have restarted while the pool was idle. Nothing has been
                 # written yet, so it is safe to try again with new connections.
-                self._pool.dispose()
-                self._pool = self._new_pool()
+                self._replace_pool()
                 pooled, cursor = self._checked_out(first)
             try:
                 yield cursor

@@ -221,6 +221,8 @@ class Database(ABC):
 
     address: str
     can_notify = False
+    # Whether each statement costs a round trip.
+    is_remote = False
     # Whether another connection's snapshot leaves dead rows in the way of our statements.
     keeps_dead_rows = False
 
@@ -235,6 +237,13 @@ class Database(ABC):
         With `checked`, the connection is tested first and replaced if it is dead. Polling turns
         that off to save a round trip, and then a dead connection raises StoreUnavailable.
         """
+
+    def write_at_once(self) -> AbstractContextManager[Transaction]:
+        """Run statements that each commit by themselves. Only a database that `is_remote` does.
+
+        After StoreUnavailable, the statement may or may not have committed.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def borrow(self, connection: object) -> AbstractContextManager[Transaction]:
