@@ -44,9 +44,13 @@ def escaped(value: Any) -> Any:
     return _IN_TEXT.sub(r"{\g<0>}", value) if isinstance(value, str) else value
 
 
+def may_have_placeholder(packed: bytes) -> bool:
+    return _IN_BYTES.search(packed) is not None
+
+
 def filling_for_call(data: bytes) -> bytes | None:
     """Nothing is stored unless the caller's data has text that would pass for a placeholder."""
-    return pack({"as_given": list(unpack(data))}) if _IN_BYTES.search(data) else None
+    return pack({"as_given": list(unpack(data))}) if may_have_placeholder(data) else None
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,7 @@
 """Builds the message that a publish job sends for one attempt of a run."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -10,7 +11,7 @@ from dispatcher.common.times import SECOND, from_micros
 from dispatcher.common.values import pack, unpack
 from dispatcher.formats.celery_values import task_body
 from dispatcher.formats.delayed_message import restore
-from dispatcher.formats.placeholders import Filler
+from dispatcher.formats.placeholders import Filler, may_have_placeholder
 from dispatcher.formats.plain_json import check_json, fit_for_json, rfc3339, to_json
 from dispatcher.formats.publish import HEADER_PREFIX, Publish
 from dispatcher.formats.replies import MAX_HEADER_VALUE, correlation_id, state_as_text
@@ -77,7 +78,8 @@ def _body(publish: Publish, envelope: Envelope, data: dict[str, Any], fill: Fill
         if isinstance(raw, bytes):
             return raw
         return (raw if "body" in fill.as_given else fill.text(raw)).encode()
-    data = fill.data(data)
+    if may_have_placeholder(envelope.data):
+        data = fill.data(data)
     if publish.format == "msgpack":
         return pack(data)
     check_json(data, "data")
@@ -158,13 +160,19 @@ def _our_headers(envelope: Envelope) -> dict[str, Any]:
     facts = {
         "job": envelope.job,
         "trigger": envelope.trigger,
-        "scheduled-for": rfc3339(from_micros(envelope.scheduled_for)),
+        "scheduled-for": _time_text(envelope.scheduled_for),
         "attempt": envelope.attempt,
         "previous": envelope.previous and _previous_as_text(unpack(envelope.previous)),
         "state": envelope.state and state_as_text(fit_for_json(unpack(envelope.state)), "state"),
     }
     ours = {HEADER_PREFIX + name: value for name, value in facts.items() if value is not None}
     return ours | _trace(envelope)
+
+
+@lru_cache(maxsize=16)
+def _time_text(instant: int) -> str:
+    """The fires of a burst share their instant."""
+    return rfc3339(from_micros(instant))
 
 
 def _previous_as_text(previous: dict[str, Any]) -> str:

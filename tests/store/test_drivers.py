@@ -15,6 +15,7 @@ from sqlalchemy import create_engine
 
 from consumers import handler
 from dispatcher import Every, InvalidInput, NotFound, RunRequest, Scheduler
+from dispatcher.store.database.postgres_arrays import array_text
 from tests.support.connections import ASYNC, BLOCKING, caller_for, in_loop, url_with
 from tests.support.postgres import fresh_database
 
@@ -274,3 +275,10 @@ async def test_what_is_not_one_connection_to_this_kind_of_store_is_refused(sched
         pytest.raises(InvalidInput, match=r"sqlite3\.Connection, but the store is PostgreSQL"),
     ):
         scheduler.enqueue(job, connection=connection)
+
+
+def test_odd_text_survives_in_a_list_on_our_own_connections(postgres_url):
+    with Scheduler(postgres_url) as scheduler, scheduler.store.read() as tx:
+        for values in ([], [""], ["a", "b"], ['","'], ["a", None], ODD, *([odd] for odd in ODD)):
+            found = tx.cursor.execute("SELECT %s::text[]", [array_text(values)]).fetchone()
+            assert found == (values,)

@@ -17,6 +17,7 @@ from sqlalchemy.dialects.postgresql import psycopg as psycopg_dialect
 
 from dispatcher.common.errors import StoreBusy
 from dispatcher.store.database.notifications import NO_TWO_PHASE, announcement, channel_of
+from dispatcher.store.database.postgres_arrays import array_text
 from dispatcher.store.database.postgres_connections import open_connection, translating_errors
 from dispatcher.store.database.postgres_drivers import cursor_for
 from dispatcher.store.database.postgres_schema import DEFAULT_SCHEMA, find_schema, make_schema
@@ -127,7 +128,10 @@ class PostgresTransaction(Transaction):
 
     def _execute(self, compiled: Compiled, values: Mapping[str, Any]) -> None:
         prepare = None if compiled.has_one_plan and self.keeps_plans else False
-        self.cursor.execute(compiled.sql, compiled.arguments(values), prepare=prepare)
+        arguments = compiled.arguments(values)
+        if not self.is_borrowed:
+            arguments = [array_text(each) if type(each) is list else each for each in arguments]
+        self.cursor.execute(compiled.sql, arguments, prepare=prepare)
 
     def _execute_each(self, statement: Bulk | BulkInsert, rows: Rows) -> None:
         compiled = self.compile(statement)

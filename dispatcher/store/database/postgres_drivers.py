@@ -20,6 +20,7 @@ from psycopg.types.string import ByteaLoader, TextLoader
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.store.database.callers_connection import AsyncDriver, described, kind_of
+from dispatcher.store.database.postgres_arrays import array_text
 from dispatcher.store.schema import history, runs
 
 Arguments = Sequence[Any] | None
@@ -120,7 +121,8 @@ class _Psycopg2(CallersCursor):
     def _run(self, sql: str, arguments: Arguments) -> None:
         if arguments is not None:
             sql = _PLACEHOLDER.sub(lambda found: found[0].replace("b", "s"), sql)
-            arguments = [_array(each) if type(each) is list else each for each in arguments]
+            # An application may have had psycopg2 send every list as JSON.
+            arguments = [array_text(each) if type(each) is list else each for each in arguments]
         cursor = self._cursor
         cursor.execute(sql, arguments)
         self.rowcount = cursor.rowcount
@@ -128,18 +130,6 @@ class _Psycopg2(CallersCursor):
             tuple(bytes(each) if type(each) is memoryview else each for each in row)
             for row in (cursor.fetchall() if cursor.description else ())
         ]
-
-
-def _array(values: list[Any]) -> str:
-    """Write an array as text. An application may have had psycopg2 send every list as JSON."""
-
-    def element(value: object) -> str:
-        if value is None:
-            return "NULL"
-        text = rf"\x{value.hex()}" if isinstance(value, bytes) else str(value)
-        return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
-
-    return f"{{{','.join(map(element, values))}}}"
 
 
 class _Asyncpg(CallersCursor):
