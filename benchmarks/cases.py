@@ -245,6 +245,7 @@ CASES = {
     case.__name__: case
     for case in (
         *(everyday_cases.calls, everyday_cases.latency, everyday_cases.noops),
+        *(everyday_cases.callers, everyday_cases.distant, everyday_cases.entrances),
         *(everyday_cases.imports, burst, publish, varied, bare, coroutines, results),
         *(idle, typed, workers, apply, lateness, startup, growth),
         *(writes, backlog, snapshot),

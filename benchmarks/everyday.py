@@ -27,12 +27,12 @@ WARM_UP = 20
 LEAD_SECONDS = 1.0
 
 
-def calls(trial, contender, count, callers=1, client=None):
+def calls(trial, contender, count, callers=1):
     """One call after another in each caller: the rate of the calls, and that of the results."""
     each = count // callers
     address, have_finished = contender.serve(trial, (each + WARM_UP) * callers)
     begin_at = time.time() + LEAD_SECONDS * (2 + callers)
-    arguments = (_run, _call, client or contender.client, address, each, begin_at)
+    arguments = (_run, _call, contender.client, address, each, begin_at)
     with ThreadPoolExecutor(callers) as pool:
         spans = list(pool.map(lambda _: apart(*arguments), range(callers)))
     began, called = min(span[0] for span in spans), max(span[1] for span in spans)

@@ -1,6 +1,7 @@
 """The cases for what an application does all day. Every part runs, and the store is PostgreSQL."""
 
-from benchmarks import everyday, ours
+from benchmarks import everyday, ours, ways
+from benchmarks.distance import far_away
 from benchmarks.peers import celery_peer, dramatiq_peer, pgqueuer_peer, taskiq_peer
 from benchmarks.report import POSTGRES, US, Row
 
@@ -54,6 +55,55 @@ def noops(lab):
         work, target = f"{count:,} stored no-ops, {pool} pool", 1.2 if peer == "PgQueuer" else None
         mine, theirs = got[pool]["rate"], got[peer]["rate"]
         yield Row(work, "/s", mine, peer, theirs, target, headline="Stored no-op jobs")
+
+
+def callers(lab):
+    """Eight processes that each enqueue one job after another, while the jobs are run."""
+    count, peers = lab.scaled(8000, least=160), ("Celery", "PgQueuer")
+    got = _beside_peers(lab, everyday.calls, count, 8, peers=peers)
+    for peer in peers:
+        yield Row("Eight callers at once", "/s", got[US]["calls"], peer, got[peer]["calls"])
+
+
+def distant(lab):
+    """Calls, latency and a backlog, with the database a millisecond away."""
+    count, peer = lab.scaled(30_000, least=2000), "PgQueuer"
+    measures = {
+        "one `enqueue` after another": (everyday.calls, lab.scaled(1500), "calls", "/s"),
+        "from `enqueue` to the handler's start": (everyday.latency, 40, "start", " ms"),
+    }
+    for work, (measure, size, figure, unit) in measures.items():
+        got = lab.take_turns(
+            {US: (far_away, measure, ours, size)}, {peer: (far_away, measure, PEERS[peer], size)}
+        )
+        yield Row(f"1 ms away: {work}", unit, got[US][figure], peer, got[peer][figure])
+    got = lab.take_turns(
+        {US: (far_away, ours.noops, count, "async", 1000)},
+        {peer: (far_away, pgqueuer_peer.noops, count)},
+    )
+    yield Row(f"1 ms away: {count:,} stored no-ops", "/s", got[US]["rate"], peer, got[peer]["rate"])
+    yield Row("1 ms away: the round trip as measured", " ms", got[US]["trip"])
+
+
+def entrances(lab):
+    """Each way to enqueue, beside a plain call: near the database, and a millisecond away."""
+    count, plain = lab.scaled(1000, least=20), "a plain call"
+    near = {
+        plain: (ways.python, ways.plain, count),
+        "`aenqueue`": (ways.python, ways.awaited, count),
+        "with 100 kB of data": (ways.python, ways.large, count),
+        "with a key": (ways.python, ways.keyed, count),
+        "in the caller's transaction": (ways.python, ways.in_transaction, count),
+        "in Django's `atomic()`": (ways.python, ways.in_django, count),
+        "over HTTP": (ways.http, count),
+        "`dispatcher enqueue`": (ways.command_line,),
+    }
+    far = {name: (far_away, *entry) for name, entry in near.items()}
+    for place, entries in (("", near), (", 1 ms away", far)):
+        got = lab.take_turns(entries, once=entries)
+        for name in list(entries)[1:]:
+            work = f"One call after another{place}: {name}"
+            yield Row(work, "/s", got[name]["rate"], plain, got[plain]["rate"])
 
 
 def imports(lab):

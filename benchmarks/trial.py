@@ -114,6 +114,9 @@ class Trial(ExitStack):
         self._leftovers.callback(database.drop)
         return database
 
+    def reserve_port(self):
+        return self._scratch.reserve_port()
+
     def declare(self, queue, arguments=None):
         self.channel.queue_declare(queue, durable=True, arguments=arguments)
         self.delete_later(queue)

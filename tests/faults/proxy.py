@@ -52,10 +52,13 @@ class Proxy:
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(65536):
-                self._passing.wait()
+                self._hold()
                 sink.sendall(data)
         self._passing.wait()
         self._drop(source, sink)
+
+    def _hold(self):
+        self._passing.wait()
 
     def _drop(self, *sockets):
         for each in sockets:
