@@ -131,7 +131,7 @@ PATHS = [
 
 
 @handler(name="pages.noop")
-def noop():
+def noop(**data):
     pass
 
 

@@ -34,7 +34,7 @@ MEANINGS = {
         "description": "Text for people.",
         "tags": "Names by which `tag:NAME` selects the job.",
         "queue": "The workers' queue: up to 80 ASCII letters, digits, `_`, `.`, `:` and `-`.",
-        "priority": "Higher is more urgent. RabbitMQ 3's quorum queues ignore it.",
+        "priority": "Higher is more urgent.",
         "overlap": "What a new run does while an earlier one is unfinished.",
         "max_concurrent": "How many runs may be under way before `overlap` applies.",
         "rate_limit": 'Runs per period, evenly spaced, such as `"100/m"` or `"5/10s"`.',

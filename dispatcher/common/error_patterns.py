@@ -6,12 +6,20 @@ from functools import lru_cache
 _LONGEST = 200
 _VARIES = re.compile(r"(?<![\w@.-])[A-Za-z_.-]*+[0-9@][\w@.-]*+", re.ASCII)
 _BEFORE_A_CODE = re.compile(r"(http|status|code|errno|error|answered|returned)\W{1,3}$", re.I)
+_ALL_FOURS = str.maketrans("0123456789", "4" * 10)
 _STATUS_LINE = re.compile(r"[45][0-9]{2} [A-Z]")
 
 
-@lru_cache(maxsize=1024)
 def pattern_of(error: str | None) -> str:
-    line = " ".join((error or "no error was given").lstrip().partition("\n")[0][:1000].split())
+    error = error or "no error was given"
+    # A flood of errors differs mostly in digits. If none of them is kept, they share this answer.
+    shared = _pattern(error.translate(_ALL_FOURS))
+    return _pattern(error) if "4" in shared else shared
+
+
+@lru_cache(maxsize=1024)
+def _pattern(error: str) -> str:
+    line = " ".join(error.lstrip().partition("\n")[0][:1000].split())
     # An exception's name may hold a digit.
     name, colon, rest = line.partition(": ")
     kept = f"{name}{colon}" if rest and " " not in name else ""

@@ -52,11 +52,16 @@ _COPY = Finding(
 
 
 def store_findings(
-    store: Store, most_jobs: int = CAP, in_full: bool = False, zone: tzinfo = UTC
+    store: Store,
+    most_jobs: int = CAP,
+    in_full: bool = False,
+    zone: tzinfo = UTC,
+    most_runs: int | None = None,
 ) -> list[Finding]:
     """Run every check that needs only the store. Unless `in_full`, each names only a few things.
 
     Handlers are checked for the first `most_jobs` jobs, and for runs that found no handler.
+    Counts of runs stop at `most_runs`.
     """
     try:
         with store.read() as tx:
@@ -66,7 +71,7 @@ def store_findings(
                 _schedulers(snapshot),
                 _triggers(snapshot),
                 _calendars(snapshot),
-                _queues(snapshot),
+                _queues(snapshot, most_runs or SENTENCE_CAP),
                 _handlers(snapshot, most_jobs, CAP if in_full else MOST_NAMED),
                 declarations.check(snapshot),
                 _publishing(snapshot),
@@ -79,7 +84,7 @@ def store_findings(
                 _blocking(snapshot),
                 limit_checks.held_lanes(snapshot),
                 limit_checks.shared_limits(snapshot),
-                _failures(snapshot),
+                _failures(snapshot, most_runs or SENTENCE_CAP),
                 _expected(snapshot),
                 _clocks(snapshot),
             )
@@ -151,17 +156,17 @@ def _calendars(snapshot: Snapshot) -> Iterator[Finding]:
             yield Finding("calendars", "warning", message, "Give it later dates, or remove it.")
 
 
-def _queues(snapshot: Snapshot) -> Iterator[Finding]:
+def _queues(snapshot: Snapshot, cap: int) -> Iterator[Finding]:
     if not snapshot.collects_heartbeats:
         message = "Workers cannot be seen until a scheduler collects their heartbeats."
         yield Finding("queues", "warning", message, "Mend the scheduler first.")
         return
     found = []
-    for each in backlog_in(snapshot, SENTENCE_CAP):
+    for each in backlog_in(snapshot, cap):
         if each.oldest is None:
             continue
         waited = snapshot.now - to_micros(each.oldest)
-        held = f"Queue {each.queue!r} has {counted(each.unstarted, 'unstarted run', SENTENCE_CAP)}"
+        held = f"Queue {each.queue!r} has {counted(each.unstarted, 'unstarted run', cap)}"
         if each.waiting_for_room:
             held += f" ({each.waiting_for_room:,} waiting in the store for room)"
         if not each.workers:
@@ -301,9 +306,9 @@ def _keeps_runs_waiting(snapshot: Snapshot, name: str) -> bool:
     return bool(places and limit_use.taken(tx, name) >= places and limit_use.waiting(tx, name))
 
 
-def _failures(snapshot: Snapshot) -> Iterator[Finding]:
-    if failed := failures.count_since(snapshot.tx, snapshot.now - HOUR):
-        message = f"{counted(failed, 'run')} failed in the last hour."
+def _failures(snapshot: Snapshot, cap: int) -> Iterator[Finding]:
+    if failed := failures.count_since(snapshot.tx, snapshot.now - HOUR, cap):
+        message = f"{counted(failed, 'run', cap).capitalize()} failed in the last hour."
         advice = f"List them with {command('runs', '--state', 'failed')}."
         yield Finding("failures", "warning", message, advice)
     else:

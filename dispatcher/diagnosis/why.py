@@ -23,7 +23,7 @@ from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Origin, RunRow, State
 from dispatcher.store.store import Store
 
-MOST_TRIGGERS = 50
+MOST_TRIGGERS = 20
 
 _RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _RUNS_TRIED = 5

@@ -18,6 +18,7 @@ from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.lifecycle.new_runs import set_first_state
 from dispatcher.store import (
     aliases,
+    attempts,
     batches,
     definition_index,
     finished_runs,
@@ -31,6 +32,17 @@ from dispatcher.store.queries.runs_by_id import whole_run
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 
 Cancelled = Literal["cancelled", "requested", "finished", "not_found"]
+
+# These are the reasons for which a retry of many runs leaves one alone.
+PASSED_OVER = {
+    "key_taken": "another run of the job has the same key",
+    "job_removed": "the job has been removed",
+    "refused": "a follow-up that was refused has to be enqueued again",
+    "batch_pruned": "the batch is older than the retention time",
+    "succeeded_late": "a success was reported late; retry such a run alone to repeat its work",
+    "not_failed": "not failed or cancelled",
+    "pruned": "pruned meanwhile",
+}
 
 
 def checked_run_id(value: object) -> str:
@@ -210,6 +222,8 @@ class Retry:
     # A cancelled run whose time is still to come waits for it, unless this is set.
     now: bool = False
     dry_run: bool = False
+    # A run whose success was reported late has done its work. `strict` repeats it too.
+    repeats_successes: bool = False
     ids: list[str] = field(default_factory=list)
     delayed: int = 0
     passed_over: Counter[str] = field(default_factory=Counter)
@@ -235,7 +249,11 @@ class Retry:
         holders = keyed_runs.last_unfinished(tx, [run.job_and_key for run in found if run.key])
         self._key_holders |= {key: run.id for key, run in holders.items()}
         retried, brought_forward = [], []
+        done = set() if strict or self.repeats_successes else attempts.succeeded_late(tx, ids)
         for run in found:
+            if run.id in done and run.state in (State.FAILED, State.CANCELLED):
+                self.passed_over["succeeded_late"] += 1
+                continue
             job = changes.options(run.job)
             never_let_go = run.origin == Origin.BATCH and _lacks_summary(tx, run)
             if obstacle := self._obstacle(run, job, never_let_go and run.parent not in kept):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Text, func, select
 
-from dispatcher.store.database.sql import BulkInsert, param
+from dispatcher.store.database.sql import BulkInsert, among, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.schema import attempts
 
@@ -42,3 +42,12 @@ def insert(tx: Transaction, rows: Sequence[AttemptRow]) -> None:
 
 def of_run(tx: Transaction, run_id: str) -> list[AttemptRow]:
     return [AttemptRow(*row) for row in tx.tuples(_OF_RUN, id=run_id)]
+
+
+_SUCCEEDED_LATE = select(attempts.c.run_id).where(
+    among(attempts.c.run_id, "ids"), attempts.c.succeeded_at.is_not(None)
+)
+
+
+def succeeded_late(tx: Transaction, run_ids: Sequence[str]) -> set[str]:
+    return set(tx.column(_SUCCEEDED_LATE, ids=list(run_ids)))

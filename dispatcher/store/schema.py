@@ -116,6 +116,7 @@ triggers = Table(
         "dispatcher_triggers_due", "wake_at", text("priority DESC"), where="wake_at IS NOT NULL"
     ),
     _partial("dispatcher_triggers_set_aside", "key", where="error IS NOT NULL"),
+    _partial("dispatcher_triggers_ended", "key", where="wake_at IS NULL"),
 )
 
 # The declaration that stands for each handler. `DeclarationRow` explains the columns.

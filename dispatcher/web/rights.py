@@ -50,6 +50,10 @@ def needs(right: Right) -> Callable[[Endpoint], Endpoint]:
     return state
 
 
+def roles_for(endpoint: Callable[..., Any]) -> list[str]:
+    return [role for role, rights in _RIGHTS.items() if _needed.get(endpoint) in rights]
+
+
 def caller_of(request: Request) -> Caller:
     caller: Caller = request.scope["dispatcher.caller"]
     return caller
@@ -59,5 +63,5 @@ async def check_right(request: Request) -> None:
     if (right := _needed.get(request.scope["endpoint"])) is None:
         raise Refusal(403, "this route states no right, so it is closed; mark it with @needs")
     if not (caller := caller_of(request)).may(right):
-        roles = " or ".join(role for role, rights in _RIGHTS.items() if right in rights)
+        roles = " or ".join(roles_for(request.scope["endpoint"]))
         raise Refusal(403, f"the role {caller.role} may not do this; it needs the role {roles}")

@@ -174,7 +174,7 @@ def filter_runs(fronts, **period):
         fronts.get("/api/runs", **period),
         fronts.post("/api/retry-failed", **period),
         fronts.get("/runs", **period),
-        fronts.post("/do/retry-failed", **period),
+        fronts.get("/ask/runs", action="retry", **period),
     ]
 
 

@@ -50,6 +50,7 @@ def add_history(scheduler, seconds):
 
 def test_twenty_times_the_runs_take_no_more_work(manual_scheduler, steps, monkeypatch):
     monkeypatch.setattr(outside_checks, "CAP", 20)
+    monkeypatch.setattr(checks, "SENTENCE_CAP", 20)
     scheduler = manual_scheduler
     scheduler.schedule(handlers.work, Every("2s"), key="poll")
     scheduler.add_job("other", handlers.work)

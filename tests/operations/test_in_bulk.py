@@ -4,6 +4,7 @@ import pytest
 
 from dispatcher import Every, InvalidInput, NotFound
 from dispatcher.store.queries import matching_runs
+from tests.diagnosis.support import late_success
 from tests.support.run_history import at, history, ran
 
 
@@ -169,3 +170,10 @@ def test_a_renamed_jobs_old_key_does_not_silently_match_nothing(scheduler):
     for action in (scheduler.cancel_many, scheduler.retry_failed, lambda job: scheduler.pause(job)):
         with pytest.raises(NotFound, match="'new'"):
             action(job="old")
+
+
+def test_a_retry_by_filter_does_not_repeat_work_that_was_reported_late(db_url):
+    cluster, run = late_success(db_url, recover=False)
+    retried = cluster.api.retry_failed()
+    assert (retried, retried.passed_over) == ([], {"succeeded_late": 1})
+    assert [each.id for each in cluster.api.retry(run.id)] == [run.id]

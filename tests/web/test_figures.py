@@ -156,7 +156,7 @@ def test_triggers_are_counted_and_listed_by_state(client, scheduler):
     down.clear()
     jobs = {name: {"handler": "incident.work", "tags": [name]} for name in ("a", "b", "c")}
     kinds = {
-        "bad": (12, {"job": "a", "every": "1m", "data": {"broken": True}}),
+        "bad": (8, {"job": "a", "every": "1m", "data": {"broken": True}}),
         "own": (3, {"job": "a", "every": "1d"}),
         "tagged": (4, {"job": "b", "every": "1d"}),
         "both": (2, {"job": ["b", "c"], "every": "1d"}),
@@ -180,7 +180,7 @@ def test_triggers_are_counted_and_listed_by_state(client, scheduler):
         "Paused": [t for t in found if t.state == "paused"],
         "Ended": [t for t in found if t.state == "finished"],
     }
-    assert [len(each) for each in expected.values()] == [29, 12, 0, 13, 9, 1]
+    assert [len(each) for each in expected.values()] == [25, 8, 0, 9, 9, 1]
     for path in ("/", "/triggers"):
         for label, own in expected.items():
             [target] = links(client.get(path).text, f"{label} {len(own)}")

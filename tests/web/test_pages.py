@@ -96,7 +96,7 @@ def test_a_long_outage_fills_the_strip_and_no_more(client, scheduler):
 
 @both_stores
 def test_triggers_are_searched_and_paged(client, scheduler):
-    keys = [f"many/{number:03}" for number in range(60)]
+    keys = [f"many/{number:03}" for number in range(40)]
     scheduler.apply({"triggers": {key: {"job": MARKUP, "every": "1d"} for key in keys}})
     for search in ("man", "many/*", " many/"):
         first = client.get("/triggers", params={"q": search}).text

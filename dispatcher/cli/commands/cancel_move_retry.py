@@ -26,6 +26,7 @@ from dispatcher.cli.output import answer, note, print_json, say, second_text
 from dispatcher.common.errors import InvalidInput, NotFound, short_repr
 from dispatcher.common.keys import EVERYTHING
 from dispatcher.diagnosis.wording import counted
+from dispatcher.operations.cancel_move_retry import PASSED_OVER
 from dispatcher.operations.records import CancelCounts
 from dispatcher.scheduler import Scheduler
 
@@ -44,14 +45,6 @@ _CANCEL_CASES = {
     "requested": "Asked to stop: a worker may have it already, so it may still finish. "
     "`dispatcher runs` will show how it ended.",
     "finished": "Too late: it had already finished.",
-}
-_PASSED_OVER = {
-    "key_taken": "another run of the job has the same key",
-    "job_removed": "the job has been removed",
-    "refused": "a follow-up that was refused has to be enqueued again",
-    "batch_pruned": "the batch is older than the retention time",
-    "not_failed": "already retried",
-    "pruned": "pruned meanwhile",
 }
 
 
@@ -239,7 +232,7 @@ def retry(
             f"Each waits for its own time; {sooner} runs one sooner."
         )
     for reason, count in retried.passed_over.items():
-        lines.append(f"Passed over {counted(count, 'run')}: {_PASSED_OVER[reason]}.")
+        lines.append(f"Passed over {counted(count, 'run')}: {PASSED_OVER[reason]}.")
     answer(as_json, ({"id": run.id} for run in retried), *lines)
     for line in lines[1:] if as_json else ():
         note(line)

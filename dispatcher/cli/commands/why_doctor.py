@@ -12,7 +12,7 @@ from dispatcher.process.options import Broker, Namespace
 
 def why(
     key: Annotated[
-        str, typer.Argument(metavar="KEY", help="A trigger's or job's key, or a run's id or key.")
+        str, typer.Argument(metavar="KEY", help="A trigger, a job, a feed, or a run's id or key.")
     ],
     at: Annotated[
         str | None,
@@ -20,7 +20,7 @@ def why(
             "--at",
             metavar="TIME",
             help="In the trigger's zone: 03:00, 'yesterday 03:00', '2h ago', 2027-01-31 or "
-            "2027-01-31T03:00. Default: the last time that it was due.",
+            "2027-01-31T03:00. A date sums up its day. Default: the last time that it was due.",
         ),
     ] = None,
     db: Db = None,

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, func, select
 
 from dispatcher.common.times import SECOND
 from dispatcher.store.backlog import IS_READY
-from dispatcher.store.database.sql import constant, opaque, param
+from dispatcher.store.database.sql import constant, leading, opaque, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.queries.queue_counts import IS_SET_BACK
 from dispatcher.store.run_row import Reason, State
@@ -48,7 +48,8 @@ _IS_OVERDUE = param("now") - OVERDUE_AFTER >= _TIMER
 
 def _for_reasons(*reasons: Reason) -> list[Stretch]:
     on_time = _WAITING & ~opaque(_IS_OVERDUE)
-    return [Stretch(on_time & (runs.c.reason == constant(r)), (_TIMER,)) for r in reasons]
+    order = (runs.c.reason, _TIMER)
+    return [Stretch(on_time & leading(runs.c.reason, constant(r)), order) for r in reasons]
 
 
 def _sent(state: State) -> Stretch:

@@ -1,16 +1,18 @@
 """Queries that only the dashboard uses."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import starmap
 from typing import Any, NamedTuple
 
-from sqlalchemy import Text, func, literal_column, select, text, union_all
+from sqlalchemy import Integer, Table, Text, func, literal_column, null, select, text, union_all
 
-from dispatcher.store.database.sql import among, leading, param
+from dispatcher.store.database.per_row import PerRow
+from dispatcher.store.database.sql import among, constant, leading, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.queries.failures import FAILED_SINCE
+from dispatcher.store.run_row import Origin
 from dispatcher.store.runs import LIMIT
-from dispatcher.store.schema import HAS_LANE, batches, history, runs, tallies, triggers
+from dispatcher.store.schema import HAS_LANE, Key, batches, history, runs, tallies, triggers
 from dispatcher.store.triggers import TriggerRow
 
 _GLIMPSED_BYTES = 2048
@@ -37,6 +39,35 @@ _SOONEST = (
 
 def soonest_triggers(tx: Transaction, until: int, limit: int) -> list[TriggerRow]:
     return list(starmap(TriggerRow, tx.tuples(_SOONEST, until=until, limit=limit)))
+
+
+def _last_fires(table: Table) -> PerRow:
+    columns = table.c
+    until = columns.until if "until" in columns else null().label("until")
+    return PerRow(
+        {"name": Key, "most": Integer()},
+        lambda row: (
+            select(*columns["trigger", "scheduled_for", "state", "reason"], until)
+            .where(columns.trigger == row.name, columns.origin == constant(Origin.TRIGGER))
+            .order_by(columns.scheduled_for.desc())
+            .limit(row.most)
+        ),
+    )
+
+
+# Runs move from `runs` to `history`. Read in that order, none is missed.
+_LAST_FIRES = (_last_fires(runs), _last_fires(history))
+
+
+def last_fires(tx: Transaction, limits: Mapping[str, int]) -> dict[str, list[Any]]:
+    """Return each trigger's latest runs and ranges, the latest first, up to its own limit."""
+    found: dict[str, list[Any]] = {key: [] for key in limits}
+    for row in (row for query in _LAST_FIRES for row in query(tx, list(limits.items()))):
+        found[row.trigger].append(row)
+    return {
+        key: sorted(rows, key=lambda row: -row.scheduled_for)[: limits[key]]
+        for key, rows in found.items()
+    }
 
 
 def _by_bucket(time: Any, queue: Any, *figures: Any) -> Any:

@@ -7,6 +7,7 @@ from sqlalchemy import Select, case, func, literal_column, select
 from dispatcher.common.keys import Selector
 from dispatcher.store.database.sql import opaque, param
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.queries.capped_count import capped_count
 from dispatcher.store.queries.run_filter import of_jobs
 from dispatcher.store.run_row import State
 from dispatcher.store.runs import LIMIT, in_state
@@ -38,12 +39,12 @@ _RETRYING = (
     .where(runs.c.error.is_not(None))
     .order_by(runs.c.id.desc())
 )
-_COUNT = select(func.count()).where(FAILED_SINCE)
+_COUNT = capped_count(select(history.c.finished_at).where(FAILED_SINCE), history.c.finished_at)
 
 
-def count_since(tx: Transaction, since: int) -> int:
+def count_since(tx: Transaction, since: int, cap: int) -> int:
     """A run that has been retried by hand counts once at most, since it is one row."""
-    return int(tx.scalar(_COUNT, since=since))
+    return int(tx.scalar(_COUNT, since=since, limit=cap))
 
 
 def failed(tx: Transaction, since: int, jobs: Selector | None, cap: int) -> list[SameError]:
@@ -58,7 +59,9 @@ def retrying(tx: Transaction, jobs: Selector | None, cap: int) -> list[SameError
 def _grouped(
     tx: Transaction, rows: Select[Any], table: Any, jobs: Selector | None, **values: int
 ) -> list[SameError]:
-    some = (rows.where(opaque(of_jobs(jobs, table))) if jobs else rows).limit(LIMIT).subquery().c
+    some = (
+        (rows.where(opaque(of_jobs(jobs, table.c.job))) if jobs else rows).limit(LIMIT).subquery().c
+    )
     figures = func.count(), func.sum(some.holds), func.min(some.at), func.max(some.at)
     query = select(some.job, some.error, *figures).group_by(some.job, some.error)
     return [SameError(*row) for row in tx.tuples(query, **values)]

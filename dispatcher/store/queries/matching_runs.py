@@ -138,7 +138,10 @@ def _live_shortcuts(wanted: RunFilter, states: list[State]) -> Iterator[list[Str
         yield sent
     if _has_prefix(wanted):
         assert wanted.job is not None
-        yield [Stretch(of_jobs(wanted.job, runs) & BY_JOB_INDEX, (runs.c.job, runs.c.state)), *sent]
+        yield [
+            Stretch(of_jobs(wanted.job, runs.c.job) & BY_JOB_INDEX, (runs.c.job, runs.c.state)),
+            *sent,
+        ]
 
 
 def _history_shortcuts(wanted: RunFilter, states: list[State]) -> Iterator[list[Stretch]]:
@@ -159,7 +162,7 @@ def _history_shortcuts(wanted: RunFilter, states: list[State]) -> Iterator[list[
         ]
     if _has_prefix(wanted) and wanted.job_key is None:
         assert wanted.job is not None
-        yield [Stretch(of_jobs(wanted.job, history), (columns.job, columns.state))]
+        yield [Stretch(of_jobs(wanted.job, columns.job), (columns.job, columns.state))]
 
 
 def _has_prefix(wanted: RunFilter) -> bool:
@@ -175,7 +178,10 @@ def _walks(wanted: RunFilter, table: Table, states: list[State]) -> list[Stretch
     def of(name: str, value: Any, *more: Any) -> Stretch:
         return Stretch(and_(leading(columns[name], value), *more), (columns[name],))
 
-    each_state = [in_state(state, table=table) for state in states]
+    def by_state(name: str, value: str) -> list[Stretch]:
+        conditions = (of(name, value, leading(columns.state, constant(each))) for each in states)
+        return [Stretch(each.condition, (columns[name], columns.state)) for each in conditions]
+
     if wanted.parent is not None:
         return [of("parent", wanted.parent)]
     if table is runs:
@@ -183,11 +189,11 @@ def _walks(wanted: RunFilter, table: Table, states: list[State]) -> list[Stretch
             return [of("batch", wanted.batch)]
         return [Stretch(text(LISTED_WAITING) if states == [State.WAITING] else true(), ())]
     if wanted.batch is not None:
-        return [of("batch", wanted.batch, state) for state in each_state]
+        return by_state("batch", wanted.batch)
     if wanted.lane is not None:
         return [of("lane", wanted.lane, text("lane <> ''"))]
     if wanted.job_key is not None:
-        return [of("job", wanted.job_key, state) for state in each_state]
+        return by_state("job", wanted.job_key)
     if State.SUCCEEDED in states:
         return [Stretch(true(), ())]
     return [of("state", constant(state), text(NOT_SUCCEEDED)) for state in states]

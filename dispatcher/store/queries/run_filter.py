@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Select, Table, and_, func, or_, select, te
 
 from dispatcher.common.data_search import DataSearch
 from dispatcher.common.keys import DEFAULT_GROUP, Selector
-from dispatcher.store.database.sql import any_row, constant
+from dispatcher.store.database.sql import constant
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.queries.causes import CAUSES, Cause
 from dispatcher.store.queries.contains import contains_any, contains_text
@@ -89,7 +89,7 @@ class RunFilter:
         yield from (columns[name] == value for name, value in self.relations.items())
         yield from self.period(table) + self.finish_period(table)
         if self.job is not None:
-            yield of_jobs(self.job, table)
+            yield of_jobs(self.job, columns.job)
         if self.trigger is not None:
             yield columns.trigger == self.trigger
         if self.key is not None:
@@ -118,17 +118,15 @@ def tagged(tag: str) -> Select[Any]:
     return select(references.c.owner).where(_TAGGED, references.c.target == tag)
 
 
-def of_jobs(selector: Selector, table: Any) -> Condition:
+def of_jobs(selector: Selector, column: Any) -> Condition:
     if selector.by == "key":
-        return and_(table.c.job == selector.value)
+        return and_(column == selector.value)
     if selector.by == "tag":
-        return any_row(
-            _TAGGED, references.c.target == selector.value, references.c.owner == table.c.job
-        )
+        return and_(column.in_(tagged(selector.value)))
     if selector.value == DEFAULT_GROUP:
-        return and_(table.c.job.not_like("%/%"))
+        return and_(column.not_like("%/%"))
     # "0" is the character after "/".
-    return and_(table.c.job > f"{selector.value}/", table.c.job < f"{selector.value}0")
+    return and_(column > f"{selector.value}/", column < f"{selector.value}0")
 
 
 def of_trigger(key: str, table: Table) -> list[Condition]:

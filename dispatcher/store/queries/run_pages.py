@@ -28,8 +28,8 @@ from dispatcher.store.schema import (
 FEW = 1000
 
 _UNSUCCESSFUL = text(NOT_SUCCEEDED)
-# These are the pending runs. Without the queue, SQLite would look through the waiting ones too.
-_UNSENT = (IS_SET_BACK, IS_READY & runs.c.queue.is_(None), IS_READY & (runs.c.queue > ""))
+# Without the queue, SQLite would look through the waiting ones too.
+_READY = (IS_READY & runs.c.queue.is_(None), IS_READY & (runs.c.queue > ""))
 
 
 def page_of_runs(
@@ -116,7 +116,7 @@ class _Search:
         if job is None or job == Selector("group", DEFAULT_GROUP):
             return None
         if job.by != "tag":
-            is_theirs = of_jobs(job, self.table)
+            is_theirs = of_jobs(job, columns.job)
         elif (keys := few(self.tx, tagged(job.value))) is not None:
             is_theirs = columns.job.in_(keys)
         else:
@@ -129,9 +129,7 @@ class _Search:
     def sort_ids_of_jobs(self, job: Selector) -> list[RunRow]:
         """Like `sort` for a group or a tag, but it reads only the job index."""
         columns = self.table.c
-        is_theirs = (
-            columns.job.in_(tagged(job.value)) if job.by == "tag" else of_jobs(job, self.table)
-        )
+        is_theirs = of_jobs(job, columns.job)
         rest = opaque(and_(in_state(*self.states, table=self.table), *self._bounds))
         return self._of_first(self.ids.where(is_theirs, rest))
 
@@ -195,7 +193,10 @@ def _unfinished(search: _Search) -> list[RunRow]:
             ids = search.few_of_jobs(BY_JOB_INDEX, in_state(State.WAITING))
             found += search.walk(text(LISTED_WAITING)) if ids is None else search.of_ids(ids)
         if State.PENDING in states:
-            found += [run for part in _UNSENT for run in search.sort(part)]
+            # A planner would read the whole backlog to find that none is set back.
+            set_back = few(search.tx, search.ids.where(IS_SET_BACK).order_by(runs.c.next_action_at))
+            found += search.sort(IS_SET_BACK) if set_back is None else search.of_ids(set_back)
+            found += [run for part in _READY for run in search.sort(part)]
     if sent := [state for state in states if state != State.WAITING]:
         found += search.sort(SENT, in_state(*sent))
     return found

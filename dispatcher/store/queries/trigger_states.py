@@ -1,8 +1,8 @@
 """Finds jobs and triggers by part of their keys, and finds and counts triggers by their states."""
 
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
-from sqlalchemy import ColumnElement, Table, and_, case, false, func, or_, select, true
+from sqlalchemy import ColumnElement, Select, Table, false, func, or_, select, true, union_all
 
 from dispatcher.common.keys import Selector
 from dispatcher.common.zones import DAY
@@ -12,8 +12,9 @@ from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.queries.causes import OVERDUE_AFTER
 from dispatcher.store.queries.contains import contains_text
+from dispatcher.store.queries.definitions import page_of_triggers
 from dispatcher.store.queries.failures import FAILED_SINCE
-from dispatcher.store.queries.run_filter import tagged
+from dispatcher.store.queries.run_filter import of_jobs, tagged
 from dispatcher.store.schema import history, jobs, references, triggers
 
 Standing = Literal["overdue", "set_aside", "failed", "paused", "ended"]
@@ -22,7 +23,10 @@ STANDINGS: tuple[Standing, ...] = get_args(Standing)
 Condition = ColumnElement[bool]
 _ALIVE = triggers.c.error.is_(None)
 _FAILED = select(history.c.trigger).where(FAILED_SINCE, history.c.trigger.is_not(None))
-_CONDITIONS: dict[Standing, Condition] = {
+_FIRES = references.alias()
+_GOES_ON = _ALIVE & triggers.c.wake_at.is_not(None)
+_CONDITIONS: dict[Standing | None, Condition] = {
+    None: true(),
     "overdue": triggers.c.wake_at <= param("now") - OVERDUE_AFTER,
     "set_aside": triggers.c.error.is_not(None),
     "failed": triggers.c.key.in_(_FAILED),
@@ -30,12 +34,9 @@ _CONDITIONS: dict[Standing, Condition] = {
 }
 
 
-def _selected(table: Table, selectors: list[Selector | None]) -> Condition:
-    if None in selectors:
-        return true()
-
+def _selected(table: Table, selectors: list[Selector]) -> Condition:
     def values(by: str) -> list[str]:
-        return [each.value for each in selectors if each and each.by == by]
+        return [each.value for each in selectors if each.by == by]
 
     parts = [table.c.key.in_(tagged(tag)) for tag in values("tag")]
     parts += [table.c.key.in_(keys)] if (keys := values("key")) else []
@@ -43,26 +44,28 @@ def _selected(table: Table, selectors: list[Selector | None]) -> Condition:
     return or_(false(), *parts)
 
 
+def _firing(*conditions: Condition) -> Select[Any]:
+    return select(_FIRES.c.owner).where(_FIRES.c.relation == constant(Relation.FIRES), *conditions)
+
+
 def _paused(tx: Transaction) -> Condition:
     """A trigger is paused if a pause selects it, or each of its jobs."""
-    active = pauses.active(tx)
-    own, of_jobs = (
-        [Selector.stored(row.selector) for row in active if row.kind == kind]
-        for kind in ("trigger", "job")
-    )
-    parts = [_selected(triggers, own)] if own else []
-    if of_jobs:
-        keys = select(jobs.c.key).where(_selected(jobs, of_jobs))
-        parts.append(triggers.c.jobs.in_(keys))
-        several = select(triggers.c.jobs).where(triggers.c.jobs.like("%\n%")).distinct()
-        if lists := tx.column(several):
-            paused = set(tx.column(keys))
-            if lists := [each for each in lists if paused.issuperset(each.split("\n"))]:
-                parts.append(triggers.c.jobs.in_(lists))
-    return and_(_ALIVE, triggers.c.wake_at.is_not(None), or_(*parts)) if parts else false()
+    chosen: dict[str, list[Selector]] = {"trigger": [], "job": []}
+    for row in pauses.active(tx):
+        if (selector := Selector.stored(row.selector)) is None:
+            return _GOES_ON
+        chosen[row.kind].append(selector)
+    parts = [select(triggers.c.key).where(_selected(triggers, chosen["trigger"]))]
+    for selector in chosen["job"]:
+        parts.append(_firing(of_jobs(selector, _FIRES.c.target)))
+    is_paused_job = or_(false(), *(of_jobs(each, _FIRES.c.target) for each in chosen["job"]))
+    has_other_job = _firing(_FIRES.c.owner == triggers.c.key, ~is_paused_job).exists()
+    is_whole = _selected(triggers, chosen["trigger"]) | triggers.c.jobs.not_like("%\n%")
+    is_selected = triggers.c.key.in_(select(union_all(*parts).subquery()))
+    return _GOES_ON & is_selected & opaque(is_whole | ~has_other_job)
 
 
-def _in(tx: Transaction, standing: Standing) -> Condition:
+def _in(tx: Transaction, standing: Standing | None) -> Condition:
     return _paused(tx) if standing == "paused" else _CONDITIONS[standing]
 
 
@@ -70,10 +73,7 @@ def _found_by(table: Table, search: Selector | str) -> Condition:
     if isinstance(search, str):
         return contains_text(table.c.key, search) if search else true()
     if search.by == "tag" and table is triggers:
-        fires = references.alias()
-        is_firing = fires.c.relation == constant(Relation.FIRES)
-        firing = select(fires.c.owner).where(is_firing, fires.c.target.in_(tagged(search.value)))
-        return triggers.c.key.in_(firing)
+        return triggers.c.key.in_(_firing(of_jobs(search, _FIRES.c.target)))
     return _selected(table, [search])
 
 
@@ -87,14 +87,17 @@ def keys(
 ) -> list[str]:
     """Return keys in order. Text matches any part of a key, in either case."""
     table = jobs if kind == "job" else triggers
+    if table is triggers and isinstance(search, Selector) and standing is None:
+        return [row.key for row in page_of_triggers(tx, search, after or None, limit, None)]
     query = select(table.c.key).where(_found_by(table, search), table.c.key > (after or ""))
-    query = query.where(_in(tx, standing)) if standing else query
+    query = query.where(_in(tx, standing))
     return tx.column(query.order_by(table.c.key).limit(limit), now=tx.now, since=tx.now - DAY)
 
 
-def counts(tx: Transaction, search: Selector | str) -> dict[Standing | None, int]:
-    """Count the triggers that a search finds, under None, and those in each standing."""
-    each = (func.count(case((opaque(_in(tx, standing)), 1))) for standing in STANDINGS)
-    query = select(func.count(), *each).select_from(triggers).where(_found_by(triggers, search))
-    [row] = tx.tuples(query, now=tx.now, since=tx.now - DAY)
-    return dict(zip((None, *STANDINGS), row, strict=True))
+def counts(tx: Transaction) -> dict[Standing | None, int]:
+    """Count the triggers in each standing, and all of them under None."""
+    count = select(func.count()).select_from(triggers)
+    return {
+        each: tx.scalar(count.where(_in(tx, each)), now=tx.now, since=tx.now - DAY)
+        for each in (None, *STANDINGS)
+    }

@@ -7,7 +7,7 @@ from fastapi.security import HTTPBearer
 from dispatcher.web.api import dead_letters, definitions, diagnosis, runs
 from dispatcher.web.api.parameters import refuse_unknown_parameters
 from dispatcher.web.api.responses import Error
-from dispatcher.web.rights import _RIGHTS, _needed
+from dispatcher.web.rights import roles_for
 
 router = APIRouter(
     prefix="/api",
@@ -22,6 +22,6 @@ router = APIRouter(
 for part in (definitions, runs, dead_letters, diagnosis):
     for route in part.router.routes:
         if isinstance(route, APIRoute):
-            roles = [role for role, has in _RIGHTS.items() if _needed.get(route.endpoint) in has]
+            roles = roles_for(route.endpoint)
             route.openapi_extra = {**(route.openapi_extra or {}), "x-roles": roles}
     router.include_router(part.router)

@@ -1,13 +1,12 @@
 """API routes for messages that could not be used."""
 
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Path, Query, Request
 from pydantic import Field
 
 from dispatcher.common.masking import refuse_masked
-from dispatcher.operations.as_json import to_plain
 from dispatcher.operations.dead_letters import DeadLetter
 from dispatcher.web.api.requests import MOST_RUNS, Body
 from dispatcher.web.api.responses import After, Json, Limit, Page
@@ -66,7 +65,7 @@ def get_dead_letter(
     """One letter. Its body is text, with a backslash escape for each byte that is not UTF-8."""
     letter = scheduler.get_dead_letter(id)
     # As Base64, a secret in it would escape the masking.
-    return Json(to_plain(letter) | {"body": letter.text})
+    return Json(replace(letter, body=cast(bytes, letter.text)))
 
 
 @router.post("/dead-letters/replay", response_model=Count)

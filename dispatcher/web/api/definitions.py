@@ -1,5 +1,6 @@
 """API routes for jobs, triggers, calendars, limits, feeds and pauses."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Annotated, Any
@@ -294,7 +295,9 @@ def list_pauses(scheduler: TheScheduler, after: After = None, limit: Limit = 100
     """The pauses that are in force."""
 
     def position(pause: records.Pause) -> str:
-        return f"{pause.kind}:{pause.selector}:{pause.paused_at.isoformat()}:{pause.reason or ''}"
+        # A reason is free text, which not every caller may see.
+        reason = hashlib.sha256((pause.reason or "").encode()).hexdigest()[:12]
+        return f"{pause.kind}:{pause.selector}:{pause.paused_at.isoformat()}:{reason}"
 
     found = [pause for pause in scheduler.pauses() if position(pause) > (after or "")]
     return Json(Page.of(sorted(found, key=position), limit, position))

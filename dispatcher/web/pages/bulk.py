@@ -13,7 +13,7 @@ from fastapi import APIRouter, Request, Response
 
 from dispatcher.common.times import from_micros
 from dispatcher.operations import search
-from dispatcher.operations.cancel_move_retry import Retry
+from dispatcher.operations.cancel_move_retry import PASSED_OVER, Retry
 from dispatcher.operations.chunks import chunks
 from dispatcher.scheduler import Scheduler
 from dispatcher.scheduler.in_bulk import InBulk
@@ -36,14 +36,6 @@ from dispatcher.web.urls import address
 router = APIRouter()
 
 _SECONDS_TO_FIND = 10
-_PASSED_OVER = {
-    "not_failed": "not failed or cancelled",
-    "pruned": "no longer on record",
-    "refused": "a follow-up that was refused",
-    "batch_pruned": "its batch is no longer on record",
-    "job_removed": "its job has been removed",
-    "key_taken": "an unfinished run has its key",
-}
 
 
 def _fit_for(action: str, wanted: RunFilter) -> list[RunFilter]:
@@ -132,7 +124,7 @@ def _chosen(
 @needs("operate")
 def retry(request: Request, scheduler: TheScheduler, form: Form) -> Response:
     bulk, ids, entries = _chosen(request, scheduler, form, "retried")
-    done = Retry()
+    done = Retry(repeats_successes=len(ids) == 1)
     # The oldest go first, so that a lane's runs keep their order.
     bulk.in_parts(ids[::-1], done.of, entries)
     return go_to(
@@ -141,7 +133,7 @@ def retry(request: Request, scheduler: TheScheduler, form: Form) -> Response:
         f"Retrying {counted(len(done.ids), 'run')}{_of(entries)}." if done.ids else None,
         f"Not due yet: {done.delayed:,}. Each waits for its own time." if done.delayed else None,
         *(
-            f"Left {counted(n, 'run')} alone: {_PASSED_OVER[why]}."
+            f"Left {counted(n, 'run')} alone: {PASSED_OVER[why]}."
             for why, n in done.passed_over.items()
         ),
     )

@@ -10,13 +10,16 @@ from dispatcher.store.queries import dashboard
 from dispatcher.store.store import Store
 from dispatcher.web.api.responses import Page
 from dispatcher.web.dependencies import TheScheduler, UnlimitedStore
-from dispatcher.web.pages import charts, failures, queues, triggers, zones
+from dispatcher.web.pages import charts, queues, triggers, zones
 from dispatcher.web.pages.rendering import PAGE_SIZE, page
 from dispatcher.web.rights import caller_of, needs
 
 router = APIRouter()
 
 _TRIGGERS = 10
+# The other pages count further.
+_MOST_RUNS = 10_000
+_MOST_FAILURES = 2000
 
 
 @router.get("/")
@@ -26,7 +29,7 @@ def front(request: Request, scheduler: TheScheduler, store: UnlimitedStore) -> R
     only = caller_of(request).only
     with store.read() as tx:
         totals = charts.Totals.of(dashboard.tallies_by_bucket(tx, tx.now - DAY, DAY))
-        groups, is_capped = search.failure_groups(tx, tx.now - DAY, only, failures.GROUPED_AT_ONCE)
+        groups, is_capped = search.failure_groups(tx, tx.now - DAY, only, _MOST_FAILURES)
     return page(
         request,
         "front.html",
@@ -49,7 +52,9 @@ def problems(request: Request, scheduler: TheScheduler) -> Response:
 
 
 def _findings(request: Request, store: Store, in_full: bool = False) -> list[Finding]:
-    found = diagnosis.store_findings(store, in_full=in_full, zone=zones.of(request))
+    found = diagnosis.store_findings(
+        store, in_full=in_full, zone=zones.of(request), most_runs=_MOST_RUNS
+    )
     return sorted((f for f in found if f.level != "ok"), key=lambda f: f.level != "problem")
 
 

@@ -1,18 +1,18 @@
 """A trigger's recent due instants, one cell each: those that ran, were skipped, or are overdue."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import from_micros
-from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
+from dispatcher.lifecycle.firing import timeline_for
 from dispatcher.schedules import Schedule, Timeline
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.queries import instants
+from dispatcher.store.queries import dashboard
 from dispatcher.store.queries.causes import OVERDUE_AFTER
 from dispatcher.store.run_row import Reason
 from dispatcher.store.triggers import TriggerRow
@@ -27,8 +27,14 @@ class Cell(NamedTuple):
     outcome: str
 
 
-def strip(tx: Transaction, row: TriggerRow, length: int) -> list[Cell]:
-    """Return the cells, oldest first. Each shows the worst outcome among the trigger's jobs."""
+def strips(tx: Transaction, rows: Sequence[TriggerRow], length: int) -> dict[str, list[Cell]]:
+    """Return each trigger's cells, oldest first. A cell has the worst outcome among its jobs."""
+    limits = {row.key: min(length * len(row.job_keys), _MOST_ROWS) for row in rows}
+    fires = dashboard.last_fires(tx, limits)
+    return {row.key: _strip(tx, row, fires[row.key], length) for row in rows}
+
+
+def _strip(tx: Transaction, row: TriggerRow, fires: list[Any], length: int) -> list[Cell]:
     timeline = cache(lambda: timeline_for(tx, row))
     outcomes: dict[int, str] = {}
 
@@ -44,10 +50,7 @@ def strip(tx: Transaction, row: TriggerRow, length: int) -> list[Cell]:
 
     if row.next_fire_at is not None and row.next_fire_at <= tx.now - OVERDUE_AFTER:
         add_between(row.next_fire_at, tx.now, "overdue")
-    rows = instants.fired_up_to(
-        tx, row.key, UNSCHEDULED, min(length * len(row.job_keys), _MOST_ROWS)
-    )
-    for due in dict.fromkeys(rows):
+    for due in fires:
         outcome = wording.outcome(due.state, due.reason)
         if due.until is not None and due.until > due.scheduled_for:
             if sum(instant > due.until for instant in outcomes) >= length:

@@ -24,12 +24,14 @@ from dispatcher.web.api.responses import Page
 from dispatcher.web.dependencies import TheScheduler, UnlimitedStore
 from dispatcher.web.limited_scheduler import LimitedScheduler
 from dispatcher.web.pages import charts, finding, runs, zones
-from dispatcher.web.pages.recent_fires import strip
+from dispatcher.web.pages.recent_fires import strips
 from dispatcher.web.pages.rendering import PAGE_SIZE, page
 from dispatcher.web.rights import caller_of, needs
 
 router = APIRouter()
 
+# Each row has 20 links.
+_PAGE_SIZE = 25
 _TROUBLES: tuple[Standing, ...] = ("set_aside", "overdue", "failed")
 
 
@@ -44,7 +46,7 @@ def _table(store: Store, keys: list[str]) -> dict[str, Any]:
         records = lookups.trigger_records(tx, rows)
         return {
             "triggers": records,
-            "strips": {row.key: strip(tx, row, 20) for row in rows},
+            "strips": strips(tx, rows, 20),
             "resumed_fires": {
                 row.key: _first_unpaused(tx, row, record)
                 for row, record in zip(rows, records, strict=True)
@@ -52,17 +54,17 @@ def _table(store: Store, keys: list[str]) -> dict[str, Any]:
         }
 
 
-def _counts(scheduler: Scheduler, store: Store, text: str) -> dict[Standing | None, int]:
+def _counts(scheduler: Scheduler, store: Store) -> dict[Standing | None, int]:
     """A limited token gets none, since they would count other teams' triggers."""
     if isinstance(scheduler, LimitedScheduler):
         return {}
     with store.read() as tx:
-        return trigger_states.counts(tx, finding.parse_search(text))
+        return trigger_states.counts(tx)
 
 
 def most_troubled(scheduler: Scheduler, store: Store, limit: int) -> dict[str, Any]:
     """Return the values for a short table, in which triggers with problems come first."""
-    counts, keys = _counts(scheduler, store, ""), dict[str, None]()
+    counts, keys = _counts(scheduler, store), dict[str, None]()
     for standing in (*_TROUBLES, None):
         if counts.get(standing, 1) and len(keys) < limit:
             keys |= dict.fromkeys(
@@ -97,8 +99,11 @@ def listing(
 ) -> Response:
     keys, counts, problem = Page[str]([]), {}, None
     try:
-        found = finding.keys(scheduler, store, "trigger", q, PAGE_SIZE + 1, after, state or None)
-        keys, counts = Page.of(found, PAGE_SIZE, str), _counts(scheduler, store, q)
+        found = finding.keys(scheduler, store, "trigger", q, _PAGE_SIZE + 1, after, state or None)
+        keys, counts = (
+            Page.of(found, _PAGE_SIZE, str),
+            {} if q.strip() else _counts(scheduler, store),
+        )
     except InvalidInput as error:
         problem = str(error)
     shown = {"q": q, "state": state, "after": after, "next": keys.next, "problem": problem}
@@ -112,7 +117,7 @@ def trigger(request: Request, scheduler: TheScheduler, store: UnlimitedStore, ke
     found = scheduler.get_trigger(key)
     with store.read() as tx:
         row, now = lookups.trigger_row(tx, found.key), from_micros(tx.now)
-        cells, resumed_fire = strip(tx, row, 60), _first_unpaused(tx, row, found)
+        cells, resumed_fire = strips(tx, [row], 60)[row.key], _first_unpaused(tx, row, found)
     upcoming, notes = [], []
     # A trigger's schedule may be unsearchable, and its page must still open to explain that.
     with suppress(InvalidInput):

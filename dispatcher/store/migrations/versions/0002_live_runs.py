@@ -128,6 +128,8 @@ def finish(begin: Begin, say: Say) -> None:
                 f"ON dispatcher_history ({columns}) WHERE {condition}"
             )
         for statement in (
+            'CREATE INDEX IF NOT EXISTS dispatcher_triggers_ended ON dispatcher_triggers ("key") '
+            "WHERE wake_at IS NULL",
             "DROP INDEX IF EXISTS dispatcher_runs_state",
             "UPDATE dispatcher_meta SET oldest_schema = 2 WHERE oldest_schema IS NULL",
         ):
