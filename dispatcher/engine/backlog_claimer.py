@@ -113,7 +113,7 @@ class BacklogClaimer:
                     changes.update(run)
                 continue
             self._is_clearing = True
-        backlog.load_payloads(changes.tx, leased)
+        backlog.load_payloads(changes.tx, [run for run in leased if not run.data])
         return Batch(_in_turns(leased), options, changes.now)
 
 

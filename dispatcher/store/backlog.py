@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Integer, Text, func, select, text
+from sqlalchemy import Integer, Text, case, func, literal_column, select, text
 
 from dispatcher.store.database.sql import among, constant, param, unindexed
 from dispatcher.store.database.transaction import Transaction
@@ -26,6 +26,7 @@ from dispatcher.store.turns import Turns
 BATCH_BYTES = 8 * 1024 * 1024
 # This allows for the rest of a job message, and its properties.
 MESSAGE_OVERHEAD = 1024
+SMALL_BYTES = 8 * 1024
 
 IS_READY = in_state(State.PENDING) & runs.c.sent_at.is_(None) & runs.c.next_action_at.is_(None)
 IN_QUEUE = runs.c.queue == param("queue", Text)
@@ -53,7 +54,12 @@ _ENDS = select(
     _NEXT_QUEUE.scalar_subquery(),
     _LAST_QUEUE.scalar_subquery(),
 )
-_READY = SELECT_RUNS.add_columns(MESSAGE_BYTES).where(IS_READY).order_by(*_IN_ORDER).limit(LIMIT)
+# A small payload comes with its run, which saves a statement. A large one may not fit the batch.
+_IS_SMALL = literal_column(str(SMALL_BYTES), Integer) >= MESSAGE_BYTES
+_WITH_SIZE = SELECT_RUNS.add_columns(
+    *(case((_IS_SMALL, runs.c[name])) for name in PAYLOAD), MESSAGE_BYTES
+)
+_READY = _WITH_SIZE.where(IS_READY).order_by(*_IN_ORDER).limit(LIMIT)
 _CLAIM = claiming(_READY.where(IN_QUEUE))
 _CLAIM_PUBLISH_JOBS = claiming(_READY.where(runs.c.queue.is_(None)))
 _ONE_PRIORITY = (runs.c.priority == param("priority", Integer), READY_FRONT.above_floor)
@@ -91,19 +97,23 @@ def queues(tx: Transaction) -> Iterator[str | None]:
 def claim(
     tx: Transaction, queue: str | None, limit: int, room: int, in_turns: bool = False
 ) -> tuple[list[RunRow], int]:
-    """Lock the front of a queue's backlog, up to `room` bytes. Return the runs and their size."""
+    """Lock the front of a queue's backlog, up to `room` bytes. Return the runs and their size.
+
+    A run that has no `data` is yet to have its payload loaded.
+    """
     claimed, total = [], 0
     found = _lock_in_turns(tx, queue, limit) if in_turns and queue else []
-    for *columns, size in found or _lock_front(tx, queue, limit):
+    for *columns, data, size in found or _lock_front(tx, queue, limit):
         if total + size > room:
             break
-        claimed.append(RunRow(*columns))
+        claimed.append(run := RunRow(*columns))
+        run.data = data or b""
         total += size
     return claimed, total
 
 
 _TURNS = Turns(IS_READY, runs.c.queue)
-_LOCKED = SELECT_RUNS.add_columns(MESSAGE_BYTES).where(among(runs.c.id, "ids"))
+_LOCKED = _WITH_SIZE.where(among(runs.c.id, "ids"))
 
 
 def _lock_in_turns(tx: Transaction, queue: str, limit: int) -> list[tuple[Any, ...]]:
