@@ -97,7 +97,8 @@ def program(trial, *arguments, **variables):
         subprocess.run(
             [sys.executable, *arguments],
             env=trial.environment(**variables),
-            stdout=subprocess.DEVNULL,
+            # With a timeout and no pipe, Python would look for the exit only every 50 ms.
+            stdout=subprocess.PIPE,
             check=True,
             timeout=60,
         )
