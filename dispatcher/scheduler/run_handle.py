@@ -144,4 +144,5 @@ def _deadline(timeout: Timeout | None) -> float:
 
 
 def _merged_into(seen: Seen | None) -> str | None:
-    return seen.ended.merged_into if seen and seen.ended else None
+    run = seen.ended if seen else None
+    return run.detail if run and run.reason == Reason.MERGED else None

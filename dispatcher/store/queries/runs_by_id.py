@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import select, union_all
+from sqlalchemy import union_all
 
 from dispatcher.store.database.sql import among
 from dispatcher.store.database.transaction import Transaction
@@ -27,10 +27,3 @@ def whole_run(tx: Transaction, run_id: str) -> RunRow | None:
 
 def runs_by_id(tx: Transaction, ids: Sequence[str]) -> list[RunRow]:
     return load(tx, _PROGRESS, ids=list(ids))
-
-
-_STATES = select(runs.c.id, runs.c.state).where(among(runs.c.id, "ids"))
-
-
-def unfinished_states(tx: Transaction, ids: Sequence[str]) -> dict[str, str]:
-    return dict(tx.tuples(_STATES, ids=list(ids)))
