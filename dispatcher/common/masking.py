@@ -52,11 +52,12 @@ _NAMED = re.compile(
 )
 _IN_URL = rf"""(?:(?!://|",)[^\s@{_WIDE_PUNCTUATION}])*+"""
 _PORT = rf"""[0-9]{{1,5}}[/?#'",;)>{_UNSPACED}]"""
+_HOST_BEFORE_PATH = r"(?=[\w-]++\.|localhost:)(?![^\s/@]*+@)"
 _UNNAMED = (
     # This matches up to the last "@", since people leave one unescaped in a password. Digits and a
     # slash may begin a password too, so they are a port only on the web or after a dotted host.
     re.compile(
-        rf"://(?!(?:(?<=http://)|(?<=https://)|(?=[\w-]++\.|localhost:))[\w.-]++:{_PORT})"
+        rf"://(?!(?:(?<=http://)|(?<=https://)|{_HOST_BEFORE_PATH})[\w.-]++:{_PORT})"
         rf"[^\s:/@\[]*+:({_IN_URL}(?:@{_IN_URL}(?=@))*+)@"
     ),
     re.compile(

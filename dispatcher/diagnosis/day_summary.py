@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from dispatcher.common.times import SECOND
 from dispatcher.diagnosis import explain_run
 from dispatcher.diagnosis.explain_trigger import TriggerExplainer
 from dispatcher.diagnosis.instants import Instants
@@ -13,6 +12,7 @@ from dispatcher.diagnosis.moment import Moment
 from dispatcher.diagnosis.results import Explanation
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.store import retention
+from dispatcher.store.queries.causes import OVERDUE_AFTER
 from dispatcher.store.queries.fires_in_period import fires_in_period
 from dispatcher.store.queries.instants import made_before
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
@@ -66,13 +66,10 @@ class DaySummary:
         self._due += len(due)
 
     def add_other_runs(self, job: str, triggers: set[str], day: Moment) -> None:
-        """Count the runs that were made and due on the day, and that none of `triggers` fired."""
+        """Count the runs that were due on the day, and that none of `triggers` fired."""
         self._jobs.add(job)
         for state in State:
-            latest = partial(made_before, self._snapshot.tx, job, state, day.latest + 1)
-            if not any(run.created_at >= day.earliest for run in latest(1)):
-                continue
-            found = latest(MOST_OTHER_RUNS)
+            found = made_before(self._snapshot.tx, job, state, day.latest + 1, MOST_OTHER_RUNS)
             is_cut = len(found) == MOST_OTHER_RUNS and found[-1].created_at >= day.earliest
             for run in found:
                 is_counted = run.origin == Origin.TRIGGER and run.trigger in triggers
@@ -158,7 +155,7 @@ class DaySummary:
                 elif any(pause.covers(instant) for pause in pauses[job]):
                     yield instant, job, "paused"
                 else:
-                    is_late = instant <= snapshot.now - 10 * SECOND
+                    is_late = instant <= snapshot.now - OVERDUE_AFTER
                     yield instant, job, "overdue" if is_late else "upcoming"
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from datetime import UTC
 from typing import Any
 
-from dispatcher.common.times import SECOND
 from dispatcher.definitions.trigger import stored_options
 from dispatcher.diagnosis import explain_run, explain_skip
 from dispatcher.diagnosis.instants import Instants
@@ -15,6 +14,7 @@ from dispatcher.diagnosis.wording import brief, command, mend_trigger, span
 from dispatcher.lifecycle.firing import UNSCHEDULED
 from dispatcher.store import retention
 from dispatcher.store.queries import instants
+from dispatcher.store.queries.causes import OVERDUE_AFTER
 from dispatcher.store.run_row import RunRow, State
 
 _WENT_WELL = ("succeeded", "delivered")
@@ -137,7 +137,7 @@ class TriggerExplainer:
             if timeline and timeline.schedule.kind == "at":
                 policy = "fire_all"
             return stoppage.followed_by(f"Once one is firing, {_LATE_POLICIES[policy]}.")
-        if snapshot.now - instant < 10 * SECOND:
+        if snapshot.now - instant < OVERDUE_AFTER:
             return story("due", "A scheduler is about to fire it.")
         return story(
             "overdue",

@@ -1,6 +1,5 @@
 """The entry point of `why`: works out what a key names, and which of its instants is meant."""
 
-import re
 from dataclasses import replace
 from datetime import date, tzinfo
 
@@ -18,6 +17,7 @@ from dispatcher.lifecycle.job_for_request import workers_handlers
 from dispatcher.operations import feeds
 from dispatcher.operations.cancel_move_retry import no_such_run
 from dispatcher.store import batches, definition_index, keyed_runs, retention
+from dispatcher.store.ids import ID
 from dispatcher.store.queries import definitions, instants, limit_use
 from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Origin, RunRow, State
@@ -25,7 +25,6 @@ from dispatcher.store.store import Store
 
 MOST_TRIGGERS = 20
 
-_RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _RUNS_TRIED = 5
 _MOST_LANES = 1000
 
@@ -214,7 +213,7 @@ def _of_something_gone(snapshot: Snapshot, key: str, at: When) -> Explanation:
             return _of_run(snapshot, run, at).followed_by(line)
         told = story("removed", line, advice="To bring it back, apply its definition again.")
         return snapshot.about(told, None, key, None)
-    if _RUN_ID.fullmatch(key.lower()):
+    if ID.fullmatch(key.lower()):
         raise no_such_run(key)
     if key in (handlers := workers_handlers(tx)):
         moment = read_moment(at, snapshot.zone, snapshot.now)

@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dispatcher.common.keys import EVERYTHING
@@ -19,7 +18,6 @@ from dispatcher.store.definition_index import LogEntry
 from dispatcher.store.queries import matching_runs
 from dispatcher.store.queries.run_filter import RunFilter
 from dispatcher.store.run_row import State
-from dispatcher.store.runs import UNFINISHED
 
 if TYPE_CHECKING:
     from dispatcher.scheduler.client import Client
@@ -80,12 +78,8 @@ class InBulk:
 
     def cancel(self, wanted: RunFilter) -> CancelCounts:
         """Go from newest to oldest, so that no cancel lets go a run that waited behind it."""
-        states = [each for each in wanted.states or UNFINISHED if each in UNFINISHED]
-        ids = self._ids(replace(wanted, states=states)) if states else []
-        # Freeing a lane cannot be undone, so it has to be asked for.
-        if frees_lanes := State.FAILED in wanted.states:
-            with self.reading() as tx:
-                ids += matching_runs.holding_lanes(tx, wanted)
+        ids = [each for part in wanted.cancellable() for each in self._ids(part)]
+        frees_lanes = State.FAILED in wanted.states
         return self.cancel_ids(ids, frees_lanes, [_entry("cancelled", wanted, len(ids))])
 
     def cancel_ids(

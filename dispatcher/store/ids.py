@@ -2,10 +2,13 @@
 
 import hashlib
 import itertools
+import re
 import secrets
 from functools import lru_cache
 
 from dispatcher.common.forks import register_at_fork
+
+ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 _counter = itertools.count()
 

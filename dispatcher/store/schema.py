@@ -499,7 +499,9 @@ history = Table(
     _partial("dispatcher_runs_finished", "finished_at", where="finished_at IS NOT NULL"),
     _partial("dispatcher_runs_backfilled", "trigger", "scheduled_for", where="origin = 'backfill'"),
     _partial("dispatcher_runs_fired", "trigger", "scheduled_for", where="origin = 'fire'"),
-    _partial("dispatcher_runs_failed_at", "finished_at", "queue", where="state = 'failed'"),
+    _partial(
+        "dispatcher_runs_failed_at", "state", "finished_at", "queue", where="state = 'failed'"
+    ),
     _partial("dispatcher_runs_due", "scheduled_for", "id", where=FOR_LISTINGS),
     _partial("dispatcher_runs_failed", "state", "scheduled_for", "id", where="state = 'failed'"),
     _partial(

@@ -21,6 +21,7 @@ from dispatcher.operations.pause import pauses_over
 from dispatcher.scheduler import Scheduler
 from dispatcher.scheduler.batch_handle import Batch
 from dispatcher.store import definition_index
+from dispatcher.store.ids import ID
 from dispatcher.store.queries import definitions
 from dispatcher.web.reach import Reach
 from dispatcher.web.rights import Refusal
@@ -29,7 +30,6 @@ _PAGE = 200
 _SHARED = ("calendar", "limit", "queue", "feed")
 _HINT = re.compile(r"; did you mean .*\?$")
 _DEFAULT_HINT = "; check the key"
-_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # Messages quote keys with `repr`. A run's own key or lane is the caller's text, and is left alone.
 _QUOTED = re.compile(r"""(?<!\w)(?<!key )(?<!key, )(?<!lane )(['"])(.{1,200}?)\1(?!\w)""")
 
@@ -232,7 +232,7 @@ class LimitedScheduler:
             self.reach.narrowed(kind or "job", selector)
 
     def why(self, key: str, at: str | None = None, **options: Any) -> Explanation:
-        if _ID.fullmatch(key.strip().lower()):
+        if ID.fullmatch(key.strip().lower()):
             try:
                 self.reach.require_batch(key)
             except Refusal:

@@ -20,8 +20,7 @@ from dispatcher.store.runs import UNFINISHED
 from dispatcher.store.store import Store
 from dispatcher.web.dependencies import QueryTime
 from dispatcher.web.limited_scheduler import own_jobs
-from dispatcher.web.rights import Refusal
-from dispatcher.web.withheld import has_token
+from dispatcher.web.withheld import require_token
 
 
 def _about(text: str) -> Any:
@@ -57,8 +56,8 @@ class RunQuery:
     def parse(self, scheduler: Scheduler, store: Store, zone: tzinfo) -> RunFilter:
         """Check the filters, and keep them within the jobs that the caller may see."""
         get = self.given.get
-        if not has_token.get() and any(map(get, ("data", "error", "failure"))):
-            raise Refusal(401, "searching in data or errors needs a token")
+        if any(map(get, ("data", "error", "failure", "key", "lane"))):
+            require_token("searching by data, error, key or lane")
         with store.read() as tx:
             now = tx.now
         states = [s for each in get("state", ()) for s in _states(each)]

@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, get_args
 
 from dispatcher.schedules import Calendar, Schedule
+from dispatcher.web.rights import Refusal
 
 WITHHELD = "(needs a token)"
 
@@ -24,6 +25,11 @@ _NAMES = {
     *("JobRecord.key", "TriggerRecord.key", "LoggedChange.key"),
     *("RunRecord.reason", "RunRecord.origin"),
 }
+
+
+def require_token(what: str) -> None:
+    if not has_token.get():
+        raise Refusal(401, f"{what} needs a token")
 
 
 def shown(value: Any) -> Any:

@@ -120,3 +120,8 @@ def test_the_value_of_a_flag_in_a_list_is_hidden():
 def test_whether_there_is_a_secret_is_no_secret():
     data = {"has_password": True, "token": None}
     assert masked(data) == data
+
+
+@pytest.mark.parametrize("password", ["123,abc", "1234#x"])
+def test_a_dotted_user_is_not_taken_for_a_host(password):
+    assert masked(f"amqp://john.doe:{password}@db/x") == "amqp://john.doe:***@db/x"

@@ -8,6 +8,7 @@ from dispatcher.common.values import EMPTY_MAP
 from dispatcher.diagnosis import (
     backlog,
     checks,
+    day_summary,
     explain_sending,
     limit_checks,
     outside_checks,
@@ -51,6 +52,7 @@ def add_history(scheduler, seconds):
 def test_twenty_times_the_runs_take_no_more_work(manual_scheduler, steps, monkeypatch):
     monkeypatch.setattr(outside_checks, "CAP", 20)
     monkeypatch.setattr(checks, "SENTENCE_CAP", 20)
+    monkeypatch.setattr(day_summary, "MOST_OTHER_RUNS", 20)
     scheduler = manual_scheduler
     scheduler.schedule(handlers.work, Every("2s"), key="poll")
     scheduler.add_job("other", handlers.work)

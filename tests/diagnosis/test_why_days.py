@@ -99,3 +99,12 @@ def test_an_unknown_zone_is_refused(scheduler):
     scheduler.schedule(handlers.work, NINE, key="report")
     with pytest.raises(InvalidInput, match="did you mean 'Europe/Berlin'"):
         scheduler.why("report", timezone="Berlin")
+
+
+def test_a_run_that_was_enqueued_days_before_counts_on_the_day_it_was_due(scheduler):
+    scheduler.add_job("report", handlers.work)
+    scheduler.add_trigger("daily", "report", NINE)
+    run = scheduler.enqueue("report", after="1d 1h")
+    scheduler.cancel(run)
+    scheduler.advance("2d")
+    check(scheduler.why("report", "2030-01-02"), "cancelled", "due 2 times")

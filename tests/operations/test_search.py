@@ -170,3 +170,15 @@ def test_a_search_with_no_value_is_refused():
 )
 def test_errors_are_grouped_by_what_went_wrong(one, other, are_alike):
     assert (pattern_of(one) == pattern_of(other)) is are_alike
+
+
+def test_a_run_that_finishes_during_a_scan_is_found(db_url, monkeypatch):
+    monkeypatch.setattr(matching_runs, "SCANNED_AT_ONCE", 5)
+    with ManualScheduler(db_url) as scheduler:
+        scheduler.add_job("j", "incident.work")
+        oldest = scheduler.enqueue("j", {"n": 7})
+        for _ in range(20):
+            scheduler.enqueue("j", after="1h")
+        wanted = RunFilter(since=to_micros(scheduler.now), data=DataSearch.parse("n=7"))
+        found, _ = search.scanned(scheduler.store, wanted, None, lambda *_: not scheduler.run_due())
+    assert [each.id for each in found] == [oldest.id]

@@ -236,3 +236,13 @@ def test_no_link_can_put_a_notice_on_a_page_and_a_refresh_leaves_it(client):
     assert 'role="status"' not in client.get("/", headers={"Dispatcher-Refresh": "1"}).text
     assert notice(client.get("/").text) == "Paused trigger billing/hourly, until it is resumed."
     assert 'role="status"' not in client.get("/").text
+
+
+def test_a_run_that_fails_after_the_question_keeps_its_lane(client, scheduler):
+    scheduler.add_job("ledger", "incident.work", ordered=True)
+    run = scheduler.enqueue("ledger", {"broken": True})
+    question = client.get("/ask/runs?action=cancel&job=ledger").text
+    scheduler.run_due()
+    assert say_yes(client, question, "cancel") == "Left 1 run alone: already finished."
+    assert scheduler.get_run(run).holds_lane
+    assert say_yes(client, client.get(f"/runs/{run.id}").text, "cancel") == "Freed 1 lane."

@@ -75,7 +75,7 @@ def test_failures_are_grouped_by_job_and_error(client, scheduler, ids):
 
 def test_a_capped_count_says_so(client, scheduler, ids, monkeypatch):
     monkeypatch.setattr(failures, "GROUPED_AT_ONCE", 20)
-    monkeypatch.setattr(queues, "_COUNTED_FOR_A_CAUSE", 12)
+    monkeypatch.setattr(queues, "COUNTED_FOR_A_CAUSE", 12)
     page = client.get("/failures").text
     assert "Only the latest 20 are counted" in text(page) and "20 failed" in text(page)
     whole = client.get(links(page, "Count them all")[0]).text

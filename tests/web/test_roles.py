@@ -9,6 +9,8 @@ from dispatcher.common.errors import InvalidInput
 from dispatcher.operations import dead_letters, tokens
 from dispatcher.testing import ManualScheduler
 from dispatcher.web import create_app
+from dispatcher.web.pages import queues
+from tests.web.reading import rows
 from tests.web.sample import START, TOKEN, broken
 from tests.web.test_access import ask
 
@@ -210,7 +212,11 @@ def test_with_no_token_only_this_machine_reads(scheduler, teams, visitor):
     before = everything(scheduler)
     for route in ROUTES:
         expected = 200 if "read" in ROUTES[route][0] else 403
-        expected = 401 if route == "GET /download" or not route.startswith("GET") else expected
+        expected = (
+            401
+            if route in ("GET /download", "GET /api/run") or not route.startswith("GET")
+            else expected
+        )
         assert send(visitor, route, teams[0]).status_code == expected, route
     visitor.headers["X-Forwarded-For"] = "192.0.2.7"
     assert {send(visitor, route, teams[0]).status_code for route in ROUTES} == {401}
@@ -435,3 +441,11 @@ def test_a_limited_token_sees_the_wider_pauses_that_hold_its_jobs(scheduler, tea
     assert {each["selector"] for each in seen if not each["matches"]} == {"*", "tag:ops"}
     page = ask(app, "GET", "/", headers=headers).text
     assert "freeze *" in page and "payroll" not in page
+
+
+def test_a_teams_waiting_runs_are_counted_behind_anothers_backlog(
+    scheduler, teams, holder, monkeypatch
+):
+    monkeypatch.setattr(queues, "COUNTED_FOR_A_CAUSE", 3)
+    scheduler.enqueue_many("payroll/work", [RunRequest(after="1h")] * 5)
+    assert rows(holder("read", "ops/*").get("/").text)["time"] == ["1", "their time", "ops/work"]

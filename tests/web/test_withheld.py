@@ -101,7 +101,7 @@ def test_no_page_or_route_shows_free_text_without_a_token(visitor, addresses):
     assert {"/", "/limits", "/feeds", "/api/runs", "/job?key=c"} < showing
 
 
-@pytest.mark.parametrize("query", ["data=zeb", "error=zeb", "failure=x"])
+@pytest.mark.parametrize("query", ["data=zeb", "error=zeb", "failure=x", "key=zebra", "lane=zebra"])
 def test_nor_can_it_be_guessed_by_searching(visitor, query):
     for path in ("/runs", "/api/runs"):
         assert visitor.get(f"{path}?{query}").status_code == 401

@@ -1,22 +1,24 @@
 """What each unstarted run waits for. One condition both counts a cause's runs and lists them."""
 
 from collections import Counter
-from functools import cache
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, func, select
 
+from dispatcher.common.keys import Selector
 from dispatcher.common.times import SECOND
 from dispatcher.store.backlog import IS_READY
 from dispatcher.store.database.sql import constant, leading, opaque, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.queries.queue_counts import IS_SET_BACK
+from dispatcher.store.queries.selected import of_jobs
 from dispatcher.store.run_row import Reason, State
 from dispatcher.store.runs import LIMIT, SENT, in_state
 from dispatcher.store.schema import runs
 
 # A working scheduler acts on a timer well within this time.
-OVERDUE_AFTER = 5 * SECOND
+OVERDUE_AFTER = 10 * SECOND
 
 Cause = Literal[
     "scheduler",
@@ -89,20 +91,20 @@ class Waiting(NamedTuple):
     is_capped: bool
 
 
-@cache
-def _counts(cause: Cause) -> list[Any]:
-    parts = (
-        select(runs.c.job).where(c).order_by(*order).limit(LIMIT) for c, order in CAUSES[cause]
-    )
-    return [select(p.c.job, func.count()).group_by(p.c.job) for p in (q.subquery() for q in parts)]
+@lru_cache(maxsize=256)
+def _counts(cause: Cause, jobs: Selector | None) -> list[Any]:
+    rows = select(runs.c.job).limit(LIMIT)
+    rows = rows.where(opaque(of_jobs(jobs, runs.c.job))) if jobs else rows
+    parts = (rows.where(each).order_by(*order).subquery() for each, order in CAUSES[cause])
+    return [select(part.c.job, func.count()).group_by(part.c.job) for part in parts]
 
 
-def counted(tx: Transaction, cap: int) -> list[Waiting]:
+def counted(tx: Transaction, cap: int, jobs: Selector | None = None) -> list[Waiting]:
     """Count each cause's runs by job, up to `cap` for each cause."""
     found = []
     for cause in CAUSES:
         by_job = Counter[str]()
-        for query in _counts(cause):
+        for query in _counts(cause, jobs):
             if room := cap - by_job.total():
                 by_job.update(dict(tx.tuples(query, now=tx.now, limit=room)))
         if by_job:

@@ -8,7 +8,7 @@ from dispatcher.common.keys import Selector
 from dispatcher.store.database.sql import opaque, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.queries.capped_count import capped_count
-from dispatcher.store.queries.run_filter import of_jobs
+from dispatcher.store.queries.selected import of_jobs
 from dispatcher.store.run_row import State
 from dispatcher.store.runs import LIMIT, in_state
 from dispatcher.store.schema import attempts, history, runs

@@ -13,7 +13,8 @@ from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.limit_queues import HOLDS_LANE
 from dispatcher.store.queries.capped_count import capped_count
 from dispatcher.store.queries.causes import CAUSES, Stretch
-from dispatcher.store.queries.run_filter import RunFilter, of_jobs, of_trigger
+from dispatcher.store.queries.run_filter import RunFilter, of_trigger
+from dispatcher.store.queries.selected import of_jobs
 from dispatcher.store.run_row import State
 from dispatcher.store.runs import BY_JOB_INDEX, SENT, in_state
 from dispatcher.store.schema import (
@@ -38,6 +39,12 @@ class Match(NamedTuple):
     scheduled_for: int
 
 
+class _Read(NamedTuple):
+    rows: Any
+    # This finds how far one step should go. A stretch with few entries has no say in that.
+    floor: Any = None
+
+
 class Scan:
     """Reads each table through an index that has few entries for the filter, or else by id."""
 
@@ -45,45 +52,37 @@ class Scan:
         self._wanted = wanted
         # Every run from this id up has been looked at. It is empty once they all have.
         self.floor = below or _AFTER_ANY_ID
-        self._walks: list[tuple[Any, Any]] | None = None
-        self._unreturned: list[Match] = []
+        self._reads: list[_Read] | None = None
 
     def step(self, tx: Transaction) -> list[Match]:
         """Return the matches from the last floor down to a new one."""
-        if self._walks is None:
-            # Runs move from `runs` to `history`, so they are read in that order.
-            self._walks = [walk for table in (runs, history) for walk in self._plan(tx, table)]
+        if self._reads is None:
+            # Runs move from `runs` to `history`, so each step reads them in that order.
+            self._reads = [read for table in (runs, history) for read in self._plan(tx, table)]
         below = self.floor
-        floors = [tx.scalar(floor, below=below) or "" for floor, _ in self._walks]
-        self.floor = floor = max(floors, default="")
-        found = [each for each in self._unreturned if floor <= each.id < below]
-        for _, query in self._walks:
-            found += self._matches(tx, query, below, floor)
+        floors = (tx.scalar(r.floor, below=below) for r in self._reads if r.floor is not None)
+        self.floor = max(filter(None, floors), default="")
+        found = (match for read in self._reads for match in self._matches(tx, read.rows, below))
         return sorted({each.id: each for each in found}.values(), reverse=True)
 
-    def _plan(self, tx: Transaction, table: Table) -> list[tuple[Any, Any]]:
-        """Return each walk's queries for its next floor and for its matches."""
+    def _plan(self, tx: Transaction, table: Table) -> list[_Read]:
         if not (states := self._wanted.states_in(table)):
             return []
         wanted, ids = self._wanted, select(table.c.id)
-        matches = and_(in_state(*states, table=table), *wanted.conditions(table))
+        in_step = (table.c.id < _BELOW, table.c.id >= _FLOOR)
+        matches = and_(*in_step, in_state(*states, table=table), *wanted.conditions(table))
         rows = select(*self._columns(table)).where(opaque(matches))
         for stretches in _shortcuts(wanted, table, states):
             sizes = (capped_count(ids.where(condition), *order) for condition, order in stretches)
             cap = SCANNED_AT_ONCE
             if all(tx.scalar(size, now=tx.now, limit=cap) < cap for size in sizes):
-                for condition, order in stretches:
-                    query = rows.where(condition).order_by(*order)
-                    self._unreturned += self._matches(tx, query, self.floor, "")
-                return []
+                return [_Read(rows.where(c).order_by(*order)) for c, order in stretches]
         walks = []
         for condition, first in _walks(wanted, table, states):
-            stretch, order = (condition, table.c.id < _BELOW), (*first, table.c.id)
-            newest_first = [column.desc() for column in order]
-            floor = ids.where(*stretch).order_by(*newest_first).offset(SCANNED_AT_ONCE).limit(1)
-            walks.append(
-                (floor, rows.where(*stretch, table.c.id >= _FLOOR).order_by(*newest_first))
-            )
+            order = [column.desc() for column in (*first, table.c.id)]
+            rest = ids.where(condition, table.c.id < _BELOW).order_by(*order)
+            step = rows.where(condition, *in_step).order_by(*order)
+            walks.append(_Read(step, rest.offset(SCANNED_AT_ONCE).limit(1)))
         return walks
 
     def _columns(self, table: Table) -> Iterator[Any]:
@@ -93,9 +92,9 @@ class Scan:
         yield columns.error if wanted.failure else null()
         yield columns.data if wanted.data else null()
 
-    def _matches(self, tx: Transaction, query: Any, below: str, floor: str) -> list[Match]:
+    def _matches(self, tx: Transaction, query: Any, below: str) -> list[Match]:
         """Apply the parts of the filter that SQL can only narrow down."""
-        wanted, rows = self._wanted, tx.tuples(query, below=below, floor=floor, now=tx.now)
+        wanted, rows = self._wanted, tx.tuples(query, below=below, floor=self.floor, now=tx.now)
         if wanted.queue:
             # A run has no queue of its own until it is ready to be sent.
             options = jobs.readable_options(tx, list({row[1] for row in rows if not row[3]}))
@@ -146,6 +145,8 @@ def _live_shortcuts(wanted: RunFilter, states: list[State]) -> Iterator[list[Str
 
 def _history_shortcuts(wanted: RunFilter, states: list[State]) -> Iterator[list[Stretch]]:
     columns = history.c
+    if wanted.holds_lane:
+        yield [Stretch(HOLDS_LANE, (columns.job, columns.lane))]
     if ends := wanted.finish_period(history):
         only_failed = [in_state(State.FAILED, table=history)] * (states == [State.FAILED])
         yield [Stretch(and_(*ends, *only_failed), (columns.finished_at,))]
@@ -197,13 +198,3 @@ def _walks(wanted: RunFilter, table: Table, states: list[State]) -> list[Stretch
     if State.SUCCEEDED in states:
         return [Stretch(true(), ())]
     return [of("state", constant(state), text(NOT_SUCCEEDED)) for state in states]
-
-
-def holding_lanes(tx: Transaction, wanted: RunFilter) -> list[str]:
-    """Return the failed runs that match, whatever the filter's states, and hold ordered lanes."""
-    matches = and_(in_state(State.FAILED, table=history), *wanted.conditions(history))
-    ids, columns = select(history.c.id), history.c
-    if wanted.batch is None:
-        return tx.column(ids.where(HOLDS_LANE, opaque(matches)).order_by(columns.job, columns.lane))
-    failed = ids.where(columns.batch == wanted.batch, in_state(State.FAILED, table=history))
-    return tx.column(failed.where(opaque(matches & columns.holds_lane)))

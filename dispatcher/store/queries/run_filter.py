@@ -1,23 +1,22 @@
 """Which runs are wanted, and the conditions that say so in SQL."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from sqlalchemy import ColumnElement, Select, Table, and_, func, or_, select, text
+from sqlalchemy import ColumnElement, Table, func, or_, text
 
 from dispatcher.common.data_search import DataSearch
-from dispatcher.common.keys import DEFAULT_GROUP, Selector
+from dispatcher.common.keys import Selector
 from dispatcher.store.database.sql import constant
-from dispatcher.store.definition_index import Relation
 from dispatcher.store.queries.causes import CAUSES, Cause
 from dispatcher.store.queries.contains import contains_any, contains_text
+from dispatcher.store.queries.selected import of_jobs
 from dispatcher.store.run_row import Origin, State
 from dispatcher.store.runs import UNFINISHED
-from dispatcher.store.schema import KEYED_HISTORY, references, runs
+from dispatcher.store.schema import KEYED_HISTORY, runs
 
 Condition = ColumnElement[bool]
-_TAGGED = references.c.relation == constant(Relation.TAGGED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +65,15 @@ class RunFilter:
     def job_key(self) -> str | None:
         return self.job.value if self.job is not None and self.job.by == "key" else None
 
+    def cancellable(self) -> list[Self]:
+        """Narrow it to unfinished runs, and to the failed ones it asks for that hold lanes."""
+        states = [each for each in self.states or UNFINISHED if each in UNFINISHED]
+        parts = [replace(self, states=states)] if states else []
+        # Freeing a lane cannot be undone, so it has to be asked for.
+        if State.FAILED in self.states:
+            parts.append(replace(self, states=[State.FAILED], holds_lane=True))
+        return parts
+
     def states_in(self, table: Table) -> list[State]:
         """Return the states in which this table may have a match."""
         has_ended = self.holds_lane or (self.finished_since, self.finished_until) != (None, None)
@@ -112,21 +120,6 @@ class RunFilter:
 
 def _between(column: Any, first: int | None, last: int | None) -> list[Condition]:
     return ([] if first is None else [column >= first]) + ([] if last is None else [column <= last])
-
-
-def tagged(tag: str) -> Select[Any]:
-    return select(references.c.owner).where(_TAGGED, references.c.target == tag)
-
-
-def of_jobs(selector: Selector, column: Any) -> Condition:
-    if selector.by == "key":
-        return and_(column == selector.value)
-    if selector.by == "tag":
-        return and_(column.in_(tagged(selector.value)))
-    if selector.value == DEFAULT_GROUP:
-        return and_(column.not_like("%/%"))
-    # "0" is the character after "/".
-    return and_(column > f"{selector.value}/", column < f"{selector.value}0")
 
 
 def of_trigger(key: str, table: Table) -> list[Condition]:

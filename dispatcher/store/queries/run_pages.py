@@ -12,7 +12,8 @@ from dispatcher.store.database.sql import among, constant, leading, opaque, unin
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.finished_runs import SELECT_HISTORY
 from dispatcher.store.queries.queue_counts import IS_SET_BACK
-from dispatcher.store.queries.run_filter import Condition, RunFilter, of_jobs, of_trigger, tagged
+from dispatcher.store.queries.run_filter import Condition, RunFilter, of_trigger
+from dispatcher.store.queries.selected import of_jobs, tagged
 from dispatcher.store.run_row import RunRow, State
 from dispatcher.store.runs import BY_JOB_INDEX, SELECT_RUNS, SENT, in_state, load
 from dispatcher.store.schema import (

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from sqlalchemy import Select, Text, func, select
+from sqlalchemy import ColumnElement, Select, Text, and_, func, select
 
-from dispatcher.common.keys import Selector
+from dispatcher.common.keys import DEFAULT_GROUP, Selector
 from dispatcher.store.database.sql import constant, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
@@ -14,12 +14,27 @@ _TABLES = {"job": jobs, "trigger": triggers}
 _TAGGED = references.c.relation == constant(Relation.TAGGED)
 
 
+def tagged(tag: str) -> Select[Any]:
+    return select(references.c.owner).where(_TAGGED, references.c.target == tag)
+
+
+def of_jobs(selector: Selector, column: Any) -> ColumnElement[bool]:
+    if selector.by == "key":
+        return and_(column == selector.value)
+    if selector.by == "tag":
+        return and_(column.in_(tagged(selector.value)))
+    if selector.value == DEFAULT_GROUP:
+        return and_(column.not_like("%/%"))
+    # "0" is the character after "/".
+    return and_(column > f"{selector.value}/", column < f"{selector.value}0")
+
+
 def _keys(kind: str, selector: Selector | None) -> Select[Any]:
     table = _TABLES[kind]
     if selector is None:
         return select(table.c.key)
     if selector.by == "tag":
-        return select(references.c.owner).where(_TAGGED, references.c.target == selector.value)
+        return tagged(selector.value)
     column = table.c["key" if selector.by == "key" else "group_name"]
     return select(table.c.key).where(column == selector.value)
 

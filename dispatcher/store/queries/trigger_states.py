@@ -14,7 +14,7 @@ from dispatcher.store.queries.causes import OVERDUE_AFTER
 from dispatcher.store.queries.contains import contains_text
 from dispatcher.store.queries.definitions import page_of_triggers
 from dispatcher.store.queries.failures import FAILED_SINCE
-from dispatcher.store.queries.run_filter import of_jobs, tagged
+from dispatcher.store.queries.selected import of_jobs, tagged
 from dispatcher.store.schema import history, jobs, references, triggers
 
 Standing = Literal["overdue", "set_aside", "failed", "paused", "ended"]

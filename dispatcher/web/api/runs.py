@@ -21,6 +21,7 @@ from dispatcher.web.api.responses import After, Json, Limit, Page
 from dispatcher.web.dependencies import RequiredQueryTime, TheScheduler, UnlimitedStore
 from dispatcher.web.rights import needs
 from dispatcher.web.run_query import Filters
+from dispatcher.web.withheld import require_token
 
 router = APIRouter(tags=["runs"])
 
@@ -121,6 +122,7 @@ def get_run_by_key(
     job: Annotated[str | None, Query(description="Its job.", examples=["reports/send"])] = None,
 ) -> Json:
     """The job's newest run with this key. An unfinished one comes first."""
+    require_token("finding a run by its key")
     return Json(scheduler.get_run(key=key, job=job))
 
 

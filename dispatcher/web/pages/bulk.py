@@ -22,7 +22,6 @@ from dispatcher.store.queries.matching_runs import Match
 from dispatcher.store.queries.run_filter import RunFilter
 from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import State
-from dispatcher.store.runs import UNFINISHED
 from dispatcher.web.dependencies import TheScheduler, UnlimitedStore
 from dispatcher.web.limited_scheduler import LimitedScheduler
 from dispatcher.web.pages import forms, wording, zones
@@ -36,6 +35,9 @@ from dispatcher.web.urls import address
 router = APIRouter()
 
 _SECONDS_TO_FIND = 10
+_ABOUT_LANES = (
+    "A failed run counts only if it holds an ordered lane, which then goes on without it."
+)
 
 
 def _fit_for(action: str, wanted: RunFilter) -> list[RunFilter]:
@@ -43,9 +45,7 @@ def _fit_for(action: str, wanted: RunFilter) -> list[RunFilter]:
     if action == "retry":
         states = [s for s in wanted.states or [State.FAILED] if s in ("failed", "cancelled")]
         return [replace(wanted, states=states)] if states else []
-    states = [each for each in wanted.states or UNFINISHED if each in UNFINISHED]
-    holding = replace(wanted, states=[State.FAILED], holds_lane=True)
-    return [replace(wanted, states=states)] * bool(states) + [holding] * ("failed" in wanted.states)
+    return wanted.cancellable()
 
 
 @router.get("/ask/runs")
@@ -68,9 +68,12 @@ def ask(
     if len(found) > MOST_IDS:
         found, floor = found[:MOST_IDS], found[MOST_IDS - 1].id
     back, reached = address("/runs", **filters.given), search.made_at(floor)
+    fields = {"ids": " ".join(each.id for each in found), "back": back}
+    if frees_lanes := any(each.holds_lane for each in parts):
+        fields["frees_lanes"] = "yes"
     lines = [
         _period(found, now) if found else f"No run that matches is one to {action}.",
-        _frees_lanes(action, parts),
+        _ABOUT_LANES if frees_lanes else None,
         f"Runs made before {wording.stamp(reached, now)} are left for another time."
         if reached
         else None,
@@ -79,7 +82,7 @@ def ask(
         request,
         f"{action.capitalize()} {counted(len(found), 'run')}",
         action,
-        {"ids": " ".join(each.id for each in found), "back": back} if found else None,
+        fields if found else None,
         lines,
         back,
         by_job=Counter(each.job for each in found).most_common(),
@@ -91,14 +94,6 @@ def _period(found: list[Match], now: datetime) -> str:
     due = [each.scheduled_for for each in found]
     first, last = (wording.stamp(from_micros(pick(due)), now) for pick in (min, max))
     return f"They were due from {first} to {last}." if first != last else f"Due at {first}."
-
-
-def _frees_lanes(action: str, parts: list[RunFilter]) -> str | None:
-    if action == "cancel" and any(each.holds_lane for each in parts):
-        return (
-            "A failed run counts only if it holds an ordered lane, which then goes on without it."
-        )
-    return None
 
 
 def _chosen(
@@ -124,7 +119,7 @@ def _chosen(
 @needs("operate")
 def retry(request: Request, scheduler: TheScheduler, form: Form) -> Response:
     bulk, ids, entries = _chosen(request, scheduler, form, "retried")
-    done = Retry(repeats_successes=len(ids) == 1)
+    done = Retry(repeats_successes="alone" in form)
     # The oldest go first, so that a lane's runs keep their order.
     bulk.in_parts(ids[::-1], done.of, entries)
     return go_to(
@@ -143,7 +138,7 @@ def retry(request: Request, scheduler: TheScheduler, form: Form) -> Response:
 @needs("operate")
 def cancel(request: Request, scheduler: TheScheduler, form: Form) -> Response:
     bulk, ids, entries = _chosen(request, scheduler, form, "cancelled")
-    done = bulk.cancel_ids(ids, True, entries)
+    done = bulk.cancel_ids(ids, "frees_lanes" in form, entries)
     unmoved = len(ids) - done.cancelled - done.requested - done.lanes_freed
     sentences = {
         f"Cancelled {counted(done.cancelled, 'run')}{_of(entries)}.": done.cancelled,

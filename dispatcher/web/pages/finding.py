@@ -1,6 +1,5 @@
 """The search box, and the search of jobs' and triggers' keys that other pages share."""
 
-import re
 from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
@@ -11,6 +10,7 @@ from dispatcher.common.keys import DEFAULT_GROUP, Kind, Selector, parse_key, par
 from dispatcher.operations import search
 from dispatcher.operations.records import RunRecord
 from dispatcher.scheduler import Scheduler
+from dispatcher.store.ids import ID
 from dispatcher.store.queries import trigger_states
 from dispatcher.store.queries.trigger_states import Standing
 from dispatcher.store.store import Store
@@ -27,7 +27,6 @@ router = APIRouter()
 
 _SHOWN = 10
 _KEYS_AT_ONCE = 1000
-_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 def parse_search(text: str) -> Selector | str:
@@ -70,11 +69,11 @@ def anything(
     """Open what the text names. Data is scanned only if nothing has that name."""
     if not (q := q.strip()):
         return RedirectResponse(link(request, "/runs"), 303)
-    if _ID.fullmatch(q) and (path := _page_of(scheduler, q.lower())):
+    if ID.fullmatch(q.lower()) and (path := _page_of(scheduler, q.lower())):
         return RedirectResponse(link(request, path), 303)
     jobs, triggers, keyed = list[str](), list[str](), list[RunRecord]()
-    # Text that can be no key may still be in data.
-    with suppress(InvalidInput):
+    # Text that can be no key may still be in data. A viewer with no token finds only names.
+    with suppress(InvalidInput, Refusal):
         jobs = keys(scheduler, store, "job", q, _SHOWN + 1)
         triggers = keys(scheduler, store, "trigger", q, _SHOWN + 1)
         wanted = RunQuery(key=q).parse(scheduler, store, zones.of(request))

@@ -6,7 +6,7 @@ from dispatcher import diagnosis
 from dispatcher.common.zones import DAY
 from dispatcher.diagnosis.results import Finding
 from dispatcher.operations import search
-from dispatcher.store.queries import dashboard
+from dispatcher.store.queries import causes, dashboard
 from dispatcher.store.store import Store
 from dispatcher.web.api.responses import Page
 from dispatcher.web.dependencies import TheScheduler, UnlimitedStore
@@ -30,6 +30,7 @@ def front(request: Request, scheduler: TheScheduler, store: UnlimitedStore) -> R
     with store.read() as tx:
         totals = charts.Totals.of(dashboard.tallies_by_bucket(tx, tx.now - DAY, DAY))
         groups, is_capped = search.failure_groups(tx, tx.now - DAY, only, _MOST_FAILURES)
+        waiting = causes.counted(tx, queues.COUNTED_FOR_A_CAUSE, only)
     return page(
         request,
         "front.html",
@@ -38,7 +39,7 @@ def front(request: Request, scheduler: TheScheduler, store: UnlimitedStore) -> R
         groups=groups,
         is_capped=is_capped,
         pauses=scheduler.pauses(),
-        waiting=queues.waiting(scheduler, store),
+        waiting=waiting,
         nodes=[] if only else scheduler.workers(),
         totals=None if only else totals,
         **triggers.most_troubled(scheduler, store, _TRIGGERS),

@@ -1,6 +1,5 @@
-"""The page of queues and workers, and the count of what runs wait for."""
+"""The page of queues and workers."""
 
-from collections import Counter
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
@@ -9,12 +8,8 @@ from dispatcher import diagnosis
 from dispatcher.common.times import from_micros
 from dispatcher.common.zones import MINUTE
 from dispatcher.diagnosis.snapshot import Snapshot
-from dispatcher.scheduler import Scheduler
 from dispatcher.store.queries import causes, dashboard
-from dispatcher.store.queries.causes import Waiting
-from dispatcher.store.store import Store
 from dispatcher.web.dependencies import TheScheduler
-from dispatcher.web.limited_scheduler import own_keys
 from dispatcher.web.pages import charts, zones
 from dispatcher.web.pages.rendering import page
 from dispatcher.web.rights import needs
@@ -22,19 +17,7 @@ from dispatcher.web.rights import needs
 router = APIRouter()
 
 _BUCKET_MINUTES = {"1h": 1, "6h": 6, "24h": 24}
-_COUNTED_FOR_A_CAUSE = 10_000
-
-
-def waiting(scheduler: Scheduler, store: Store) -> list[Waiting]:
-    """Count the viewer's unstarted runs under their causes."""
-    with store.read() as tx:
-        found = causes.counted(tx, _COUNTED_FOR_A_CAUSE)
-    own = set(own_keys(scheduler, "job", list({job for each in found for job in each.by_job})))
-    return [
-        each._replace(by_job=Counter({job: each.by_job[job] for job in own & each.by_job.keys()}))
-        for each in found
-        if own & each.by_job.keys()
-    ]
+COUNTED_FOR_A_CAUSE = 10_000
 
 
 @router.get("/queues")
@@ -49,6 +32,7 @@ def listing(
     with scheduler.store.read() as tx:
         since = charts.rounded_down(tx.now, width, zone) - (charts.BUCKETS - 1) * width
         tallies = dashboard.tallies_by_bucket(tx, since, width)
+        waiting = causes.counted(tx, COUNTED_FOR_A_CAUSE)
         snapshot = Snapshot(tx, zone)
         outage, nodes = snapshot.stoppage or snapshot.broker_outage, snapshot.nodes
         sees_workers = snapshot.collects_heartbeats
@@ -59,7 +43,7 @@ def listing(
         "queues.html",
         outage=outage,
         sees_workers=sees_workers,
-        waiting=waiting(scheduler, scheduler.store),
+        waiting=waiting,
         queues=[
             (name, backlog.get(name), charts.Totals.of(t for t in tallies if t.queue == name))
             for name in names

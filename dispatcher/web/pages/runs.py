@@ -83,7 +83,7 @@ def listing(
 def run(request: Request, scheduler: TheScheduler, store: UnlimitedStore, run_id: str) -> Response:
     found, zone = scheduler.get_run(run_id), zones.of(request)
     same_key = []
-    if found.key is not None:
+    if found.key is not None and has_token.get():
         wanted = RunQuery(job=found.job, key=found.key).parse(scheduler, store, zone)
         same_key = search.find_runs(store, wanted, None, _LATEST, QUICK_SECONDS).items
     same_key = [each for each in same_key if each.id != found.id]

@@ -11,8 +11,8 @@ from dispatcher.web.dependencies import TheScheduler, UnlimitedStore
 from dispatcher.web.pages import forms, values
 from dispatcher.web.pages.forms import Form
 from dispatcher.web.pages.rendering import page
-from dispatcher.web.rights import Refusal, needs
-from dispatcher.web.withheld import has_token
+from dispatcher.web.rights import needs
+from dispatcher.web.withheld import require_token
 
 router = APIRouter()
 
@@ -33,8 +33,7 @@ def _record(scheduler: Scheduler, kind: str, key: str, part: str) -> Any:
 @router.get("/download")
 @needs("read")
 def download(scheduler: TheScheduler, kind: str, key: str, part: str) -> Response:
-    if not has_token.get():
-        raise Refusal(401, "data and results need a token")
+    require_token("a download")
     value = getattr(_record(scheduler, kind, key, part), part)
     return Json(value, headers={"Content-Disposition": f'attachment; filename="{part}.json"'})
 

@@ -10,7 +10,8 @@ from dispatcher.common.times import to_micros
 from dispatcher.common.zones import local_text
 from dispatcher.diagnosis.wording import counted as counted
 from dispatcher.operations.records import Pause, TriggerRecord
-from dispatcher.store.queries.causes import Cause
+from dispatcher.store.ids import ID
+from dispatcher.store.queries.causes import OVERDUE_AFTER, Cause
 
 # Each outcome has a shape of its own, so that colour is never the only difference.
 # They are in order from worst to best.
@@ -60,7 +61,7 @@ ORIGINS = {
 }
 _MOST_NAMED = 5
 # Messages put commands in backticks. An id outside them can be a link.
-_MARKED = re.compile(r"`([^`]+)`|([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
+_MARKED = re.compile(f"`([^`]+)`|({ID.pattern})")
 
 
 def outcome(state: str, reason: str | None) -> str:
@@ -109,6 +110,10 @@ def relative(instant: datetime, now: datetime) -> str:
     if abs(seconds) < 1:
         return "now"
     return f"in {span(int(seconds))}" if seconds > 0 else f"{span(int(-seconds))} ago"
+
+
+def is_overdue(instant: datetime, now: datetime) -> bool:
+    return to_micros(now) - to_micros(instant) >= OVERDUE_AFTER
 
 
 def stamp(instant: datetime, now: datetime) -> str:

@@ -70,7 +70,7 @@ _HISTORY_INDEXES = (
     ("parent", "parent, id", "parent IS NOT NULL"),
     ("holding", "job, lane", "holds_lane"),
     ("fired", '"trigger", scheduled_for', "origin = 'fire'"),
-    ("failed_at", "finished_at, queue", "state = 'failed'"),
+    ("failed_at", "state, finished_at, queue", "state = 'failed'"),
 )
 _UNFINISHED = ("running", "queued", "pending", "waiting")
 _TOO_OLD = "this store has been migrated, so upgrade dispatcher-mq and restart this program"
