@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from dispatcher.definitions.trigger import stored_options
 from dispatcher.diagnosis import explain_run
 from dispatcher.diagnosis.explain_trigger import TriggerExplainer
 from dispatcher.diagnosis.instants import Instants
@@ -124,7 +125,7 @@ class DaySummary:
     def _within(self, instants: Instants, row: Any, day: Moment) -> Iterator[int]:
         """Yield the day's instants of a run or a skipped range."""
         first, last = row.scheduled_for, row.until or row.scheduled_for
-        if first < last and instants.row and instants.row.anchored_at <= last:
+        if first < last and _is_of_present_schedule(instants, first, last):
             step = instants.defined_after if row.reason == Reason.CALENDAR else instants.next_fire
             yield from _steps(step, max(first, day.earliest), min(last, day.latest))
         else:
@@ -157,6 +158,14 @@ class DaySummary:
                 else:
                     is_late = instant <= snapshot.now - OVERDUE_AFTER
                     yield instant, job, "overdue" if is_late else "upcoming"
+
+
+def _is_of_present_schedule(instants: Instants, first: int, last: int) -> bool:
+    if (row := instants.row) is None or row.anchored_at <= last:
+        return row is not None
+    # A trigger that catches up has instants from before it was defined.
+    has_both_ends = all(instants.defined_after(at - 1) == at for at in (first, last))
+    return bool(instants.timeline and stored_options(row.options).catch_up and has_both_ends)
 
 
 def _steps(after: Callable[[int], int | None], first: int, last: int) -> Iterator[int]:

@@ -92,7 +92,7 @@ def _paused(snapshot: Snapshot, run: RunRow, instant: int, again: str) -> Explan
 def _misfired(snapshot: Snapshot, run: RunRow, instant: int, again: str) -> Explanation:
     if run.trigger:
         ends = snapshot.typed(run.scheduled_for), snapshot.typed(run.until or run.scheduled_for)
-        backfill = command("backfill", run.trigger, "--from", ends[0], "--to", ends[1])
+        backfill = command("backfill", run.trigger, "--from", ends[0], "--to", ends[1], "--missing")
         again = f'To make up for it: {backfill}. With misfire = "fire_all", none is ever skipped.'
     # A misfire's detail is the code of what held it back, or the id of the run ahead of it.
     if run.detail == Reason.SET_ASIDE:

@@ -108,3 +108,12 @@ def test_a_run_that_was_enqueued_days_before_counts_on_the_day_it_was_due(schedu
     scheduler.cancel(run)
     scheduler.advance("2d")
     check(scheduler.why("report", "2030-01-02"), "cancelled", "due 2 times")
+
+
+def test_the_missed_fires_of_a_trigger_that_catches_up_are_all_counted(scheduler):
+    scheduler.advance("3d")
+    scheduler.add_job("report", handlers.work)
+    hourly = {"job": "report", "cron": "0 * * * *", "start": at("0s"), "catch_up": True}
+    scheduler.apply({"triggers": {"hourly": hourly}})
+    scheduler.run_due()
+    check(scheduler.why("hourly", "2030-01-02"), "misfired", "due 24 times: 24 missed", "--missing")

@@ -141,7 +141,7 @@ def test_a_wide_pause_is_counted_first_and_has_one_button(client, scheduler, sel
         ("pause", {"selector": "billing/*", "duration": "a while"}, '"1h 30m"'),
         ("pause", {"selector": "billing/hourli", "reason": "x"}, "did you mean 'billing/hourly'"),
         ("enqueue", {"job": "billing/charg", "key": "k"}, "did you mean 'billing/charge'"),
-        ("enqueue", {"job": MARKUP, "when": "03:00"}, "which has passed"),
+        ("enqueue", {"job": MARKUP, "when": "2h ago"}, "still to come"),
         ("enqueue", {"job": MARKUP, "priority": "high"}, "a whole number"),
         ("move", {"run": "nothing", "when": "soon"}, "is not a time"),
     ],
@@ -163,7 +163,10 @@ def test_a_run_is_enqueued_with_data_and_moved_in_the_viewers_zone(client, sched
     assert (notice(page), last_change(scheduler)) == (f"Enqueued {MARKUP}.", (MARKUP, "enqueued"))
     assert (run.data["order"], run.priority) == (7, 5)
     assert run.scheduled_for == scheduler.now + timedelta(hours=2)
-    assert "had a run" in notice(act(client, "enqueue", **form).text)
+    again = act(client, "enqueue", job=MARKUP, key="o-7", data='{"order": 8}').text
+    scheduler.run_due()
+    assert notice(again).startswith("Nothing was enqueued")
+    assert (kept := scheduler.get_run(run.id)).data == run.data and kept.state == "waiting"
 
     client.cookies["dispatcher-zone"] = "America/Los_Angeles"
     moved = act(client, "move", **forms(page, "/do/move")[0] | {"when": "tomorrow 09:00"}).text
@@ -197,6 +200,8 @@ def test_a_backfill_is_counted_first(client, scheduler):
     assert "from 5 Mar 10:00:00 to 5 Mar 12:00:00" in text(question)
     assert say_yes(client, question, "backfill") == "Backfilled billing/hourly with 3 runs."
     assert last_change(scheduler) == ("billing/hourly", "backfilled")
+    scheduler.run_due()
+    assert "12:00:00: succeeded" in client.get("/trigger?key=billing/hourly").text
 
 
 def test_dead_letters_are_replayed_and_purged(client, scheduler, ids):
@@ -246,3 +251,35 @@ def test_a_run_that_fails_after_the_question_keeps_its_lane(client, scheduler):
     assert say_yes(client, question, "cancel") == "Left 1 run alone: already finished."
     assert scheduler.get_run(run).holds_lane
     assert say_yes(client, client.get(f"/runs/{run.id}").text, "cancel") == "Freed 1 lane."
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("now", "5 Mar 09:10:00"),
+        ("90m", "5 Mar 10:40:00"),
+        ("17:00", "5 Mar 17:00:00"),
+        ("08:00", "6 Mar 08:00:00"),
+        ("7 Mar 18:00:00", "7 Mar 18:00:00"),
+    ],
+)
+def test_a_new_time_means_the_next_such(client, scheduler, typed, meant):
+    run = scheduler.enqueue(MARKUP, after="9d")
+    assert notice(act(client, "move", run=run.id, when=typed).text) == f"Moved the run to {meant}."
+
+
+def test_an_action_that_changes_nothing_is_not_recorded(client, scheduler):
+    waiting, [failed] = scheduler.enqueue(MARKUP, after="1h"), scheduler.runs(state="failed")
+    before = scheduler.changes()
+    assert notice(act(client, "retry", ids=waiting.id).text).startswith("Left 1 run alone")
+    assert notice(act(client, "cancel", ids=failed.id).text).startswith("Left 1 run alone")
+    assert scheduler.changes() == before
+
+
+def test_advice_that_quotes_a_pauses_reason_is_masked(client, scheduler):
+    for reason in ("rotating postgres://app:hunter2@db/x", "deploy"):
+        scheduler.pause(MARKUP, reason=reason)
+    run = scheduler.enqueue(MARKUP)
+    scheduler.run_due()
+    page = client.get(f"/runs/{run.id}").text
+    assert "dispatcher resume" in page and "hunter2" not in page

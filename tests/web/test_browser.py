@@ -127,10 +127,12 @@ def test_retry_all_acts_on_what_is_shown(page, server, scheduler, detour):
     assert count(scheduler, state="failed") == 4
 
 
+@both_widths
 def test_a_stale_page_cancels_only_what_was_ticked_or_counted(page, server, scheduler):
     first, second = (scheduler.enqueue(MARKUP, after=delay) for delay in ("1m", "1h"))
     page.goto(f"{server.address}/runs?state=unfinished&token={TOKEN}")
-    page.get_by_label("Select all").check()
+    for run in (first, second):
+        page.get_by_label(f"Select run {run.id}").check()
     third = scheduler.enqueue(MARKUP, after="1h")
     scheduler.advance("2m")
     click(page, "Cancel selected")

@@ -449,3 +449,8 @@ def test_a_teams_waiting_runs_are_counted_behind_anothers_backlog(
     monkeypatch.setattr(queues, "COUNTED_FOR_A_CAUSE", 3)
     scheduler.enqueue_many("payroll/work", [RunRequest(after="1h")] * 5)
     assert rows(holder("read", "ops/*").get("/").text)["time"] == ["1", "their time", "ops/work"]
+
+
+def test_a_limited_token_is_told_when_no_scheduler_runs(scheduler, teams, holder):
+    scheduler.outage("5m")
+    assert "No scheduler is running" in holder("read", "ops/*").get("/").text

@@ -41,14 +41,14 @@ def soonest_triggers(tx: Transaction, until: int, limit: int) -> list[TriggerRow
     return list(starmap(TriggerRow, tx.tuples(_SOONEST, until=until, limit=limit)))
 
 
-def _last_fires(table: Table) -> PerRow:
+def _last_fires(table: Table, origin: Origin) -> PerRow:
     columns = table.c
     until = columns.until if "until" in columns else null().label("until")
     return PerRow(
         {"name": Key, "most": Integer()},
         lambda row: (
             select(*columns["trigger", "scheduled_for", "state", "reason"], until)
-            .where(columns.trigger == row.name, columns.origin == constant(Origin.TRIGGER))
+            .where(columns.trigger == row.name, columns.origin == constant(origin))
             .order_by(columns.scheduled_for.desc())
             .limit(row.most)
         ),
@@ -56,13 +56,16 @@ def _last_fires(table: Table) -> PerRow:
 
 
 # Runs move from `runs` to `history`. Read in that order, none is missed.
-_LAST_FIRES = (_last_fires(runs), _last_fires(history))
+_LAST_FIRES = {
+    origin: (_last_fires(runs, origin), _last_fires(history, origin))
+    for origin in (Origin.TRIGGER, Origin.BACKFILL)
+}
 
 
-def last_fires(tx: Transaction, limits: Mapping[str, int]) -> dict[str, list[Any]]:
+def last_fires(tx: Transaction, origin: Origin, limits: Mapping[str, int]) -> dict[str, list[Any]]:
     """Return each trigger's latest runs and ranges, the latest first, up to its own limit."""
     found: dict[str, list[Any]] = {key: [] for key in limits}
-    for row in (row for query in _LAST_FIRES for row in query(tx, list(limits.items()))):
+    for row in (row for query in _LAST_FIRES[origin] for row in query(tx, list(limits.items()))):
         found[row.trigger].append(row)
     return {
         key: sorted(rows, key=lambda row: -row.scheduled_for)[: limits[key]]

@@ -5,6 +5,7 @@ that the question counted, whatever has happened since.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from typing import Literal
@@ -21,7 +22,7 @@ from dispatcher.store.definition_index import LogEntry
 from dispatcher.store.queries.matching_runs import Match
 from dispatcher.store.queries.run_filter import RunFilter
 from dispatcher.store.queries.runs_by_id import runs_by_id
-from dispatcher.store.run_row import State
+from dispatcher.store.run_row import RunRow, State
 from dispatcher.web.dependencies import TheScheduler, UnlimitedStore
 from dispatcher.web.limited_scheduler import LimitedScheduler
 from dispatcher.web.pages import forms, wording, zones
@@ -29,12 +30,13 @@ from dispatcher.web.pages.forms import MOST_IDS, Form
 from dispatcher.web.pages.notices import go_to
 from dispatcher.web.pages.wording import counted
 from dispatcher.web.rights import needs
-from dispatcher.web.run_query import Filters
+from dispatcher.web.run_query import Filters, RunQuery
 from dispatcher.web.urls import address
 
 router = APIRouter()
 
 _SECONDS_TO_FIND = 10
+_RETRIABLE = (State.FAILED, State.CANCELLED)
 _ABOUT_LANES = (
     "A failed run counts only if it holds an ordered lane, which then goes on without it."
 )
@@ -43,7 +45,7 @@ _ABOUT_LANES = (
 def _fit_for(action: str, wanted: RunFilter) -> list[RunFilter]:
     """Narrow a filter to the runs that the action applies to."""
     if action == "retry":
-        states = [s for s in wanted.states or [State.FAILED] if s in ("failed", "cancelled")]
+        states = [s for s in wanted.states or [State.FAILED] if s in _RETRIABLE]
         return [replace(wanted, states=states)] if states else []
     return wanted.cancellable()
 
@@ -86,20 +88,32 @@ def ask(
         lines,
         back,
         by_job=Counter(each.job for each in found).most_common(),
-        filters=filters.given | {"state": [state for each in parts for state in each.states]},
+        filters=_in_words(filters, parts, now),
     )
 
 
 def _period(found: list[Match], now: datetime) -> str:
     due = [each.scheduled_for for each in found]
-    first, last = (wording.stamp(from_micros(pick(due)), now) for pick in (min, max))
-    return f"They were due from {first} to {last}." if first != last else f"Due at {first}."
+    return wording.due_between(from_micros(min(due)), from_micros(max(due)), now)
+
+
+def _in_words(filters: RunQuery, parts: list[RunFilter], now: datetime) -> dict[str, object]:
+    times = {
+        name: wording.stamp(from_micros(at), now)
+        for name in ("since", "until", "finished_since", "finished_until")
+        if parts and (at := getattr(parts[0], name)) is not None
+    }
+    return filters.given | times | {"state": [state for each in parts for state in each.states]}
 
 
 def _chosen(
-    request: Request, scheduler: Scheduler, form: Form, action: str
+    request: Request,
+    scheduler: Scheduler,
+    form: Form,
+    action: str,
+    applies: Callable[[RunRow], bool],
 ) -> tuple[InBulk, list[str], list[LogEntry]]:
-    """Return the ids, newest first, with an entry in the change log for each of their jobs."""
+    """Return the ids, newest first, and an entry in the change log for each job affected."""
     ids, by_job = sorted(forms.chosen_ids(form, "run"), reverse=True), dict[str, list[str]]()
     whole: Scheduler = request.app.state.scheduler
     for some in chunks(ids):
@@ -107,7 +121,8 @@ def _chosen(
             scheduler.reach.require_runs(some)
         with whole.store.read() as tx:
             for run in runs_by_id(tx, some):
-                by_job.setdefault(run.job, []).append(run.id)
+                if applies(run):
+                    by_job.setdefault(run.job, []).append(run.id)
     entries = [
         LogEntry("runs", job, action, f"run {own[0]}" if len(own) == 1 else f"{len(own):,} chosen")
         for job, own in by_job.items()
@@ -118,7 +133,9 @@ def _chosen(
 @router.post("/do/retry")
 @needs("operate")
 def retry(request: Request, scheduler: TheScheduler, form: Form) -> Response:
-    bulk, ids, entries = _chosen(request, scheduler, form, "retried")
+    bulk, ids, entries = _chosen(
+        request, scheduler, form, "retried", lambda run: run.state in _RETRIABLE
+    )
     done = Retry(repeats_successes="alone" in form)
     # The oldest go first, so that a lane's runs keep their order.
     bulk.in_parts(ids[::-1], done.of, entries)
@@ -137,8 +154,13 @@ def retry(request: Request, scheduler: TheScheduler, form: Form) -> Response:
 @router.post("/do/cancel")
 @needs("operate")
 def cancel(request: Request, scheduler: TheScheduler, form: Form) -> Response:
-    bulk, ids, entries = _chosen(request, scheduler, form, "cancelled")
-    done = bulk.cancel_ids(ids, "frees_lanes" in form, entries)
+    frees_lanes = "frees_lanes" in form
+
+    def applies(run: RunRow) -> bool:
+        return run.finished_at is None or (frees_lanes and bool(run.holds_lane))
+
+    bulk, ids, entries = _chosen(request, scheduler, form, "cancelled", applies)
+    done = bulk.cancel_ids(ids, frees_lanes, entries)
     unmoved = len(ids) - done.cancelled - done.requested - done.lanes_freed
     sentences = {
         f"Cancelled {counted(done.cancelled, 'run')}{_of(entries)}.": done.cancelled,

@@ -1,7 +1,9 @@
 """Makes runs from the dashboard, by enqueueing, firing or backfilling, and moves a waiting one."""
 
 import json
-from datetime import datetime
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -9,7 +11,7 @@ from fastapi import APIRouter, Request, Response
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import parse_argument, parse_period, resolve_relative
 from dispatcher.common.masking import refuse_masked
-from dispatcher.common.times import duration_terms, from_micros, parse_duration, to_micros
+from dispatcher.common.times import from_micros, to_micros
 from dispatcher.handlers.request import RunRequest
 from dispatcher.operations import backfill as backfills
 from dispatcher.operations import lookups
@@ -30,17 +32,19 @@ router = APIRouter()
 
 
 def _when(text: str, now: datetime) -> datetime:
-    """Read a time that is still to come. A duration alone means from now, and not ago."""
-    assert now.tzinfo is not None
-    if duration_terms(text):
-        return from_micros(to_micros(now) + to_micros(parse_duration(text, "the time")))
-    typed = resolve_relative(text, "the time", now.tzinfo, to_micros(now))
-    if (at := parse_argument(typed, "the time", now.tzinfo)) < now:
-        raise InvalidInput(
-            f"the time {short_repr(text)} is {wording.stamp(at, now)}, which has passed; "
-            "write now, in 2h, or tomorrow 09:00"
-        )
-    return at
+    """Read a time that is still to come. Elsewhere, "2h" and "17:00" would mean the past."""
+    zone, micros = now.tzinfo or UTC, to_micros(now)
+    for spelling in (
+        (f"today {text}", f"tomorrow {text}", f"in {text}", text) if text.strip() else ()
+    ):
+        with suppress(InvalidInput):
+            at = parse_argument(resolve_relative(spelling, "time", zone, micros), "time", zone)
+            if at >= now:
+                return at
+    raise InvalidInput(
+        f"{short_repr(text)} is not a time that is still to come; "
+        f"write now, in 2h, 17:00, tomorrow 09:00 or {now + timedelta(1):%Y-%m-%d %H:%M}"
+    )
 
 
 def _data(text: str) -> Any:
@@ -54,15 +58,20 @@ def _data(text: str) -> Any:
     return data
 
 
-def _done(request: Request, store: Store, run_id: str, action: str, sentence: str) -> Response:
-    """Record an action on a run, and open its page if the viewer may read."""
+def _done(
+    request: Request, store: Store, run_id: str, action: str, sentence: str, detail: str = ""
+) -> Response:
     with store.read() as tx:
         jobs = [run.job for run in runs_by_id(tx, [run_id])]
     for job in jobs:
-        forms.record(store, "runs", job, action, f"run {run_id}")
+        forms.record(store, "runs", job, action, f"run {run_id}{detail}")
+    return _open(request, run_id, sentence)
+
+
+def _open(request: Request, run_id: str, sentence: str) -> Response:
     if caller_of(request).may("read"):
         return go_to(request, f"/runs/{run_id}", sentence)
-    return go_to(request, "/enqueue", sentence, f"Its id is {run_id}.")
+    return go_to(request, "/enqueue", sentence, f"The run's id is {run_id}.")
 
 
 @router.get("/enqueue")
@@ -82,11 +91,15 @@ def enqueue(
         rank: Any = int(priority) if is_number else priority or None
         at = _when(when, zones.now(request)) if when else None
         asked = RunRequest(_data(form.get("data", "")), at=at, key=key or None, priority=rank)
-        [run] = scheduler.enqueue_many(job, [asked])
+        # By default, a key that is taken would change that run's data and time.
+        [run] = scheduler.enqueue_many(job, [replace(asked, on_duplicate="keep") if key else asked])
     except InvalidInput as error:
         return forms.form_page(request, "enqueue", form, error)
-    joined = f"The key {key} had a run of {job} already, so no other was made."
-    return _done(request, store, run.id, "enqueued", f"Enqueued {job}." if run.created else joined)
+    if key and not run.created:
+        return _open(
+            request, run.id, "Nothing was enqueued: this run has that key, and is unchanged."
+        )
+    return _done(request, store, run.id, "enqueued", f"Enqueued {job}.")
 
 
 @router.post("/do/move")
@@ -98,7 +111,8 @@ def move(request: Request, scheduler: TheScheduler, store: UnlimitedStore, form:
         run = scheduler.move(form.get("run", ""), key=None, job=None, at=at)
     except InvalidInput as error:
         return forms.form_page(request, "move", form, error)
-    return _done(request, store, run.id, "moved", f"Moved the run to {wording.stamp(at, now)}.")
+    sentence, detail = f"Moved the run to {wording.stamp(at, now)}.", f" to {at:%Y-%m-%d %X} UTC"
+    return _done(request, store, run.id, "moved", sentence, detail)
 
 
 @router.post("/do/fire")
@@ -145,7 +159,7 @@ def ask_backfill(request: Request, scheduler: TheScheduler) -> Response:
         fields |= {"back": back, **({"missing": "yes"} if missing else {})}
         which = "that has no run" if missing else "even if it has run already"
         lines = [
-            f"They were due from {wording.stamp(due[0], now)} to {wording.stamp(due[-1], now)}.",
+            wording.due_between(due[0], due[-1], now),
             f"This runs {', '.join(jobs)} for each fire {which}.",
         ]
     title = f"Backfill {counted(len(due), 'fire')} of {key}"

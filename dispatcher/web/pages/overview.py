@@ -5,6 +5,7 @@ from fastapi import APIRouter, Request, Response
 from dispatcher import diagnosis
 from dispatcher.common.zones import DAY
 from dispatcher.diagnosis.results import Finding
+from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.operations import search
 from dispatcher.store.queries import causes, dashboard
 from dispatcher.store.store import Store
@@ -35,8 +36,10 @@ def front(request: Request, scheduler: TheScheduler, store: UnlimitedStore) -> R
         request,
         "front.html",
         # The page shows the failures themselves.
-        findings=[] if only else [f for f in _findings(request, store) if f.check != "failures"],
-        groups=groups,
+        findings=_outage(request, store)
+        if only
+        else [f for f in _findings(request, store) if f.check != "failures"],
+        groups=sorted(groups, key=lambda each: -each.failed - each.retrying),
         is_capped=is_capped,
         pauses=scheduler.pauses(),
         waiting=waiting,
@@ -50,6 +53,14 @@ def front(request: Request, scheduler: TheScheduler, store: UnlimitedStore) -> R
 @needs("read")
 def problems(request: Request, scheduler: TheScheduler) -> Response:
     return page(request, "problems.html", findings=_findings(request, scheduler.store, True))
+
+
+def _outage(request: Request, store: Store) -> list[Finding]:
+    """Of all the findings, this one alone concerns every team and names none."""
+    with store.read() as tx:
+        snapshot = Snapshot(tx, zones.of(request))
+        told = snapshot.stoppage or snapshot.broker_outage
+    return [Finding("outage", "problem", told.lines[0], told.advice)] if told else []
 
 
 def _findings(request: Request, store: Store, in_full: bool = False) -> list[Finding]:

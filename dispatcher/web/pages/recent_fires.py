@@ -14,7 +14,7 @@ from dispatcher.schedules import Schedule, Timeline
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.queries import dashboard
 from dispatcher.store.queries.causes import OVERDUE_AFTER
-from dispatcher.store.run_row import Reason
+from dispatcher.store.run_row import Origin, Reason, State
 from dispatcher.store.triggers import TriggerRow
 from dispatcher.web.pages import wording
 
@@ -30,13 +30,18 @@ class Cell(NamedTuple):
 def strips(tx: Transaction, rows: Sequence[TriggerRow], length: int) -> dict[str, list[Cell]]:
     """Return each trigger's cells, oldest first. A cell has the worst outcome among its jobs."""
     limits = {row.key: min(length * len(row.job_keys), _MOST_ROWS) for row in rows}
-    fires = dashboard.last_fires(tx, limits)
-    return {row.key: _strip(tx, row, fires[row.key], length) for row in rows}
+    fired, backfilled = (
+        dashboard.last_fires(tx, each, limits) for each in (Origin.TRIGGER, Origin.BACKFILL)
+    )
+    return {row.key: _strip(tx, row, fired[row.key], backfilled[row.key], length) for row in rows}
 
 
-def _strip(tx: Transaction, row: TriggerRow, fires: list[Any], length: int) -> list[Cell]:
+def _strip(
+    tx: Transaction, row: TriggerRow, fires: list[Any], backfills: list[Any], length: int
+) -> list[Cell]:
     timeline = cache(lambda: timeline_for(tx, row))
     outcomes: dict[int, str] = {}
+    skipped: set[str] = set()
 
     def add(instant: int, outcome: str) -> None:
         outcomes[instant] = min(outcome, outcomes.get(instant, outcome), key=_WORST_FIRST.index)
@@ -52,12 +57,20 @@ def _strip(tx: Transaction, row: TriggerRow, fires: list[Any], length: int) -> l
         add_between(row.next_fire_at, tx.now, "overdue")
     for due in fires:
         outcome = wording.outcome(due.state, due.reason)
+        if due.state == State.SKIPPED:
+            skipped.add(outcome)
         if due.until is not None and due.until > due.scheduled_for:
             if sum(instant > due.until for instant in outcomes) >= length:
                 continue
             add(due.until, outcome)
             add_between(due.scheduled_for, due.until, outcome)
         add(due.scheduled_for, outcome)
+    # A backfill has made up for a skipped instant, so the cell shows how that went.
+    made_up = [run for run in backfills if outcomes.get(run.scheduled_for) in skipped]
+    for run in made_up:
+        outcomes.pop(run.scheduled_for, None)
+    for run in made_up:
+        add(run.scheduled_for, run.state)
     return [Cell(from_micros(at), outcomes[at]) for at in sorted(outcomes)[-length:]]
 
 

@@ -44,7 +44,7 @@ CAUSES: dict[Cause, str] = {
     "upgrade": "a newer scheduler",
     "broker": "the broker to take them",
     "worker": "a free worker",
-    "limit": "their job's or lane's limit",
+    "limit": "their job's limit, or an earlier run in their lane",
     "shared_limit": "a shared limit",
     "hold": "a handler's hold to end",
     "pause": "a pause to end",
@@ -79,6 +79,9 @@ def pieces(message: str) -> list[tuple[str, str]]:
 
 
 def sentence(message: str) -> str:
+    """A message may begin with a field's name, such as `finished_since`."""
+    name, space, rest = message.partition(" ")
+    message = name.replace("_", " ") + space + rest
     return f"{message[:1].upper()}{message[1:]}{'' if message.endswith(('.', '?')) else '.'}"
 
 
@@ -123,6 +126,11 @@ def stamp(instant: datetime, now: datetime) -> str:
     # When clocks go back, an hour comes twice.
     is_twice = instant.replace(fold=1 - instant.fold).utcoffset() != instant.utcoffset()
     return f"{instant.day} {instant:%b}{year} {instant:%H:%M:%S}{f' {instant:%Z}' * is_twice}"
+
+
+def due_between(first: datetime, last: datetime, now: datetime) -> str:
+    start, end = stamp(first, now), stamp(last, now)
+    return f"They were due from {start} to {end}." if start != end else f"Due at {start}."
 
 
 def as_made(pauses: Iterable[Pause]) -> list[list[Pause]]:
