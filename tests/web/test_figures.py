@@ -181,10 +181,10 @@ def test_triggers_are_counted_and_listed_by_state(client, scheduler):
         "Ended": [t for t in found if t.state == "finished"],
     }
     assert [len(each) for each in expected.values()] == [25, 8, 0, 9, 9, 1]
-    for path in ("/", "/triggers"):
-        for label, own in expected.items():
-            [target] = links(client.get(path).text, f"{label} {len(own)}")
-            assert list(rows(client.get(target).text)) == [each.key for each in own]
+    for label, own in expected.items():
+        [target] = links(client.get("/triggers").text, f"{label} {len(own)}")
+        assert list(rows(client.get(target).text)) == [each.key for each in own]
+    assert "Overdue 8Set aside 0Failed in 24 h 9" in text(client.get("/").text)
 
 
 def test_every_problem_can_be_listed_and_pauses_are_not_called_no_problem(client, scheduler):

@@ -4,12 +4,12 @@ from collections import Counter
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import and_, func, select
 
 from dispatcher.common.keys import Selector
 from dispatcher.common.times import SECOND
 from dispatcher.store.backlog import IS_READY
-from dispatcher.store.database.sql import constant, leading, opaque, param
+from dispatcher.store.database.sql import LookedUp, constant, leading, opaque, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.queries.queue_counts import IS_SET_BACK
 from dispatcher.store.queries.selected import of_jobs
@@ -49,9 +49,10 @@ _IS_OVERDUE = param("now") - OVERDUE_AFTER >= _TIMER
 
 
 def _for_reasons(*reasons: Reason) -> list[Stretch]:
-    on_time = _WAITING & ~opaque(_IS_OVERDUE)
-    order = (runs.c.reason, _TIMER)
-    return [Stretch(on_time & leading(runs.c.reason, constant(r)), order) for r in reasons]
+    # PostgreSQL drops a condition that the index's own implies, and then reads the whole index.
+    first_column = LookedUp(runs.c.state, select(constant(State.WAITING)).scalar_subquery())
+    on_time = and_(_WAITING, first_column, ~opaque(_IS_OVERDUE))
+    return [Stretch(on_time & (runs.c.reason == constant(r)), (_TIMER,)) for r in reasons]
 
 
 def _sent(state: State) -> Stretch:
@@ -59,7 +60,8 @@ def _sent(state: State) -> Stretch:
 
 
 _IN_LANE = _WAITING & _TIMER.is_(None) & runs.c.shared_limit.is_(None)
-_FOLLOWS_BATCH: ColumnElement[bool] = opaque(runs.c.reason == constant(Reason.BATCH))
+_FOLLOWS_BATCH = opaque(runs.c.reason == constant(Reason.BATCH))
+_IS_DELAYED = leading(runs.c.reason, constant(Reason.DELAYED))
 _BY_LIMIT = (runs.c.shared_limit, runs.c.priority.desc())
 
 # The most urgent come first.
@@ -80,7 +82,8 @@ CAUSES: dict[Cause, list[Stretch]] = {
     "retry": _for_reasons(Reason.RETRY, Reason.WORKER_LOST),
     "earlier_run": _for_reasons(Reason.SUCCESSOR, Reason.BEHIND, Reason.OPEN_CALL),
     "batch": _for_reasons(Reason.BATCH),
-    "time": _for_reasons(Reason.DELAYED),
+    # These may be most of the table, so they must be read in order and never sorted.
+    "time": [Stretch(_WAITING & ~opaque(_IS_OVERDUE) & _IS_DELAYED, (runs.c.reason, _TIMER))],
 }
 
 

@@ -179,10 +179,7 @@ def _walks(wanted: RunFilter, table: Table, states: list[State]) -> list[Stretch
     def of(name: str, value: Any, *more: Any) -> Stretch:
         return Stretch(and_(leading(columns[name], value), *more), (columns[name],))
 
-    def by_state(name: str, value: str) -> list[Stretch]:
-        conditions = (of(name, value, leading(columns.state, constant(each))) for each in states)
-        return [Stretch(each.condition, (columns[name], columns.state)) for each in conditions]
-
+    each_state = [in_state(state, table=table) for state in states]
     if wanted.parent is not None:
         return [of("parent", wanted.parent)]
     if table is runs:
@@ -190,11 +187,14 @@ def _walks(wanted: RunFilter, table: Table, states: list[State]) -> list[Stretch
             return [of("batch", wanted.batch)]
         return [Stretch(text(LISTED_WAITING) if states == [State.WAITING] else true(), ())]
     if wanted.batch is not None:
-        return by_state("batch", wanted.batch)
+        # A batch's ids are close together, so a planner would otherwise walk all runs by id.
+        in_order = (columns.batch, columns.state)
+        stretches = (of("batch", wanted.batch, leading(columns.state, constant(s))) for s in states)
+        return [Stretch(each.condition, in_order) for each in stretches]
     if wanted.lane is not None:
         return [of("lane", wanted.lane, text("lane <> ''"))]
     if wanted.job_key is not None:
-        return by_state("job", wanted.job_key)
+        return [of("job", wanted.job_key, state) for state in each_state]
     if State.SUCCEEDED in states:
         return [Stretch(true(), ())]
     return [of("state", constant(state), text(NOT_SUCCEEDED)) for state in states]

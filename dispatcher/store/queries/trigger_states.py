@@ -1,5 +1,6 @@
 """Finds jobs and triggers by part of their keys, and finds and counts triggers by their states."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, get_args
 
 from sqlalchemy import ColumnElement, Select, Table, false, func, or_, select, true, union_all
@@ -94,10 +95,10 @@ def keys(
     return tx.column(query.order_by(table.c.key).limit(limit), now=tx.now, since=tx.now - DAY)
 
 
-def counts(tx: Transaction) -> dict[Standing | None, int]:
-    """Count the triggers in each standing, and all of them under None."""
+def counts(tx: Transaction, standings: Iterable[Standing | None]) -> dict[Standing | None, int]:
+    """Count the triggers in each standing. None stands for all of them."""
     count = select(func.count()).select_from(triggers)
     return {
         each: tx.scalar(count.where(_in(tx, each)), now=tx.now, since=tx.now - DAY)
-        for each in (None, *STANDINGS)
+        for each in standings
     }

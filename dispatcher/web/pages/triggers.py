@@ -17,7 +17,7 @@ from dispatcher.scheduler import Scheduler
 from dispatcher.store import triggers as stored
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.queries import dashboard, trigger_states
-from dispatcher.store.queries.trigger_states import Standing
+from dispatcher.store.queries.trigger_states import STANDINGS, Standing
 from dispatcher.store.store import Store
 from dispatcher.store.triggers import TriggerRow
 from dispatcher.web.api.responses import Page
@@ -54,17 +54,19 @@ def _table(store: Store, keys: list[str]) -> dict[str, Any]:
         }
 
 
-def _counts(scheduler: Scheduler, store: Store) -> dict[Standing | None, int]:
+def _counts(
+    scheduler: Scheduler, store: Store, *standings: Standing | None
+) -> dict[Standing | None, int]:
     """A limited token gets none, since they would count other teams' triggers."""
     if isinstance(scheduler, LimitedScheduler):
         return {}
     with store.read() as tx:
-        return trigger_states.counts(tx)
+        return trigger_states.counts(tx, standings)
 
 
 def most_troubled(scheduler: Scheduler, store: Store, limit: int) -> dict[str, Any]:
     """Return the values for a short table, in which triggers with problems come first."""
-    counts, keys = _counts(scheduler, store), dict[str, None]()
+    counts, keys = _counts(scheduler, store, *_TROUBLES), dict[str, None]()
     for standing in (*_TROUBLES, None):
         if counts.get(standing, 1) and len(keys) < limit:
             keys |= dict.fromkeys(
@@ -102,7 +104,7 @@ def listing(
         found = finding.keys(scheduler, store, "trigger", q, _PAGE_SIZE + 1, after, state or None)
         keys, counts = (
             Page.of(found, _PAGE_SIZE, str),
-            {} if q.strip() else _counts(scheduler, store),
+            {} if q.strip() else _counts(scheduler, store, None, *STANDINGS),
         )
     except InvalidInput as error:
         problem = str(error)
