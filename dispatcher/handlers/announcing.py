@@ -25,7 +25,8 @@ def users_modules() -> frozenset[str]:
     with_handlers = {each.module for each in declarations().values()}
     packages = {module.partition(".")[0] for module in with_handlers}
     found = set(with_handlers)
-    for name, module in list(sys.modules.items()):
+    # Only `copy` is safe while another thread imports.
+    for name, module in sys.modules.copy().items():
         if (package := name.partition(".")[0]) in _NOT_USERS or name.startswith("_"):
             continue
         # Asking a lazy module for an attribute would load it.

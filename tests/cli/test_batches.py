@@ -10,6 +10,7 @@ from dispatcher.protocol.messages import RunProgress
 from dispatcher.web import serve_in_background
 from tests.cli.support import invoke, objects, out, refusal
 from tests.engine.scripted_cluster import Scripted
+from tests.web.reading import say_yes
 
 TOKEN = "a-token-of-enough-length"
 TEXT = "<b>[red]copying\x1b[2J"
@@ -68,14 +69,15 @@ def test_a_batch_is_made_read_retried_and_cancelled_over_http(engine):
         assert client.post("/api/retry-failed", json=batch).json()["ids"] == made["ids"][1:]
         engine.run_due()
         assert f'name="batch" value="{made["id"]}"' in client.get("/runs", params=batch).text
-        client.post("/do/retry-failed", data=batch)
+        question = client.get("/ask/runs", params={"action": "retry", **batch}).text
+        assert say_yes(client, question, "retry") == "Retrying 1 run of broken."
         assert other.record().state == "failed"
         assert client.post("/api/cancel", json=batch).json() == {"outcome": "cancelled"}
         shown = client.get(f"/api/batches/{made['id']}").json()
         assert (shown["cancelled"], shown["finished"], shown["then"]) == (2, True, made["then"])
         assert client.get(f"/api/batches/{other.id}").status_code == 404
         for run_id in (made["ids"][0], made["then"]):
-            assert f"/runs?batch={made['id']}" in client.get(f"/runs/{run_id}").text
+            assert f"/batches/{made['id']}" in client.get(f"/runs/{run_id}").text
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from dispatcher.broker.interface import BrokerUnavailable, Delivery
@@ -59,8 +59,7 @@ class ReceiveMessages(Service):
     def close(self) -> None:
         if closed := list(self._readers.values()):
             self._close_all()
-            with suppress(*OUTAGES), self._store.work() as tx:
-                self._forget_acked(tx, closed)
+            with suppress(*OUTAGES), self._forgetting_acked(closed) as tx:
                 readers.release(tx, self._id)
 
     def _close_all(self) -> None:
@@ -107,8 +106,7 @@ class ReceiveMessages(Service):
         return [ReaderRow(key, self._id, now, each.is_full, each.problem) for key, each in every]
 
     def _claim(self) -> set[str]:
-        with self._store.work() as tx:
-            self._forget_acked(tx, self._readers.values())
+        with self._forgetting_acked(self._readers.values()) as tx:
             readers.release(tx, self._id, kept=self._readers)
             ours = readers.claim(tx, self._rows(tx.now)) if self._readers else set()
             for reader in (self._readers[key] for key in ours):
@@ -118,19 +116,24 @@ class ReceiveMessages(Service):
                     readers.forget_seen(tx, reader.inlet.key, tx.now - ACKED_AFTER_SECONDS * SECOND)
         return ours
 
-    def _forget_acked(self, tx: Transaction, some: Iterable[InletReader]) -> None:
+    @contextmanager
+    def _forgetting_acked(self, some: Collection[InletReader]) -> Iterator[Transaction]:
         """Otherwise a message that was given back could pass for a repeat of one that was acked."""
+        with self._store.work() as tx:
+            for reader in some:
+                if reader.has_acked_all and readers.hold(tx, reader.inlet.key, self._id):
+                    readers.forget_seen(tx, reader.inlet.key, tx.now + 1)
+            yield tx
+        # After a rollback, it has to be done again.
         for reader in some:
-            if reader.has_acked_all and readers.hold(tx, reader.inlet.key, self._id):
-                readers.forget_seen(tx, reader.inlet.key, tx.now + 1)
             reader.has_acked_all = False
 
     def _store_arrived(self, reader: InletReader) -> StoreBusy | None:
         """Return the error if a caller's lock holds this reader up, which must stop no other."""
         if reader.repeats is None:
-            with self._store.work() as tx:
-                self._forget_acked(tx, [reader])
-                reader.repeats = Repeats(readers.seen(tx, reader.inlet.key))
+            with self._forgetting_acked([reader]) as tx:
+                seen = readers.seen(tx, reader.inlet.key)
+            reader.repeats = Repeats(seen)
             reader.wait_for_redeliveries()
         batch = reader.front()
         repeats = reader.repeats.among(reader.arrived.copy())
