@@ -144,7 +144,7 @@ def test_every_printed_time_is_read_back_in_its_zone(name):
     for day in ("2027-01-04", "2027-07-04", "2027-10-31", "2027-11-07"):
         for instant in (at(day) + timedelta(minutes=30 * step) for step in range(16)):
             local = instant.astimezone(zone)
-            in_why = Snapshot.time(SimpleNamespace(local=lambda at: at), local)
+            in_why = Snapshot(SimpleNamespace(now=NOW), zone).time(to_micros(instant))
             on_page = f"{local:%a %d %b %Y, %H:%M:%S %Z}"
             for text in (fire_text(local), f"{in_why} (2h ago)", on_page, str(local)):
                 assert parse_instant(text, "at", zone) == instant, text

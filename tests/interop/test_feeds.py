@@ -76,7 +76,8 @@ def test_large_messages_are_fetched_a_few_at_a_time(scheduler, outside, monkeypa
     nth(received, 60)
     assert sorted(json.loads(each.body)["n"] for each in received) == list(range(60))
     [reader] = scheduler.runtime.engine.receive._readers.values()
-    assert reader._prefetch == inlet_reader.FEW
+    # The last message may be stored before the reader has subscribed again.
+    assert wait_until(lambda: reader._prefetch == inlet_reader.FEW)
 
 
 @pytest.mark.parametrize("store_url", ["postgres"], indirect=True)

@@ -145,7 +145,7 @@ def _live_shortcuts(wanted: RunFilter, states: list[State]) -> Iterator[list[Str
 
 def _history_shortcuts(wanted: RunFilter, states: list[State]) -> Iterator[list[Stretch]]:
     columns = history.c
-    if wanted.holds_lane:
+    if wanted.holds_lane and wanted.batch is None:
         yield [Stretch(HOLDS_LANE, (columns.job, columns.lane))]
     if ends := wanted.finish_period(history):
         only_failed = [in_state(State.FAILED, table=history)] * (states == [State.FAILED])
