@@ -137,10 +137,9 @@ def _live_shortcuts(wanted: RunFilter, states: list[State]) -> Iterator[list[Str
         yield sent
     if _has_prefix(wanted):
         assert wanted.job is not None
-        yield [
-            Stretch(of_jobs(wanted.job, runs.c.job) & BY_JOB_INDEX, (runs.c.job, runs.c.state)),
-            *sent,
-        ]
+        unsent = Stretch(of_jobs(wanted.job, runs.c.job) & BY_JOB_INDEX, (runs.c.job, runs.c.state))
+        # Between two reads, a run may be sent, or may come back to wait for a retry.
+        yield [unsent, *sent, unsent]
 
 
 def _history_shortcuts(wanted: RunFilter, states: list[State]) -> Iterator[list[Stretch]]:
