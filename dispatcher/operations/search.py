@@ -119,16 +119,13 @@ def failure_groups(
     counts = Counter[bool]()
     rows = [(row, True) for row in failures.failed(tx, since, jobs, cap)]
     rows += [(row, False) for row in failures.retrying(tx, jobs, cap)]
-    first: dict[tuple[str, str], int] = {}
     for row, has_ended in sorted(rows, key=lambda each: -each[0].last_at):
         if (group := groups.get(name := (row.job, pattern_of(row.error)))) is None:
             last_at = from_micros(row.last_at)
             group = groups[name] = FailureGroup(*name, row.error, last_at, last_at)
-        first[name] = min(row.first_at, first.get(name, row.first_at))
+        group.first_at = min(group.first_at, from_micros(row.first_at))
         counts[has_ended] += row.runs
         group.failed += row.runs * has_ended
         group.retrying += row.runs * (not has_ended)
         group.holding_lanes += row.holding_lanes
-    for name, at in first.items():
-        groups[name].first_at = from_micros(at)
     return list(groups.values()), cap in counts.values()

@@ -13,6 +13,7 @@ from dispatcher.common.instants import parse_argument, parse_period, resolve_rel
 from dispatcher.common.masking import refuse_masked
 from dispatcher.common.times import from_micros, to_micros
 from dispatcher.handlers.request import RunRequest
+from dispatcher.lifecycle.firing import timeline_for
 from dispatcher.operations import backfill as backfills
 from dispatcher.operations import lookups
 from dispatcher.store import definition_index
@@ -124,7 +125,7 @@ def fire(request: Request, scheduler: TheScheduler, store: UnlimitedStore, form:
     key = scheduler.get_trigger(key).key
     with store.write() as tx:
         row = lookups.trigger_row(tx, key)
-        now = from_micros(tx.now).astimezone(lookups.timeline(tx, key).schedule.zone)
+        now = from_micros(tx.now).astimezone(timeline_for(tx, row).schedule.zone)
         ids = backfills.make_runs(tx, row, [now], origin=Origin.FIRE)
         definition_index.log(
             tx, [LogEntry("trigger", key, "fired_by_hand", f"run {', '.join(ids)}")]

@@ -29,7 +29,7 @@ def front(request: Request, scheduler: TheScheduler, store: UnlimitedStore) -> R
     # Totals, findings and workers are about all jobs.
     only = caller_of(request).only
     with store.read() as tx:
-        totals = charts.Totals.of(dashboard.tallies_by_bucket(tx, tx.now - DAY, DAY))
+        tallies = [] if only else dashboard.tallies_by_bucket(tx, tx.now - DAY, DAY)
         groups, is_capped = search.failure_groups(tx, tx.now - DAY, only, _MOST_FAILURES)
         waiting = causes.counted(tx, queues.COUNTED_FOR_A_CAUSE, only)
     return page(
@@ -44,7 +44,7 @@ def front(request: Request, scheduler: TheScheduler, store: UnlimitedStore) -> R
         pauses=scheduler.pauses(),
         waiting=waiting,
         nodes=[] if only else scheduler.workers(),
-        totals=None if only else totals,
+        totals=None if only else charts.Totals.of(tallies),
         **triggers.most_troubled(scheduler, store, _TRIGGERS),
     )
 
