@@ -233,6 +233,10 @@ class Coordinator:
 
     def _settle(self, entries: list[Entry], is_gone: bool) -> None:
         self._reporter.settle(entries, is_gone)
+        # Each early ack brings another message, and one with no handler is reported with no slot.
+        if not is_gone and self._reporter.is_full and self._prefetch.count:
+            log.warning("taking no more jobs until the broker accepts the results that are waiting")
+            self._prefetch.pause()
         for task, _, _ in entries:
             self._slots.note_acked(task)
             # If a lone task kills us, the scheduler must know, so only a real confirm will do.

@@ -23,12 +23,11 @@ CONFIRM_SECONDS = 10.0
 
 # A store is stranded when its queue, or the broker's alarm, has turned reports away for this long.
 # Its unacked messages would fill the prefetch and stall the worker, and may be the alarm's cause.
-# So they are acked, and the reports are kept within these bounds. If one is dropped, the scheduler
-# finds that nobody holds the run and sends it again.
+# So they are acked, and the reports are kept.
 STRANDED_AFTER_SECONDS = 2.0
-KEPT_SECONDS = 3600.0
-KEPT_REPORTS = 10_000
-KEPT_BYTES = 64 * 1024 * 1024
+# A scheduler declares its queue again within seconds, so after this long the store must be retired.
+# Its reports are dropped, or they could fill the worker and keep it from other stores' jobs.
+RETIRED_AFTER_SECONDS = 3600.0
 
 _PROPERTIES = {"content_type": CONTENT_TYPE, "delivery_mode": 2}
 
@@ -47,6 +46,7 @@ class _Route:
     stranded: int = 0
     retry_at: float = 0.0
     turned_away_at: float = math.inf
+    missing_since: float = math.inf
     is_failing: bool = False
     backoff: Backoff = field(default_factory=Backoff)
 
@@ -82,7 +82,6 @@ class ReportSender:
         self._incoming: list[Entry] = []
         self._routes: dict[str, _Route] = {}
         self._is_closed = False
-        self._has_warned_of_dropping = False
 
     @property
     def backlog(self) -> int:
@@ -156,7 +155,8 @@ class ReportSender:
         route = self._routes[name]
         if route.is_failing:
             log.info("reports are reaching %s again", short_repr(name))
-            route.is_failing, route.turned_away_at = False, math.inf
+            route.is_failing = False
+            route.turned_away_at = route.missing_since = math.inf
             route.backoff.reset()
         self._on_settled(route.take(count), True)
         if not route.entries:
@@ -169,30 +169,19 @@ class ReportSender:
         route.is_failing, route.retry_at = True, now + route.backoff.next()
         is_turned_away = unsent.kind != "unknown" or self._connection.alarm is not None
         route.turned_away_at = min(route.turned_away_at, began) if is_turned_away else math.inf
+        is_missing = unsent.kind == "unroutable"
+        route.missing_since = min(route.missing_since, began) if is_missing else math.inf
 
     def _strand(self, now: float) -> None:
-        stranded = {
-            name: route
-            for name, route in self._routes.items()
-            if now - route.turned_away_at >= STRANDED_AFTER_SECONDS
-        }
-        if not stranded:
-            self._has_warned_of_dropping = False
-        for name, route in stranded.items():
-            if route.stranded < len(route.entries):
-                self._on_settled(route.entries[route.stranded :], False)
+        for name, route in list(self._routes.items()):
+            if now - route.missing_since >= RETIRED_AFTER_SECONDS:
+                log.error(
+                    "dropping %d reports, as queue %s has been missing for an hour",
+                    len(route.entries),
+                    short_repr(name),
+                )
+                self._on_settled(self._routes.pop(name).entries, True)
+            elif now - route.turned_away_at >= STRANDED_AFTER_SECONDS:
+                if route.stranded < len(route.entries):
+                    self._on_settled(route.entries[route.stranded :], False)
                 route.stranded = len(route.entries)
-            is_stale = now - route.turned_away_at >= KEPT_SECONDS
-            room = 0 if is_stale else KEPT_REPORTS // len(stranded)
-            dropped = route.take(max(0, len(route.entries) - room))
-            while route.size > KEPT_BYTES // len(stranded):
-                dropped += route.take(1)
-            if dropped:
-                self._on_settled(dropped, True)
-                if not self._has_warned_of_dropping:
-                    log.error(
-                        "dropping old reports for %s; their runs may repeat", short_repr(name)
-                    )
-                self._has_warned_of_dropping = True
-            if not route.entries:
-                del self._routes[name]

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 
 from consumers.pools.interface import Ending
-from consumers.worker import report_sender
 from consumers.worker.held_tasks import HeldTasks
 from consumers.worker.report_sender import Entry
 from consumers.worker.stats import Stats
@@ -18,6 +17,10 @@ from dispatcher.protocol.fields import identifier
 from dispatcher.protocol.messages import Report
 
 log = logging.getLogger(__name__)
+
+MAX_UNSETTLED_BYTES = 64 * 1024 * 1024
+# The prefetch bounds the number of other reports, since their messages are not acked yet.
+MAX_STRANDED_REPORTS = 10_000
 
 
 class Reporter:
@@ -34,6 +37,7 @@ class Reporter:
         # Reports that a stopping worker should still wait for.
         self.unsettled: set[Entry] = set()
         self._unsettled_bytes = 0
+        self._stranded: set[Entry] = set()
         self._held_tasks = held_tasks
         self._stats = stats
         self._now = now
@@ -44,7 +48,10 @@ class Reporter:
     @property
     def is_full(self) -> bool:
         """Whether so many results wait for the broker that no job should begin."""
-        return self._unsettled_bytes > report_sender.KEPT_BYTES
+        return (
+            self._unsettled_bytes > MAX_UNSETTLED_BYTES
+            or len(self._stranded) >= MAX_STRANDED_REPORTS
+        )
 
     def accept(self, source: Subscription, queue: str, delivery: Delivery) -> Task | None:
         """Return a new task, unless the message is malformed or repeats one that we have."""
@@ -160,6 +167,10 @@ class Reporter:
                 held_tasks.remove(task)
         if is_gone:
             self.unsettled.difference_update(entries)
+            if self._stranded:
+                self._stranded.difference_update(entries)
+        else:
+            self._stranded.update(entries)
         # A crash before this line reruns the job. An earlier ack could lose it.
         for subscription, tags in by_subscription(receipts):
             subscription.ack(tags)

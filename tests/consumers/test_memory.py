@@ -3,8 +3,10 @@
 import contextlib
 import threading
 
+import pytest
+
 from consumers import handler
-from consumers.worker import Worker, intake, permits, report_sender
+from consumers.worker import Worker, intake, permits, report_sender, reporting
 from consumers.worker.prefetch import AHEAD_BYTES, QUICK_STREAK, WIDEST
 from consumers.worker.report_connection import ReportConnection
 from dispatcher.broker import open_broker
@@ -70,18 +72,49 @@ def test_no_job_begins_while_too_many_results_wait_for_a_silent_broker(
 
     calls, is_silent = [], threading.Event()
     monkeypatch.setattr(ReportConnection, "send", send)
-    monkeypatch.setattr(report_sender, "KEPT_BYTES", 3 * len(MEGABYTE))
+    monkeypatch.setattr(reporting, "MAX_UNSETTLED_BYTES", 3 * len(MEGABYTE))
     worker = start_worker(concurrency=1)
     scheduler.results(scheduler.publish(*(scheduler.job("echo") for _ in range(3 * QUICK_STREAK))))
     is_silent.set()
     jobs = scheduler.publish(*(scheduler.job("produce") for _ in range(40)))
     wait_until(lambda: worker.stats.given_back)
     assert len(calls) < 20
-    # Only an alarm or a refusal leads to early acks, and with them to dropped reports.
+    # Only an alarm or a refusal leads to early acks.
     assert not any(task.is_covered for task in worker._held_tasks.by_delivery.copy().values())
     is_silent.clear()
     scheduler.results(jobs)
     assert len(calls) == 40
+
+
+@pytest.mark.parametrize("name", ["tally", "unknown"])
+@pytest.mark.parametrize(
+    "unsent", [Unsent("unknown", "an alarm", by_alarm=True), Unsent("refused", "a nack")]
+)
+def test_a_worker_whose_reports_are_turned_away_stops_taking_jobs_and_drops_nothing(
+    scheduler, start_worker, folder, monkeypatch, caplog, unsent, name
+):
+    def send(connection, messages, timeout, send=ReportConnection.send):
+        if is_turning_away.is_set():
+            connection.alarm = unsent if unsent.by_alarm else None
+            return [unsent] * len(messages)
+        return send(connection, messages, timeout)
+
+    is_turning_away = threading.Event()
+    monkeypatch.setattr(ReportConnection, "send", send)
+    monkeypatch.setattr(report_sender, "STRANDED_AFTER_SECONDS", 0)
+    monkeypatch.setattr(report_sender, "RETIRED_AFTER_SECONDS", 0)
+    monkeypatch.setattr(reporting, "MAX_STRANDED_REPORTS", 10)
+    worker = start_worker(concurrency=1)
+    is_turning_away.set()
+    jobs = scheduler.publish(*(scheduler.job(name, folder.data) for _ in range(50)))
+    wait_until(lambda: "taking no more jobs" in caplog.text and not scheduler.status().consumers)
+    assert scheduler.status().ready > 25
+
+    is_turning_away.clear()
+    worker._heartbeats.send_soon()
+    ending, starts = ("succeeded", 1) if name == "tally" else ("unhandled", 0)
+    wait_until(lambda: all(ending in scheduler.story(job) for job in jobs))
+    assert [len(folder.starts(job)) for job in jobs] == [starts] * len(jobs)
 
 
 def test_a_worker_drains_its_queue_during_an_alarm_and_reports_afterwards(

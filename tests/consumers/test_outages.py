@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from consumers.worker import Worker, coordinator, heartbeats, report_sender
+from consumers.worker import Worker, coordinator, heartbeats, report_sender, reporting
 from consumers.worker.report_connection import ReportConnection
 from dispatcher.broker import failover, open_broker
 from dispatcher.broker.in_process.broker import InProcessBroker
@@ -178,14 +178,19 @@ def test_a_stopping_worker_waits_for_a_missing_reports_queue(scheduler, start_wo
     assert worker.wait(30)
 
 
-def test_reports_kept_for_a_missing_queue_are_bounded(scheduler, start_worker, monkeypatch):
+def test_a_retired_store_holds_up_the_others_only_until_its_reports_are_dropped(
+    scheduler, start_worker, monkeypatch, caplog
+):
     monkeypatch.setattr(report_sender, "STRANDED_AFTER_SECONDS", 0)
-    monkeypatch.setattr(report_sender, "KEPT_REPORTS", 10)
+    monkeypatch.setattr(reporting, "MAX_STRANDED_REPORTS", 10)
     absent = ScriptedScheduler(scheduler.broker, scheduler.namespace, "other", is_declared=False)
     worker = start_worker(concurrency=1)
     absent.publish(*(absent.job("echo") for _ in range(50)))
+    wait_until(lambda: "taking no more jobs" in caplog.text)
+    assert 10 <= len(worker._held_tasks.by_delivery) < 25
+    monkeypatch.setattr(report_sender, "RETIRED_AFTER_SECONDS", 0)
     scheduler.round_trip()
-    wait_until(lambda: len(worker._held_tasks.by_delivery) == 10)
+    wait_until(lambda: not worker._held_tasks.by_delivery)
 
 
 def test_a_kept_report_does_not_keep_its_jobs_data(scheduler, start_worker, monkeypatch):
