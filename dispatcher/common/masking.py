@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from dispatcher.common.errors import InvalidInput, short_repr
@@ -32,17 +33,18 @@ _WIDE_PUNCTUATION = "\u3001\u3002\u300d\u300f\uff01\uff09\uff0c\uff1b\uff1f"
 _WORD = rf"""(?:[^\s&'"{_UNSPACED}]++|[^\s&'"][^\s&'"{_WIDE_PUNCTUATION}]*+)"""
 _PLAIN_WORDS = r"(?:TOKEN|tokens?|auth\w*|scheme|header|and|or|of|is|to|with|needs|takes)(?![\w-])"
 
-# In each pattern below, the last group that matched is the secret.
+# In each pattern below, the last group that matched is the secret. Most are compiled at first use,
+# because that takes 10 ms, and a process that only enqueues never needs them.
 _QUOTED = r"""[bru]?(?:"((?:\\.|[^"\\\n])*+)|'((?:\\.|[^'\\\n])*+))"""
 _QUOTE = re.compile("[bru]?['\"]")
 # A traceback quotes lines of code, such as "token = fetch(user)".
-_AFTER_EQUALS = re.compile(rf"{_QUOTED}|(?!(?<= )(?:await |[\w.]++[(\[]))({_WORD})")
-_AFTER_FLAG = re.compile(rf"{_QUOTED}|(?!--|{_PLAIN_WORDS}[ .,])({_WORD})")
+_AFTER_EQUALS = rf"{_QUOTED}|(?!(?<= )(?:await |[\w.]++[(\[]))({_WORD})"
+_AFTER_FLAG = rf"{_QUOTED}|(?!--|{_PLAIN_WORDS}[ .,])({_WORD})"
 # Errors go on in prose after a colon, as in "InvalidToken: the signature is wrong".
-_AFTER_COLON = re.compile(
+_AFTER_COLON = (
     rf"{_QUOTED}|(?![A-Za-z][a-z]*+,? [a-z]|(?i:none|null|true|false)\b|[][{{}}()<>])({_WORD})"
 )
-_AFTER_HEADER = re.compile(
+_AFTER_HEADER = (
     r"(?:(?:[A-Z][\w-]*+|basic|bearer|token) ++)?+(?!TOKEN\b)"
     rf"""({_WORD}(?:(?<==)"[^"\n]*+",?|(?<=[;,]) (?=[\w.-]++=){_WORD})*+)"""
 )
@@ -56,19 +58,23 @@ _HOST_BEFORE_PATH = r"(?=[\w-]++\.|localhost:)(?![^\s/@]*+@)"
 _UNNAMED = (
     # This matches up to the last "@", since people leave one unescaped in a password. Digits and a
     # slash may begin a password too, so they are a port only on the web or after a dotted host.
-    re.compile(
+    (
         rf"://(?!(?:(?<=http://)|(?<=https://)|{_HOST_BEFORE_PATH})[\w.-]++:{_PORT})"
         rf"[^\s:/@\[]*+:({_IN_URL}(?:@{_IN_URL}(?=@))*+)@"
     ),
-    re.compile(
-        rf"(?:Bearer|BEARER|bearer(?= [a-z]*+[-\w.*][\w*]))(?<![A-Za-z]......) ++(?!{_PLAIN_WORDS})"
-        r"([\w.~+/=*|:%-]++)(?<!:)",
-        re.ASCII,
+    (
+        r"(?a)(?:Bearer|BEARER|bearer(?= [a-z]*+[-\w.*][\w*]))(?<![A-Za-z]......) ++"
+        rf"(?!{_PLAIN_WORDS})([\w.~+/=*|:%-]++)(?<!:)"
     ),
-    re.compile(r"PRIVATE KEY-----\s*+((?:[^-]|-(?!----))++)"),
+    r"PRIVATE KEY-----\s*+((?:[^-]|-(?!----))++)",
 )
 # Most text has none of these, and is then not read word by word.
 _HINT = re.compile("pass|secret|credential|auth|pwd|cookie|token|key|pin|jwt")
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern)
 
 
 def masked(value: Any) -> Any:
@@ -170,7 +176,7 @@ def _is_secret(key: object) -> bool:
 def _secrets_in(text: str) -> Iterator[tuple[int, int]]:
     """Yield where each secret starts and ends. They are in no order, and may overlap."""
     for pattern in _UNNAMED:
-        yield from (found.span(1) for found in pattern.finditer(text) if found[1])
+        yield from (found.span(1) for found in _compiled(pattern).finditer(text) if found[1])
     if not _HINT.search(text.lower()):
         return
     position = 0
@@ -188,11 +194,11 @@ def _secret_after(named: re.Match[str]) -> re.Match[str] | None:
     if (needs_flag and not _FLAG.fullmatch(name)) or not _is_secret(name):
         return None
     if needs_flag:
-        return _AFTER_FLAG.match(text, start)
+        return _compiled(_AFTER_FLAG).match(text, start)
     if name.lower().endswith(("authorization", "cookie")) and not _QUOTE.match(text, start):
-        return _AFTER_HEADER.match(text, start)
+        return _compiled(_AFTER_HEADER).match(text, start)
     if "=" in joint:
-        return _AFTER_EQUALS.match(text, start)
+        return _compiled(_AFTER_EQUALS).match(text, start)
     # A host, a file or an image is followed by a colon too: "auth:8080", "auth.py: 3 errors".
     is_other = joint == ":" or (joint[0] == ":" and "." in name)
-    return None if is_other else _AFTER_COLON.match(text, start)
+    return None if is_other else _compiled(_AFTER_COLON).match(text, start)

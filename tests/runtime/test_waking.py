@@ -8,7 +8,7 @@ import pytest
 
 from consumers.worker import Worker
 from dispatcher import Every, Scheduler
-from dispatcher.broker import InProcessBroker
+from dispatcher.broker.in_process.broker import InProcessBroker
 from dispatcher.common.times import SECOND
 from dispatcher.engine import backlog_claimer, windows
 from dispatcher.engine.services import (
