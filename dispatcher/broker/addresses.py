@@ -35,13 +35,6 @@ class Address:
     options: dict[str, str] = field(repr=False)
 
 
-def redact(url: str) -> str:
-    """Return `url` fit to show. If it is malformed, any part could be secret, so all is hidden."""
-    if url.strip() == EMBEDDED:
-        return EMBEDDED
-    return ",".join(map(_redacted, _split(url))) or "***"
-
-
 def parse_addresses(url: str) -> list[Address]:
     if not isinstance(url, str):
         raise InvalidInput(f"the broker must be a URL like {EXAMPLE}, not {type(url).__name__}")

@@ -36,7 +36,9 @@ class Longest(NamedTuple):
     length: int
 
 
-Priority = Annotated[int, Between(-100, 255)]
+# Those below the default, 0, order the backlog only, since AMQP has none.
+PRIORITY_LIMITS = Between(-100, 255)
+Priority = Annotated[int, PRIORITY_LIMITS]
 
 _WANTED = {
     str: "a valid string",

@@ -179,7 +179,6 @@ class RunProgress(NamedTuple):
     text: str | None
 
 
-_NILS = (None,) * 5
 _read_progress_text = rules.prose(rules.MAX_PROGRESS_TEXT).read
 
 
@@ -187,10 +186,9 @@ def _read_progress(entries: object, name: str) -> list[RunProgress]:
     """Leave out what cannot be read. A heartbeat that was refused for it would cost its leases."""
     found = []
     for entry in entries[: rules.MAX_PROGRESS_ENTRIES] if type(entries) is list else ():
+        fields = entry if type(entry) is list else []
+        run_id, attempt, done, total, text = (fields + [None] * 5)[:5]
         with suppress(MalformedMessage):
-            run_id, attempt, done, total, text = (*(entry if type(entry) is list else ()), *_NILS)[
-                :5
-            ]
             found.append(
                 RunProgress(
                     rules.identifier(run_id, "run_id"),

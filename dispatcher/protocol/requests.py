@@ -5,12 +5,12 @@ from typing import get_args
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
 from dispatcher.common.keys import parse_key, parse_name
+from dispatcher.common.models import PRIORITY_LIMITS
 from dispatcher.common.times import from_micros, to_micros
 from dispatcher.protocol.messages import OnDuplicate, PackedRequest
 from dispatcher.protocol.topology import checked_name
 
-# Those below the default, 0, order the backlog only, since AMQP has none.
-PRIORITIES = range(-100, 256)
+PRIORITIES = range(PRIORITY_LIMITS.least, PRIORITY_LIMITS.most + 1)
 MAX_MEMBERS = 100_000
 MAX_BATCH_BYTES = 256 * 2**20
 
@@ -25,7 +25,8 @@ def check_request(request: PackedRequest) -> PackedRequest:
     priority, rule = request.priority, request.on_duplicate
     if priority is not None and (type(priority) is not int or priority not in PRIORITIES):
         raise InvalidInput(
-            f"priority is {short_repr(priority)}; use a whole number from -100 to 255"
+            f"priority is {short_repr(priority)}; "
+            f"use a whole number from {PRIORITIES[0]} to {PRIORITIES[-1]}"
         )
     check_timing(request.after, request.at)
     request.job = parse_key(request.job, "job")

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dispatcher.broker import open_broker
-from dispatcher.broker.addresses import parse_addresses, redact
+from dispatcher.broker.addresses import parse_addresses
 from dispatcher.broker.backoff import Backoff
 from dispatcher.broker.in_process.broker import InProcessBroker
 from dispatcher.broker.rabbit import RabbitBroker
@@ -18,12 +18,12 @@ ODD_TEXT = st.lists(st.sampled_from([*"@:/?#,%[]& \n\\'=1é", ",amqp://"]), max_
 
 def all_that_is_shown(url):
     try:
-        return f"{redact(url)} {open_broker(url).address}"
+        return open_broker(url).address
     except InvalidInput as error:
         assert "\n" not in str(error)
         assert error.__cause__ is None
         assert error.__context__ is None or error.__suppress_context__
-        return f"{redact(url)} {error}"
+        return str(error)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_urls_as_people_write_them(url, expected):
 def test_several_addresses_are_shown_without_secrets():
     url = "amqp://u:secret@one:1/v?heartbeat=9, amqp://u:secret@two"
     assert isinstance(open_broker(url), RabbitBroker)
-    assert redact(url) == open_broker(url).address == "amqp://u:***@one:1/v,amqp://u:***@two"
+    assert open_broker(url).address == "amqp://u:***@one:1/v,amqp://u:***@two"
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=400)
