@@ -226,10 +226,13 @@ class LimitedScheduler:
     def _require_selector(self, selector: str, kind: Kind | None) -> None:
         if selector.strip() == "*":
             raise self.reach.refusal("that selector")
-        if kind is None and (asked := Selector.parse(selector)).by == "key":
+        asked = Selector.parse(selector)
+        if kind is None and asked.by == "key":
             self.reach.require_key(asked.value)
         else:
             self.reach.narrowed(kind or "job", selector)
+        if kind != "job" and asked.by == "group":
+            self.reach.require_triggers_in(asked)
 
     def why(self, key: str, at: str | None = None, **options: Any) -> Explanation:
         if ID.fullmatch(key.strip().lower()):

@@ -8,6 +8,7 @@ from dispatcher.operations.batches import checked_batch_id
 from dispatcher.operations.cancel_move_retry import checked_run_id
 from dispatcher.store import aliases, batches, definition_index, jobs, triggers
 from dispatcher.store.definition_index import Relation
+from dispatcher.store.queries import selected
 from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.store import Store
 from dispatcher.web.rights import Refusal
@@ -87,6 +88,16 @@ class Reach:
         for kind, pairs in (("trigger", firing), ("job", chaining)):
             if (users := {user for _, user in pairs}) - self.keys(kind, users):
                 raise self.refusal("remove a job that others use")
+
+    def require_triggers_in(self, group: Selector) -> None:
+        """Require that no trigger in the group fires a job outside the token's selector."""
+        with self.store.read() as tx:
+            fired = selected.jobs_fired(tx, group)
+        if fired - self.keys("job", fired):
+            raise self.refusal(
+                "all of that group's triggers, since one fires another team's job; "
+                'choose the kind "job", or name one trigger'
+            )
 
     def require_source(self, wanted: Definitions) -> dict[str, set[str]]:
         """Require a source that is new or the token's own, and return the keys that it owns."""

@@ -331,6 +331,32 @@ def test_a_limited_admin_cannot_reach_others_through_a_definition(scheduler, tea
     )
 
 
+@pytest.mark.parametrize("fired", [["payroll/work"], ["ops/work", "payroll/work"]])
+def test_a_groups_token_cannot_steer_its_trigger_of_anothers_job(scheduler, teams, holder, fired):
+    client = holder("admin", "ops/*")
+    for action in ("pause", "resume"):
+        assert client.post(f"/api/{action}", json={"selector": "ops/*"}).status_code == 200
+    scheduler.apply({"triggers": {"ops/theirs": {"job": fired, "every": "10m"}}})
+    scheduler.pause("ops/*", kind="trigger", reason="freeze")
+    before = everything(scheduler)
+    for selector in ("ops/*", "ops/theirs"):
+        for kind in ({}, {"kind": "trigger"}):
+            body = {"selector": selector, "reason": "freeze", **kind}
+            for action in ("pause", "resume"):
+                assert client.post(f"/api/{action}", json=body).status_code == 403
+                assert client.post(f"/do/{action}", data=body | {"sure": "yes"}).status_code == 403
+    for answer in (
+        client.post("/do/fire", data={"selector": "ops/theirs"}),
+        client.post("/api/backfill", json={"trigger": "ops/theirs", "start": "1h", "end": "now"}),
+        client.post("/api/cancel-many", json={"trigger": "ops/theirs"}),
+        client.delete("/api/triggers/ops/theirs"),
+    ):
+        assert answer.status_code == 403, answer.request
+    assert everything(scheduler) == before
+    for body in ({"selector": "ops/*", "kind": "job"}, {"selector": "ops/hourly"}):
+        assert client.post("/api/pause", json=body).status_code == 200
+
+
 def test_why_does_not_count_others_runs_under_a_shared_limit(scheduler, holder):
     scheduler.add_limit("gateway", rate_limit="1/h")
     for job in ("payroll/work", "ops/work"):
