@@ -35,19 +35,22 @@ def explain(
     at: date | str | None = None,
     *,
     timezone: str | tzinfo | None = None,
+    by_run_key: bool = True,
 ) -> Explanation:
     """Explain a run or a batch, given itself or its id; or a run, trigger, job or feed, by its key.
 
-    Times are read and written in `timezone`, or else in the trigger's zone.
+    Times are read and written in `timezone`, or else in the trigger's zone. Without `by_run_key`,
+    the answer does not depend on whether a run has that key.
     """
     zone = parse_optional_zone(timezone)
     name = parse_run_key(getattr(subject, "id", subject))
     with store.read() as tx:
-        told = _of_name(Snapshot(tx, zone), name, InZone(at, zone) if at and zone else at)
+        when = InZone(at, zone) if at and zone else at
+        told = _of_name(Snapshot(tx, zone), name, when, by_run_key)
     return replace(told, lines=without_repeated_dates(told.lines))
 
 
-def _of_name(snapshot: Snapshot, name: str, at: When) -> Explanation:
+def _of_name(snapshot: Snapshot, name: str, at: When, by_run_key: bool) -> Explanation:
     tx = snapshot.tx
     for run in runs_by_id(tx, [name.lower()]):
         return _of_run(snapshot, run, at)
@@ -74,13 +77,21 @@ def _of_name(snapshot: Snapshot, name: str, at: When) -> Explanation:
         return of_feed
     if feed is not None:
         return explain_feed.tell(snapshot, feed)
+    if by_run_key and (of_run := _of_run_key(snapshot, name, at)):
+        return of_run
+    sought = "trigger, job or run" if by_run_key else "trigger or job"
+    return _of_something_gone(snapshot, key, at, sought)
+
+
+def _of_run_key(snapshot: Snapshot, key: str, at: When) -> Explanation | None:
+    """Explain the newest run that has this key. An unfinished one comes first."""
     for is_finished, find in enumerate((keyed_runs.last_unfinished, keyed_runs.last_finished)):
-        jobs = keyed_runs.jobs_with(tx, name, bool(is_finished), limit=5)
-        found = find(tx, [(job, name) for job in jobs]).values()
-        for run, *others in [sorted(found, key=lambda run: run.id, reverse=True)] if found else ():
+        jobs = keyed_runs.jobs_with(snapshot.tx, key, bool(is_finished), limit=5)
+        if found := find(snapshot.tx, [(job, key) for job in jobs]):
+            run, *others = sorted(found.values(), key=lambda run: run.id, reverse=True)
             lines = [f"Job {each.job!r} has this key too, on run {each.id}." for each in others]
             return _of_run(snapshot, run, at).followed_by(*lines)
-    return _of_something_gone(snapshot, key, at)
+    return None
 
 
 def _held_lanes(snapshot: Snapshot, job: str, told: Explanation) -> str | None:
@@ -196,7 +207,7 @@ def _without_trigger(
     return snapshot.about(told, None, job, None)
 
 
-def _of_something_gone(snapshot: Snapshot, key: str, at: When) -> Explanation:
+def _of_something_gone(snapshot: Snapshot, key: str, at: When, sought: str) -> Explanation:
     tx = snapshot.tx
     removals = {
         change.kind: change
@@ -221,6 +232,6 @@ def _of_something_gone(snapshot: Snapshot, key: str, at: When) -> Explanation:
     known = definition_index.some_keys(tx, "trigger") + definition_index.some_keys(tx, "job")
     hint = did_you_mean(key, [*known, *handlers, *(each.name for each in feeds.listed(tx))])
     raise NotFound(
-        f"there is no trigger, job or unfinished run {key!r}"
+        f"there is no {sought} {key!r}"
         f"{hint or '; check the key, and that its file was applied to this store'}"
     )

@@ -9,6 +9,8 @@ from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from typing import Any, get_args
 
+from dispatcher.diagnosis import Explanation, explain
+from dispatcher.scheduler import Scheduler
 from dispatcher.schedules import Calendar, Schedule
 from dispatcher.web.rights import Refusal
 
@@ -30,6 +32,13 @@ _NAMES = {
 def require_token(what: str) -> None:
     if not has_token.get():
         raise Refusal(401, f"{what} needs a token")
+
+
+def explained(scheduler: Scheduler, key: str, at: str | None, zone: str | None) -> Explanation:
+    """Ask `why`. For a caller with no token, the answer must not confirm a guess at a run's key."""
+    if has_token.get():
+        return scheduler.why(key, at, timezone=zone)
+    return explain(scheduler.store, key, at, timezone=zone, by_run_key=False)
 
 
 def shown(value: Any) -> Any:

@@ -107,6 +107,38 @@ def test_nor_can_it_be_guessed_by_searching(visitor, query):
         assert visitor.get(f"{path}?{query}").status_code == 401
 
 
+@pytest.mark.parametrize("path", ["/why", "/api/why"])
+def test_why_does_not_confirm_a_guess_at_a_runs_key(scheduler, visitor, path):
+    def answer():
+        response = visitor.get(path, params={"key": SECRET})
+        return response.status_code, response.text
+
+    scheduler.add_job("a", "withheld.work")
+    before = answer()
+    run = scheduler.enqueue("a", key=SECRET)
+    assert answer() == before
+    scheduler.run_due()
+    assert answer() == before
+    visitor.headers["Authorization"] = f"Bearer {TOKEN}"
+    assert run.id in answer()[1]
+
+
+def test_paging_through_pauses_tells_nothing_of_their_reasons(scheduler, visitor):
+    def positions(*reasons):
+        scheduler.resume("a", all=True)
+        for reason in reasons:
+            scheduler.pause("a", reason=reason)
+        found = [""]
+        while found[-1] is not None:
+            page = visitor.get("/api/pauses", params={"limit": 1, "after": found[-1]})
+            found.append(page.json()["next"])
+        assert len(found) - 1 == len(scheduler.pauses())
+        return found
+
+    scheduler.add_job("a", "withheld.work")
+    assert positions(SECRET, "lion") == positions("okapi", "ibex")
+
+
 def test_a_reader_sees_data_and_no_button(scheduler, visitor, addresses):
     visitor.headers["Authorization"] = f"Bearer {make_token(scheduler, 'viewer', 'read')}"
     pages = crawl(visitor, {"/"})

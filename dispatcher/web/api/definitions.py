@@ -1,6 +1,6 @@
 """API routes for jobs, triggers, calendars, limits, feeds and pauses."""
 
-import hashlib
+from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Annotated, Any
@@ -293,14 +293,16 @@ def remove_feed(scheduler: TheScheduler, queue: FeedQueue) -> Json:
 @needs("read")
 def list_pauses(scheduler: TheScheduler, after: After = None, limit: Limit = 100) -> Json:
     """The pauses that are in force."""
-
-    def position(pause: records.Pause) -> str:
-        # A reason is free text, which not every caller may see.
-        reason = hashlib.sha256((pause.reason or "").encode()).hexdigest()[:12]
-        return f"{pause.kind}:{pause.selector}:{pause.paused_at.isoformat()}:{reason}"
-
-    found = [pause for pause in scheduler.pauses() if position(pause) > (after or "")]
-    return Json(Page.of(sorted(found, key=position), limit, position))
+    alike, positions = Counter[str](), dict[records.Pause, str]()
+    for each in scheduler.pauses():
+        # Only their reasons tell some pauses apart, and even a hash would confirm a guess at one.
+        place = f"{each.kind}:{each.selector}:{each.paused_at.isoformat()}"
+        alike[place] += 1
+        positions[each] = f"{place}:{alike[place]}"
+    found = sorted(
+        (p for p in positions if positions[p] > (after or "")), key=positions.__getitem__
+    )
+    return Json(Page.of(found, limit, positions.__getitem__))
 
 
 @router.post("/pause", response_model=Page[records.Pause])

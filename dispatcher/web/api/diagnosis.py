@@ -9,6 +9,7 @@ from dispatcher.operations.records import LoggedChange, NodeRecord
 from dispatcher.web.api.responses import After, Json, Limit, Page, as_sent
 from dispatcher.web.dependencies import QueryTime, TheScheduler
 from dispatcher.web.rights import needs
+from dispatcher.web.withheld import explained
 
 router = APIRouter(tags=["diagnosis"])
 
@@ -34,7 +35,7 @@ def why(
     ] = None,
 ) -> Json:
     """What became of a run, or of a trigger's or job's due instant: the latest, or the one `at`."""
-    return Json(scheduler.why(key, at, timezone=timezone or None))
+    return Json(explained(scheduler, key, at, timezone or None))
 
 
 @router.get("/doctor", response_model=Page[Finding])

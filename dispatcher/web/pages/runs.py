@@ -19,7 +19,7 @@ from dispatcher.web.pages import values, zones
 from dispatcher.web.pages.rendering import PAGE_SIZE, page
 from dispatcher.web.rights import needs
 from dispatcher.web.run_query import Filters, RunQuery
-from dispatcher.web.withheld import has_token
+from dispatcher.web.withheld import explained, has_token
 
 router = APIRouter()
 
@@ -106,7 +106,7 @@ def why(request: Request, scheduler: TheScheduler, key: str = "", at: QueryTime 
     story = problem = None
     try:
         if key.strip():
-            story = scheduler.why(key, at, timezone=str(zones.of(request)))
+            story = explained(scheduler, key, at, str(zones.of(request)))
     except InvalidInput as error:
         problem = str(error)
     return page(request, "why.html", story=story, problem=problem, key=key, at=at or "")
