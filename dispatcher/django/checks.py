@@ -11,7 +11,6 @@ from django.db import connections
 
 from dispatcher.broker import open_broker
 from dispatcher.common.errors import InvalidInput
-from dispatcher.common.times import parse_duration
 from dispatcher.django.settings import KEYS, read_settings
 from dispatcher.protocol.topology import Namespace
 
@@ -37,10 +36,7 @@ def check_settings(**_: Any) -> Iterator[Any]:
         Namespace.configured(given.namespace)
         if given.broker is not None:
             open_broker(given.broker)
-        if given.retention is not None:
-            parse_duration(given.retention, "DISPATCHER['RETENTION']")
-        if given.failed_retention is not None:
-            parse_duration(given.failed_retention, "DISPATCHER['FAILED_RETENTION']")
+        given.retentions()
     except InvalidInput as error:
         yield checks.Error(str(error), id="dispatcher.E001")
         return

@@ -10,6 +10,7 @@ from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS
 
 from dispatcher.common.errors import InvalidInput, a_type, did_you_mean, refuse_unknown, short_repr
+from dispatcher.common.times import parse_duration
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,15 @@ class Settings:
     retention: str | timedelta | None = None
     failed_retention: str | timedelta | None = None
     modules: tuple[str, ...] = ()
+
+    def retentions(self) -> dict[str, timedelta]:
+        """Return those that are set, by their keys in `DISPATCHER`."""
+        given = {"RETENTION": self.retention, "FAILED_RETENTION": self.failed_retention}
+        return {
+            key: parse_duration(value, f"DISPATCHER[{key!r}]")
+            for key, value in given.items()
+            if value is not None
+        }
 
 
 KEYS = [field.name.upper() for field in fields(Settings)]

@@ -34,6 +34,15 @@ for settings in json.loads(sys.argv[1]):
     with override_settings(**settings):
         print(json.dumps([f"{each.id} {each.msg}" for each in run_checks()]))
 """
+SHOW_RETENTIONS = """
+import django, sys; django.setup()
+from django.core.management import call_command
+from dispatcher import Scheduler
+Scheduler.jobs = lambda self, *_, **__: sys.exit(print(*(
+    kept.days for kept in (self.runtime.retention, self.runtime.failed_retention) if kept
+)))
+call_command("dispatcher", "jobs")
+"""
 SQLITE = {"ENGINE": "django.db.backends.sqlite3", "NAME": "real.db"}
 
 
@@ -135,6 +144,12 @@ def test_system_checks_name_each_mistake_and_its_fix(project):
     for [message], (_, text) in zip(found, cases, strict=True):
         assert text in message
     assert "secret" not in output
+
+
+def test_commands_keep_runs_for_as_long_as_the_settings_say(project):
+    project.settings["DISPATCHER"] = {"RETENTION": "2d", "FAILED_RETENTION": "90d"}
+    project.manage("migrate")
+    assert project.run("-c", SHOW_RETENTIONS).split() == ["2", "90"]
 
 
 def test_a_missing_broker_or_app_is_named_as_django_spells_it(project):

@@ -10,7 +10,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from dispatcher.common.errors import InvalidInput
-from dispatcher.common.times import format_duration, parse_duration
+from dispatcher.common.times import format_duration
 from dispatcher.django.settings import read_settings
 
 
@@ -50,13 +50,13 @@ def _settings_as_variables() -> Iterator[None]:
     """Settings come before the environment here, as they do in the application."""
     try:
         given = read_settings()
-        retention = given.retention and parse_duration(given.retention, "DISPATCHER['RETENTION']")
+        retentions = given.retentions()
     except InvalidInput as error:
         raise CommandError(str(error)) from None
     values = {
         "DISPATCHER_BROKER": given.broker,
         "DISPATCHER_NAMESPACE": given.namespace,
-        "DISPATCHER_RETENTION": format_duration(retention) if retention else None,
+        **{f"DISPATCHER_{key}": format_duration(kept) for key, kept in retentions.items()},
     }
     values = {"DISPATCHER_DB": None} | {name: value for name, value in values.items() if value}
     before = _set_variables(values | {f"{name}_FILE": None for name in values})
