@@ -16,6 +16,7 @@ from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import (
     MOST_NAMED,
     UPGRADE,
+    as_sentence,
     brief,
     command,
     counted,
@@ -99,11 +100,7 @@ def problem_from(check: str, error: Exception) -> Finding:
     cause, separator, fix = str(error).rpartition("; ")
     if not separator:
         cause, fix = fix, f"check the address, and that the {check} is up"
-    return Finding(check, "problem", _sentence(cause), _sentence(fix))
-
-
-def _sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:]}."
+    return Finding(check, "problem", as_sentence(cause), as_sentence(fix))
 
 
 def _first_few(found: list[Finding], most: int) -> list[Finding]:
@@ -116,7 +113,7 @@ def _first_few(found: list[Finding], most: int) -> list[Finding]:
 
 
 def _schedulers(snapshot: Snapshot) -> Iterator[Finding]:
-    if trouble := snapshot.stoppage or snapshot.broker_outage:
+    if trouble := snapshot.outage:
         yield Finding("schedulers", "problem", trouble.lines[0], trouble.advice)
     elif troubled := [node for node in snapshot.schedulers if node.problems]:
         for node in troubled:

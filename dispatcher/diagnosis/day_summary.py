@@ -12,6 +12,7 @@ from dispatcher.diagnosis.instants import Instants
 from dispatcher.diagnosis.moment import Moment
 from dispatcher.diagnosis.results import Explanation
 from dispatcher.diagnosis.snapshot import Snapshot
+from dispatcher.diagnosis.wording import counted
 from dispatcher.store import retention
 from dispatcher.store.queries.causes import OVERDUE_AFTER
 from dispatcher.store.queries.fires_in_period import fires_in_period
@@ -90,7 +91,7 @@ class DaySummary:
         if self._counts.total() == 1 and not self._is_short:
             return told
         tense = "was" if day.latest < snapshot.now else "is"
-        times = f"{'at least ' * self._is_short}{self._due:,} time{'s' * (self._due != 1)}"
+        times = f"{'at least ' * self._is_short}{counted(self._due, 'time')}"
         jobs = f", for {len(self._jobs):,} jobs" if len(self._jobs) > 1 else ""
         counts = ", ".join(f"{self._counts[kind]:,} {_WORDS[kind]}" for kind in kinds)
         pruned_before = retention.pruned_before(snapshot.tx, sorted(self._jobs))

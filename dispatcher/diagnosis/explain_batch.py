@@ -1,7 +1,7 @@
 """Explains a batch, and the `then` that waits for it."""
 
-from dispatcher.diagnosis.other_runs import describe_run
 from dispatcher.diagnosis.results import BY_ITSELF, Explanation, story
+from dispatcher.diagnosis.run_wording import describe_run
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import command, counted
 from dispatcher.store import batches, limit_queues, runs

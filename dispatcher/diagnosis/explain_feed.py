@@ -19,7 +19,7 @@ def tell(snapshot: Snapshot, feed: FeedRecord) -> Explanation:
     for finding in outside_checks.inlets(snapshot):
         if finding.advice and finding.message.startswith(f"{subject} "):
             told = story(feed.state, finding.message, advice=finding.advice)
-    if cause := snapshot.stoppage or snapshot.broker_outage:
+    if cause := snapshot.outage:
         told = cause.led_by(f"{subject} is not being read.")
     held = feed.messages and f"Its queue held {counted(feed.messages, 'message')} when last seen."
     return snapshot.about(told.followed_by(held or None), None, feed.job, None)

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from dispatcher.definitions.job import JobOptions
-from dispatcher.diagnosis.other_runs import describe_run
 from dispatcher.diagnosis.results import BY_ITSELF, Explanation, story
+from dispatcher.diagnosis.run_wording import describe_run
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import UPGRADE, command, counted, lane_name, named, start_worker
 from dispatcher.lifecycle.transitions import held_with

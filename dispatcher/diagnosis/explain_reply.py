@@ -1,10 +1,11 @@
 """Explains a run that awaits a reply from someone else's consumer."""
 
 from dispatcher.diagnosis.results import Explanation, story
+from dispatcher.diagnosis.run_wording import last_progress
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, counted
 from dispatcher.lifecycle.replies import Answers
-from dispatcher.operations import feeds, lookups
+from dispatcher.operations import feeds
 from dispatcher.store.run_row import Reason, RunRow, State
 
 
@@ -29,11 +30,10 @@ def tell(snapshot: Snapshot, run: RunRow) -> Explanation:
             advice=f"Mend the consumer. See {command('dead-letters')}, or give up with {cancel}.",
         )
     if run.state == State.RUNNING:
-        progress = lookups.run_progress(snapshot.tx, [run]).get(run.id)
         return story(
             "running",
             f"Its consumer reported a start at {snapshot.when(run.started_at or snapshot.now)}.",
-            f"It last reported its progress as {brief(str(progress))}" if progress else None,
+            last_progress(snapshot, run),
             fails,
             advice=f"Wait, or stop waiting with {cancel}.",
         )

@@ -5,8 +5,8 @@ from dataclasses import replace
 from dispatcher.common.times import SECOND
 from dispatcher.diagnosis import explain_skip, explain_waiting
 from dispatcher.diagnosis.explain_limits import free_the_lane
-from dispatcher.diagnosis.other_runs import describe_run
 from dispatcher.diagnosis.results import Explanation, story
+from dispatcher.diagnosis.run_wording import describe_run
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, counted, lane_name, span
 from dispatcher.store import attempts, run_counts

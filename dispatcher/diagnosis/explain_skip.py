@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from dispatcher.diagnosis.other_runs import describe_run
 from dispatcher.diagnosis.results import Explanation, story
+from dispatcher.diagnosis.run_wording import describe_run
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import brief, command, span
 from dispatcher.schedules.timeline import Exclusion

@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 from dispatcher.diagnosis import explain_batch, explain_limits, explain_reply, explain_sending
-from dispatcher.diagnosis.other_runs import describe_run
 from dispatcher.diagnosis.results import BY_ITSELF, Explanation, story
+from dispatcher.diagnosis.run_wording import describe_run, last_progress
 from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import UPGRADE, brief, command, span
-from dispatcher.operations import lookups
 from dispatcher.store import attempts, nodes
 from dispatcher.store.queries import health
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
@@ -89,12 +88,11 @@ def _running(snapshot: Snapshot, run: RunRow) -> Explanation:
         )
     job = snapshot.options(run.job)
     limit = job and job.timeout_micros
-    progress = lookups.run_progress(snapshot.tx, [run]).get(run.id)
     return story(
         "running",
         f"{began}, and is still running.",
         f"This is attempt {run.attempt}." if run.attempt > 1 else None,
-        f"It last reported its progress as {brief(str(progress))}" if progress else None,
+        last_progress(snapshot, run),
         "That worker is draining: it takes no more runs, and is about to stop."
         if worker.draining
         else None,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dispatcher.common.times import SECOND
 from dispatcher.diagnosis.results import Finding
 from dispatcher.diagnosis.snapshot import Snapshot
-from dispatcher.diagnosis.wording import brief, command, counted
+from dispatcher.diagnosis.wording import as_sentence, brief, command, counted
 from dispatcher.operations import feeds
 from dispatcher.store import answers, dead_letters
 
@@ -67,7 +67,7 @@ def inlets(snapshot: Snapshot) -> Iterator[Finding]:
         if each.problem:
             cause, _, fix = each.problem.partition("; ")
             message = f"{subject} takes in no messages: {brief(cause)}"
-            advice = brief(fix[:1].upper() + fix[1:]) if fix else "See the scheduler's log."
+            advice = brief(as_sentence(fix)) if fix else "See the scheduler's log."
             found.append(Finding("feeds", "problem", message, advice))
         elif each.state == "full":
             message = f"{subject} has stopped reading until job {each.job!r} has a shorter backlog."

@@ -144,6 +144,11 @@ class Snapshot:
             "Runs wait in the store, and go on by themselves.",
         )
 
+    @property
+    def outage(self) -> Explanation | None:
+        """Why nothing is sent just now, for either of those causes."""
+        return self.stoppage or self.broker_outage
+
     def uncollected(self, last_known: str) -> Explanation | None:
         """Warn that a run's state may be stale, if no scheduler is collecting reports."""
         cause = self.broker_outage if self.schedulers else self.stoppage

@@ -70,6 +70,10 @@ def mend_trigger(error: str) -> str:
     return "Mend what the error names, and apply the definition again."
 
 
+def as_sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}{'' if text.endswith(('.', '?')) else '.'}"
+
+
 def brief(text: str | None) -> str:
     """Shorten an error or a user's reason to one masked line that ends a sentence."""
     # Masking comes first, since it would miss the password of a URL cut before its "@".

@@ -3,7 +3,6 @@
 Importing this module turns that on.
 """
 
-import asyncio
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,6 +11,7 @@ from typing import Any
 from asgiref.sync import SyncToAsync
 from django.db import DatabaseError, connections
 
+from consumers.event_loop import running_loop
 from dispatcher.django.commit_hooks import committing_as_if_alone
 from dispatcher.handlers.context import Context
 from dispatcher.handlers.hooks import around_run, on_process_start
@@ -49,11 +49,7 @@ def tidy_connections(context: Context) -> Iterator[None]:
 
 
 def is_on_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+    return running_loop() is not None
 
 
 def _tidy(kept: list[Any]) -> None:

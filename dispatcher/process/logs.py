@@ -15,10 +15,10 @@ LEVELS = ("debug", "info", "warning", "error", "critical")
 # Line separators, direction overrides, surrogates, and control characters except tab and newline.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
-_OUR_PACKAGES = ("consumers", "dispatcher")
+OUR_PACKAGES = ("consumers", "dispatcher")
 
 # If an application has disabled the loggers of a package, it has disabled one of these.
-_SAMPLES = [logging.getLogger(f"{package}.logs") for package in _OUR_PACKAGES]
+_SAMPLES = [logging.getLogger(f"{package}.logs") for package in OUR_PACKAGES]
 
 _settings: tuple[str, bool] | None = None
 # The root logger's level and handlers, as we last left them.
@@ -122,7 +122,7 @@ def _arrange(root: logging.Logger, level: str, json: bool) -> None:
             ours.addFilter(_is_our_record)
     root.addHandler(ours)
     if logging.getLevelName(root.level) != level.upper():
-        for package in _OUR_PACKAGES:
+        for package in OUR_PACKAGES:
             logger = logging.getLogger(package)
             logger.setLevel(logger.level or level.upper())
     # pika logs a page for each lost connection, which we report in a line.
@@ -130,7 +130,7 @@ def _arrange(root: logging.Logger, level: str, json: bool) -> None:
 
 
 def _is_ours(logger: str) -> bool:
-    return logger.partition(".")[0] in _OUR_PACKAGES
+    return logger.partition(".")[0] in OUR_PACKAGES
 
 
 def _is_our_record(record: logging.LogRecord) -> bool:

@@ -12,9 +12,8 @@ from types import ModuleType
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
 from dispatcher.common.masking import masked
 from dispatcher.handlers import framework
-from dispatcher.process.logs import repair_logging
+from dispatcher.process.logs import OUR_PACKAGES, repair_logging
 
-_OUR_PACKAGES = ("consumers", "dispatcher")
 # The folder that holds our packages, and this file's path within it.
 _OUR_ROOT = Path(__file__).parents[2]
 _THIS_FILE = Path(__file__).relative_to(_OUR_ROOT)
@@ -99,7 +98,7 @@ def _clash(package: str) -> InvalidInput:
 def _refuse_clashes(modules: list[str], folder: Path) -> None:
     tops = {module.partition(".")[0] for module in modules}
     is_our_checkout = (folder / _THIS_FILE).is_file()
-    for package in _OUR_PACKAGES:
+    for package in OUR_PACKAGES:
         if package in tops or (_is_in_folder(package, folder) and not is_our_checkout):
             raise _clash(package)
     for top in tops:
@@ -121,7 +120,7 @@ def _import(module: str, folder: Path) -> None:
             ) from None
         # A folder with no __init__.py clashes only once something is imported from it.
         missing = (error.name or "").split(".") if isinstance(error, ModuleNotFoundError) else [""]
-        if missing[0] in _OUR_PACKAGES and _is_in_folder("/".join(missing), folder):
+        if missing[0] in OUR_PACKAGES and _is_in_folder("/".join(missing), folder):
             raise _clash(missing[0]) from None
         raise InvalidInput(
             f"module {short_repr(module)} failed to load{_place_and_cause(error, folder)}"
@@ -137,5 +136,5 @@ def _place_and_cause(error: BaseException, folder: Path) -> str:
 
 
 def _is_users(path: Path, folder: Path) -> bool:
-    is_ours = any(path.is_relative_to(_OUR_ROOT / package) for package in _OUR_PACKAGES)
+    is_ours = any(path.is_relative_to(_OUR_ROOT / package) for package in OUR_PACKAGES)
     return path.is_relative_to(folder) and "site-packages" not in path.parts and not is_ours

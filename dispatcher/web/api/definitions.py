@@ -1,7 +1,7 @@
 """API routes for jobs, triggers, calendars, limits, feeds and pauses."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -86,6 +86,18 @@ def _put(scheduler: Scheduler, section: str, key: str, fields: dict[str, Any] | 
 
 def _among(listed: Sequence[Any]) -> Callable[[str], Any]:
     return lambda name: {each.name: each for each in listed}.get(parse_name(name, "name"))
+
+
+def _page_after(
+    listed: Iterable[Any], position: Callable[[Any], str], after: str, limit: int
+) -> Json:
+    found = sorted((each for each in listed if position(each) > after), key=position)
+    return Json(Page.of(found, limit, position))
+
+
+def _page_by_name(listed: Iterable[Any], after: str | None, limit: int) -> Json:
+    start = parse_name(after, "after") if after else ""
+    return _page_after(listed, lambda each: each.name, start, limit)
 
 
 @router.post("/apply", response_model=Applied)
@@ -223,9 +235,7 @@ def upcoming(
 @needs("read")
 def list_calendars(scheduler: TheScheduler, after: After = None, limit: Limit = 100) -> Json:
     """Calendars, in the order of their names."""
-    start = parse_name(after, "after") if after else ""
-    found = [each for each in scheduler.calendars() if each.name > start]
-    return Json(Page.of(found, limit, lambda calendar: calendar.name))
+    return _page_by_name(scheduler.calendars(), after, limit)
 
 
 @router.put("/calendars/{name:path}", response_model=Applied)
@@ -247,9 +257,7 @@ def remove_calendar(scheduler: TheScheduler, name: CalendarName) -> Json:
 @needs("read")
 def list_limits(scheduler: TheScheduler, after: After = None, limit: Limit = 100) -> Json:
     """Shared limits, with how many runs have their places and how many wait."""
-    start = parse_name(after, "after") if after else ""
-    found = [each for each in scheduler.limits() if each.name > start]
-    return Json(Page.of(found, limit, lambda each: each.name))
+    return _page_by_name(scheduler.limits(), after, limit)
 
 
 @router.put("/limits/{name:path}", response_model=Applied)
@@ -299,10 +307,7 @@ def list_pauses(scheduler: TheScheduler, after: After = None, limit: Limit = 100
         place = f"{each.kind}:{each.selector}:{each.paused_at.isoformat()}"
         alike[place] += 1
         positions[each] = f"{place}:{alike[place]}"
-    found = sorted(
-        (p for p in positions if positions[p] > (after or "")), key=positions.__getitem__
-    )
-    return Json(Page.of(found, limit, positions.__getitem__))
+    return _page_after(positions, positions.__getitem__, after or "", limit)
 
 
 @router.post("/pause", response_model=Page[records.Pause])

@@ -23,6 +23,9 @@ Job = Annotated[str, Field(description="The job's key.", examples=["reports/send
 DryRun = Annotated[
     bool, Field(description="Say what would happen, and change nothing.", examples=[True])
 ]
+Now = Annotated[
+    bool, Field(description="Don't wait for a run's own time, if that is still to come.")
+]
 
 _ITEMS = [{"data": {"to": "ops"}}, {"data": {"to": "sales"}, "after": "1h"}]
 
@@ -166,9 +169,7 @@ class Retry(Body):
     runs: Annotated[
         list[str], Field(max_length=MOST_RUNS, description="Their ids.", examples=[["RUN_ID"]])
     ]
-    now: bool = Field(
-        default=False, description="Don't wait for a run's own time, if that is still to come."
-    )
+    now: Now = False
     dry_run: DryRun = False
 
 
@@ -203,9 +204,7 @@ class RetryFailed(RunFilters):
     finished_until: AskedTime | None = Field(
         default=None, description="Finished at this time or earlier."
     )
-    now: bool = Field(
-        default=False, description="Don't wait for a run's own time, if that is still to come."
-    )
+    now: Now = False
 
 
 class Backfill(Body):

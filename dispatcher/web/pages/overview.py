@@ -58,8 +58,7 @@ def problems(request: Request, scheduler: TheScheduler) -> Response:
 def _outage(request: Request, store: Store) -> list[Finding]:
     """Of all the findings, this one alone concerns every team and names none."""
     with store.read() as tx:
-        snapshot = Snapshot(tx, zones.of(request))
-        told = snapshot.stoppage or snapshot.broker_outage
+        told = Snapshot(tx, zones.of(request)).outage
     return [Finding("outage", "problem", told.lines[0], told.advice)] if told else []
 
 

@@ -34,7 +34,7 @@ def listing(
         tallies = dashboard.tallies_by_bucket(tx, since, width)
         waiting = causes.counted(tx, COUNTED_FOR_A_CAUSE)
         snapshot = Snapshot(tx, zone)
-        outage, nodes = snapshot.stoppage or snapshot.broker_outage, snapshot.nodes
+        outage, nodes = snapshot.outage, snapshot.nodes
         sees_workers = snapshot.collects_heartbeats
     backlog = {each.queue: each for each in diagnosis.backlog(scheduler.store)}
     names = sorted({*backlog, *(t.queue for t in tallies)}, key=lambda name: (not name, name))

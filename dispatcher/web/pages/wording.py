@@ -8,6 +8,7 @@ from dispatcher.common.keys import EVERYTHING
 from dispatcher.common.masking import masked as masked
 from dispatcher.common.times import to_micros
 from dispatcher.common.zones import local_text
+from dispatcher.diagnosis.wording import as_sentence
 from dispatcher.diagnosis.wording import counted as counted
 from dispatcher.operations.records import Pause, TriggerRecord
 from dispatcher.store.ids import ID
@@ -81,8 +82,7 @@ def pieces(message: str) -> list[tuple[str, str]]:
 def sentence(message: str) -> str:
     """A message may begin with a field's name, such as `finished_since`."""
     name, space, rest = message.partition(" ")
-    message = name.replace("_", " ") + space + rest
-    return f"{message[:1].upper()}{message[1:]}{'' if message.endswith(('.', '?')) else '.'}"
+    return as_sentence(name.replace("_", " ") + space + rest)
 
 
 def by_job(counts: Mapping[str, int]) -> str:
@@ -141,10 +141,15 @@ def as_made(pauses: Iterable[Pause]) -> list[list[Pause]]:
     return list(made.values())
 
 
+def is_wide(selector: str) -> bool:
+    """Whether a pause's selector is a group, a tag or everything, and not one key."""
+    return selector.endswith("*") or selector.startswith("tag:")
+
+
 def paused_things(rows: list[Pause]) -> str:
     """Say what one pause covers."""
     selector, kinds = rows[0].selector, sorted(each.kind for each in rows)
-    if not (selector.endswith("*") or selector.startswith("tag:")):
+    if not is_wide(selector):
         return f"{' and '.join(kinds)} {selector}"
     counts = {each.kind: each.matches for each in rows}
     things = (f"{k}s" if (n := counts[k]) is None else counted(n, k) for k in kinds)

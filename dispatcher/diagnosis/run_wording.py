@@ -1,9 +1,10 @@
-"""Words for a run that another one waits for or gave way to."""
+"""Words for how a run stands, which several explanations share."""
 
 from dispatcher.diagnosis.snapshot import Snapshot
-from dispatcher.diagnosis.wording import span
+from dispatcher.diagnosis.wording import brief, span
+from dispatcher.operations import lookups
 from dispatcher.store.queries.runs_by_id import runs_by_id
-from dispatcher.store.run_row import Reason, State
+from dispatcher.store.run_row import Reason, RunRow, State
 
 
 def describe_run(snapshot: Snapshot, run_id: str | None) -> str:
@@ -23,3 +24,8 @@ def describe_run(snapshot: Snapshot, run_id: str | None) -> str:
                 )
         return f"run {run.id}, which is still {run.state}."
     return f"run {run_id}." if run_id else "an earlier run."
+
+
+def last_progress(snapshot: Snapshot, run: RunRow) -> str | None:
+    progress = lookups.run_progress(snapshot.tx, [run]).get(run.id)
+    return f"It last reported its progress as {brief(str(progress))}" if progress else None
