@@ -23,6 +23,12 @@ def link(request: Request, path: str, /, **query: object) -> str:
     return prefix(request) + address(path, **query)
 
 
+def local_link(request: Request, page: str) -> str:
+    """Build a URL from a page that the client named, such that it can't lead to another site."""
+    # Browsers drop tabs and line ends, and read a backslash as a slash, so those are escaped.
+    return f"{prefix(request)}/{quote(page, safe='/?&=%:*+,').lstrip('/')}"
+
+
 def address(path: str, /, **query: object) -> str:
     """Build a URL inside the app. Put keys in the query, as a browser resolves "a/.." in a path."""
     given = {

@@ -13,6 +13,7 @@ from fastapi import FastAPI
 from dispatcher.common.errors import InvalidInput
 from dispatcher.web import create_app, middleware, serve_in_background
 from dispatcher.web.server import WebServer
+from tests.web.reading import links
 from tests.web.sample import TOKEN
 
 PAUSE = {"selector": "billing/hourly"}
@@ -88,12 +89,14 @@ def test_a_links_token_becomes_a_strict_cookie(visitor, server):
     assert visitor.post("/api/pause", json=PAUSE, headers={"Origin": server.address}).is_success
 
 
-def test_redirects_stay_on_this_site(client, server):
+def test_redirects_and_links_back_stay_on_this_site(client, server):
     swapped = client.get(f"{server.address}//other.test/?token={TOKEN}")
     assert swapped.headers["location"] == "/other.test/"
     for back in ("//other.test", "https://other.test", "/\\other.test", "\t/other.test"):
         location = client.post("/do/pause", data={**PAUSE, "back": back}).headers["location"]
         assert re.match(r"/[^/\\\s]", location)
+        question = client.post("/do/pause", data={"selector": "billing/*", "back": back}).text
+        assert location in links(question)
 
 
 def test_requests_over_the_limits_are_refused(client, monkeypatch):

@@ -5,7 +5,7 @@ from urllib.parse import quote, unquote
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
-from dispatcher.web.urls import prefix
+from dispatcher.web.urls import local_link, prefix
 
 _COOKIE = "dispatcher-notice"
 # A cookie holds 4 kB.
@@ -13,8 +13,7 @@ _LONGEST = 3500
 
 
 def go_to(request: Request, page: str, *sentences: str | None) -> Response:
-    # The target starts with exactly one slash, so that it can't lead to another site.
-    response = RedirectResponse(f"{prefix(request)}/{page.lstrip('/')}", 303)
+    response = RedirectResponse(local_link(request, page), 303)
     if text := quote(" ".join(filter(None, sentences)), safe="")[:_LONGEST]:
         path = prefix(request) or "/"
         response.set_cookie(_COOKIE, text, 60, path=path, httponly=True, samesite="strict")

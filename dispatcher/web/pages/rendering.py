@@ -1,7 +1,7 @@
 """Renders the templates. Everything is escaped, and no value is ever marked as safe."""
 
 from functools import partial
-from urllib.parse import parse_qsl, quote, unquote, urlencode
+from urllib.parse import parse_qsl, quote, urlencode
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
@@ -11,7 +11,7 @@ from dispatcher.web.access import SAFE_METHODS, Access
 from dispatcher.web.pages import notices, values, wording, zones
 from dispatcher.web.pages.directions import isolate_right_to_left
 from dispatcher.web.rights import Caller
-from dispatcher.web.urls import inner_path, link, prefix
+from dispatcher.web.urls import inner_path, link, local_link, prefix
 from dispatcher.web.withheld import shown
 
 PAGE_SIZE = 50
@@ -54,6 +54,7 @@ def _render(request: Request, template: str, status: int, **given: object) -> HT
     viewer: Caller = request.scope.get("dispatcher.caller") or Caller(None, "none")
     text = _templates.get_template(template).render(
         link=partial(link, request),
+        local_link=partial(local_link, request),
         # A page that only leads back to another is not one to come back to.
         here=given.get("back") or _here(request),
         split=partial(_split, request),
@@ -85,5 +86,4 @@ def _here(request: Request) -> str:
 def _split(request: Request, page: str) -> tuple[str, list[tuple[str, str]]]:
     """Return the action and the fields of a form that leads to this page."""
     path, _, query = page.partition("?")
-    # The action starts with exactly one slash, so that a token can't be sent to another site.
-    return f"{prefix(request)}/{quote(unquote(path)).lstrip('/')}", parse_qsl(query)
+    return local_link(request, path), parse_qsl(query)
