@@ -91,7 +91,8 @@ class ManualScheduler(AssertingScheduler):
             self.broker,
             namespace=_NAMESPACE.name,
             retention=retention,
-            failed_retention=failed_retention,
+            # With None, DISPATCHER_FAILED_RETENTION could delete failures before a test sees them.
+            failed_retention=retention if failed_retention is None else failed_retention,
             clock=self.clock,
         )
         self._declared = DeclaredHandlers()

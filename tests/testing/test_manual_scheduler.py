@@ -10,6 +10,7 @@ import pytest
 
 from consumers import Context, handler
 from dispatcher import Cron, Every, InvalidInput, NotFound, RunFailed
+from dispatcher.testing import ManualScheduler
 from dispatcher.testing.inline_worker import InlinePool
 
 DAY_TWO = datetime(2030, 1, 2, 9, tzinfo=UTC)
@@ -245,3 +246,13 @@ def test_times_can_be_given_as_text(manual_scheduler):
     manual_scheduler.enqueue(texts)
     manual_scheduler.advance_to("2030-06-03T00:00Z")
     manual_scheduler.assert_ran(remind, at="2030-06-02T00:00Z")
+
+
+def test_the_environment_cannot_make_the_kit_forget_a_failure(monkeypatch):
+    monkeypatch.setenv("DISPATCHER_FAILED_RETENTION", "1h")
+    with ManualScheduler() as kit:
+        kit.enqueue(crash)
+        for _ in range(3):
+            kit.advance("1d")
+        with pytest.raises(AssertionError, match="1 run failed"):
+            kit.assert_no_failures()
