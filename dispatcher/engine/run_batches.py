@@ -55,17 +55,21 @@ def work_on_runs(
 
 
 def set_aside(store: Store, run_id: str, error: Exception) -> None:
+    with store.work() as tx:
+        set_aside_in(tx, run_id, error)
+
+
+def set_aside_in(tx: Transaction, run_id: str, error: Exception) -> None:
     """Fail a run that we cannot work on, saying why. `dispatcher retry` brings it back."""
     problem = f"the scheduler could not work on this run: {describe_error(error)}"
     log.error("run %s is set aside: %s", run_id, problem)
-    with store.work() as tx:
-        changes = ChangeSet(tx)
-        for run in runs.lock(tx, [run_id]):
-            changes.disregard_job(run.job)
-            changes.lanes_to_wake.add((run.job, run.lane))
-            run.reason, run.detail = Reason.SET_ASIDE, None
-            transitions.record_attempt(changes, run, "failed", problem)
-            transitions.finish(changes, run, State.FAILED)
-            job = jobs.readable_options(tx, [run.job]).get(run.job)
-            run.holds_lane = job is not None and job.ordered
-        changes.write()
+    changes = ChangeSet(tx)
+    for run in runs.lock(tx, [run_id]):
+        changes.disregard_job(run.job)
+        changes.lanes_to_wake.add((run.job, run.lane))
+        run.reason, run.detail = Reason.SET_ASIDE, None
+        transitions.record_attempt(changes, run, "failed", problem)
+        transitions.finish(changes, run, State.FAILED)
+        job = jobs.readable_options(tx, [run.job]).get(run.job)
+        run.holds_lane = job is not None and job.ordered
+    changes.write()

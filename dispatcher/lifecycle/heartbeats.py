@@ -6,8 +6,9 @@ from typing import Any
 from dispatcher.common.values import pack, unpack
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.protocol.messages import Command, Heartbeat, Held, Report
-from dispatcher.store import declarations, finished_runs, leases, nodes, runs
+from dispatcher.store import declarations, leases, nodes, runs
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import RunRow, State
 
 _DETAILS = ("host", "pid", "queues", "handlers", "signatures", "concurrency", "busy", "draining")
@@ -98,9 +99,7 @@ def _check_held(
     tx: Transaction, worker: str, held: list[Held]
 ) -> tuple[list[Command], dict[str, Report]]:
     """Return commands to stop what should not go on, and a report for each run that is in doubt."""
-    ids = {each.run_id for each in held}
-    known = {run.id: run for run in runs.read(tx, ids)}
-    known |= {run.id: run for run in finished_runs.read(tx, ids - known.keys())}
+    known = {run.id: run for run in runs_by_id(tx, [each.run_id for each in held])}
     stops, doubted = [], {}
     for run_id, attempt, delivery in held:
         # An unknown run belongs to another store that shares this worker.

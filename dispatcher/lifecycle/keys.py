@@ -155,7 +155,7 @@ def _settle(
     """Settle each of these keys whose runs can all be locked. Return those, and what calls did."""
     in_line = keyed_runs.ids_in_line(changes.tx, keys)
     # A long line is settled in parts, and a new call must wait for the last part.
-    if len(in_line) == keyed_runs.MOST_IN_LINE:
+    if len(in_line) >= keyed_runs.MOST_IN_LINE:
         keys, new_calls = set(in_line.values()), ()
     stored = {run.id: run for run in changes.track(runs.claim(changes.tx, in_line))}
     keys = keys - {pair for run_id, pair in in_line.items() if run_id not in stored}
@@ -237,6 +237,10 @@ class _Lines:
 
     def finish(self) -> None:
         changes = self._changes
+        # The data comes first, because a new run's lane is read from it.
+        remaining = iter(self._sources.items())
+        while some := list(islice(remaining, PAYLOADS_AT_ONCE)):
+            self._rewrite([(run, call, self._replacers.get(run, run)) for run, call in some])
         for run, ahead in self._unplaced.items():
             if (job := changes.options(run.job)) is None:
                 transitions.cancel(changes, run, Reason.JOB_REMOVED)
@@ -249,9 +253,6 @@ class _Lines:
                 run.reason, run.detail = Reason.SUCCESSOR, ahead.id
                 run.next_action_at = changes.now + SUCCESSOR_RECHECK
             self._save(run)
-        remaining = iter(self._sources.items())
-        while some := list(islice(remaining, PAYLOADS_AT_ONCE)):
-            self._rewrite([(run, call, self._replacers.get(run, run)) for run, call in some])
 
     def _rewrite(self, some: list[tuple[RunRow, RunRow, RunRow]]) -> None:
         read = [row for _, *rows in some for row in rows if row.id in self._stored]

@@ -148,13 +148,17 @@ def _lock(tx: Transaction, target: Target) -> list[RunRow]:
     raise _missing(tx, target.run_id)
 
 
+def _free_lane(changes: ChangeSet, run: RunRow) -> None:
+    limit_queues.release_lane(changes.tx, run.id)
+    changes.lanes_to_wake.add((run.job, run.lane))
+
+
 def cancel(tx: Transaction, target: Target) -> Cancelled:
     if not (found := _lock(tx, target)):
         return "not_found"
     changes = ChangeSet(tx)
     if found[0].holds_lane:
-        limit_queues.release_lane(tx, found[0].id)
-        changes.lanes_to_wake.add((found[0].job, found[0].lane))
+        _free_lane(changes, found[0])
         changes.write()
         return "cancelled"
     if found[0].finished_at is not None:
@@ -205,8 +209,7 @@ def cancel_each(
         is_freed = frees_lanes and run.holds_lane
         counts[run.job, "lanes_freed" if is_freed else "finished"] += 1
         if is_freed and not dry_run:
-            limit_queues.release_lane(tx, run.id)
-            changes.lanes_to_wake.add((run.job, run.lane))
+            _free_lane(changes, run)
     if not dry_run:
         changes.write()
     return counts

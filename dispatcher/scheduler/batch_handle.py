@@ -1,6 +1,5 @@
 """`Batch`, which lets a caller follow, cancel or retry the runs that were enqueued together."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -163,8 +162,7 @@ class _Wait:
     """One timeout over the waits for several members. The test kit counts it on its own clock."""
 
     def __init__(self, batch: Batch[Any], timeout: Timeout | None) -> None:
-        clock = batch._client.store.clock
-        self._batch, self._now = batch, time.monotonic if clock is None else clock.monotonic
+        self._batch, self._now = batch, batch._client.store.monotonic
         self._timeout = None if timeout is None else parse_timeout(timeout)
         self._began = self._now()
 

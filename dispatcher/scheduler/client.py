@@ -22,6 +22,7 @@ from dispatcher.handlers.request import (
 from dispatcher.handlers.tracing import current_trace, enqueue_span
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.operations import batches, cancel_move_retry, enqueue, lookups, records
+from dispatcher.protocol.messages import PackedRequest
 from dispatcher.protocol.requests import MAX_MEMBERS, refuse_nesting
 from dispatcher.runtime import Runtime
 from dispatcher.scheduler.awaiting import awaitable, awaited
@@ -126,10 +127,7 @@ class Client:
             raise refuse_nesting(context._member_of)
         packed = pack_batch(requests, then, None, MAX_MEMBERS)
         every = [*packed.members, *filter(None, [packed.then])]
-        with enqueue_span([request.job for request in every]) as run_ids:
-            trace = current_trace()
-            for request in every:
-                request.trace = trace
+        with self._enqueueing(every) as run_ids:
             with self._writing(connection) as tx:
                 batch, member_ids = batches.store_batch(tx, packed)
             run_ids += [*member_ids, *filter(None, [batch.then_run])]
@@ -315,11 +313,7 @@ class Client:
         connection: object = None,
     ) -> list[Run[Any]]:
         packed = [pack_request(request, target, None, travels=False) for request in requests]
-        with enqueue_span([request.job for request in packed]) as run_ids:
-            trace = current_trace()
-            for request in packed:
-                request.trace = trace
-                request.at = request.at and self.runtime.place_time(request.at)
+        with self._enqueueing(packed) as run_ids:
             placed = self._enqueuer.make_runs(self.store, packed, origin, connection)
             self.runtime.poke()
             run_ids += [each.run_id for each in placed]
@@ -327,6 +321,16 @@ class Client:
         for handle, each, request in zip(handles, placed, packed, strict=True):
             handle.created, handle.handler = each.created, request.handler
         return handles
+
+    @contextmanager
+    def _enqueueing(self, packed: list[PackedRequest]) -> Iterator[list[str]]:
+        """Trace a call, and put its times on the store's clock. Add the runs' ids to the list."""
+        with enqueue_span([request.job for request in packed]) as run_ids:
+            trace = current_trace()
+            for request in packed:
+                request.trace = trace
+                request.at = request.at and self.runtime.place_time(request.at)
+            yield run_ids
 
     def _typed_handles(self, tx: Transaction, ids: list[str]) -> list[Run[Any]]:
         found = sorted((run.id, run.job) for run in runs_by_id(tx, ids))

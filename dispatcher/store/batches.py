@@ -9,6 +9,7 @@ from sqlalchemy import Text, func, literal_column, null, select, union_all
 from dispatcher.store.database.per_row import PerRow
 from dispatcher.store.database.sql import BulkInsert, among, columns_of, leading, param
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.ids import AFTER_ANY_ID
 from dispatcher.store.run_row import State
 from dispatcher.store.runs import LIMIT, claiming, in_state, locking
 from dispatcher.store.schema import batches, history, runs
@@ -75,7 +76,6 @@ _LAST_UNFINISHED = PerRow(
         .limit(literal_column("1"))
     ),
 )
-_AFTER_ANY_ID = "~"
 _MOST_REMEMBERED = 10_000
 # This is the last unfinished member that was found in each batch. The next search starts there, so
 # it steps over each dead index entry once, whatever the order in which the members end.
@@ -83,11 +83,11 @@ _last_seen: dict[str, str] = {}
 
 
 def _last_unfinished(tx: Transaction, ids: Collection[str]) -> dict[str, str]:
-    starts = {each: _last_seen.pop(each, _AFTER_ANY_ID) for each in ids}
+    starts = {each: _last_seen.pop(each, AFTER_ANY_ID) for each in ids}
     found = dict(map(tuple, _LAST_UNFINISHED(tx, list(starts.items()))))
     # A later member may have been retried by hand since.
-    again = [each for each in ids if each not in found and starts[each] != _AFTER_ANY_ID]
-    found.update(map(tuple, _LAST_UNFINISHED(tx, [(each, _AFTER_ANY_ID) for each in again])))
+    again = [each for each in ids if each not in found and starts[each] != AFTER_ANY_ID]
+    found.update(map(tuple, _LAST_UNFINISHED(tx, [(each, AFTER_ANY_ID) for each in again])))
     if len(_last_seen) > _MOST_REMEMBERED:
         _last_seen.clear()
     _last_seen.update(found)

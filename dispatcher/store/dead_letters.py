@@ -8,6 +8,7 @@ from sqlalchemy import Text, func, select, text, true
 
 from dispatcher.store.database.sql import BulkInsert, among, bulk_update, param
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.ids import AFTER_ANY_ID
 from dispatcher.store.runs import LIMIT, claiming
 from dispatcher.store.schema import dead_letters as table
 
@@ -62,8 +63,9 @@ def _page(of_queue: bool) -> Any:
 
 def page(tx: Transaction, queue: str | None, after: str | None, limit: int) -> list[DeadLetterRow]:
     """List letters without their content, newest first."""
-    # Every id sorts before "g".
-    return _load(tx, _page(queue is not None), queue=queue, before=after or "g", limit=limit)
+    return _load(
+        tx, _page(queue is not None), queue=queue, before=after or AFTER_ANY_ID, limit=limit
+    )
 
 
 def some(tx: Transaction, ids: Sequence[str]) -> list[DeadLetterRow]:

@@ -9,6 +9,7 @@ from sqlalchemy import Text, select
 from dispatcher.common.events import Event
 from dispatcher.common.times import from_micros
 from dispatcher.definitions.job import WATCHED_OPTIONS, JobDefinition
+from dispatcher.store import named_options
 from dispatcher.store.authors import Author, current_author
 from dispatcher.store.database.sql import BulkInsert, among, bulk_update, constant, param
 from dispatcher.store.database.transaction import Transaction
@@ -153,31 +154,9 @@ def set_source(tx: Transaction, kind: str, keys: Iterable[str], source: str | No
     tx.change_each(_SET_SOURCE[kind], [(key, source) for key in keys])
 
 
-_CALENDARS = select(calendars).where(among(calendars.c.key, "keys"))
-_PUT_CALENDARS = BulkInsert(
-    calendars,
-    ("key", "definition", "source"),
-    lambda new: {"definition": new.definition, "source": new.source},
-)
-_DELETE_CALENDARS = calendars.delete().where(among(calendars.c.key, "keys"))
-
-
-def stored_calendars(tx: Transaction, names: Iterable[str]) -> dict[str, Any]:
-    """Rows of key, definition and source."""
-    names = list(names)
-    return {row.key: row for row in tx.rows(_CALENDARS, keys=names)} if names else {}
-
-
 def packed_calendars(tx: Transaction, names: Iterable[str]) -> dict[str, bytes]:
-    return {name: row.definition for name, row in stored_calendars(tx, names).items()}
-
-
-def put_calendars(tx: Transaction, rows: Sequence[tuple[str, bytes, str | None]]) -> None:
-    tx.change_each(_PUT_CALENDARS, rows)
-
-
-def delete_calendars(tx: Transaction, names: Iterable[str]) -> None:
-    tx.change(_DELETE_CALENDARS, keys=list(names))
+    stored = named_options.calendars.stored(tx, names)
+    return {name: row.definition for name, row in stored.items()}
 
 
 class LogEntry(NamedTuple):

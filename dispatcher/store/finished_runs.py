@@ -41,12 +41,24 @@ class _Move:
         names = [name for name in FIELDS if name in target.c and name not in (*_FIXED, *left_out)]
         self._values = attrgetter(*names)
         self._insert = BulkInsert(target, tuple(names), source=rows, joins=True)
-        self._delete = source.delete().where(among(source.c.id, "ids"))
+        moving = among(source.c.id, "ids")
+        self._delete = source.delete().where(moving)
+        self._make_extra = (
+            source.update()
+            .where(moving, ~any_row(target.c.id == source.c.id))
+            .values(origin=constant(Origin.FIRE))
+        )
 
     def __call__(self, tx: Transaction, rows: Sequence[RunRow]) -> None:
-        if rows:
-            tx.change_each(self._insert, list(map(self._values, rows)))
-            tx.change(self._delete, ids=[row.id for row in rows])
+        if not rows:
+            return
+        values, ids = list(map(self._values, rows)), [row.id for row in rows]
+        if tx.change_each(self._insert, values) < len(rows):
+            # After a rename, two runs can have the same trigger, job and instant. Only one can
+            # stand for that instant, so the other is kept as a fire by hand.
+            tx.change(self._make_extra, ids=ids)
+            tx.change_each(self._insert, values)
+        tx.change(self._delete, ids=ids)
 
 
 _FINISH = _Move(runs, history, _LEFT_OUT)

@@ -12,7 +12,7 @@ from dispatcher.store.database.sql import Bulk, DatabaseClock, any_row, columns_
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.jobs import HAS_RIVALS
 from dispatcher.store.run_row import RunRow
-from dispatcher.store.schema import jobs, runs
+from dispatcher.store.schema import history, jobs, runs
 
 # Only a run's id keeps the estimate. The bound also stops a statement that was held up for long
 # from making a run after its caller has given up.
@@ -38,8 +38,10 @@ def _insert_if_right(names: tuple[str, ...]) -> Bulk:
             jobs.c.data == row.job_data,
             HAS_RIVALS.is_(True) == row.has_rivals,
         )
+        # A caller that lost its connection stores the run again, and that may already have ended.
+        is_new = ~any_row(history.c.id == row.id)
         corrected = select(*(row[name] + behind if name in _TIMES else row[name] for name in names))
-        return runs.insert().from_select(names, corrected.where(is_same_job, is_recent))
+        return runs.insert().from_select(names, corrected.where(is_same_job, is_recent, is_new))
 
     return Bulk(columns_of(runs, *names) | _JOB, build)
 

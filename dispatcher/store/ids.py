@@ -9,6 +9,7 @@ from functools import lru_cache
 from dispatcher.common.forks import register_at_fork
 
 ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+AFTER_ANY_ID = "g"
 
 _counter = itertools.count()
 

@@ -26,7 +26,7 @@ from dispatcher.store.turns import Turns
 
 _ONE: Any = literal_column("1")
 _IS_WAITING = in_state(State.WAITING)
-_IN_LANE_QUEUE = _IS_WAITING & runs.c.next_action_at.is_(None) & runs.c.shared_limit.is_(None)
+IN_LANE_QUEUE = _IS_WAITING & runs.c.next_action_at.is_(None) & runs.c.shared_limit.is_(None)
 _IN_SHARED_QUEUE = _IS_WAITING & runs.c.shared_limit.is_not(None)
 _STATE = unindexed(runs.c.state)
 
@@ -39,7 +39,7 @@ def _of(row: Any, table: Any = runs) -> Any:
 
 def _queue(row: Any) -> Select[Any]:
     in_turn = (runs.c.admitted.desc(), runs.c.priority.desc(), runs.c.scheduled_for, runs.c.id)
-    return SELECT_RUNS.where(_of(row), _IN_LANE_QUEUE).order_by(*in_turn)
+    return SELECT_RUNS.where(_of(row), IN_LANE_QUEUE).order_by(*in_turn)
 
 
 _HEADS = PerRow({**LANE, "most": Integer()}, lambda row: claiming(_queue(row).limit(row.most)))
@@ -200,7 +200,7 @@ def apply_limits(tx: Transaction, job: str, is_limited: bool, shared_limit: str 
 
 
 _WITH_DATA = locking(select(runs.c.id, runs.c.data).where(among(runs.c.id, "ids")))
-_IDS = [select(runs.c.id).where(_OF_JOB, each) for each in (BY_JOB_INDEX, SENT)]
+_IDS = [select(runs.c.id).where(_OF_JOB, each) for each in (BY_JOB_INDEX, SENT, BY_JOB_INDEX)]
 _SET_LANE = bulk_update(runs, "id", "lane")
 
 
@@ -214,7 +214,8 @@ def ids_holding_lanes(tx: Transaction, job: str) -> list[str]:
 
 
 def ids_of_job(tx: Transaction, job: str) -> list[str]:
-    return [run_id for each in _IDS for run_id in tx.column(each, job=job)]
+    """A run that goes back to wait between two of the statements is found by the third."""
+    return list(dict.fromkeys(run_id for each in _IDS for run_id in tx.column(each, job=job)))
 
 
 def lock_data(tx: Transaction, ids: Sequence[str], finished: bool) -> list[tuple[str, bytes]]:

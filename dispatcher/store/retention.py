@@ -138,7 +138,11 @@ _WITH_OLD_RUNS = Bulk(
 _DELETE_ATTEMPTS = attempts.delete().where(among(attempts.c.run_id, "ids"))
 _NOTE = meta.update().values(pruned_before=Greatest(meta.c.pruned_before, _BEFORE))
 _PRUNED_BEFORE = select(meta.c.pruned_before)
-_OLDEST_DUE = select(func.min(triggers.c.wake_at)).where(triggers.c.wake_at.is_not(None))
+_UNSETTLED_SINCE = (
+    select(func.min(triggers.c.wake_at)).where(triggers.c.wake_at.is_not(None)),
+    # A trigger that is set aside wakes again and again, and settles nothing.
+    select(func.min(triggers.c.cursor_at)).where(triggers.c.error.is_not(None)),
+)
 _CHANGES = _delete_some(changes, changes.c.id < param("floor", Key))
 _DEAD_LETTERS = _delete_some(dead_letters, dead_letters.c.id < param("floor", Key))
 _BATCHES = _delete_some(batches, batches.c.finished_at < _BEFORE)
@@ -190,7 +194,7 @@ def prune_the_rest(tx: Transaction, before: int, limit: int) -> int:
     tx.change(_TALLIES, before=before)
     answers.prune(tx)
     # A pause must outlive every instant in it that is not yet settled.
-    settled_before = min(before, tx.scalar(_OLDEST_DUE) or before)
+    settled_before = min(before, *(tx.scalar(each) or before for each in _UNSETTLED_SINCE))
     return max(
         tx.change(_CHANGES, floor=id_floor(before), limit=limit),
         tx.change(_DEAD_LETTERS, floor=id_floor(before), limit=limit),

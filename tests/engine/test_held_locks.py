@@ -8,7 +8,9 @@ import pytest
 from dispatcher import Every, Scheduler
 from dispatcher.broker.in_process.broker import InProcessBroker
 from dispatcher.common.errors import StoreBusy
+from dispatcher.engine import run_batches
 from dispatcher.engine.sender import Sender
+from dispatcher.engine.services import apply_deferred_reports
 from dispatcher.engine.services.scheduler_heartbeat import SchedulerHeartbeat
 from dispatcher.protocol.messages import PackedRequest
 from dispatcher.store import finished_runs, runs
@@ -126,6 +128,30 @@ def test_a_deferred_report_outlasts_its_scheduler(postgres_url):
     cluster.engines.append(cluster.new_engine())
     cluster.pass_seconds(2)
     assert run.record().state == "succeeded"
+
+
+def test_a_deferred_report_that_cannot_be_applied_is_kept_until_its_run_is_set_aside(
+    postgres_url, monkeypatch
+):
+    cluster = Scripted(postgres_url)
+    [run] = cluster.enqueue_and_start()
+    with psycopg.connect(postgres_url) as caller:
+        cluster.api.cancel(run, connection=caller)
+        cluster.finish_all()
+        caller.rollback()
+    failures, set_aside_in = [StoreBusy("a row is locked")], run_batches.set_aside_in
+
+    def at_the_second_try(*arguments):
+        if failures:
+            raise failures.pop()
+        set_aside_in(*arguments)
+
+    monkeypatch.setattr(apply_deferred_reports, "_report_in", lambda _: 1 / 0)
+    monkeypatch.setattr(run_batches, "set_aside_in", at_the_second_try)
+    with pytest.raises(StoreBusy):
+        cluster.pass_seconds(4)
+    cluster.pass_seconds(2)
+    assert run.record().reason == "set_aside"
 
 
 def test_a_run_that_a_caller_locks_while_it_is_published_is_sent_once(postgres_url, monkeypatch):

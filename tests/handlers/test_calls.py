@@ -223,6 +223,11 @@ def test_where_a_call_goes(tmp_path, monkeypatch):
         default._from_environment.popitem()[1].shutdown()
 
 
+def test_configure_takes_the_arguments_of_a_scheduler():
+    configure, scheduler = map(inspect.signature, (dispatcher.configure, Scheduler))
+    assert list(configure.parameters) == list(scheduler.parameters)
+
+
 def test_in_a_worker_with_no_store_the_error_names_follow_ups():
     @handler
     def parent():

@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import func, select
 
 from consumers import Context, Retry, handler
-from dispatcher import Every, InvalidInput
+from dispatcher import Every, InvalidInput, RunRequest
 from dispatcher.common.values import unpack
 from dispatcher.store import schema
 from dispatcher.testing import ManualScheduler
@@ -156,6 +156,12 @@ def test_a_merged_call_takes_its_run_to_another_lane(scheduler):
     scheduler.run_due()
     scheduler.enqueue("j", {"tenant": "b"}, key="k")
     assert run.result() is None
+
+
+def test_calls_that_are_merged_in_one_list_have_the_lane_of_the_last(scheduler):
+    scheduler.add_job("j", "lanes.step", per="tenant", overlap="wait")
+    run, _ = scheduler.enqueue_many("j", [RunRequest({"tenant": each}, key="k") for each in "ab"])
+    assert (run.record().data, run.record().lane) == ({"tenant": "b"}, "b")
 
 
 def test_an_ordered_lane_keeps_its_order_through_retries_delays_and_priorities(scheduler):

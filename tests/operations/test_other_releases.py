@@ -5,6 +5,7 @@ import pytest
 from dispatcher import Every, InvalidInput
 from dispatcher.common.values import pack, unpack
 from dispatcher.operations.as_json import to_plain
+from dispatcher.store import retention
 from dispatcher.store import triggers as trigger_store
 from dispatcher.store.schema import calendars, jobs, triggers
 from tests.engine.test_bad_items import overwrite
@@ -76,6 +77,16 @@ def test_a_newer_trigger_waits_quietly_and_is_taken_over_at_once(scheduler, upgr
     scheduler.advance("1s")
     assert ran(scheduler, job="j") == [at(f"{second}s") for second in range(10, 131, 10)]
     assert scheduler.get_trigger("t").state == "active"
+
+
+def test_a_pause_is_kept_until_a_newer_trigger_has_passed_it(scheduler, upgrade):
+    scheduler.pause("t", duration="25s")
+    scheduler.advance("35s")
+    with scheduler.store.work() as tx:
+        retention.prune_the_rest(tx, tx.now, 100)
+    upgrade()
+    scheduler.advance("1s")
+    assert ran(scheduler, job="j") == [at("30s")]
 
 
 def test_a_newer_trigger_is_listed_and_explained(scheduler, upgrade):

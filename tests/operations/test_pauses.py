@@ -94,6 +94,16 @@ def test_removing_a_paused_trigger_does_not_run_what_it_held(scheduler):
     assert [run.state for run in history(scheduler)] == ["cancelled"]
 
 
+def test_removing_a_trigger_leaves_the_runs_that_its_jobs_pause_holds(scheduler):
+    scheduler.schedule("note", At(at("1m")))
+    scheduler.pause("note", kind="job")
+    scheduler.advance("2m")
+    scheduler.remove_trigger("note")
+    scheduler.resume("note")
+    scheduler.advance("1m")
+    assert [run.state for run in history(scheduler)] == ["succeeded"]
+
+
 def test_a_long_catch_up_that_makes_no_run_is_still_finished_at_once(scheduler):
     scheduler.schedule("note", Every("1m", start=at("1m")), misfire="fire_all")
     scheduler.pause("note")

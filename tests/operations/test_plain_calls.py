@@ -147,3 +147,17 @@ def test_a_statement_whose_answer_is_lost_makes_one_run(client, monkeypatch, has
     run = client.enqueue("job")
     newest, _ = client.runs()
     assert (newest.id, newest.state) == (run.id, "cancelled" if has_ended else "pending")
+
+
+def test_a_statement_that_arrives_after_its_run_has_ended_stores_nothing(client, monkeypatch):
+    held_up = []
+
+    def delayed(tx, run, job):
+        held_up.extend([run, job])
+        raise StoreUnavailable("the connection was lost")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(guessed_runs, "insert", delayed)
+        client.cancel(client.enqueue("job"))
+    with client.store.write_at_once() as tx:
+        assert not guessed_runs.insert(tx, *held_up)

@@ -112,6 +112,20 @@ def test_two_jobs_that_one_trigger_has_fired_become_one(scheduler):
     assert ran(scheduler, trigger="t") == [at("1h"), at("1h"), at("2h")]
 
 
+def test_a_run_whose_instant_the_other_job_has_run_stays_on_record(scheduler):
+    scheduler.apply({"jobs": {"old": {"handler": "missing"}, "new": {"handler": "note"}}})
+    scheduler.add_trigger("t", ["old", "new"], at=at("1m"))
+    scheduler.clock.set(at("1m"))
+    scheduler.run_due()
+    [unfinished] = scheduler.runs(job="old")
+    assert unfinished.finished_at is None
+    scheduler.apply(file("new", renamed_from="old"))
+    scheduler.cancel(unfinished.id)
+    scheduler.advance("1h")
+    assert scheduler.get_run(unfinished.id).finished_at is not None
+    assert len(scheduler.runs(job="new")) == 2
+
+
 def test_a_long_history_moves_in_batches(scheduler, monkeypatch):
     monkeypatch.setattr(write_renames, "HISTORY_AT_ONCE", 1)
     monkeypatch.setattr(leftover_runs, "BATCH", 2)

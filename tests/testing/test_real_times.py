@@ -33,6 +33,7 @@ def plan(context):
         lambda kit: kit.move(remind.using(after="1d").enqueue(), at=SOON),
         lambda kit: kit.schedule(remind, At(SOON)),
         lambda kit: plan.enqueue(),
+        lambda kit: kit.enqueue_batch([remind.using(at=SOON).request()]),
     ],
 )
 def test_it_waits_as_long_as_it_would_in_production(ask):

@@ -1,15 +1,11 @@
 """Applies the options and triggers that workers announce."""
 
-from collections.abc import Sequence
 from datetime import timedelta
-from itertools import pairwise
 
 from dispatcher.engine.service import AT_ONCE, IDLE, OUTAGES, Service, log
-from dispatcher.engine.services.send_markers import LONGEST_SILENCE
 from dispatcher.operations.apply.declare import adopt
 from dispatcher.operations.apply.standing import Standing
-from dispatcher.store import declarations, leases
-from dispatcher.store.database.transaction import Transaction
+from dispatcher.store import declarations
 from dispatcher.store.queries.definitions import recent_changes
 from dispatcher.store.store import Store
 
@@ -52,12 +48,3 @@ class ApplyDeclarations(Service):
         for change in changes:
             log.info("%s %s %r, as workers declare", change.action, change.kind, change.key)
         return AT_ONCE if changes else IDLE
-
-
-def excuse_gaps(tx: Transaction, markers: Sequence[int]) -> None:
-    """Keep workers from looking dead because no scheduler was listening. Call it before noting."""
-    if markers:
-        last = leases.marker_at(tx)
-        for earlier, later in pairwise([last, *sorted(sent for sent in markers if sent > last)]):
-            if later - earlier > LONGEST_SILENCE:
-                declarations.excuse_silence(tx, earlier, later - earlier)

@@ -87,11 +87,10 @@ class ApplyDeferredReports(Service):
 
     def _give_up_for_now(self, report_id: str, error: Exception) -> None:
         with self._store.work() as tx:
-            rows = deferred_reports.claim(tx, [report_id])
-            if isinstance(error, StoreBusy):
-                deferred_reports.postpone(tx, [row.id for row in rows], PAUSE)
-                self._has_worked |= bool(rows)
-                return
-            deferred_reports.delete(tx, [row.id for row in rows])
-        for row in rows:
-            run_batches.set_aside(self._store, row.run_id, error)
+            for row in deferred_reports.claim(tx, [report_id]):
+                if isinstance(error, StoreBusy):
+                    deferred_reports.postpone(tx, [row.id], PAUSE)
+                    self._has_worked = True
+                else:
+                    run_batches.set_aside_in(tx, row.run_id, error)
+                    deferred_reports.delete(tx, [row.id])

@@ -15,7 +15,6 @@ from dispatcher.engine.publish_handoff import Batch, Handoff, lease_what_fits
 from dispatcher.engine.queue_reader import QueueReader
 from dispatcher.engine.report_decoding import Inbound, decode, inboxes
 from dispatcher.engine.service import AT_ONCE, IDLE, Service, bisect_failures, log
-from dispatcher.engine.services.apply_declarations import excuse_gaps
 from dispatcher.engine.services.apply_deferred_reports import defer, send_commands
 from dispatcher.engine.services.send_markers import note_markers
 from dispatcher.engine.windows import Windows
@@ -145,7 +144,6 @@ class CollectReports(Service):
             blocked += check_holdings(changes, beats, reported, reports.commands)
             defer(tx, blocked, inbox_of)
             note_announcements(tx, beats, reports.commands)
-            excuse_gaps(tx, markers)
             marked = note_markers(tx, markers, self._resubscribed)
         if leased is not None:
             self._handoff.put(leased)

@@ -12,7 +12,7 @@ from dispatcher.engine.broker_links import ReconnectingLink
 from dispatcher.engine.service import IDLE, Service
 from dispatcher.protocol.codec import CONTENT_TYPE, encode_marker
 from dispatcher.protocol.messages import Marker
-from dispatcher.store import leases
+from dispatcher.store import declarations, leases
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.queries import health
 from dispatcher.store.store import Store
@@ -77,8 +77,11 @@ def note_markers(tx: Transaction, sent: Sequence[int], resubscribed: bool) -> bo
         last = 0
     # Gaps are measured between sending times, because a scheduler that lags has missed nothing.
     times = [last, *sorted(instant for instant in sent if instant > last)]
-    gaps = [later - earlier for earlier, later in pairwise(times)]
-    unheard = sum(gap for gap in gaps if gap > LONGEST_SILENCE)
+    unheard = 0
+    for earlier, later in pairwise(times):
+        if (gap := later - earlier) > LONGEST_SILENCE:
+            declarations.excuse_silence(tx, earlier, gap)
+            unheard += gap
     if unheard or resubscribed:
         leases.extend_all(tx, max(unheard, LONGEST_SILENCE))
     leases.set_marker(tx, times[-1])

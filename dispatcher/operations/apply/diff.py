@@ -9,7 +9,7 @@ from typing import Any
 from dispatcher.common.data import fingerprint, merge_data
 from dispatcher.common.keys import group_of
 from dispatcher.common.models import about
-from dispatcher.common.times import from_micros, to_micros
+from dispatcher.common.times import from_micros
 from dispatcher.common.values import EMPTY_MAP, unpack
 from dispatcher.definitions.announcement import declarer_of
 from dispatcher.definitions.feed import FeedDefinition, stored_feed
@@ -18,28 +18,23 @@ from dispatcher.definitions.job import stored_options as job_options
 from dispatcher.definitions.layers import is_stated, origins_of
 from dispatcher.definitions.limit import LimitDefinition, stored_limit
 from dispatcher.definitions.schedule_file import Definitions
-from dispatcher.definitions.starting_now import StartingNow
 from dispatcher.definitions.stored import StoredOptions, TooNew
 from dispatcher.definitions.trigger import (
     TriggerDefinition,
-    anchor,
-    listed_schedule,
-    pack_schedule,
     stored_options,
-    stored_schedule,
     timeline_of,
 )
-from dispatcher.lifecycle import firing
 from dispatcher.operations.apply.outcome import Applied, Change
 from dispatcher.operations.apply.ownership import Ownership
 from dispatcher.operations.apply.references import Removals, check_references, removal_changes
 from dispatcher.operations.apply.renames import Renames
+from dispatcher.operations.apply.trigger_timing import anchoring, new_cursor
 from dispatcher.operations.chunks import chunks
-from dispatcher.schedules import At, Timeline
-from dispatcher.store import definition_index, jobs, queues, triggers
+from dispatcher.schedules import Timeline
+from dispatcher.store import definition_index, jobs, triggers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
-from dispatcher.store.named_options import NamedOptions, feeds, limits
+from dispatcher.store.named_options import NamedOptions, calendars, feeds, limits, queues
 from dispatcher.store.triggers import TriggerRow
 
 
@@ -143,7 +138,7 @@ class Comparison:
         return differ
 
     def _compare_calendars(self, wanted: Definitions) -> dict[str, tuple[bytes, str | None]]:
-        stored = definition_index.stored_calendars(self.tx, (each.key for each in wanted.calendars))
+        stored = calendars.stored(self.tx, (each.key for each in wanted.calendars))
         written = {}
         for calendar in wanted.calendars:
             old, packed = stored.get(calendar.key), calendar.packed
@@ -249,21 +244,9 @@ class Comparison:
         return self.before.get(self.former_triggers.get(key, key))
 
     def _row_for(self, trigger: TriggerDefinition, old: TriggerRow | None) -> TriggerRow:
-        now, schedule = self.tx.now, pack_schedule(trigger.schedule)
-        if old is not None and old.schedule != schedule == _as_listed(old.anchored):
-            schedule = old.schedule  # An export states the origin that the store chose.
-        if old is not None and old.schedule == schedule:
-            anchored, anchored_at = old.anchored, old.anchored_at
-        else:
-            anchored_at = old.anchored_at if old and _same_grid(old.schedule, schedule) else now
-            if old is None and trigger.first_defined is not None:
-                anchored_at = trigger.first_defined
-                self.restored.add(trigger.key)
-            timing = trigger.schedule
-            if old is not None and anchored_at == now and isinstance(timing, StartingNow):
-                timing = timing.rest  # Only a new trigger fires at once.
-            with about(f"trigger {trigger.key!r}"):
-                anchored = anchor(pack_schedule(timing), anchored_at)
+        schedule, anchored, anchored_at = anchoring(trigger, old, self.tx.now)
+        if old is None and trigger.first_defined is not None:
+            self.restored.add(trigger.key)
         options = trigger.packed_options
         if old is not None and old.options != options:
             was = stored_options(old.options)
@@ -283,7 +266,7 @@ class Comparison:
             None,
             anchored,
             anchored_at,
-            now,
+            self.tx.now,
         )
 
     def _add_dependents(self) -> None:
@@ -337,41 +320,20 @@ class Comparison:
                     checked.add((row.anchored, row.options))
 
     def is_retimed(self, row: TriggerRow) -> bool:
-        old, calendars = self.earlier(row.key), stored_options(row.options).calendars
+        old, observed = self.earlier(row.key), stored_options(row.options).calendars
         same = old is not None and (old.anchored, old.options) == (row.anchored, row.options)
-        return not same or not self.calendars.keys().isdisjoint(calendars)
+        return not same or not self.calendars.keys().isdisjoint(observed)
 
     def cursor_for(self, row: TriggerRow) -> int:
-        """Choose the new cursor. No edit causes a past fire, but a new trigger may catch up."""
-        old, now = self.earlier(row.key), self.tx.now
         if row.key in self.restored:
-            return now
-        if old is not None and old.schedule == row.schedule:
-            # A set-aside trigger has not been settled, so it keeps its overdue instants.
-            return old.cursor_at if old.error else max(old.cursor_at, now)
-        if old is None and isinstance(stored_schedule(row.schedule), StartingNow):
-            return now - 1
-        if isinstance(schedule := stored_schedule(row.anchored), At):
-            return min(now, to_micros(schedule.instant) - 1)
-        since = now
-        if old is None and schedule.start and stored_options(row.options).catch_up:
-            since = min(now, to_micros(schedule.start) - 1)
-        if old is None and declarer_of(row.source):
-            # It may replace a renamed handler's trigger, which may have fired since `now` was read.
-            fired_to = (self.before[key].cursor_at for key in self.removals.triggers)
-            return max([since, *(at for at in fired_to if at < now + firing.CLOCK_TOLERANCE)])
-        if old is None or old.cursor_at == firing.UNSCHEDULED:
-            return since
-        return max(old.cursor_at, now)
+            return self.tx.now
+        removed = (self.before[key] for key in self.removals.triggers)
+        return new_cursor(row, self.earlier(row.key), self.tx.now, removed)
 
 
 def _is_same(one: bytes, other: bytes) -> bool:
     """The order of a table's names does not count, since a file cannot always keep it."""
     return one == other or fingerprint(one) == fingerprint(other)
-
-
-def _as_listed(anchored: bytes) -> bytes:
-    return pack_schedule(listed_schedule(anchored))
 
 
 def _defined(row: TriggerRow) -> tuple[object, ...]:
@@ -385,17 +347,6 @@ def _fields(row: TriggerRow) -> dict[str, Any]:
 
 def _with_data(options: StoredOptions, data: bytes) -> dict[str, Any]:
     return {**unpack(options.packed_in_full), "data": unpack(data)}
-
-
-def _same_grid(old: bytes, new: bytes) -> bool:
-    """Whether an edit only changes the schedule's end or dates, so that its origin should stay."""
-    before, after = unpack(old), unpack(new)
-    for fields in (before, after):
-        if "rrule" in fields:
-            # EXDATE and RDATE are on later lines.
-            fields["rrule"] = fields["rrule"].partition("\n")[0].partition(";UNTIL=")[0]
-    counts_from_now = "count" in after and "count" not in before
-    return not counts_from_now and _differences(before, after).keys() <= {"end", "count"}
 
 
 def _differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:

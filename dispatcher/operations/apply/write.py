@@ -25,12 +25,11 @@ from dispatcher.store import (
     jobs,
     limit_queues,
     pauses,
-    queues,
     triggers,
     waiting_runs,
 )
 from dispatcher.store.definition_index import Relation
-from dispatcher.store.named_options import feeds, limits
+from dispatcher.store.named_options import calendars, feeds, limits, queues
 from dispatcher.store.run_row import Reason
 from dispatcher.store.triggers import TriggerRow
 
@@ -51,9 +50,7 @@ def write_changes(comparison: Comparison, progress: Progress | None = None) -> N
         comparison.before |= {row.key: row for row in current}
     log_changes(comparison)
     write_renames(comparison)
-    definition_index.put_calendars(
-        tx, [(name, *rest) for name, rest in comparison.calendars.items()]
-    )
+    calendars.put(tx, [(name, *rest) for name, rest in comparison.calendars.items()])
     queues.put(tx, comparison.queues)
     limits.put(tx, [(name, *rest) for name, rest in comparison.limits.items()])
     wake_shared_limits(tx, comparison.limits)
@@ -157,10 +154,9 @@ def _leave_to_a_newer_scheduler(comparison: Comparison, row: TriggerRow) -> None
 def _cancel_what_pauses_hold(comparison: Comparison) -> None:
     """Cancel a removed trigger's paused runs, which would start when its pause is removed."""
     own = pauses.matching(comparison.tx, comparison.removals.triggers, comparison.tx.now)
+    paused = [pause.selector for pause in own if pause.kind == "trigger"]
     changes = ChangeSet(comparison.tx)
-    for run in changes.track(
-        waiting_runs.lock_unstarted(comparison.tx, [pause.selector for pause in own])
-    ):
+    for run in changes.track(waiting_runs.lock_unstarted(comparison.tx, paused)):
         transitions.cancel(changes, run, Reason.REQUESTED, "its trigger was removed while paused")
     changes.write()
 
@@ -178,10 +174,8 @@ def _remove(comparison: Comparison) -> None:
         limit_queues.release_lanes_of(tx, removals.jobs)
         cancel_runs_of(tx, removals.jobs)
         definition_index.forget_jobs(tx, removals.jobs)
-    if removals.calendars:
-        definition_index.delete_calendars(tx, removals.calendars)
-    if removals.queues:
-        queues.delete(tx, removals.queues)
+    calendars.delete(tx, removals.calendars)
+    queues.delete(tx, removals.queues)
     limits.delete(tx, removals.limits)
     for kind, keys in removals.items():
         own = pauses.matching(tx, keys, tx.now) if keys else []

@@ -11,6 +11,7 @@ from dispatcher.common.times import SECOND
 from dispatcher.store.backlog import IS_READY
 from dispatcher.store.database.sql import LookedUp, constant, leading, opaque, param
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.limit_queues import IN_LANE_QUEUE
 from dispatcher.store.queries.queue_counts import IS_SET_BACK
 from dispatcher.store.queries.selected import of_jobs
 from dispatcher.store.run_row import Reason, State
@@ -59,8 +60,6 @@ def _sent(state: State) -> Stretch:
     return Stretch(SENT & in_state(state), (runs.c.queue, runs.c.sent_at))
 
 
-_IN_LANE = _WAITING & _TIMER.is_(None) & runs.c.shared_limit.is_(None)
-_FOLLOWS_BATCH = opaque(runs.c.reason == constant(Reason.BATCH))
 _IS_DELAYED = leading(runs.c.reason, constant(Reason.DELAYED))
 _BY_LIMIT = (runs.c.shared_limit, runs.c.priority.desc())
 
@@ -75,7 +74,7 @@ CAUSES: dict[Cause, list[Stretch]] = {
         _sent(State.PENDING),
         _sent(State.QUEUED),
     ],
-    "limit": [Stretch(_IN_LANE & ~_FOLLOWS_BATCH, (runs.c.job, runs.c.lane))],
+    "limit": [Stretch(IN_LANE_QUEUE, (runs.c.job, runs.c.lane))],
     "shared_limit": [Stretch(_WAITING & runs.c.shared_limit.is_not(None), _BY_LIMIT)],
     "hold": _for_reasons(Reason.HELD),
     "pause": _for_reasons(Reason.PAUSED),

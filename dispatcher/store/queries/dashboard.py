@@ -9,6 +9,7 @@ from sqlalchemy import Integer, Table, Text, func, literal_column, null, select,
 from dispatcher.store.database.per_row import PerRow
 from dispatcher.store.database.sql import among, constant, leading, param
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.ids import AFTER_ANY_ID
 from dispatcher.store.queries.failures import FAILED_SINCE
 from dispatcher.store.run_row import Origin
 from dispatcher.store.runs import LIMIT
@@ -128,8 +129,7 @@ _BATCHES = (
 
 
 def newest_batches(tx: Transaction, before: str | None, limit: int) -> list[str]:
-    # Every id sorts before "g".
-    return tx.column(_BATCHES, before=before or "g", limit=limit)
+    return tx.column(_BATCHES, before=before or AFTER_ANY_ID, limit=limit)
 
 
 _JOBS_OF_BATCH = [

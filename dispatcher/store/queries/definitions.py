@@ -5,11 +5,13 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, Table, Text, select
 
-from dispatcher.common.keys import DEFAULT_GROUP, Selector
+from dispatcher.common.keys import Selector
 from dispatcher.store.database.sql import among, any_row, constant, opaque, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation
+from dispatcher.store.ids import AFTER_ANY_ID
 from dispatcher.store.queries.run_pages import few
+from dispatcher.store.queries.selected import of_jobs
 from dispatcher.store.runs import LIMIT
 from dispatcher.store.schema import calendars, changes, jobs, references, triggers
 from dispatcher.store.triggers import TriggerRow
@@ -120,21 +122,18 @@ def recent_changes(
     tx: Transaction, key: str | None, limit: int, after: str | None = None
 ) -> list[Any]:
     query = _CHANGES if key is None else _CHANGES_TO
-    # Every id sorts before "g".
-    return tx.rows(query, key=key, before=after or "g", limit=limit)
+    return tx.rows(query, key=key, before=after or AFTER_ANY_ID, limit=limit)
 
 
 def changed_keys(tx: Transaction, selector: Selector, limit: int, after: str | None) -> list[str]:
     """Return the key of each of the newest changes to a selector's jobs and their triggers."""
     key, value = changes.c.key, selector.value
     if selector.by == "group":
-        # "0" is the character after "/".
-        in_group = (key > f"{value}/") & (key < f"{value}0")
-        matches = key.not_like("%/%") if value == DEFAULT_GROUP else in_group
+        matches = of_jobs(selector, key)
     else:
         own: Any = [value] if selector.by == "key" else _owners(Relation.TAGGED, value, None, None)
         fires = references.alias()
         is_firing = fires.c.relation == constant(Relation.FIRES), fires.c.target.in_(own)
         matches = key.in_(own) | key.in_(select(fires.c.owner).where(*is_firing))
     query = _CHANGES.with_only_columns(key).where(matches | (key == str(selector)))
-    return tx.column(query, before=after or "g", limit=limit)
+    return tx.column(query, before=after or AFTER_ANY_ID, limit=limit)

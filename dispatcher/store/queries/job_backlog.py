@@ -6,6 +6,7 @@ from sqlalchemy import Text, select
 
 from dispatcher.store.database.sql import constant, param, unindexed
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.limit_queues import IN_LANE_QUEUE
 from dispatcher.store.queries.capped_count import capped_count
 from dispatcher.store.run_row import Reason, State
 from dispatcher.store.runs import BY_JOB_INDEX, SENT, in_state
@@ -23,11 +24,7 @@ def _count(index: tuple[Any, ...], *conditions: Any) -> Any:
 _COUNTS = [
     _count((runs.c.id,), runs.c.job == _JOB, in_state(State.PENDING), BY_JOB_INDEX),
     _count((runs.c.queue, runs.c.sent_at), SENT, in_state(State.QUEUED), _OF_JOB),
-    _count(
-        (runs.c.lane,),
-        _WAITING & runs.c.next_action_at.is_(None) & runs.c.shared_limit.is_(None),
-        runs.c.job == _JOB,
-    ),
+    _count((runs.c.lane,), IN_LANE_QUEUE, runs.c.job == _JOB),
     _count(
         (runs.c.reason, runs.c.next_action_at),
         _WAITING & runs.c.reason.in_([constant(reason) for reason in _HELD_FOR]),

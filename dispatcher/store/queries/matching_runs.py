@@ -10,6 +10,7 @@ from dispatcher.common.keys import DEFAULT_GROUP
 from dispatcher.store import jobs
 from dispatcher.store.database.sql import constant, leading, opaque, param
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.ids import AFTER_ANY_ID
 from dispatcher.store.limit_queues import HOLDS_LANE
 from dispatcher.store.queries.capped_count import capped_count
 from dispatcher.store.queries.causes import CAUSES, Stretch
@@ -29,7 +30,6 @@ from dispatcher.store.schema import (
 
 SCANNED_AT_ONCE = 5000
 
-_AFTER_ANY_ID = "~"
 _BELOW, _FLOOR = param("below", Text), param("floor", Text)
 
 
@@ -51,7 +51,7 @@ class Scan:
     def __init__(self, wanted: RunFilter, below: str | None = None) -> None:
         self._wanted = wanted
         # Every run from this id up has been looked at. It is empty once they all have.
-        self.floor = below or _AFTER_ANY_ID
+        self.floor = below or AFTER_ANY_ID
         self._reads: list[_Read] | None = None
 
     def step(self, tx: Transaction) -> list[Match]:
