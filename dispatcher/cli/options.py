@@ -32,6 +32,9 @@ File = Annotated[Path, typer.Argument(metavar="FILE", help="A schedule file, in 
 Prune = Annotated[
     bool, typer.Option("--prune", help="Also remove what this file once defined and now doesn't.")
 ]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Say what it would do, and change nothing.")
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask first.")]
 Timezone = Annotated[
     tzinfo | None,
@@ -60,6 +63,15 @@ JobFilter = Annotated[
 ]
 TriggerFilter = Annotated[
     str | None, typer.Option("--trigger", metavar="KEY", help="A trigger's key.")
+]
+BatchFilter = Annotated[
+    str | None, typer.Option("--batch", metavar="ID", help="The members of this batch.")
+]
+ParentFilter = Annotated[
+    str | None, typer.Option("--parent", metavar="ID", help="The runs that follow this one.")
+]
+LaneFilter = Annotated[
+    str | None, typer.Option("--lane", metavar="NAME", help="A value of a job's `per` field.")
 ]
 Since = Annotated[
     str | None,

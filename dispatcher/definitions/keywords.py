@@ -10,9 +10,9 @@ from dispatcher.definitions.job import Overlap
 from dispatcher.formats.publish import Format
 from dispatcher.protocol.messages import OnDuplicate
 from dispatcher.schedules import Misfire, OnExcluded
+from dispatcher.schedules.cron.parser import Dialect
 from dispatcher.schedules.schedule import Moment, Zone
 
-Dialect = Literal["unix", "quartz", "spring", "aws"]
 # A job's key, or a handler.
 Follower = str | Callable[..., Any]
 

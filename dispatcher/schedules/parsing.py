@@ -9,11 +9,7 @@ from dispatcher.common.moments import MONTHS as MONTHS
 from dispatcher.common.moments import WEEKDAYS as WEEKDAYS
 from dispatcher.common.moments import read_clock
 from dispatcher.common.times import SECOND, to_micros
-from dispatcher.common.zones import (
-    HOUR,
-    MINUTE,
-    from_wall,
-)
+from dispatcher.common.zones import HOUR, MINUTE, from_wall
 
 MOST_ITEMS = 20_000
 
@@ -24,10 +20,9 @@ _WEEKDAY_NUMBERS = {
 }
 
 
-def instant_text(instant: datetime | int) -> str:
+def instant_text(instant: datetime) -> str:
     """Write an instant in its stored form, which is RFC 3339 in UTC."""
-    micros = instant if isinstance(instant, int) else to_micros(instant)
-    return f"{from_wall(micros).isoformat()}Z"
+    return f"{from_wall(to_micros(instant)).isoformat()}Z"
 
 
 def parse_daily_range(value: object, field: str) -> tuple[int, int]:

@@ -16,7 +16,6 @@ from dispatcher.definitions.job import JobOptions
 from dispatcher.definitions.trigger import TriggerOptions
 from dispatcher.formats.publish import Publish
 from dispatcher.schedules import CALENDAR_FIELDS
-from dispatcher.schedules.cron.parser import DIALECTS
 from tests.definitions.fleet import release
 from tests.support.waiting import wait_until
 
@@ -177,4 +176,3 @@ def test_the_keywords_for_type_checkers_agree_with_the_models(typed, model, posi
 
 def test_the_keywords_of_calendars_and_dialects_agree_with_their_readers():
     assert keywords.CalendarKeywords.__optional_keys__ == CALENDAR_FIELDS
-    assert get_args(keywords.Dialect) == DIALECTS

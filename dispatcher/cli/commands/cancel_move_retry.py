@@ -7,14 +7,17 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from dispatcher.cli.commands.runs import BatchFilter, LaneFilter, ParentFilter
 from dispatcher.cli.confirming import confirm
 from dispatcher.cli.options import (
     After,
     At,
+    BatchFilter,
     Db,
+    DryRun,
     JobFilter,
     Json,
+    LaneFilter,
+    ParentFilter,
     Since,
     Timezone,
     TriggerFilter,
@@ -37,7 +40,6 @@ Key = Annotated[
 KeysJob = Annotated[
     str | None, typer.Option("--job", metavar="JOB", help="The job that the --key belongs to.")
 ]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")]
 
 _MOST_JOBS_NAMED = 5
 _CANCEL_CASES = {

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from dispatcher.cli.confirming import confirm
-from dispatcher.cli.options import Db, Json, Timezone, Yes, open_scheduler
+from dispatcher.cli.options import Db, DryRun, Json, Timezone, Yes, open_scheduler
 from dispatcher.cli.output import (
     answer,
     clipped,
@@ -35,7 +35,6 @@ Queue = Annotated[
 ]
 Every = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
 Limit = Annotated[int, typer.Option("--limit", "-n", metavar="N", help="List this many at most.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Count them, and change nothing.")]
 
 
 @commands.callback(invoke_without_command=True)

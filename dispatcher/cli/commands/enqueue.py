@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from dispatcher.cli.commands.cancel_move_retry import DryRun
 from dispatcher.cli.confirming import confirm
 from dispatcher.cli.options import (
     After,
     At,
     Data,
     Db,
+    DryRun,
     Json,
     Timezone,
     Yes,

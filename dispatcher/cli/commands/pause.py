@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from dispatcher.cli.commands.cancel_move_retry import DryRun
-from dispatcher.cli.options import Db, Json, Timezone, open_scheduler
+from dispatcher.cli.options import Db, DryRun, Json, Timezone, open_scheduler
 from dispatcher.cli.output import answer, pause_text, print_listing, time_text
 from dispatcher.cli.tables import Table
 from dispatcher.diagnosis.wording import counted

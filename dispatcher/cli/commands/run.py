@@ -15,9 +15,10 @@ import typer
 from dispatcher.broker import open_broker
 from dispatcher.broker.addresses import EMBEDDED
 from dispatcher.broker.backoff import Backoff
-from dispatcher.cli.commands.apply import Sources, read_file, report_applied, split_sources
+from dispatcher.cli.definition_changes import print_applied
 from dispatcher.cli.options import DEFAULT_DB, Db, Prune, open_scheduler
 from dispatcher.cli.output import say
+from dispatcher.cli.sources import Sources, read_file, split_sources
 from dispatcher.common.errors import (
     EngineFailed,
     InvalidInput,
@@ -186,7 +187,7 @@ def _define(scheduler: Scheduler, wanted: Definitions | None, prune: bool) -> No
     added = [c.key for c in declared.changes if c.kind == "trigger" and c.action != "removed"]
     schedules = {key: scheduler.get_trigger(key).schedule for key in added}
     if changes or wanted is not None:
-        report_applied(replace(applied, changes=changes), wanted or Definitions(), schedules)
+        print_applied(replace(applied, changes=changes), wanted or Definitions(), schedules)
     loaded = set(handler_names())
     orphans = [job for job in scheduler.jobs() if job.handler and job.handler not in loaded]
     with scheduler.store.read() as tx:

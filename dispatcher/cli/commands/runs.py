@@ -9,9 +9,12 @@ from typing import Annotated, Any
 import typer
 
 from dispatcher.cli.options import (
+    BatchFilter,
     Db,
     JobFilter,
     Json,
+    LaneFilter,
+    ParentFilter,
     Since,
     Timezone,
     TriggerFilter,
@@ -39,16 +42,6 @@ from dispatcher.operations.records import BatchRecord, Progress, RunRecord
 from dispatcher.scheduler import Scheduler
 
 _PAGE = 1000
-
-BatchFilter = Annotated[
-    str | None, typer.Option("--batch", metavar="ID", help="The members of this batch.")
-]
-ParentFilter = Annotated[
-    str | None, typer.Option("--parent", metavar="ID", help="The runs that follow this one.")
-]
-LaneFilter = Annotated[
-    str | None, typer.Option("--lane", metavar="NAME", help="A value of a job's `per` field.")
-]
 
 
 def runs(

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dispatcher.cli.commands.apply import Sources, split_sources
 from dispatcher.cli.options import Json, Timezone, open_scheduler
 from dispatcher.cli.output import fire_text, note, print_json, say, second_text
+from dispatcher.cli.sources import Sources, split_sources
 from dispatcher.cli.tables import print_table
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import parse_end, parse_optional_instant

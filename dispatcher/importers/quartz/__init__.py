@@ -1,1 +1,1 @@
-"""Importing Quartz's XML job files."""
+"""Importing Quartz's tables, its XML files and Spring's bean files."""

@@ -5,13 +5,16 @@ from calendar import monthrange
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Literal, get_args
 
 from dispatcher.common.errors import InvalidInput, did_you_mean, short_repr
 from dispatcher.common.zones import FIRST_YEAR, LAST_YEAR
 from dispatcher.schedules.parsing import MONTHS, WEEKDAYS, parse_choice
 from dispatcher.schedules.wording import quantity
 
-DIALECTS = ("unix", "quartz", "spring", "aws")
+Dialect = Literal["unix", "quartz", "spring", "aws"]
+
+DIALECTS: tuple[str, ...] = get_args(Dialect)
 LONGEST_EXPRESSION = 1000
 MOST_SPECIAL_DAYS = 8
 LAST = -1
