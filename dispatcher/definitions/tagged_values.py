@@ -8,7 +8,9 @@ from dispatcher.common.values import MAX_NESTING
 
 # Users' own values are in these fields.
 HOLD_VALUES = frozenset({"data", "initial_state", "publish"})
-_TAGS = ("$null", "$base64", "$pairs")
+# A value whose secrets an export has masked stands under this name, so it can't be applied.
+MASKED_TAG = "$masked"
+_TAGS = ("$null", "$base64", "$pairs", MASKED_TAG)
 
 
 def tagged(value: Any) -> Any:
@@ -30,8 +32,13 @@ def untagged(value: Any, depth: int = 0) -> Any:
         return value
     if isinstance(value, list):
         return [untagged(item, depth + 1) for item in value]
+    if (tag := _tag_of(value)) == MASKED_TAG:
+        raise InvalidInput(
+            f"{short_repr(value)} has masked secrets, since it was exported to a terminal; "
+            "get the real values with `dispatcher export > FILE`"
+        )
     try:
-        match _tag_of(value):
+        match tag:
             case "$null":
                 return None
             case "$base64":

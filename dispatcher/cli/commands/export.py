@@ -1,11 +1,16 @@
 """The command that prints the stored definitions as a schedule file."""
 
 import sys
+import tomllib
 from typing import Annotated
 
+import tomli_w
 import typer
 
 from dispatcher.cli.options import Db, open_scheduler
+from dispatcher.cli.output import note, say
+from dispatcher.common.masking import masked
+from dispatcher.definitions.tagged_values import MASKED_TAG
 
 
 def export(
@@ -16,11 +21,28 @@ def export(
 ) -> None:
     """Print the stored definitions as a schedule file.
 
-    It applies as no change. Secrets in data are not hidden.
+    It applies as no change. A file or a pipe gets any secrets in it, but a terminal does not.
 
     Example: dispatcher export > schedule.toml
     """
     with open_scheduler(db) as scheduler:
         text = scheduler.export(source)
-    # A schedule file is UTF-8, whatever the terminal's encoding is.
-    sys.stdout.buffer.write(text.encode())
+    if not sys.stdout.isatty():
+        sys.stdout.buffer.write(text.encode())
+        return
+    shown = _without_secrets(text)
+    for line in shown.removesuffix("\n").split("\n"):
+        say(line)
+    if shown != text:
+        note("Secrets are masked, so this cannot be applied. `dispatcher export > FILE` has them.")
+
+
+def _without_secrets(text: str) -> str:
+    document, has_secret = tomllib.loads(text), False
+    # Only options are masked, because a job's key, such as "reset-password", is no secret's name.
+    for section in document.keys() - {"source", "owners"}:
+        for options in document[section].values():
+            for name, value in options.items():
+                if (shown := masked(value)) != value:
+                    options[name], has_secret = {MASKED_TAG: shown}, True
+    return tomli_w.dumps(document) if has_secret else text
