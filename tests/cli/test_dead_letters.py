@@ -38,3 +38,10 @@ def test_many_letters_are_counted_before_they_are_purged(engine, letters):
     assert len(engine.dead_letters()) == 2
     assert out("dead-letters", "purge", "--queue", "orders", "--yes") == "Purged 2 dead letters.\n"
     assert engine.dead_letters() == []
+
+
+@pytest.mark.parametrize("option", ["--db", "--queue"])
+def test_an_option_before_the_subcommand_is_refused_not_ignored(engine, letters, option):
+    line = refusal("dead-letters", option, "other", "purge", "--all", "--yes")
+    assert f"{option} stands before `purge`" in line
+    assert len(engine.dead_letters()) == 2

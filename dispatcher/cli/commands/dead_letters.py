@@ -21,6 +21,7 @@ from dispatcher.cli.output import (
     value_text,
 )
 from dispatcher.cli.tables import Table
+from dispatcher.common.errors import InvalidInput
 from dispatcher.common.masking import masked_text
 from dispatcher.diagnosis.wording import counted
 from dispatcher.operations.dead_letters import DeadLetter
@@ -52,6 +53,14 @@ def dead_letters(
     """
     if context.invoked_subcommand is None:
         list_(queue, limit, zone, db, as_json)
+        return
+    # The subcommand would not see these, and might purge another store's or queue's letters.
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        if source is not None and source.name == "COMMANDLINE":
+            raise InvalidInput(
+                f"{option.opts[0]} stands before `{context.invoked_subcommand}`; put it after"
+            )
 
 
 @commands.command("list")
