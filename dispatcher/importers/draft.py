@@ -51,6 +51,8 @@ class Remarks:
     #: The parts that it is carried over without, such as one value of its data.
     parts_left_out: list[str] = field(default_factory=list)
     left_out_because: str | None = None
+    #: Whether it is left out for a mistake in the source, rather than for having no equivalent.
+    is_faulty: bool = False
 
     @contextmanager
     def left_out_if_faulty(self) -> Iterator[None]:
@@ -58,7 +60,9 @@ class Remarks:
         try:
             yield
         except (NotCarried, InvalidInput) as reason:
-            self.left_out_because = self.left_out_because or str(reason)
+            if not self.left_out_because:
+                self.left_out_because = str(reason)
+                self.is_faulty = isinstance(reason, InvalidInput)
 
     @property
     def remarks(self) -> list[str]:
@@ -87,6 +91,9 @@ class Imported:
     text: str
     messages: list[str]
     summary: str
+    #: How many entries and parts of entries are left out, and how many of them are faulty.
+    left_out: int
+    faulty: int
 
 
 class Draft:
@@ -99,6 +106,7 @@ class Draft:
         self._notes: dict[str, None] = {}
         self._entries: list[Entry] = []
         self._unread: list[str] = []
+        self._unread_faulty = 0
         self._taken: set[tuple[Section, str]] = set()
         self._repeats: Counter[tuple[Section, str]] = Counter()
 
@@ -106,9 +114,10 @@ class Draft:
         """Add a note about the whole file, unless it is already there."""
         self._notes[text] = None
 
-    def leave_out(self, place: str, reason: str) -> None:
+    def leave_out(self, place: str, reason: str, *, is_faulty: bool = False) -> None:
         """Name something of which no entry can be written."""
         self._unread.append(f"{place}: LEFT OUT: {reason}")
+        self._unread_faulty += is_faulty
 
     def add(
         self, section: Section, group: str | None, name: str, place: str, *, named: bool = True
@@ -149,7 +158,7 @@ class Draft:
                 f"the schedule file would be over {MAX_FILE_BYTES // MEBIBYTE} MiB; "
                 "split the source"
             )
-        return Imported(text, [_printable(masked(m)) for m in self._messages()], self._summary())
+        return self._imported(text)
 
     def _leave_out_dependents(self) -> None:
         missing = {(each.section, each.key) for each in self._entries if each.left_out_because}
@@ -189,13 +198,16 @@ class Draft:
             if count > _MOST_ALIKE_MESSAGES:
                 yield f"{count - _MOST_ALIKE_MESSAGES:,} more, each named in the file: {remark}"
 
-    def _summary(self) -> str:
+    def _imported(self, text: str) -> Imported:
         carried = [entry for entry in self._entries if not entry.left_out_because]
         counts = Counter(entry.section for entry in carried)
         jobs, triggers = quantity(counts["jobs"], "job"), quantity(counts["triggers"], "trigger")
         left_out = len(self._entries) - len(carried) + len(self._unread)
         left_out += sum(len(entry.parts_left_out) for entry in carried)
-        return f"Imported {jobs} and {triggers}; {left_out} left out."
+        faulty = self._unread_faulty + sum(entry.is_faulty for entry in self._entries)
+        summary = f"Imported {jobs} and {triggers}; {left_out} left out."
+        messages = [_printable(masked(message)) for message in self._messages()]
+        return Imported(text, messages, summary, left_out, faulty)
 
     def _text(self, tables: list[str]) -> str:
         blocks = ["".join(map(_paragraph, [self._title, *self._overall_remarks()]))]

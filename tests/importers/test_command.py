@@ -50,6 +50,38 @@ def test_the_output_is_a_file_to_apply_and_notes_go_to_standard_error(
         assert len(scheduler.triggers()) == triggers
 
 
+@pytest.mark.parametrize(
+    ("line", "options", "status"),
+    [
+        ("", ["--strict"], 0),
+        ("@reboot /bin/warm", [], 0),
+        ("@reboot /bin/warm", ["--strict"], 1),
+        ("61 * * * * /bin/poll", [], 1),
+        ("hourly /bin/poll", [], 1),
+    ],
+)
+def test_the_status_says_whether_a_line_was_lost(line, options, status):
+    result = run("crontab", "-", *options, input=f"0 3 * * * /bin/dump\n{line}\n")
+
+    assert result.exit_code == status
+    assert list(tomllib.loads(result.stdout)["triggers"]) == ["cron/dump"]
+
+
+@pytest.mark.parametrize(
+    "faulty",
+    ["<jb/>", "<job><name>b</name><job-class>B</job-class><recover>maybe</recover></job>"],
+)
+def test_a_faulty_quartz_entry_fails_the_import(faulty):
+    good = "<job><name>a</name><job-class>A</job-class></job>"
+    content = f"<job-scheduling-data><schedule>{good}{faulty}</schedule></job-scheduling-data>"
+
+    result = run("quartz", "-", input=content)
+
+    assert result.exit_code == 1
+    assert "the source has 1 fault;" in result.stderr
+    assert list(tomllib.loads(result.stdout)["jobs"]) == ["a"]
+
+
 def test_a_celery_app_is_loaded_as_beat_loads_it(tmp_path):
     (tmp_path / "shop.py").write_text(CELERY_APP)
     (tmp_path / "shop_tasks.py").write_text(CELERY_TASKS)

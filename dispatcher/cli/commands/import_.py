@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dispatcher.cli.output import note
+from dispatcher.cli.output import complain, note
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.models import about
+from dispatcher.diagnosis.wording import counted
 
 if TYPE_CHECKING:
     from dispatcher.importers.draft import Imported
@@ -21,6 +22,7 @@ commands = typer.Typer(
     help="""Print another scheduler's definitions as a schedule file.
 
     What can't be carried over exactly is named on standard error, and in a comment at its place.
+    The exit status is 1 if an entry is faulty, though the others are still printed.
 
     \b
     Example:
@@ -34,6 +36,9 @@ Timezone = Annotated[
     typer.Option(metavar="ZONE", help="The old host's zone, for times that name none."),
 ]
 Group = Annotated[str, typer.Option(metavar="NAME", help="The group of the new keys.")]
+Strict = Annotated[
+    bool, typer.Option("--strict", help="Exit with 1 if anything is left out, faulty or not.")
+]
 
 
 @commands.command()
@@ -64,6 +69,7 @@ def quartz(
             help="Spring's placeholders, or misfireThreshold. Can be repeated.",
         ),
     ] = None,
+    strict: Strict = False,
 ) -> None:
     """Import Quartz's tables, its or Quartz.NET's XML, or a Spring bean file.
 
@@ -92,13 +98,14 @@ def quartz(
         return _print(
             import_quartz_tables(
                 source, now, prefix=prefix, scheduler=scheduler, properties=values, **options
-            )
+            ),
+            strict,
         )
     if prefix is not None or scheduler is not None:
         raise InvalidInput("--prefix and --scheduler are for a database's URL; leave them out")
     content = read_source(source, sys.stdin.buffer)
     with about(source):
-        return _print(import_quartz(content, now, properties=values, **options))
+        return _print(import_quartz(content, now, properties=values, **options), strict)
 
 
 @commands.command()
@@ -114,6 +121,7 @@ def crontab(
         str | None,
         typer.Option(metavar="NAME", help="The jobs' queue; a system crontab adds -USER to it."),
     ] = None,
+    strict: Strict = False,
 ) -> None:
     """Import a user's or a system crontab.
 
@@ -130,7 +138,8 @@ def crontab(
         _print(
             import_crontab(
                 content, now, timezone=timezone, system=system, path=path, group=group, queue=queue
-            )
+            ),
+            strict,
         )
 
 
@@ -139,6 +148,7 @@ def celery(
     app: Annotated[str, typer.Argument(metavar="APP", help="What `celery -A` takes.")],
     timezone: Timezone = None,
     group: Group = "celery",
+    strict: Strict = False,
 ) -> None:
     """Import a Celery app's beat_schedule. This runs the app's code.
 
@@ -149,7 +159,7 @@ def celery(
     _require_celery()
     from dispatcher.importers.celery.beat import import_celery, load_app
 
-    _print(import_celery(load_app(app), datetime.now(UTC), timezone=timezone, group=group))
+    _print(import_celery(load_app(app), datetime.now(UTC), timezone=timezone, group=group), strict)
 
 
 @commands.command("django-celery-beat")
@@ -163,6 +173,7 @@ def django_celery_beat(
         typer.Option("--app", "-A", metavar="APP", help="What `celery -A` takes, for its routes."),
     ] = None,
     group: Group = "celery",
+    strict: Strict = False,
 ) -> None:
     """Import django-celery-beat's periodic tasks, from its tables.
 
@@ -175,7 +186,7 @@ def django_celery_beat(
     from dispatcher.importers.celery.django_beat import import_django_beat
 
     loaded = None if app is None else load_app(app)
-    _print(import_django_beat(url, loaded, datetime.now(UTC), group=group))
+    _print(import_django_beat(url, loaded, datetime.now(UTC), group=group), strict)
 
 
 def _require_celery() -> None:
@@ -183,8 +194,13 @@ def _require_celery() -> None:
         raise InvalidInput("Celery is not installed here; run this in the app's own environment")
 
 
-def _print(imported: "Imported") -> None:
+def _print(imported: "Imported", strict: bool) -> None:
     # TOML is UTF-8, whatever the terminal's encoding.
     typer.echo(imported.text.encode(), nl=False)
     for message in (*imported.messages, imported.summary):
         note(message)
+    if imported.faulty:
+        faults = counted(imported.faulty, "fault")
+        complain(f"the source has {faults}; mend what is marked LEFT OUT, and import again")
+    if imported.faulty or (strict and imported.left_out):
+        raise typer.Exit(1)

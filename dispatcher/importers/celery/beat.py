@@ -87,9 +87,11 @@ def _add(draft: Draft, app: Any, zone: tzinfo, group: str, name: str, given: Any
         reason = (
             f"Beat refuses it too ({error}). Give it a task, and a number, timedelta or crontab."
         )
-        return draft.leave_out(place, reason)
+        return draft.leave_out(place, reason, is_faulty=True)
     if not isinstance(entry.task, str) or entry.schedule is None:
-        return draft.leave_out(place, "It needs a task's name and a schedule. Add them.")
+        return draft.leave_out(
+            place, "It needs a task's name and a schedule. Add them.", is_faulty=True
+        )
     job, trigger = add_pair(draft, group, name, place)
     with job.left_out_if_faulty():
         job.fields = job_fields(app, entry, job.notes)

@@ -75,7 +75,7 @@ def import_crontab(
             else:
                 reader.add(line)
         except InvalidInput as error:
-            draft.leave_out(f"line {line.line}", str(error))
+            draft.leave_out(f"line {line.line}", str(error), is_faulty=True)
     reader.explain_workers()
     return draft.finish()
 
@@ -166,7 +166,7 @@ class _Reader:
         except NotCarried as reason:
             trigger.left_out_because = str(reason)
         except InvalidInput as error:
-            trigger.left_out_because = str(error)
+            trigger.left_out_because, trigger.is_faulty = str(error), True
             # With a field too few, the command would start at the wrong word.
             job.left_out_because = "The times on its line can't be read."
 

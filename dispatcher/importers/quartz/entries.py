@@ -120,7 +120,7 @@ class Entries:
         entry = self.draft.add(section, *definition.key, definition.place)
         entry.notes += definition.notes
         entry.parts_left_out += definition.parts_left_out
-        entry.left_out_because = definition.left_out_because
+        entry.left_out_because, entry.is_faulty = definition.left_out_because, definition.is_faulty
         description = " ".join((definition.description or "").split())
         if len(description) > _LONGEST_DESCRIPTION:
             entry.notes.append(f"The description is cut to {_LONGEST_DESCRIPTION:,} characters.")

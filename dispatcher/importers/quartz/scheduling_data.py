@@ -83,7 +83,7 @@ class _Reader:
             try:
                 self._read_one(element)
             except InvalidInput as error:
-                self._draft.leave_out(f"line {element.line}", str(error))
+                self._draft.leave_out(f"line {element.line}", str(error), is_faulty=True)
 
     def _read_one(self, element: Element) -> None:
         # In the older format, a <job> holds its <job-detail> and its triggers.
