@@ -63,3 +63,38 @@ def test_removing_by_selector_counts_and_asks_at_a_terminal(engine, monkeypatch)
 def test_an_export_shows_no_drift(engine):
     Path("exported.toml").write_text(out("export"))
     assert "no changes, 5 unchanged" in out("plan", "exported.toml", "--check")
+
+
+def test_an_export_masks_secrets_only_at_a_terminal_and_then_cannot_be_applied(engine, monkeypatch):
+    data = {"url": "amqp://app:hunter2@db/shop", "password": "hunter2", "rows": 7}
+    engine.add_job("reset-password", "cli.echo", data=data)
+    engine.add_job("lookalike", "cli.echo", data={"$masked": 1})
+    Path("real.toml").write_text(out("export"))
+    assert Path("real.toml").read_text().count("hunter2") == 2
+    assert "no changes" in out("plan", "real.toml", "--check")
+
+    monkeypatch.setattr("typer.testing._NamedTextIOWrapper.isatty", lambda _: True)
+    shown = invoke("export")
+
+    assert "hunter2" not in shown.stdout
+    assert "amqp://app:***@db/shop" in shown.stdout
+    assert "rows = 7" in shown.stdout
+    assert "Secrets are masked" in shown.stderr
+    Path("copied.toml").write_text(shown.stdout)
+    assert "dispatcher export > FILE" in refusal("apply", "copied.toml")
+    assert "no changes" in out("plan", "real.toml", "--check")
+
+
+def test_a_queue_that_nothing_uses_is_pointed_out(engine):
+    engine.add_job("resize", "cli.echo", queue="video")
+    queues = "".join(f'[queues.{name}]\nahead = "all"\n' for name in ("video", "mail", "mial"))
+    write(f'{JOB.format("send")}queue = "mail"\n{queues}')
+
+    for printed in (
+        out("plan", "shop.toml"),
+        out("plan", "shop.toml", "--db", "absent.db").replace("queue 'video'", ""),
+        out("apply", "shop.toml"),
+        invoke("apply", "shop.toml", "--json").stderr,
+    ):
+        assert printed.count("uses the queue '") == 1
+        assert "uses the queue 'mial', so its settings have no effect; did you mean" in printed

@@ -174,5 +174,5 @@ def test_the_keywords_for_type_checkers_agree_with_the_models(typed, model, posi
             assert Option.of(hints[name]).kind == option.kind
 
 
-def test_the_keywords_of_calendars_and_dialects_agree_with_their_readers():
+def test_the_keywords_of_calendars_agree_with_their_reader():
     assert keywords.CalendarKeywords.__optional_keys__ == CALENDAR_FIELDS

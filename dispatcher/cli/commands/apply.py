@@ -18,10 +18,8 @@ from dispatcher.cli.definition_changes import (
     removal_text,
 )
 from dispatcher.cli.options import Db, DryRun, File, Json, Prune, Yes, open_scheduler
-from dispatcher.cli.output import (
-    note,
-    print_json,
-)
+from dispatcher.cli.output import note, print_json, say
+from dispatcher.cli.queues_in_use import unused_queue_notes
 from dispatcher.cli.sources import Sources, read_file, split_sources
 from dispatcher.common.keys import Selector
 from dispatcher.operations.apply.outcome import Applied
@@ -61,11 +59,13 @@ def apply(
             applied = scheduler.apply(
                 wanted, prune=prune, take_over=take_over, cancel_runs=cancel_runs, progress=progress
             )
+            queue_notes = unused_queue_notes(scheduler, wanted)
     if as_json:
         print_json(*applied.changes)
         print_unpruned(applied, note)
     else:
         print_applied(applied, wanted)
+    _print_queue_notes(queue_notes, as_json)
 
 
 @contextmanager
@@ -105,13 +105,20 @@ def plan(
             with open_scheduler("memory", create=True) as empty:
                 planned = empty.plan(wanted, prune=prune, declared=declared)
             note(f"There is no store at {scheduler.store.database.address}; apply would create it.")
+        queue_notes = unused_queue_notes(scheduler, wanted) if wanted else []
     if as_json:
         print_json(*planned.changes)
         print_unpruned(planned, note)
     else:
         print_plan(planned, wanted)
+    _print_queue_notes(queue_notes, as_json)
     if check and (planned.changes or planned.unpruned):
         raise typer.Exit(1)
+
+
+def _print_queue_notes(notes: list[str], as_json: bool) -> None:
+    for line in notes:
+        (note if as_json else say)(line)
 
 
 def remove(

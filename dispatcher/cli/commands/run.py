@@ -18,6 +18,7 @@ from dispatcher.broker.backoff import Backoff
 from dispatcher.cli.definition_changes import print_applied
 from dispatcher.cli.options import DEFAULT_DB, Db, Prune, open_scheduler
 from dispatcher.cli.output import say
+from dispatcher.cli.queues_in_use import queues_of_jobs
 from dispatcher.cli.sources import Sources, read_file, split_sources
 from dispatcher.common.errors import (
     EngineFailed,
@@ -28,7 +29,7 @@ from dispatcher.common.errors import (
 )
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.handlers import framework
-from dispatcher.handlers.announcing import announcement_here, declared_queues
+from dispatcher.handlers.announcing import announcement_here
 from dispatcher.handlers.registry import handler_names
 from dispatcher.operations.apply.declare import adopt
 from dispatcher.operations.apply.outcome import Applied
@@ -270,11 +271,10 @@ def _serve(scheduler: Scheduler, worker: "Worker | None" = None) -> None:
 def _worker_for(scheduler: Scheduler, concurrency: int | None) -> "Worker":
     from consumers.worker import Worker
 
-    queues = {job.options.get("queue") for job in scheduler.jobs() if job.handler}
     return Worker(
         scheduler.runtime.open_broker(),
         scheduler.runtime.namespace,
-        queues=sorted({*declared_queues(), *filter(None, queues)}),
+        queues=sorted(queues_of_jobs(scheduler)),
         concurrency=concurrency,
         pool="thread",
     )
