@@ -11,13 +11,12 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from consumers import failures, handler_call
-from consumers.event_loop import RunAsync, run_on, running_loop, shared_loop
+from consumers.event_loop import RunAsync, shared_loop
 from consumers.handler_call import Misfit, Unusable
 from dispatcher.common.errors import short_repr
 from dispatcher.common.masking import masked_text
 from dispatcher.common.times import from_micros
 from dispatcher.common.values import unpack
-from dispatcher.handlers import framework
 from dispatcher.handlers.context import (
     Context,
     EndedBatch,
@@ -32,13 +31,6 @@ from dispatcher.handlers.tracing import is_tracing, run_span
 from dispatcher.protocol.fields import MAX_ERROR_LENGTH
 from dispatcher.protocol.messages import JobMessage, Packed, Report
 from dispatcher.protocol.scanning import UNREADABLE
-
-# The test kit sets this round a handler, to hear what it gives to `context.progress`.
-progress_in_test = contextvars.ContextVar[OnProgress | None]("progress_in_test", default=None)
-# The test kit sets this while a test awaits it.
-loop_of_test: contextvars.ContextVar[asyncio.AbstractEventLoop | None] = contextvars.ContextVar(
-    "loop_of_test", default=None
-)
 
 
 def now_micros() -> int:
@@ -95,20 +87,6 @@ class Executor:
                 value = await attempt.wait_for(attempt.call())
             attempt.record_return(value)
         return attempt.report
-
-
-def execute(message: JobMessage, delivery: str, state: Packed | None = None) -> Report:
-    """Run a job for a test: in the caller's thread, with its context variables and no timeout."""
-    executor = Executor("inline", _run_for_test)
-    executor.variables = contextvars.copy_context()
-    return executor.run(message, delivery, state, StopRequest(), progress_in_test.get())
-
-
-def _run_for_test(coroutine: Coroutine[Any, Any, Any], context: contextvars.Context) -> Any:
-    loop = context.get(loop_of_test) or shared_loop.start()
-    if framework.current is None or running_loop():
-        return run_on(loop, coroutine, context)
-    return context.run(framework.current.run_in_test, coroutine, loop)
 
 
 def is_inside_handler(frame: FrameType | None) -> bool:

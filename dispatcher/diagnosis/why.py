@@ -15,7 +15,7 @@ from dispatcher.diagnosis.snapshot import Snapshot
 from dispatcher.diagnosis.wording import command, counted, named, without_repeated_dates
 from dispatcher.lifecycle.job_for_request import workers_handlers
 from dispatcher.operations import feeds
-from dispatcher.operations.cancel_move_retry import no_such_run
+from dispatcher.operations.run_targets import no_such_run
 from dispatcher.store import batches, definition_index, keyed_runs, retention
 from dispatcher.store.ids import ID
 from dispatcher.store.queries import definitions, instants, limit_use

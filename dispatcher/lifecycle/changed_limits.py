@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from dispatcher.common.chunks import chunks
 from dispatcher.definitions.job import JobOptions
 from dispatcher.store import lanes, limit_queues
 from dispatcher.store.database.transaction import Transaction
@@ -33,8 +34,8 @@ def lanes_of(
     """Work out the lane of each of these runs from its data, by the job's present `per`."""
     return [
         (run_id, job.lane_of(data))
-        for start in range(0, len(ids), DATA_AT_ONCE)
-        for run_id, data in limit_queues.lock_data(tx, ids[start : start + DATA_AT_ONCE], finished)
+        for some in chunks(ids, DATA_AT_ONCE)
+        for run_id, data in limit_queues.lock_data(tx, some, finished)
     ]
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from dispatcher.common.chunks import chunks
 from dispatcher.common.times import SECOND
 from dispatcher.definitions.trigger import anchor, stored_schedule
 from dispatcher.lifecycle.firing import CLOCK_TOLERANCE, set_next_fire, timeline_for
@@ -47,9 +48,9 @@ def bring_back(tx: Transaction, jump: Jump, only: Collection[str] | None = None)
     horizon, count = tx.now + CLOCK_TOLERANCE, 0
     changed = clock_jumps.triggers_changed_after(tx, horizon)
     keys = sorted(key for key in changed if only is None or key in only)
-    for start in range(0, len(keys), BATCH):
+    for some in chunks(keys, BATCH):
         mended = []
-        for row in triggers.lock(tx, keys[start : start + BATCH]):
+        for row in triggers.lock(tx, some):
             if horizon < max(row.cursor_at, row.anchored_at) < jump.reach:
                 # One that cannot be read or searched stays as it is.
                 with suppress(ValueError, KeyError):

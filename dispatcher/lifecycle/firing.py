@@ -23,11 +23,11 @@ from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.lifecycle.new_runs import set_first_state
 from dispatcher.schedules import Timeline, jitter_offset, settle
-from dispatcher.store import definition_index, finished_runs, triggers, waiting_runs
+from dispatcher.store import definition_index, finished_runs, logged_changes, triggers, waiting_runs
 from dispatcher.store.backlog import BATCH_BYTES
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.definition_index import LogEntry
 from dispatcher.store.ids import instant_id, new_id
+from dispatcher.store.logged_changes import LogEntry
 from dispatcher.store.pauses import PauseRow
 from dispatcher.store.run_row import Origin, Reason, RunRow, State
 from dispatcher.store.triggers import TriggerRow
@@ -296,4 +296,4 @@ def unschedule(tx: Transaction, keys: Sequence[str], why: str) -> None:
     for row in rows:
         row.cursor_at, row.next_fire_at, row.wake_at = UNSCHEDULED, None, None
     triggers.save_progress(tx, rows)
-    definition_index.log(tx, [LogEntry("trigger", row.key, "unscheduled", why) for row in rows])
+    logged_changes.log(tx, [LogEntry("trigger", row.key, "unscheduled", why) for row in rows])

@@ -8,9 +8,10 @@ from dispatcher.definitions.job import JobDefinition
 from dispatcher.definitions.layers import job_from_layers, with_declared
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.protocol.messages import PackedRequest
-from dispatcher.store import aliases, declarations, definition_index, jobs, nodes
+from dispatcher.store import aliases, declarations, definition_index, jobs, logged_changes, nodes
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.definition_index import LogEntry, Relation
+from dispatcher.store.definition_index import Relation
+from dispatcher.store.logged_changes import LogEntry
 
 _MOST_NAMED = 5
 
@@ -107,5 +108,5 @@ def _create(tx: Transaction, job: JobDefinition) -> JobDefinition:
     aliases.put(tx, dict.fromkeys(former, job.key))
     definition_index.set_references(tx, Relation.ALSO_RUN_BY, (), [(job.key, n) for n in former])
     definition_index.index_jobs(tx, [job])
-    definition_index.log(tx, [LogEntry("job", job.key, "added")])
+    logged_changes.log(tx, [LogEntry("job", job.key, "added")])
     return job

@@ -28,8 +28,6 @@ from dispatcher.store.run_row import Cancel, Lane, Origin, Reason, RunRow, State
 
 log = logging.getLogger("dispatcher")
 
-# This outlasts any publish, yet lets another scheduler take over promptly from a dead one.
-PUBLISH_LEASE = 15 * SECOND
 MOST_LOSSES = 3
 MOST_SUSPECTS = 100
 SPREAD_PER_RUN = SECOND // 50

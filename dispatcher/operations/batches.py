@@ -3,12 +3,12 @@
 from dataclasses import asdict
 from typing import Any
 
+from dispatcher.common.chunks import chunks
 from dispatcher.common.errors import InvalidInput, NotFound, short_repr
 from dispatcher.lifecycle.batches import make_batch
 from dispatcher.lifecycle.change_set import ChangeSet
-from dispatcher.operations import cancel_move_retry
-from dispatcher.operations.chunks import chunks
 from dispatcher.operations.records import BatchProgress, BatchRecord, instant
+from dispatcher.operations.run_targets import checked_run_id
 from dispatcher.protocol.messages import PackedBatch
 from dispatcher.store import batches
 from dispatcher.store.batches import BatchRow
@@ -30,7 +30,7 @@ def store_batch(tx: Transaction, request: PackedBatch) -> tuple[BatchRow, list[s
 
 def checked_batch_id(value: object) -> str:
     try:
-        return cancel_move_retry.checked_run_id(value)
+        return checked_run_id(value)
     except InvalidInput:
         raise InvalidInput(
             f"{short_repr(value)} is not a batch's id; take one from `Batch.id`, or from a member"

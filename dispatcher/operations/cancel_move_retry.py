@@ -4,23 +4,20 @@ from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Literal, Self
+from typing import Literal
 
-from dispatcher.common.errors import InvalidInput, NotFound, short_repr
-from dispatcher.common.keys import parse_key, parse_run_key
+from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import LONGEST_DURATION, to_micros
 from dispatcher.definitions.job import JobOptions
 from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.batches import wait_for_batch
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.changed_limits import lanes_of
-from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.lifecycle.new_runs import set_first_state
+from dispatcher.operations.run_targets import Target, unknown_id
 from dispatcher.store import (
-    aliases,
     attempts,
     batches,
-    definition_index,
     finished_runs,
     keyed_runs,
     limit_queues,
@@ -45,96 +42,6 @@ PASSED_OVER = {
 }
 
 
-def checked_run_id(value: object) -> str:
-    run_id = getattr(value, "id", value)
-    if not isinstance(run_id, str) or not run_id.isprintable() or len(run_id) > 200:
-        raise InvalidInput(
-            f"{short_repr(value)} is not a run's id; take one from `dispatcher runs`"
-        )
-    return run_id.strip().lower()
-
-
-def no_such_run(run_id: str) -> NotFound:
-    return NotFound(
-        f"there is no run {short_repr(run_id)}: the id is wrong, "
-        "its transaction has not committed, "
-        "or it is older than the retention time"
-    )
-
-
-@dataclass(frozen=True, slots=True)
-class Target:
-    """A run, named by its id, or by its key and perhaps its job."""
-
-    run_id: str | None = None
-    key: str = ""
-    job: str | None = None
-    # The job was given as a handler, whose job does not exist until it is first needed.
-    is_handlers: bool = False
-
-    @classmethod
-    def parse(cls, run: object, key: object, job: str | None, is_handlers: bool) -> Self:
-        if (run is None) == (key is None):
-            raise InvalidInput("give either a run, or its key")
-        if key is None and job is not None:
-            raise InvalidInput("job says whose key is meant; give key with it, or the run alone")
-        if key is None:
-            return cls(checked_run_id(run))
-        return cls(
-            None,
-            parse_run_key(key),
-            None if job is None else parse_key(job, "job"),
-            is_handlers,
-        )
-
-    def unfinished_ids(self, tx: Transaction) -> list[str]:
-        job = self._job(tx, finished=False)
-        found = keyed_runs.unfinished_ids(tx, job, self.key) if job else []
-        if not found:
-            self._require_job(tx)
-        return found
-
-    def newest(self, tx: Transaction) -> str:
-        """Return the run's id. Of a key's runs, that is the last unfinished one, or else any."""
-        if self.run_id is not None:
-            return self.run_id
-        for is_finished, find in enumerate((keyed_runs.last_unfinished, keyed_runs.last_finished)):
-            if job := self._job(tx, bool(is_finished)):
-                for run in find(tx, [(job, self.key)]).values():
-                    return run.id
-        self._require_job(tx)
-        raise self.missing("run")
-
-    def _require_job(self, tx: Transaction) -> None:
-        """A mistyped job must not look like a key that has no run."""
-        if (
-            self.job
-            and not self.is_handlers
-            and not definition_index.existing(tx, "job", [aliases.resolve(tx, self.job)])
-        ):
-            raise not_found(tx, "job", self.job)
-
-    def missing(self, noun: str) -> NotFound:
-        of_job = f" of job {self.job!r}" if self.job else ""
-        return NotFound(f"no {noun}{of_job} has the key {self.key!r}; check the key")
-
-    def _job(self, tx: Transaction, finished: bool) -> str | None:
-        if self.job:
-            return aliases.resolve(tx, self.job)
-        jobs = keyed_runs.jobs_with(tx, self.key, finished, limit=5)
-        if len(jobs) > 1:
-            raise InvalidInput(
-                f"several jobs have the key {self.key!r}: {', '.join(jobs)}; say which with job"
-            )
-        return next(iter(jobs), None)
-
-
-def _missing(tx: Transaction, run_id: str) -> InvalidInput:
-    if batches.get(tx, run_id) is None:
-        return no_such_run(run_id)
-    return InvalidInput(f"{run_id} is a batch; give it as --batch, or as scheduler.get_batch(ID)")
-
-
 def _lock(tx: Transaction, target: Target) -> list[RunRow]:
     """Lock the run with this id, or the one that it was merged into, or a key's unfinished runs."""
     if target.run_id is None:
@@ -145,7 +52,7 @@ def _lock(tx: Transaction, target: Target) -> list[RunRow]:
             line = _lock(tx, Target(None, run.key or "", run.job))
             return [each for each in line if not each.was_published]
         return _lock(tx, Target(run.merged_into)) if run.merged_into else [run]
-    raise _missing(tx, target.run_id)
+    raise unknown_id(tx, target.run_id)
 
 
 def _free_lane(changes: ChangeSet, run: RunRow) -> None:
@@ -247,7 +154,7 @@ class Retry:
         found = changes.track(sorted(ended, key=attrgetter("id")) + runs.read(tx, ids))
         if missing := set(ids) - {run.id for run in found}:
             if strict:
-                raise _missing(tx, min(missing))
+                raise unknown_id(tx, min(missing))
             self.passed_over["pruned"] += len(missing)
         holders = keyed_runs.last_unfinished(tx, [run.job_and_key for run in found if run.key])
         self._key_holders |= {key: run.id for key, run in holders.items()}

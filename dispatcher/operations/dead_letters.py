@@ -9,13 +9,13 @@ from uuid import UUID
 
 from dispatcher.broker.interface import Message
 from dispatcher.broker.properties import check_properties
+from dispatcher.common.chunks import CHUNK
 from dispatcher.common.errors import InvalidInput, NotFound, short_repr
 from dispatcher.common.masking import masked_text
 from dispatcher.common.models import without_none
 from dispatcher.common.times import from_micros
 from dispatcher.common.values import EMPTY_MAP, pack, readable, unpack
 from dispatcher.formats.delayed_message import restored, storable_properties
-from dispatcher.operations.chunks import CHUNK
 from dispatcher.store import dead_letters
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.dead_letters import DeadLetterRow

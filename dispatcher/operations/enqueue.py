@@ -4,12 +4,12 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from dispatcher.common.chunks import chunks
 from dispatcher.common.errors import InvalidInput, StoreUnavailable
 from dispatcher.definitions.job import JobDefinition
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.lifecycle.keys import Placed, place_calls
 from dispatcher.lifecycle.new_runs import run_for
-from dispatcher.operations.chunks import chunks
 from dispatcher.protocol.messages import PackedRequest
 from dispatcher.store import guessed_runs, keyed_runs
 from dispatcher.store.database.transaction import Transaction

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from dispatcher.common.chunks import CHUNK
 from dispatcher.common.errors import InvalidInput, NotFound, did_you_mean
 from dispatcher.common.times import from_micros, to_micros
 from dispatcher.common.values import unpack
@@ -19,7 +20,6 @@ from dispatcher.formats.delays import DELAY_OPTIONS, delay_name
 from dispatcher.lifecycle.firing import UNSCHEDULED
 from dispatcher.operations.apply.ownership import is_named
 from dispatcher.operations.apply.stored_fields import fields_of
-from dispatcher.operations.chunks import CHUNK
 from dispatcher.store import aliases, definition_index
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.queries.definitions import recent_changes

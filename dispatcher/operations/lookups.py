@@ -21,7 +21,6 @@ from dispatcher.lifecycle.firing import UNSCHEDULED, timeline_for
 from dispatcher.lifecycle.heartbeats import progress_of
 from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.operations.batches import checked_batch_id
-from dispatcher.operations.cancel_move_retry import checked_run_id, no_such_run
 from dispatcher.operations.records import (
     Attempt,
     CalendarRecord,
@@ -35,6 +34,7 @@ from dispatcher.operations.records import (
     TriggerState,
     instant,
 )
+from dispatcher.operations.run_targets import checked_run_id, no_such_run
 from dispatcher.schedules import Timeline
 from dispatcher.store import aliases, attempts, definition_index
 from dispatcher.store import triggers as trigger_store

@@ -12,10 +12,11 @@ from dispatcher.common.keys import EVERYTHING, Selector
 from dispatcher.lifecycle import firing
 from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.operations.records import Pause, Resumed
-from dispatcher.store import aliases, definition_index, pauses, triggers
+from dispatcher.store import aliases, definition_index, logged_changes, pauses, triggers
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.definition_index import LogEntry, Relation
+from dispatcher.store.definition_index import Relation
 from dispatcher.store.ids import new_id
+from dispatcher.store.logged_changes import LogEntry
 from dispatcher.store.pauses import PauseRow
 from dispatcher.store.queries import selected
 
@@ -70,7 +71,7 @@ def pause(
     if not dry_run:
         pauses.insert(tx, added)
         pauses.set_end(tx, longer, until)
-        definition_index.log(tx, [LogEntry(r.kind, text, "paused", reason) for r in added + longer])
+        logged_changes.log(tx, [LogEntry(r.kind, text, "paused", reason) for r in added + longer])
     return described(tx, rows)
 
 
@@ -104,7 +105,7 @@ def resume(
     if not dry_run:
         pauses.end(tx, lifted)
         entries = [LogEntry(row.kind, row.selector, "resumed", row.reason) for row in lifted]
-        definition_index.log(tx, entries + [LogEntry("trigger", key, "resumed") for key in revived])
+        logged_changes.log(tx, entries + [LogEntry("trigger", key, "resumed") for key in revived])
     remaining = _overlapping(tx, selector, kinds, others) if selector and others else others
     return Resumed(described(tx, lifted), list(map(Pause.of, remaining)), revived)
 

@@ -11,9 +11,9 @@ from dispatcher.common.errors import InvalidInput, NotFound, did_you_mean, short
 from dispatcher.common.keys import Selector, parse_name
 from dispatcher.common.times import from_micros
 from dispatcher.common.values import pack
-from dispatcher.store import definition_index, tokens
+from dispatcher.store import logged_changes, tokens
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.definition_index import LogEntry
+from dispatcher.store.logged_changes import LogEntry
 from dispatcher.store.tokens import TokenRow
 
 Role = Literal["read", "enqueue", "operate", "admin"]
@@ -76,7 +76,7 @@ def create(
     tokens.delete(tx, name)
     tokens.insert(tx, row)
     detail = f"{role}, only {selector}" if selector else role
-    definition_index.log(tx, [LogEntry("token", name, "added", detail)])
+    logged_changes.log(tx, [LogEntry("token", name, "added", detail)])
     return TokenRecord.of(row), None if name.startswith(PROXY_USER) else token
 
 
@@ -98,7 +98,7 @@ def revoke(tx: Transaction, name: str) -> TokenRecord:
         # Without a row, the user would have the server's default role, which has no selector.
         tokens.insert(tx, row._replace(role=NO_ROLE, selector=None))
     old = pack({"role": row.role, "only": row.selector})
-    definition_index.log(tx, [LogEntry("token", row.key, "removed", None, old)])
+    logged_changes.log(tx, [LogEntry("token", row.key, "removed", None, old)])
     return TokenRecord.of(row)
 
 

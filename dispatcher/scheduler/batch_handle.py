@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, overload
 
 from typing_extensions import TypeVar
 
+from dispatcher.common.chunks import chunks
 from dispatcher.common.errors import NoResult, RunFailed
 from dispatcher.common.times import (
     Timeout,
@@ -16,7 +17,6 @@ from dispatcher.common.times import (
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.operations import batches, cancel_move_retry
 from dispatcher.operations.awaited_runs import look_at
-from dispatcher.operations.chunks import chunks
 from dispatcher.operations.records import BatchProgress
 from dispatcher.scheduler.run_handle import Run
 from dispatcher.store import batches as batch_store

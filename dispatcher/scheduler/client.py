@@ -22,6 +22,7 @@ from dispatcher.handlers.request import (
 from dispatcher.handlers.tracing import current_trace, enqueue_span
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.operations import batches, cancel_move_retry, enqueue, lookups, records
+from dispatcher.operations.run_targets import Target, checked_run_id
 from dispatcher.protocol.messages import PackedRequest
 from dispatcher.protocol.requests import MAX_MEMBERS, refuse_nesting
 from dispatcher.runtime import Runtime
@@ -204,7 +205,7 @@ class Client:
         One that was cancelled before its time waits for that time, unless `now` is set. A batch
         stands for those of its failed members that can be retried.
         """
-        ids = [cancel_move_retry.checked_run_id(run) for run in runs if not isinstance(run, Batch)]
+        ids = [checked_run_id(run) for run in runs if not isinstance(run, Batch)]
         bulk = InBulk(self, "retry", connection, dry_run)
         retry = cancel_move_retry.Retry(now, dry_run)
         with bulk.writing() as tx:
@@ -348,7 +349,5 @@ class Client:
         return [Run(run_id, self.store, before_poll) for run_id in ids]
 
 
-def _target(run: object, key: object, job: JobOrHandler | None) -> cancel_move_retry.Target:
-    return cancel_move_retry.Target.parse(
-        run, key, None if job is None else job_key(job), is_handler(job)
-    )
+def _target(run: object, key: object, job: JobOrHandler | None) -> Target:
+    return Target.parse(run, key, None if job is None else job_key(job), is_handler(job))

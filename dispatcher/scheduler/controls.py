@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID
 
+from dispatcher.common.chunks import chunks
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import When, parse_period
 from dispatcher.common.keys import Kind, Selector
@@ -16,7 +17,6 @@ from dispatcher.lifecycle.firing import timeline_for
 from dispatcher.lifecycle.job_for_request import not_found
 from dispatcher.operations import backfill, lookups, pause, records
 from dispatcher.operations.cancel_move_retry import Retry
-from dispatcher.operations.chunks import chunks
 from dispatcher.scheduler.batch_handle import Batch
 from dispatcher.scheduler.client import Client, RunOrId
 from dispatcher.scheduler.defining import add_jobs_of
@@ -25,7 +25,7 @@ from dispatcher.scheduler.run_handle import Run
 from dispatcher.schedules.schedule import Zone
 from dispatcher.store import aliases, definition_index, pauses
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.definition_index import LogEntry
+from dispatcher.store.logged_changes import LogEntry
 from dispatcher.store.queries.run_filter import RunFilter
 from dispatcher.store.run_row import State
 from dispatcher.store.runs import UNFINISHED

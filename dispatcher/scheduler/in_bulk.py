@@ -12,9 +12,9 @@ from dispatcher.operations import batches, cancel_move_retry
 from dispatcher.operations.cancel_move_retry import Retry
 from dispatcher.operations.records import CancelCounts
 from dispatcher.scheduler.run_handle import Run
-from dispatcher.store import definition_index
+from dispatcher.store import logged_changes
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.definition_index import LogEntry
+from dispatcher.store.logged_changes import LogEntry
 from dispatcher.store.queries import matching_runs
 from dispatcher.store.queries.run_filter import RunFilter
 from dispatcher.store.run_row import State
@@ -72,7 +72,7 @@ class InBulk:
                 time.sleep(GAP_SECONDS)
             with self.writing() as tx:
                 if entries and not start and not self._dry_run:
-                    definition_index.log(tx, entries)
+                    logged_changes.log(tx, entries)
                 handle(tx, items[start : start + size])
                 keeps_others_out = tx.excludes_writers and not (self._dry_run or tx.is_borrowed)
 

@@ -14,9 +14,10 @@ from dispatcher.common.errors import InvalidInput, NoResult, RunFailed, StoreUna
 from dispatcher.common.times import Timeout, format_duration, parse_timeout
 from dispatcher.common.values import unpack
 from dispatcher.handlers.registry import find_handler
-from dispatcher.operations import cancel_move_retry, lookups
+from dispatcher.operations import lookups
 from dispatcher.operations.awaited_runs import Seen, has_scheduler, look_at
 from dispatcher.operations.records import RunRecord
+from dispatcher.operations.run_targets import no_such_run
 from dispatcher.scheduler.result_watcher import LAST_LOOK_SECONDS, poll_pause, wait_for_end
 from dispatcher.store.run_row import Reason, State
 from dispatcher.store.store import Store
@@ -124,7 +125,7 @@ class Run(Generic[R_co]):
 
     def _outcome(self, seen: Seen | None) -> R_co:
         if seen is None or (run := seen.ended) is None:
-            raise cancel_move_retry.no_such_run(self.id)
+            raise no_such_run(self.id)
         if run.reason == Reason.NO_RESULT:
             raise NoResult(f"run {run.id} succeeded, but has no result: {run.detail}")
         if run.state in (State.SUCCEEDED, State.DELIVERED):

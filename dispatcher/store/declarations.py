@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import starmap
 from typing import NamedTuple
 
-from sqlalchemy import LargeBinary, Text, case, select
+from sqlalchemy import case, select
 
 from dispatcher.definitions.announcement import Announcement, DeclarationRow, read_announcement
-from dispatcher.store.database.sql import BulkInsert, among, constant, param
+from dispatcher.store.database.sql import BulkInsert, among, param
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.nodes import LIVE_FOR
-from dispatcher.store.schema import announcements, declarations, meta, nodes, runs
+from dispatcher.store.schema import announcements, declarations, meta, nodes
 
 _ALL = select(declarations)
 _BY_KEY = _ALL.where(among(declarations.c.key, "keys"))
@@ -105,16 +105,3 @@ def add_announcements(tx: Transaction, by_digest: Mapping[str, bytes]) -> None:
 def prune_announcements(tx: Transaction) -> None:
     """Delete those that nothing refers to. A worker that returns is asked for its own again."""
     tx.change(_PRUNE)
-
-
-_RENEW_DATA = (
-    runs.update()
-    .where(runs.c.trigger == param("trigger", Text), runs.c.origin == constant("trigger"))
-    .where(runs.c.started_at.is_(None))
-    .values(data=param("data", LargeBinary))
-)
-
-
-def renew_data(tx: Transaction, trigger: str, data: bytes) -> None:
-    """Replace the data of a trigger's runs that are not under way."""
-    tx.change(_RENEW_DATA, trigger=trigger, data=data)

@@ -1,23 +1,18 @@
-"""What all definitions share: their references to each other, their sources, and a change log."""
+"""What all definitions share: their references to each other, and their sources."""
 
 from collections.abc import Collection, Iterable, Sequence
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import Text, select
 
-from dispatcher.common.events import Event
-from dispatcher.common.times import from_micros
 from dispatcher.definitions.job import WATCHED_OPTIONS, JobDefinition
 from dispatcher.store import named_options
-from dispatcher.store.authors import Author, current_author
-from dispatcher.store.database.sql import BulkInsert, among, bulk_update, constant, param
+from dispatcher.store.database.sql import BulkInsert, among, bulk_update, param
 from dispatcher.store.database.transaction import Transaction
-from dispatcher.store.ids import new_id
 from dispatcher.store.runs import LIMIT
 from dispatcher.store.schema import (
     calendars,
-    changes,
     feeds,
     jobs,
     limits,
@@ -157,49 +152,3 @@ def set_source(tx: Transaction, kind: str, keys: Iterable[str], source: str | No
 def packed_calendars(tx: Transaction, names: Iterable[str]) -> dict[str, bytes]:
     stored = named_options.calendars.stored(tx, names)
     return {name: row.definition for name, row in stored.items()}
-
-
-class LogEntry(NamedTuple):
-    kind: str
-    key: str
-    action: str
-    detail: str | None = None
-    # This is what the change replaced or removed, packed.
-    old: bytes | None = None
-
-
-_LOG = BulkInsert(changes, ("id", *LogEntry._fields, "changed_at", *Author._fields))
-
-
-_EDITS = (
-    select(*changes.c["kind", "key", "action", "detail", "changed_at", "who", "origin"])
-    .where(among(changes.c.key, "keys"))
-    .where(changes.c.action.in_([constant(each) for each in ("added", "changed", "removed")]))
-    .order_by(changes.c.key.desc(), changes.c.id.desc())
-)
-
-
-def edits_of(tx: Transaction, keys: Iterable[str]) -> list[Any]:
-    """Return the logged edits of the definitions with these keys, each one's newest first."""
-    return tx.rows(_EDITS, keys=list(keys))
-
-
-def log(tx: Transaction, entries: Sequence[LogEntry]) -> None:
-    """Put changes on record, and tell listeners of them."""
-    author = current_author()
-    tx.change_each(_LOG, [(new_id(tx.now), *entry, tx.now, *author) for entry in entries])
-    if tx.events is not None:
-        tx.events.extend(
-            Event(
-                f"{kind}.{action}",
-                from_micros(tx.now),
-                job=key if kind == "job" else None,
-                trigger=key if kind == "trigger" else None,
-                calendar=key if kind == "calendar" else None,
-                queue=key if kind == "queue" else None,
-                limit=key if kind == "limit" else None,
-                feed=key if kind == "feed" else None,
-                detail=detail,
-            )
-            for kind, key, action, detail, _ in entries
-        )

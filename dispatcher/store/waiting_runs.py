@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from sqlalchemy import Text, exists, func, select
+from sqlalchemy import LargeBinary, Text, exists, func, select
 
 from dispatcher.store.database.sql import among, constant, param, unindexed
 from dispatcher.store.database.transaction import Transaction
@@ -146,3 +146,16 @@ _RESET_FUTURE = _WAKE.where(runs.c.id.in_(_AHEAD.correlate(None)))
 def reset_future_timers(tx: Transaction, horizon: int) -> None:
     """End waits that were set while the clock was ahead."""
     tx.change(_RESET_FUTURE, horizon=horizon, now=tx.now)
+
+
+_RENEW_DATA = (
+    runs.update()
+    .where(runs.c.trigger == param("trigger", Text), runs.c.origin == constant("trigger"))
+    .where(runs.c.started_at.is_(None))
+    .values(data=param("data", LargeBinary))
+)
+
+
+def renew_data(tx: Transaction, trigger: str, data: bytes) -> None:
+    """Replace the data of a trigger's runs that are not under way."""
+    tx.change(_RENEW_DATA, trigger=trigger, data=data)

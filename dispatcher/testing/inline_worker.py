@@ -10,7 +10,6 @@ from inspect import isasyncgenfunction
 from typing import Any
 
 from consumers.event_loop import running_loop, shared_loop
-from consumers.execution import loop_of_test, progress_in_test
 from consumers.lent_loop import run_on_lent
 from consumers.lifespans import lifespans
 from consumers.pools.interface import Ending, Work
@@ -25,6 +24,7 @@ from dispatcher.handlers.hooks import lifespan_hooks
 from dispatcher.handlers.registry import handler_names
 from dispatcher.protocol.messages import JobMessage, Packed, Report
 from dispatcher.protocol.topology import Namespace
+from dispatcher.testing.inline_execution import loop_of_test, progress_in_test
 
 Execute = Callable[[JobMessage, str, Packed | None], Report]
 ProgressLog = defaultdict[str, deque[ProgressValue]]

@@ -11,7 +11,6 @@ from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
-from consumers.execution import execute, loop_of_test
 from dispatcher.broker.interface import Message
 from dispatcher.common.errors import InvalidInput, NoResult, RunFailed, StoreUnavailable
 from dispatcher.common.instants import When, parse_argument
@@ -26,8 +25,8 @@ from dispatcher.common.times import (
 from dispatcher.handlers import framework
 from dispatcher.handlers.context import current_run
 from dispatcher.lifecycle.unhandled_runs import UNHANDLED_FOR_AT_MOST
-from dispatcher.operations.cancel_move_retry import checked_run_id
 from dispatcher.operations.records import Progress
+from dispatcher.operations.run_targets import checked_run_id
 from dispatcher.protocol.messages import JobMessage, Packed, PackedBatch, PackedRequest, Report
 from dispatcher.protocol.topology import Namespace
 from dispatcher.scheduler.awaiting import to_the_end, turn_at
@@ -41,6 +40,7 @@ from dispatcher.testing.capture import capturing
 from dispatcher.testing.clock import ManualClock
 from dispatcher.testing.declared import DeclaredHandlers, Source
 from dispatcher.testing.engine import ManualEngine
+from dispatcher.testing.inline_execution import execute, loop_of_test
 from dispatcher.testing.inline_worker import Execute, InlineWorker, ProgressLog
 from dispatcher.testing.real_times import DEFAULT_START, RealTimes
 from dispatcher.testing.recording_broker import Published, RecordingBroker

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dispatcher.common.keys import Kind, Selector, parse_key
 from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.operations.batches import checked_batch_id
-from dispatcher.operations.cancel_move_retry import checked_run_id
+from dispatcher.operations.run_targets import checked_run_id
 from dispatcher.store import aliases, batches, definition_index, jobs, triggers
 from dispatcher.store.definition_index import Relation
 from dispatcher.store.queries import selected

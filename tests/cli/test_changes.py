@@ -7,8 +7,8 @@ import socket
 from consumers import Abort, handler
 from dispatcher import Every, Scheduler
 from dispatcher.common.values import pack
-from dispatcher.store import authors, definition_index
-from dispatcher.store.definition_index import LogEntry
+from dispatcher.store import authors, logged_changes
+from dispatcher.store.logged_changes import LogEntry
 from tests.cli.support import out
 from tests.support.waiting import wait_until
 
@@ -26,7 +26,7 @@ def test_a_change_has_the_user_the_host_and_the_kind_of_program(engine):
 def test_the_old_value_is_kept_and_its_secrets_are_masked_for_people(engine):
     old = {"retries": 2, "data": {"password": "hunter2"}}
     with Scheduler("dispatcher.db") as scheduler, scheduler.store.write() as tx:
-        definition_index.log(tx, [LogEntry("job", "echo", "changed", "retries", pack(old))])
+        logged_changes.log(tx, [LogEntry("job", "echo", "changed", "retries", pack(old))])
     assert engine.changes("echo")[0].old == old
     assert 'was {"retries": 2, "data": {"password": "***"}}' in out("changes", "echo")
 

@@ -7,12 +7,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from consumers import Abort, Context, Previous, Retry, around_run, handler
-from consumers.execution import execute
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.values import pack, unpack
 from dispatcher.protocol import codec
 from dispatcher.protocol.messages import JobMessage, PackedRequest, Report, Reports
+from dispatcher.testing.inline_execution import execute
 
 DUE = datetime(2027, 1, 1, 9, tzinfo=UTC)
 

@@ -1,8 +1,8 @@
 import pytest
 
-from consumers.execution import execute
 from dispatcher.protocol.messages import Report
 from dispatcher.testing import ManualScheduler
+from dispatcher.testing.inline_execution import execute
 
 
 def execute_or_hang(message, delivery, state):

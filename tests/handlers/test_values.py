@@ -41,10 +41,10 @@ from pydantic import (
 from typing_extensions import TypeAliasType
 
 from consumers import Context, handler
-from consumers.execution import execute
 from dispatcher import InvalidInput, NoResult
 from dispatcher.common.values import pack, pack_checked, unpack
 from dispatcher.protocol.messages import JobMessage
+from dispatcher.testing.inline_execution import execute
 
 ID = UUID("0b0e7a2c-51d4-4f0e-9c3b-7d1f6a5e8b42")
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
@@ -460,7 +460,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, TypedDict
 import consumers.worker
 from consumers import Context, handler
-from consumers.execution import execute
+from dispatcher.testing.inline_execution import execute
 from dispatcher.common.values import pack
 from dispatcher.protocol.messages import JobMessage
 

@@ -9,7 +9,7 @@ import pytest
 from dispatcher import Every
 from dispatcher.common.times import parse_duration
 from dispatcher.engine.services import track_fronts
-from dispatcher.lifecycle.transitions import PUBLISH_LEASE
+from dispatcher.engine.services.recover_runs import PUBLISH_LEASE
 from dispatcher.store import backlog, leases, retention, runs, timers
 from dispatcher.testing import ManualScheduler
 from tests.support import sample_handlers as handlers

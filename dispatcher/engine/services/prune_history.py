@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
+from dispatcher.common.chunks import chunks
 from dispatcher.common.times import SECOND, to_micros
 from dispatcher.common.zones import HOUR
 from dispatcher.definitions.job import JobOptions
@@ -120,9 +121,9 @@ class PruneHistory(Service):
             return
         with self._store.read() as tx:
             removed = job_times.of_removed_jobs(tx)
-        for start in range(0, len(removed), BATCH):
+        for some in chunks(removed, BATCH):
             with self._store.work() as tx:
-                job_times.forget(tx, removed[start : start + BATCH])
+                job_times.forget(tx, list(some))
         self._forget_at = now + HOUR
 
     def _trusted(self, now: int) -> int:

@@ -15,6 +15,8 @@ from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.run_row import Reason, RunRow, State
 from dispatcher.store.store import Store
 
+# This outlasts any publish, yet lets another scheduler take over promptly from a dead one.
+PUBLISH_LEASE = 15 * SECOND
 BATCH = 500
 SUSPECTS_PER_BATCH = 5000
 # A worker does not report a delivery during its first second.
@@ -78,7 +80,7 @@ def _heard_until(tx: Transaction) -> int:
 
 
 def _claim_expired(tx: Transaction) -> list[RunRow]:
-    unmarked = leases.claim_unmarked(tx, transitions.PUBLISH_LEASE, BATCH)
+    unmarked = leases.claim_unmarked(tx, PUBLISH_LEASE, BATCH)
     return unmarked + leases.claim_expired(tx, _heard_until(tx), BATCH)
 
 

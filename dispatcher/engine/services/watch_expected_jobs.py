@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from dispatcher.common.chunks import chunks
 from dispatcher.common.events import Event
 from dispatcher.common.times import format_duration, from_micros
 from dispatcher.engine.service import Service, log
@@ -24,9 +25,9 @@ class WatchExpectedJobs(Service):
     def step(self) -> timedelta:
         with self._store.read() as tx:
             keys = expected_jobs.keys(tx)
-        for start in range(0, len(keys), BATCH):
+        for some in chunks(keys, BATCH):
             with self._store.read() as tx:
-                found, now = expected_jobs.expected(tx, keys[start : start + BATCH]), tx.now
+                found, now = expected_jobs.expected(tx, some), tx.now
             learned = [each for each in found if not each.is_stored]
             overdue = [e for e in found if e.deadline < now and e.times.overdue_at <= e.since]
             if learned or overdue:

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from dispatcher.common.chunks import chunks
 from dispatcher.common.times import from_micros
 from dispatcher.common.values import pack
 from dispatcher.definitions.announcement import declarer_of
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.apply.outcome import Change, OutsideChange
 from dispatcher.operations.apply.stored_fields import stored_fields
-from dispatcher.operations.chunks import chunks
-from dispatcher.store import definition_index
-from dispatcher.store.definition_index import LogEntry
+from dispatcher.store import logged_changes
+from dispatcher.store.logged_changes import LogEntry
 
 # An entry's detail ends in this if a file's definition was changed by anything but that file.
 _OUTSIDE = "outside its file"
@@ -40,7 +40,7 @@ def log_changes(comparison: Comparison) -> None:
             parts = [", ".join(change.differences), _OUTSIDE * is_outside]
             detail, packed = "; ".join(filter(None, parts)) or None, pack(old) if old else None
             entries.append(LogEntry(change.kind, change.key, change.action, detail, packed))
-        definition_index.log(tx, entries)
+        logged_changes.log(tx, entries)
 
 
 def with_outside_changes(comparison: Comparison, changes: Sequence[Change]) -> Iterator[Change]:
@@ -51,7 +51,7 @@ def with_outside_changes(comparison: Comparison, changes: Sequence[Change]) -> I
     for some in chunks(changes):
         entries = defaultdict(list)
         keys = [stored_keys.get((each.kind, each.key), each.key) for each in some]
-        for entry in definition_index.edits_of(comparison.tx, set(keys)):
+        for entry in logged_changes.edits_of(comparison.tx, set(keys)):
             entries[entry.kind, entry.key].append(entry)
         for change, key in zip(some, keys, strict=True):
             found = list(_undone(comparison, change, entries.get((change.kind, key), [])))

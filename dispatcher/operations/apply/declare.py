@@ -26,7 +26,7 @@ from dispatcher.operations.apply.outcome import Applied, Change
 from dispatcher.operations.apply.references import Removals, require
 from dispatcher.operations.apply.standing import Standing
 from dispatcher.operations.apply.write import write_changes
-from dispatcher.store import aliases, declarations, definition_index, jobs, triggers
+from dispatcher.store import aliases, declarations, definition_index, jobs, triggers, waiting_runs
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.declarations import Announcer
 
@@ -72,7 +72,7 @@ def _apply(tx: Transaction, standing: Standing, names: Sequence[str]) -> list[Ch
             # The workers that took the old data have gone, so waiting runs need the new.
             new = comparison.after[change.key]
             [job] = jobs.definitions(tx, new.job_keys).values()
-            declarations.renew_data(tx, new.key, merge_data(job.data, new.data))
+            waiting_runs.renew_data(tx, new.key, merge_data(job.data, new.data))
     return comparison.changes
 
 

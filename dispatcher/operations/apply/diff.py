@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from dispatcher.common.chunks import chunks
 from dispatcher.common.data import fingerprint, merge_data
 from dispatcher.common.keys import group_of
 from dispatcher.common.models import about
@@ -29,7 +30,6 @@ from dispatcher.operations.apply.ownership import Ownership
 from dispatcher.operations.apply.references import Removals, check_references, removal_changes
 from dispatcher.operations.apply.renames import Renames
 from dispatcher.operations.apply.trigger_timing import anchoring, new_cursor
-from dispatcher.operations.chunks import chunks
 from dispatcher.schedules import Timeline
 from dispatcher.store import definition_index, jobs, triggers
 from dispatcher.store.database.transaction import Transaction

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from dispatcher.common.chunks import chunks
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.values import EMPTY_MAP, unpack
 from dispatcher.definitions.announcement import declarer_of
@@ -13,7 +14,6 @@ from dispatcher.definitions.schedule_file import Definitions
 from dispatcher.definitions.trigger import TriggerDefinition
 from dispatcher.operations.apply.declared_triggers import definition_of
 from dispatcher.operations.apply.references import Removals, removal_of_jobs
-from dispatcher.operations.chunks import chunks
 from dispatcher.store import declarations, definition_index, jobs, triggers
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.definition_index import Relation

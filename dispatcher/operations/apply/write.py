@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 
+from dispatcher.common.chunks import chunks
 from dispatcher.common.times import parse_duration, to_micros
 from dispatcher.common.values import unpack
 from dispatcher.definitions.feed import stored_feed
@@ -15,7 +16,6 @@ from dispatcher.operations.apply.change_log import log_changes
 from dispatcher.operations.apply.defined_pauses import write_defined_pauses
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.apply.write_renames import write_renames
-from dispatcher.operations.chunks import chunks
 from dispatcher.operations.leftover_runs import cancel_runs_of
 from dispatcher.store import (
     answers,

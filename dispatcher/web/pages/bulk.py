@@ -12,13 +12,13 @@ from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
+from dispatcher.common.chunks import chunks
 from dispatcher.common.times import from_micros
 from dispatcher.operations import search
 from dispatcher.operations.cancel_move_retry import PASSED_OVER, Retry
-from dispatcher.operations.chunks import chunks
 from dispatcher.scheduler import Scheduler
 from dispatcher.scheduler.in_bulk import InBulk
-from dispatcher.store.definition_index import LogEntry
+from dispatcher.store.logged_changes import LogEntry
 from dispatcher.store.queries.matching_runs import Match
 from dispatcher.store.queries.run_filter import RunFilter
 from dispatcher.store.queries.runs_by_id import runs_by_id

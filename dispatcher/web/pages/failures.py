@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 
 from dispatcher.common.times import from_micros, parse_duration, to_micros
-from dispatcher.operations import search
+from dispatcher.operations.failure_groups import failure_groups
 from dispatcher.web.dependencies import UnlimitedStore
 from dispatcher.web.pages.rendering import PAGE_SIZE, page
 from dispatcher.web.rights import caller_of, needs
@@ -28,7 +28,7 @@ def listing(
     cap = _GROUPED_ON_REQUEST if count else GROUPED_AT_ONCE
     with store.read() as tx:
         since = 0 if period == "all" else tx.now - to_micros(parse_duration(period))
-        groups, is_capped = search.failure_groups(tx, since, caller_of(request).only, cap)
+        groups, is_capped = failure_groups(tx, since, caller_of(request).only, cap)
     end = max(after, 0) + PAGE_SIZE
     return page(
         request,

@@ -8,9 +8,9 @@ from fastapi import Depends, Request, Response
 from starlette.datastructures import ImmutableMultiDict
 
 from dispatcher.common.errors import InvalidInput
-from dispatcher.operations.cancel_move_retry import checked_run_id
-from dispatcher.store import definition_index
-from dispatcher.store.definition_index import LogEntry
+from dispatcher.operations.run_targets import checked_run_id
+from dispatcher.store import logged_changes
+from dispatcher.store.logged_changes import LogEntry
 from dispatcher.store.store import Store
 from dispatcher.web.pages.rendering import page
 
@@ -62,4 +62,4 @@ def question(
 def record(store: Store, kind: str, key: str, action: str, detail: str) -> None:
     """Put an action in the change log, under the viewer's name."""
     with store.write() as tx:
-        definition_index.log(tx, [LogEntry(kind, key, action, detail)])
+        logged_changes.log(tx, [LogEntry(kind, key, action, detail)])

@@ -16,8 +16,8 @@ from dispatcher.handlers.request import RunRequest
 from dispatcher.lifecycle.firing import timeline_for
 from dispatcher.operations import backfill as backfills
 from dispatcher.operations import lookups
-from dispatcher.store import definition_index
-from dispatcher.store.definition_index import LogEntry
+from dispatcher.store import logged_changes
+from dispatcher.store.logged_changes import LogEntry
 from dispatcher.store.queries.runs_by_id import runs_by_id
 from dispatcher.store.run_row import Origin
 from dispatcher.store.store import Store
@@ -127,9 +127,7 @@ def fire(request: Request, scheduler: TheScheduler, store: UnlimitedStore, form:
         row = lookups.trigger_row(tx, key)
         now = from_micros(tx.now).astimezone(timeline_for(tx, row).schedule.zone)
         ids = backfills.make_runs(tx, row, [now], origin=Origin.FIRE)
-        definition_index.log(
-            tx, [LogEntry("trigger", key, "fired_by_hand", f"run {', '.join(ids)}")]
-        )
+        logged_changes.log(tx, [LogEntry("trigger", key, "fired_by_hand", f"run {', '.join(ids)}")])
     request.app.state.scheduler.runtime.poke()
     target = f"/runs/{ids[0]}" if len(ids) == 1 else address("/runs", trigger=key)
     return go_to(request, target, f"Fired trigger {key}, which made {counted(len(ids), 'run')}.")

@@ -6,7 +6,7 @@ from dispatcher import diagnosis
 from dispatcher.common.zones import DAY
 from dispatcher.diagnosis.results import Finding
 from dispatcher.diagnosis.snapshot import Snapshot
-from dispatcher.operations import search
+from dispatcher.operations.failure_groups import failure_groups
 from dispatcher.store.queries import causes, dashboard
 from dispatcher.store.store import Store
 from dispatcher.web.api.responses import Page
@@ -30,7 +30,7 @@ def front(request: Request, scheduler: TheScheduler, store: UnlimitedStore) -> R
     only = caller_of(request).only
     with store.read() as tx:
         tallies = [] if only else dashboard.tallies_by_bucket(tx, tx.now - DAY, DAY)
-        groups, is_capped = search.failure_groups(tx, tx.now - DAY, only, _MOST_FAILURES)
+        groups, is_capped = failure_groups(tx, tx.now - DAY, only, _MOST_FAILURES)
         waiting = causes.counted(tx, queues.COUNTED_FOR_A_CAUSE, only)
     return page(
         request,
