@@ -1,6 +1,5 @@
 """Options that several commands share, and reading their values."""
 
-import json
 import sys
 from datetime import tzinfo
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from dispatcher.common.data import read_json
 from dispatcher.common.errors import InvalidInput
 from dispatcher.common.zones import parse_optional_zone
 from dispatcher.handlers import framework
@@ -101,13 +101,4 @@ def read_data(text: str | None, option: str = "--data") -> Any:
         raise InvalidInput(
             f"{option} is over the limit of 1 MiB; store it elsewhere and pass its id"
         )
-    try:
-        return json.loads(source)
-    except RecursionError:
-        raise InvalidInput(f"{option} is nested too deeply; flatten it") from None
-    except ValueError as error:
-        # The text isn't repeated: it can't be masked until it can be read.
-        example = f"""{option} '{{"order_id": 7}}'"""
-        raise InvalidInput(
-            f"{option} is not valid JSON: {error}; write it as in {example}"
-        ) from None
+    return read_json(source, option, f"""{option} '{{"order_id": 7}}'""")

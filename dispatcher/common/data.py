@@ -1,6 +1,7 @@
 """Encodes and merges the data of jobs, triggers and requests."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,17 @@ from dispatcher.common.values import EMPTY_MAP, MAX_VALUE_BYTES, pack, pack_chec
 
 # The keys and list positions that lead to one entry of a map.
 DataPath = Sequence[str | int]
+
+
+def read_json(text: str | bytes, name: str, example: str) -> Any:
+    """Decode the JSON that a person has typed."""
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise InvalidInput(f"{name} is nested too deeply; flatten it") from None
+    except ValueError as error:
+        # The text isn't repeated: it can't be masked until it can be read.
+        raise InvalidInput(f"{name} is not valid JSON: {error}; write it as in {example}") from None
 
 
 def pack_data(data: object) -> bytes:

@@ -1,6 +1,5 @@
 """Makes runs from the dashboard, by enqueueing, firing or backfilling, and moves a waiting one."""
 
-import json
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -8,6 +7,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from dispatcher.common.data import read_json
 from dispatcher.common.errors import InvalidInput, short_repr
 from dispatcher.common.instants import parse_argument, parse_period, resolve_relative
 from dispatcher.common.masking import refuse_masked
@@ -49,12 +49,7 @@ def _when(text: str, now: datetime) -> datetime:
 
 
 def _data(text: str) -> Any:
-    try:
-        data = json.loads(text) if text.strip() else None
-    except (ValueError, RecursionError) as error:
-        raise InvalidInput(
-            f'the data is not valid JSON: {error}; write it as in {{"order_id": 7}}'
-        ) from None
+    data = read_json(text, "the data", '{"order_id": 7}') if text.strip() else None
     refuse_masked(data)
     return data
 
