@@ -26,7 +26,7 @@ def load_modules(names: Iterable[str]) -> list[ModuleType]:
     if not modules:
         return []
     _refuse_clashes(modules, folder)
-    _search(folder)
+    search_for_modules_in(folder)
     set_up_django()
     for module in modules:
         _import(module, folder)
@@ -42,7 +42,7 @@ def set_up_django() -> None:
     apps = importlib.import_module("django.apps").apps
     if apps.loading and not apps.ready:
         return
-    _search(Path.cwd())
+    search_for_modules_in(Path.cwd())
     try:
         if not apps.ready:
             importlib.import_module("django").setup()
@@ -58,7 +58,7 @@ def set_up_django() -> None:
     repair_logging()
 
 
-def _search(folder: Path) -> None:
+def search_for_modules_in(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     importlib.invalidate_caches()

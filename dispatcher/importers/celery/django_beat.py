@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import redirect_stdout
 from datetime import UTC, datetime, timedelta, tzinfo
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,6 +19,7 @@ from dispatcher.importers.celery.message import job_fields
 from dispatcher.importers.celery.schedules import timing_fields
 from dispatcher.importers.database import open_tables
 from dispatcher.importers.draft import Draft, Imported, NotCarried, catch_up
+from dispatcher.process.module_loader import search_for_modules_in
 from dispatcher.schedules import parse_zone, schedule_from_fields
 
 _TABLES = ("periodictask", "crontabschedule", "intervalschedule", "clockedschedule")
@@ -73,8 +75,7 @@ def _rows_through_django() -> _Rows:
         raise InvalidInput(
             "no database is named; give its URL, pass --app, or set DJANGO_SETTINGS_MODULE"
         )
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
+    search_for_modules_in(Path.cwd())
     try:
         # Whatever the project prints must stay out of the schedule file.
         with redirect_stdout(sys.stderr):
