@@ -8,10 +8,12 @@ import traceback
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.cases import CASES
+from benchmarks.cases import CASES, ON_POSTGRES_ONLY
 from benchmarks.chart import chart
-from benchmarks.lab import REPEATS, STORES, Lab
-from benchmarks.report import Row, machine, table
+from benchmarks.databases import POSTGRES, STORES
+from benchmarks.lab import REPEATS, Lab
+from benchmarks.machine import machine
+from benchmarks.report import Row, table
 
 
 def parse_options():
@@ -45,6 +47,9 @@ def measure(options):
     with Lab(stores, options.scale, options.repeat, not options.no_peers) as lab:
         results = {"machine": machine(lab), "scale": options.scale, "failed": [], "rows": []}
         for name in options.cases or CASES:
+            if CASES[name] in ON_POSTGRES_ONLY and POSTGRES not in stores:
+                print(f"{name}: left out, because it needs {POSTGRES}", file=sys.stderr)
+                continue
             print(f"{name}:", file=sys.stderr)
             began = time.monotonic()
             try:

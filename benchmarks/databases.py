@@ -9,6 +9,10 @@ from pathlib import Path
 
 import psycopg
 
+SQLITE, POSTGRES = "SQLite", "PostgreSQL"
+# The keys are what `--store` takes.
+STORES = {"sqlite": SQLITE, "postgres": POSTGRES}
+
 
 def numbers(count):
     """A prefix that gives a statement the table `numbers`, with `i` from 0 to below `count`."""

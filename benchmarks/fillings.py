@@ -3,7 +3,7 @@
 import time
 
 from benchmarks import handlers
-from benchmarks.trial import JOB_DATA, cron_times, move_due_times, trigger_data
+from benchmarks.workload import JOB_DATA, cron_expressions, move_due_times, trigger_data
 from dispatcher import Scheduler
 from dispatcher.engine.services.admit_runs import AdmitRuns
 from dispatcher.store.ids import id_floor
@@ -13,6 +13,8 @@ LIMITED_QUEUE = "limited"
 OUTSIDE_QUEUE = "outside"
 DAY_MICROS = 86_400_000_000
 TIMES = ("scheduled_for", "created_at", "queued_at", "started_at", "finished_at")
+# These changes make each copy of a delayed run due a microsecond after the one before.
+EACH_LATER = {name: f"{name} + i" for name in ("scheduled_for", "next_action_at")}
 
 
 def jobs(database):
@@ -25,8 +27,8 @@ def triggers(database, due, expressions, idle=0):
     """Cron triggers of one job: `due` for `make_due` to move, and `idle` that never fire."""
     jobs(database)
     models = {
-        f"model/{i}": {"job": "noop", "cron": "{} {} {} * * ?".format(*fields)}
-        for i, fields in enumerate(cron_times(expressions))
+        f"model/{i}": {"job": "noop", "cron": cron}
+        for i, cron in enumerate(cron_expressions(expressions))
     }
     with Scheduler(database.url) as scheduler:
         scheduler.apply({"triggers": models})
@@ -42,7 +44,7 @@ def triggers(database, due, expressions, idle=0):
 def publishing_triggers(database, due):
     """Triggers of a job that publishes JSON. The job has data, and each trigger adds its own."""
     job = {"publish": {"routing_key": OUTSIDE_QUEUE}, "data": JOB_DATA}
-    trigger = {"job": "publish", "cron": "{} {} {} * * ?".format(*cron_times(1)[0])}
+    trigger = {"job": "publish", "cron": cron_expressions(1)[0]}
     every = {f"due/{i}": trigger | {"data": trigger_data(i)} for i in range(due)}
     with Scheduler(database.url) as scheduler:
         scheduler.apply({"jobs": {"publish": job}, "triggers": every})
@@ -64,11 +66,10 @@ def make_due(database, count, gap=0):
 
 def beside_finished(database, due, count):
     """The triggers' own history, from yesterday."""
-    at = f"{time.time_ns() // 1000 - DAY_MICROS} + i * 1000"
     model = _finished_run(database)
     triggers(database, due, 1)
     fires = {"trigger": f"'due/' || (i % {due})", "origin": "'trigger'"}
-    _multiply_run(database, "history", model, count, **fires, **dict.fromkeys(TIMES, at))
+    _multiply_run(database, "history", model, count, **fires, **_times_from_yesterday())
 
 
 def reminders(database, count):
@@ -76,16 +77,14 @@ def reminders(database, count):
     jobs(database)
     with Scheduler(database.url) as scheduler:
         model = scheduler.enqueue("noop", {"order": 1}, after="30d", key="model").id
-    later = {name: f"{name} + i" for name in ("scheduled_for", "next_action_at")}
-    _multiply_run(database, "live_runs", model, count, key="'order-' || i", **later)
+    _multiply_run(database, "live_runs", model, count, key="'order-' || i", **EACH_LATER)
 
 
 def beside_delayed(database, due, count):
     triggers(database, due, 1)
     with Scheduler(database.url) as scheduler:
         model = scheduler.enqueue("noop", after="1d").id
-    later = {name: f"{name} + i" for name in ("scheduled_for", "next_action_at")}
-    _multiply_run(database, "live_runs", model, count, **later)
+    _multiply_run(database, "live_runs", model, count, **EACH_LATER)
 
 
 def beside_waiting(database, due, count):
@@ -105,9 +104,8 @@ def idle_lanes(database, count):
     model = _finished_run(database)
     database.execute("DELETE FROM dispatcher_tallies")
     jobs(database)
-    at = f"{time.time_ns() // 1000 - DAY_MICROS} + i * 1000"
     lanes = {"job": "'laned'", "lane": "'idle' || i", "state": "'cancelled'"}
-    _multiply_run(database, "history", model, count, **lanes, **dict.fromkeys(TIMES, at))
+    _multiply_run(database, "history", model, count, **lanes, **_times_from_yesterday())
 
 
 def _finished_run(database):
@@ -120,8 +118,15 @@ def _finished_run(database):
     return run.id
 
 
+def _yesterday():
+    return time.time_ns() // 1000 - DAY_MICROS
+
+
+def _times_from_yesterday():
+    return dict.fromkeys(TIMES, f"{_yesterday()} + i * 1000")
+
+
 def _multiply_run(database, table, model, count, **changes):
-    yesterday = id_floor(time.time_ns() // 1000 - DAY_MICROS)
-    ids = f"'{yesterday}8000-' || (100000000000 + i)"
+    ids = f"'{id_floor(_yesterday())}8000-' || (100000000000 + i)"
     database.multiply(f"dispatcher_{table}", count, f"id = '{model}'", id=ids, **changes)
     database.execute(f"DELETE FROM dispatcher_{table} WHERE id = '{model}'")

@@ -6,12 +6,11 @@ from collections import defaultdict
 from contextlib import ExitStack, closing
 from functools import cached_property
 
-from benchmarks.databases import Postgres, Sqlite
+from benchmarks.databases import SQLITE, Postgres, Sqlite
 from benchmarks.trial import Trial
 from tests.support.scratch import Scratch
 from tests.support.servers import PrivatePostgres, PrivateRabbit
 
-STORES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 REPEATS = 3
 
 
@@ -40,7 +39,7 @@ class Lab(ExitStack):
         return max(least, round(count * self._scale))
 
     def database(self, store, template=None):
-        if store == "SQLite":
+        if store == SQLITE:
             return Sqlite(self.folder, template)
         return Postgres(self.postgres.url, template)
 

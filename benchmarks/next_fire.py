@@ -1,6 +1,6 @@
 """The cost of a next fire, as a ratio to croniter's own `get_next` in the same run.
 
-    python benchmarks/next_fire.py
+    python -m benchmarks.next_fire
 
 Both sides parse once, then walk the same fires in the same zone. The cache of searches is
 emptied before each round, so no answer comes from it. Exits with 1 if any ratio is above 2.

@@ -5,11 +5,11 @@ import os
 import re
 import signal
 import statistics
+import subprocess
 import sys
 import time
 import warnings
 from contextlib import ExitStack, closing
-from datetime import UTC, datetime
 from pathlib import Path
 
 import pika
@@ -18,19 +18,6 @@ from tests.support.scratch import Scratch
 
 ROOT = Path(__file__).parent.parent
 PATIENCE_SECONDS = 300
-QUORUM = {"x-queue-type": "quorum"}
-PERSISTENT = pika.BasicProperties(delivery_mode=2)
-# About the size of one of our job messages.
-BODY = bytes(160)
-# As JSON, this is 200 bytes.
-JOB_DATA = {
-    "report": "monthly-statement",
-    "template": "statements/2026/monthly.html",
-    "formats": ["pdf", "csv"],
-    "sender": {"name": "Accounts", "address": "accounts@example.com"},
-    "attempts": 3,
-    "draft": False,
-}
 
 warnings.filterwarnings("ignore", message=".*BlockingConnection.*")
 
@@ -41,40 +28,6 @@ class WorkNotDone(Exception):
 
 def open_channel(broker_url):
     return pika.BlockingConnection(pika.URLParameters(f"{broker_url}?heartbeat=0")).channel()
-
-
-def cron_times(count):
-    """Seconds, minute and hour of `count` daily crons. None comes due until we move its time."""
-    hour = (datetime.now(UTC).hour + 12) % 24
-    return [(i % 60, i // 60, hour) for i in range(count)]
-
-
-def trigger_data(number):
-    return {"customer": number, "address": f"customer-{number}@example.com", "locale": "en-GB"}
-
-
-def in_good_time(arrange, undo, lead):
-    """Call `arrange(due)` for a due time soon after it ends, and return that time."""
-    for _ in range(8):
-        due = round(time.time() + lead, 3)
-        arrange(due)
-        if time.time() < due - lead / 4:
-            return due
-        undo()
-        lead *= 2
-    raise WorkNotDone("the machine is too busy to set a due time ahead")
-
-
-def move_due_times(database, update, lead):
-    """Commit the statement `update(due)` before its due time has come, and return that time."""
-
-    def arrange(due):
-        database.execute("BEGIN")
-        database.execute(update(due))
-
-    due = in_good_time(arrange, lambda: database.execute("ROLLBACK"), lead)
-    database.execute("COMMIT")
-    return due
 
 
 def peak_megabytes(process):
@@ -137,6 +90,21 @@ class Trial(ExitStack):
     def python(self, module, *arguments, **variables):
         return self.spawn(sys.executable, "-m", module, *arguments, **variables)
 
+    def time_python(self, *arguments, stdout=subprocess.PIPE, **variables):
+        """Run a Python program to its end, and return the seconds that it took.
+
+        Without a pipe for its output, its exit is noticed up to 50 ms late.
+        """
+        began = time.time()
+        subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            env=self.environment(**variables),
+            stdout=stdout,
+            check=True,
+            timeout=PATIENCE_SECONDS,
+        )
+        return time.time() - began
+
     def stop(self, process):
         self._processes.remove(process)
         self._scratch.stop(process, signal.SIGTERM)
@@ -185,23 +153,6 @@ class Trial(ExitStack):
         done = self.wait(lambda: self.depth(queue) >= count, f"{count} messages in {queue}", due)
         self.expect(self.depth(queue), count, f"messages in {queue}")
         return count / (done - due)
-
-    def draining_rate(self, queue, count):
-        """Messages a second over the last nine tenths, which leaves out the worker's start.
-
-        A worker whose prefetch is full takes a message only when it has acked one.
-        """
-        start = [count, time.time()]
-
-        def is_under_way():
-            if (depth := self.depth(queue)) < count * 0.9:
-                return True
-            start[:] = depth, time.time()
-            return False
-
-        self.wait(is_under_way, f"a worker to start on {queue}")
-        depth, began = start
-        return depth / (self.wait(lambda: not self.depth(queue), f"{queue} to empty") - began)
 
     def lateness(self, queue, count, due, gap):
         """How long after it was due each message reached a consumer, bar the first seventh."""

@@ -18,16 +18,14 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.cron import CronTrigger
 
 from benchmarks.peers import celery_peer
-from benchmarks.trial import (
+from benchmarks.trial import PATIENCE_SECONDS, apart, open_channel
+from benchmarks.workload import (
     BODY,
     JOB_DATA,
-    PATIENCE_SECONDS,
     PERSISTENT,
     QUORUM,
-    apart,
     cron_times,
     in_good_time,
-    open_channel,
     trigger_data,
 )
 

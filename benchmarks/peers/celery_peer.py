@@ -12,7 +12,8 @@ from contextlib import asynccontextmanager
 import pika
 from celery import Celery
 
-from benchmarks import everyday, shared_jobs
+from benchmarks import shared_jobs
+from benchmarks.measurements import everyday
 from consumers.worker.prefetch import WIDEST
 
 QUEUE = "celery"

@@ -10,8 +10,9 @@ from contextlib import asynccontextmanager
 import dramatiq
 from dramatiq.brokers.rabbitmq import RabbitmqBroker
 
-from benchmarks import everyday, shared_jobs
-from benchmarks.trial import PERSISTENT
+from benchmarks import shared_jobs
+from benchmarks.measurements import everyday
+from benchmarks.workload import PERSISTENT
 from consumers.worker.prefetch import WIDEST
 
 QUEUE = "dramatiq"

@@ -16,8 +16,9 @@ import uvloop
 from pgqueuer import AsyncpgDriver, Queries, QueueManager
 from pgqueuer.core.completion import CompletionWatcher
 
-from benchmarks import everyday, shared_jobs
-from benchmarks.report import POSTGRES
+from benchmarks import shared_jobs
+from benchmarks.databases import POSTGRES
+from benchmarks.measurements import everyday
 
 BATCH = 1000
 DEFAULT_BATCH = 10

@@ -8,7 +8,8 @@ import time
 
 import pika
 
-from benchmarks.trial import BODY, PERSISTENT, QUORUM, apart
+from benchmarks.trial import apart
+from benchmarks.workload import BODY, PERSISTENT, QUORUM
 
 QUEUE = "pika"
 BATCH = 500

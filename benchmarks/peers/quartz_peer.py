@@ -12,8 +12,8 @@ import zipfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from benchmarks.databases import numbers
-from benchmarks.trial import BODY, QUORUM, cron_times, move_due_times
+from benchmarks.databases import POSTGRES, numbers
+from benchmarks.workload import BODY, QUORUM, cron_times, move_due_times
 
 QUEUE = "quartz"
 JARS = [
@@ -51,7 +51,7 @@ def _start(trial, count, expressions, gap):
     if not (classes / "QuartzPeer.class").exists():
         source = Path(__file__).with_name("QuartzPeer.java")
         subprocess.run(["javac", "-cp", classpath, "-d", classes, source], check=True, timeout=120)
-    database = trial.database("PostgreSQL", _fill, count, expressions)
+    database = trial.database(POSTGRES, _fill, count, expressions)
     url = urlsplit(database.url)
     settings = SETTINGS | {
         "dataSource.store.URL": f"jdbc:postgresql://{url.hostname}:{url.port}{url.path}",

@@ -10,7 +10,8 @@ from contextlib import asynccontextmanager
 
 from taskiq_aio_pika import AioPikaBroker
 
-from benchmarks import everyday, shared_jobs
+from benchmarks import shared_jobs
+from benchmarks.measurements import everyday
 
 QUEUE = "taskiq"
 KICKS_AT_ONCE = 500

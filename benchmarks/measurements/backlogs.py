@@ -3,7 +3,7 @@
 import time
 
 from benchmarks import fillings
-from benchmarks.ours import Deployment
+from benchmarks.deployment import Deployment
 from dispatcher import Scheduler
 
 WORKERS, SLOTS = 2, 2
@@ -13,7 +13,7 @@ QUIET_SECONDS = 3
 
 
 def urgent_run_and_pause(trial, store, count):
-    """The backlog is of 50 ms jobs. A pause has bitten when the last of them has started."""
+    """The backlog is of 50 ms jobs. A pause has acted when the last of them has started."""
     ours = Deployment(trial, store, fillings.jobs)
     ours.enqueue("nap", count)
     ours.start_scheduler()
@@ -26,9 +26,10 @@ def urgent_run_and_pause(trial, store, count):
         trial.wait(lambda: ours.succeeded() >= enough, "the window to fill again")
         called = time.time()
         client.pause("nap")
-    done = None
-    while done != (done := ours.succeeded()):
+    before, done = None, ours.succeeded()
+    while done != before:
         time.sleep(QUIET_SECONDS)
+        before, done = done, ours.succeeded()
     if done > count:
         trial.fail("the backlog ran out before the pause took effect")
     last_start = ours.database.value("SELECT max(started_at) FROM dispatcher_history") / 1e6

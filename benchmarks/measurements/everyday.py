@@ -11,8 +11,6 @@ A contender is a module with two functions:
 import asyncio
 import random
 import re
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
@@ -91,16 +89,5 @@ def draining_rate(trial, count, have_finished):
 
 def program(trial, *arguments, **variables):
     """The median time of a whole Python program, once its files are cached."""
-    seconds = []
-    for _ in range(6):
-        began = time.time()
-        subprocess.run(
-            [sys.executable, *arguments],
-            env=trial.environment(**variables),
-            # With a timeout and no pipe, Python would look for the exit only every 50 ms.
-            stdout=subprocess.PIPE,
-            check=True,
-            timeout=60,
-        )
-        seconds.append(time.time() - began)
+    seconds = [trial.time_python(*arguments, **variables) for _ in range(6)]
     return {"seconds": median(seconds[1:])}

@@ -1,9 +1,10 @@
 """The cases for what an application does all day. Every part runs, and the store is PostgreSQL."""
 
-from benchmarks import everyday, ours, ways
-from benchmarks.distance import far_away
+from benchmarks.databases import POSTGRES
+from benchmarks.measurements import everyday, feeds, ours, ways
+from benchmarks.measurements.distance import far_away
 from benchmarks.peers import celery_peer, dramatiq_peer, pgqueuer_peer, taskiq_peer
-from benchmarks.report import POSTGRES, US, Row
+from benchmarks.report import US, Row
 
 PEERS = {
     "Celery": celery_peer,
@@ -25,7 +26,8 @@ def calls(lab):
     for peer in PEERS:
         work, target = "One `enqueue` after another", {"Celery": 2, "PgQueuer": 1}.get(peer)
         mine, theirs = got[US]["calls"], got[peer]["calls"]
-        yield Row(work, "/s", mine, peer, theirs, target, headline=target and "Enqueueing")
+        headline = "Enqueueing" if target else None
+        yield Row(work, "/s", mine, peer, theirs, at_least=target, headline=headline)
     for peer in PEERS:
         work = "The same, until every job has finished"
         yield Row(work, "/s", got[US]["results"], peer, got[peer]["results"])
@@ -54,7 +56,7 @@ def noops(lab):
     for peer, pool in alike.items():
         work, target = f"{count:,} stored no-ops, {pool} pool", 1.2 if peer == "PgQueuer" else None
         mine, theirs = got[pool]["rate"], got[peer]["rate"]
-        yield Row(work, "/s", mine, peer, theirs, target, headline="Stored no-op jobs")
+        yield Row(work, "/s", mine, peer, theirs, at_least=target, headline="Stored no-op jobs")
 
 
 def callers(lab):
@@ -118,3 +120,16 @@ def imports(lab):
     work = f"A program that imports the client and enqueues once, {POSTGRES}"
     yield Row(work, " s", got[US]["seconds"], "Celery", got["Celery"]["seconds"])
     yield Row("`--help`", " s", got["ours"]["seconds"], "Celery", got["theirs"]["seconds"])
+
+
+def feed(lab):
+    """A feed takes in 50,000 JSON messages, beside bare pika inserting them into PostgreSQL."""
+    count = lab.scaled(50_000, least=10_000)
+    entries = {
+        "plain": (feeds.with_feed, count, False),
+        "with keys": (feeds.with_feed, count, True),
+    }
+    got = lab.take_turns(entries, {"bare pika": (feeds.with_bare_pika, count)})
+    work, bare = f"A feed takes in {count:,} messages", got["bare pika"]["rate"]
+    yield Row(work, "/s", got["plain"]["rate"], "bare pika", bare, at_least=0.5)
+    yield Row(f"{work}, each with a key and a delay", "/s", got["with keys"]["rate"])

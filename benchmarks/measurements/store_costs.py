@@ -6,7 +6,8 @@ from contextlib import closing
 import psycopg
 
 from benchmarks import fillings
-from benchmarks.ours import Deployment
+from benchmarks.databases import POSTGRES
+from benchmarks.deployment import Deployment
 from dispatcher import Scheduler
 
 # Each entry that goes into a leaf of an index is logged as one of these records.
@@ -20,7 +21,7 @@ _READS = (
 
 
 def _start(trial):
-    ours = Deployment(trial, "PostgreSQL", fillings.jobs)
+    ours = Deployment(trial, POSTGRES, fillings.jobs)
     return ours, [ours.start_scheduler(), *ours.start_workers(1, concurrency=2)]
 
 

@@ -9,8 +9,9 @@ from itertools import count
 
 import psycopg
 
-from benchmarks import everyday, fillings
-from benchmarks.report import POSTGRES
+from benchmarks import fillings
+from benchmarks.databases import POSTGRES
+from benchmarks.measurements import everyday
 from benchmarks.trial import apart
 from dispatcher import Scheduler
 

@@ -1,14 +1,13 @@
-"""The cases for lanes, limits and batches. Their targets are for PostgreSQL."""
+"""The cases for lanes, limits and batches. The store is PostgreSQL."""
 
-from benchmarks import fillings, limits
+from benchmarks import fillings
+from benchmarks.measurements import limits
 from benchmarks.peers import pgqueuer_peer
-from benchmarks.report import POSTGRES, Row
+from benchmarks.report import US, Row
 
 
 def lanes(lab):
     """One run in each of 10,000 lanes, beside 10,000 in one; and beside a million idle lanes."""
-    if POSTGRES not in lab.stores:
-        return
     count, idle = lab.scaled(10_000, least=100), lab.scaled(1_000_000)
     # One lane with few places would be slow for that reason, and so too easy to beat.
     limit = {"overlap": "wait", "max_concurrent": 500}
@@ -32,8 +31,6 @@ def lanes(lab):
 
 def tenants(lab):
     """Until a quiet tenant's run starts, behind 100,000 jobs of 50 ms from another."""
-    if POSTGRES not in lab.stores:
-        return
     count = lab.scaled(100_000, least=10_000)
     entries = {
         "no limit": (limits.quiet_tenant, count, {}),
@@ -53,26 +50,22 @@ def tenants(lab):
 
 def limited(lab):
     """No-op jobs limited to one at a time, and to eight."""
-    if POSTGRES not in lab.stores:
-        return
     for places, target in ((1, 12), (8, 8)):
         count, few = (lab.scaled(each * places, least=10 * places) for each in (400, 40))
         default, fitted = "PgQueuer", f"PgQueuer, `batch_size={places}`"
-        entries = {"Dispatcher": (limits.limited, count, places)}
+        entries = {US: (limits.limited, count, places)}
         peers = {
             default: (pgqueuer_peer.limited, few, places, pgqueuer_peer.DEFAULT_BATCH),
             fitted: (pgqueuer_peer.limited, count, places, places),
         }
         got = lab.take_turns(entries, peers, once=[*entries, *peers])
-        work, ours = f"No-op jobs, {places} at a time", got["Dispatcher"]["rate"]
+        work, ours = f"No-op jobs, {places} at a time", got[US]["rate"]
         for peer in peers:
-            yield Row(work, "/s", ours, peer, got[peer]["rate"], target)
+            yield Row(work, "/s", ours, peer, got[peer]["rate"], at_least=target)
 
 
 def batch(lab):
     """A batch of 100,000 no-op jobs and its `then`, beside as many plain runs."""
-    if POSTGRES not in lab.stores:
-        return
     count = lab.scaled(100_000, least=1000)
     entries = {"batch": (limits.drain, count, True), "plain": (limits.drain, count, False)}
     ours, plain = (got["seconds"] for got in lab.take_turns(entries, once=entries).values())

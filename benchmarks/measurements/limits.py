@@ -3,7 +3,8 @@
 import time
 
 from benchmarks import fillings
-from benchmarks.ours import Deployment
+from benchmarks.databases import POSTGRES
+from benchmarks.deployment import Deployment
 from benchmarks.trial import cpu_seconds
 from dispatcher import RunRequest, Scheduler
 
@@ -15,7 +16,7 @@ QUIET_RUNS = 5
 
 def _start(trial, *filling, **jobs):
     """Return the deployment, its scheduler and a client, once each part has done some work."""
-    ours = Deployment(trial, "PostgreSQL", *(filling or [fillings.jobs]))
+    ours = Deployment(trial, POSTGRES, *(filling or [fillings.jobs]))
     client = trial.enter_context(Scheduler(ours.database.url))
     client.apply({"jobs": jobs})
     scheduler = ours.start_scheduler()
