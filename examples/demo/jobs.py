@@ -1,5 +1,3 @@
-"""The handlers of scripts/demo."""
-
 from consumers import handler
 
 
@@ -8,11 +6,11 @@ def greet(name: str) -> str:
     return f"Hello, {name}!"
 
 
-@handler
-def remind(about: str) -> str:
-    return f"Time for {about}."
-
-
-@handler
+@handler(retries=1, backoff="1s")
 def average(numbers: list[float]) -> float:
-    return sum(numbers) / len(numbers)  # The demo gives it none, to show a failure.
+    return sum(numbers) / len(numbers)
+
+
+@handler(retries=3, cron="*/2 * * * * ?")  # This fires every two seconds.
+def check_the_oven() -> str:
+    return "Still baking."

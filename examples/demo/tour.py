@@ -1,4 +1,4 @@
-"""What scripts/demo runs: the real commands, on a throwaway store, each shown as it is typed."""
+"""What scripts/demo runs. It shows jobs.py and app.py, and runs them on a throwaway store."""
 
 import argparse
 import os
@@ -20,16 +20,20 @@ import pika
 from dispatcher import DispatcherError, Scheduler
 
 HERE = Path(__file__).resolve().parent
-DISPATCHER = [sys.executable, "-m", "dispatcher"]
+PROGRAMS = {"python": [sys.executable], "dispatcher": [sys.executable, "-m", "dispatcher"]}
 QUIET = ["--log-level", "error"]
 PATIENCE_SECONDS = 60
 
 Process = subprocess.Popen[bytes]
 
 
-def command(*arguments: str) -> None:
-    print(f"\n$ dispatcher {shlex.join(arguments)}", flush=True)
-    if status := subprocess.call([*DISPATCHER, *arguments]):
+def show(file: str) -> None:
+    print(f"\n$ cat {file}\n{Path(file).read_text()}", end="", flush=True)
+
+
+def command(program: str, *arguments: str) -> None:
+    print(f"\n$ {program} {shlex.join(arguments)}", flush=True)
+    if status := subprocess.call([*PROGRAMS[program], *arguments]):
         sys.exit(status)
 
 
@@ -37,7 +41,7 @@ def command(*arguments: str) -> None:
 def service(*arguments: str) -> Iterator[Process]:
     print(f"\n$ dispatcher {shlex.join(arguments)} &", flush=True)
     # In a session of its own, a service misses Ctrl-C, so we can stop each one once and in order.
-    with subprocess.Popen([*DISPATCHER, *arguments], start_new_session=True) as process:
+    with subprocess.Popen([*PROGRAMS["dispatcher"], *arguments], start_new_session=True) as process:
         try:
             yield process
         finally:
@@ -52,9 +56,9 @@ def wait_for(what: str, is_there: Callable[[], object], services: list[Process])
         time.sleep(0.1)
 
 
-def has_shown_everything(scheduler: Scheduler) -> bool:
-    ended = [run.job for run in scheduler.runs(state=["succeeded", "failed"])]
-    return ended.count("greet") >= 3 and {"remind", "average"} <= set(ended)
+def has_every_job_run(scheduler: Scheduler) -> bool:
+    ended = {run.job for run in scheduler.runs(state=["succeeded", "failed"])}
+    return ended == {job.key for job in scheduler.jobs()}
 
 
 def remove_queues(broker: pika.URLParameters, store_id: str) -> None:
@@ -62,17 +66,16 @@ def remove_queues(broker: pika.URLParameters, store_id: str) -> None:
     namespace = os.environ["DISPATCHER_NAMESPACE"]
     with suppress(pika.exceptions.AMQPError, OSError), pika.Connection(broker) as connection:
         channel = connection.channel()
-        for queue in ("jobs.default", f"reports.{store_id}", "dead"):
+        for queue in ("jobs.default", f"reports.{store_id}", f"results.{store_id}", "dead"):
             channel.queue_delete(f"{namespace}.{queue}")
-        for exchange in ("heartbeats", "commands"):
+        for exchange in ("heartbeats", "commands", "schedulers"):
             channel.exchange_delete(f"{namespace}.{exchange}")
 
 
 def start_services(stack: ExitStack, scheduler: Scheduler, stay: bool) -> list[Process]:
     if (url := os.environ.get("DISPATCHER_BROKER", "").strip()) in ("", "embedded"):
         web = ["--port", "0"] if stay else ["--no-web"]
-        return [stack.enter_context(service("dev", "schedule.toml", "jobs", *web, *QUIET))]
-    command("apply", "schedule.toml")
+        return [stack.enter_context(service("dev", "jobs", *web, *QUIET))]
     try:
         broker = pika.URLParameters(re.split(r",\s*(?=amqp)", url)[0])
         pika.Connection(broker).close()
@@ -90,19 +93,21 @@ def start_services(stack: ExitStack, scheduler: Scheduler, stay: bool) -> list[P
 
 def tour(stack: ExitStack, stay: bool) -> None:
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dispatcher-demo-"))
-    for name in ("schedule.toml", "jobs.py"):
+    for name in ("jobs.py", "app.py"):
         shutil.copy(HERE / name, folder)
     os.chdir(folder)
     # The demo must not touch the store or the queues that this shell may be set up for.
     os.environ["DISPATCHER_DB"] = "dispatcher.db"
     os.environ["DISPATCHER_NAMESPACE"] = f"dispatcher-demo-{secrets.token_hex(3)}"
     scheduler = stack.enter_context(Scheduler())
+    show("jobs.py")
     services = start_services(stack, scheduler, stay)
-    wait_for("a scheduler", scheduler.workers, services)
-    command("enqueue", "remind", "--data", '{"about": "tea"}', "--after", "3s")
-    command("enqueue", "average", "--data", '{"numbers": []}')
-    wait_for("the runs", lambda: has_shown_everything(scheduler), services)
-    command("runs")
+    wait_for("a worker to declare its jobs", scheduler.triggers, services)
+    show("app.py")
+    command("python", "app.py")
+    wait_for("the runs", lambda: has_every_job_run(scheduler), services)
+    command("dispatcher", "runs")
+    command("dispatcher", "why", "jobs.average")
     if stay:
         print(f"\nTry other commands with --db {folder}/dispatcher.db")
         print("The dashboard's link is above. Ctrl-C ends the demo.", flush=True)

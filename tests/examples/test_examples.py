@@ -8,12 +8,11 @@ from itertools import pairwise
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-import pytest
-
 from dispatcher import Scheduler
 from dispatcher.testing import ManualScheduler
 from tests.cli.support import DISPATCHER, objects
 from tests.examples.conftest import EXAMPLES
+from tests.support.servers import PrivateRabbit
 from tests.support.waiting import wait_until
 
 
@@ -125,17 +124,28 @@ def test_each_overlap_policy_on_two_workers(example, spawn, amqp_url, namespace,
     assert len({run.worker for run in allow + wait}) == 2
 
 
-@pytest.mark.parametrize("has_broker", [False, True])
-def test_the_demo_ends_by_itself(has_broker, request, spawn, monkeypatch, tmp_path):
-    monkeypatch.delenv("COLUMNS", raising=False)
-    monkeypatch.setenv("DISPATCHER_DB", str(tmp_path / "mine.db"))
-    if has_broker:
-        monkeypatch.setenv("DISPATCHER_BROKER", request.getfixturevalue("amqp_url"))
+def run_the_demo(spawn, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
     demo = spawn(sys.executable, str(EXAMPLES / "demo" / "tour.py"))
     assert demo.end() == 0, demo.output
-    table = demo.output.partition("$ dispatcher runs")[2]
-    assert table.count('"Hello, world!"') >= 3
-    assert '"Time for tea."' in table
+    assert "@handler(retries=3, cron=" in demo.output
+    assert "$ python app.py\nHello, Ada!\nHello, Grace!\n" in demo.output
+    table, _, why = demo.output.partition("$ dispatcher runs")[2].partition("$ dispatcher why")
+    assert '"Still baking."' in table
     assert "(attempt 2) ZeroDivisionError" in table
-    assert demo.output.count("$ dispatcher worker") == (2 if has_broker else 0)
+    assert "after 2 attempts" in why
+    return demo.output
+
+
+def test_the_demo_needs_no_server_and_leaves_your_store_alone(spawn, monkeypatch, tmp_path):
+    monkeypatch.setenv("DISPATCHER_DB", str(tmp_path / "mine.db"))
+    assert "$ dispatcher dev" in run_the_demo(spawn, monkeypatch)
     assert not (tmp_path / "mine.db").exists()
+
+
+def test_the_demo_leaves_nothing_on_your_broker(spawn, monkeypatch):
+    with PrivateRabbit() as rabbit:
+        monkeypatch.setenv("DISPATCHER_BROKER", rabbit.url)
+        assert run_the_demo(spawn, monkeypatch).count("$ dispatcher worker") == 2
+        left = rabbit.ctl("list_queues", "name") + rabbit.ctl("list_exchanges", "name")
+    assert "dispatcher-demo" not in left
