@@ -18,7 +18,8 @@ def check(snapshot: Snapshot) -> Iterator[Finding]:
             "declarations",
             "problem",
             f"What handler {row.key!r} declares is not all applied: {brief(row.problem)}",
-            "Mend the decorator, define what it names, or upgrade the schedulers.",
+            "Do as that says. Otherwise mend the decorator, define what it names, "
+            "or upgrade the schedulers.",
         )
         for row in standing.rows.values()
         if row.problem and row.key in standing.handlers

@@ -81,7 +81,7 @@ class Engine:
         self.recall = RecallRuns(store, tending, windows)
         self.deferred = ApplyDeferredReports(store, self._control)
         self.admit = AdmitRuns(store)
-        self.declarations = ApplyDeclarations(store)
+        self.declarations = ApplyDeclarations(store, self.guard.other_stores)
         self.collect = CollectReports(
             store,
             consuming,

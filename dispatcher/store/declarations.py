@@ -7,10 +7,11 @@ from typing import NamedTuple
 from sqlalchemy import case, select
 
 from dispatcher.definitions.announcement import Announcement, DeclarationRow, read_announcement
-from dispatcher.store.database.sql import BulkInsert, among, param
+from dispatcher.store.database.sql import BulkInsert, among, any_row, constant, param
 from dispatcher.store.database.transaction import Transaction
+from dispatcher.store.definition_index import Relation
 from dispatcher.store.nodes import LIVE_FOR
-from dispatcher.store.schema import announcements, declarations, meta, nodes
+from dispatcher.store.schema import announcements, declarations, meta, nodes, references, triggers
 
 _ALL = select(declarations)
 _BY_KEY = _ALL.where(among(declarations.c.key, "keys"))
@@ -32,6 +33,18 @@ def get(tx: Transaction, handlers: Iterable[str]) -> dict[str, DeclarationRow]:
 
 def put(tx: Transaction, rows: Sequence[DeclarationRow]) -> None:
     tx.change_each(_PUT, rows)
+
+
+_FIRED = select(references.c.owner).where(
+    references.c.relation == constant(Relation.DECLARES),
+    any_row(triggers.c.key == references.c.target),
+)
+_REFUSED = select(declarations.c.key).where(declarations.c.problem.is_not(None))
+
+
+def fired_and_refused(tx: Transaction) -> tuple[list[str], list[str]]:
+    """Name the handlers whose declared triggers exist, and those that have a problem."""
+    return sorted(set(tx.column(_FIRED))), tx.column(_REFUSED)
 
 
 class Announcer(NamedTuple):

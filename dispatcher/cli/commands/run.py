@@ -33,6 +33,7 @@ from dispatcher.handlers.announcing import announcement_here
 from dispatcher.handlers.registry import handler_names
 from dispatcher.operations.apply.declare import adopt
 from dispatcher.operations.apply.outcome import Applied
+from dispatcher.operations.apply.standing import Elsewhere
 from dispatcher.operations.unused_jobs import unused_jobs
 from dispatcher.process.logs import configure_logging
 from dispatcher.process.module_loader import load_modules
@@ -182,7 +183,8 @@ def dev(
 def _define(scheduler: Scheduler, wanted: Definitions | None, prune: bool) -> None:
     # The declarations go first, since the file may name their jobs.
     with scheduler.store.write() as tx:
-        declared = adopt(tx, announcement_here())
+        # On a shared broker, new triggers wait until the scheduler has heard from any other store.
+        declared = adopt(tx, announcement_here(), Elsewhere(is_known=scheduler.runtime.is_embedded))
     applied = Applied([], 0) if wanted is None else scheduler.apply(wanted, prune=prune)
     changes = [*declared.changes, *applied.changes]
     added = [c.key for c in declared.changes if c.kind == "trigger" and c.action != "removed"]

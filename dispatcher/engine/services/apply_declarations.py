@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from dispatcher.engine.other_stores import OtherStores
 from dispatcher.engine.service import AT_ONCE, IDLE, OUTAGES, Service, log
 from dispatcher.operations.apply.declare import adopt
 from dispatcher.operations.apply.standing import Standing
@@ -13,9 +14,10 @@ AFTER_A_FAULT = timedelta(minutes=1)
 
 
 class ApplyDeclarations(Service):
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, other_stores: OtherStores) -> None:
         super().__init__()
         self._store = store
+        self._other_stores = other_stores
         # What the last decision depended on. While that stays the same, there is nothing to do.
         self._decided_on: object = None
 
@@ -30,20 +32,21 @@ class ApplyDeclarations(Service):
             return AFTER_A_FAULT
 
     def _apply(self) -> timedelta:
+        elsewhere = self._other_stores.elsewhere
         with self._store.read() as tx:
             if not (workers := declarations.announcers(tx)):
                 self._decided_on = None
                 return IDLE
             known = declarations.known(tx, {worker.digest for worker in workers})
             # Another definition may be what a declaration was waiting for.
-            facts = (workers, known, recent_changes(tx, None, 1, None))
+            facts = (workers, known, elsewhere, recent_changes(tx, None, 1, None))
             if facts == self._decided_on:
                 return IDLE
-            has_work = bool(Standing(tx, workers).changes)
+            has_work = bool(Standing(tx, workers, elsewhere=elsewhere).changes)
         changes = []
         if has_work:
             with self._store.work() as tx:
-                changes = list(adopt(tx).changes)
+                changes = list(adopt(tx, elsewhere=elsewhere).changes)
         self._decided_on = facts
         for change in changes:
             log.info("%s %s %r, as workers declare", change.action, change.kind, change.key)

@@ -3,6 +3,8 @@
 A copy has the original's id, and so its queues. Schedulers of one id therefore question each other:
 the one asked writes a heartbeat and answers with its number. If the asker's database lacks that
 heartbeat, there are two databases, and the scheduler with the weaker claim stops.
+
+The same link carries what `OtherStores` says to the schedulers of stores with other ids.
 """
 
 import math
@@ -25,6 +27,7 @@ from dispatcher.broker.interface import (
 )
 from dispatcher.common.errors import EngineFailed, short_repr
 from dispatcher.common.values import pack, unpack
+from dispatcher.engine.other_stores import ROUTING_KEY, OtherStores
 from dispatcher.engine.service import IDLE, Service, log
 from dispatcher.engine.services.scheduler_heartbeat import SchedulerHeartbeat
 from dispatcher.protocol.topology import Namespace
@@ -57,6 +60,7 @@ class CopyGuard(Service):
         # Nobody else can reach a broker that is inside this process.
         self._is_needed = broker.address != EMBEDDED
         self._held_because = "the broker has not answered yet" if self._is_needed else None
+        self.other_stores = OtherStores(store, are_possible=self._is_needed)
         self._link: Link | None = None
         self._subscription: Subscription | None = None
         self._queue = ""
@@ -111,6 +115,7 @@ class CopyGuard(Service):
 
     def close(self) -> None:
         link, self._link, self._subscription = self._link, None, None
+        self.other_stores.stop_listening()
         if link is not None:
             link.close()
 
@@ -160,7 +165,12 @@ class CopyGuard(Service):
         # Nothing tells us when the exchange is deleted, so it is declared each time.
         link.declare_exchange(self._namespace.schedulers, "direct")
         link.bind(self._queue, self._namespace.schedulers, self._store.id)
-        link.publish([self._message("present")])
+        link.bind(self._queue, self._namespace.schedulers, ROUTING_KEY)
+        # The others answer a newcomer at once.
+        asking = {} if self.other_stores.is_listening else {"reply_to": self._queue}
+        claim = Message(self._namespace.schedulers, ROUTING_KEY, self.other_stores.claim(), asking)
+        link.publish([self._message("present"), claim])
+        self.other_stores.start_listening()
 
     def _read(self, link: Link) -> bool:
         """Act on what has arrived, and say whether an answer was among it."""
@@ -169,8 +179,10 @@ class CopyGuard(Service):
             delivery = self._arrived.popleft()
             self._subscription.ack([delivery.tag])
             if (other := _decode(delivery.message.body)) is None:
-                continue
-            if other["type"] == "question":
+                self.other_stores.hear(delivery.message.body)
+                if newcomer := delivery.message.properties.get("reply_to"):
+                    link.publish([Message("", str(newcomer), self.other_stores.claim(), {})])
+            elif other["type"] == "question":
                 link.publish([self._message("answer", other["queue"], self._heartbeat.beat())])
             elif other["type"] == "answer":
                 self._judge(other)

@@ -24,7 +24,7 @@ from dispatcher.operations.apply.declared_triggers import definition_of, with_ke
 from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.apply.outcome import Applied, Change
 from dispatcher.operations.apply.references import Removals, require
-from dispatcher.operations.apply.standing import Standing
+from dispatcher.operations.apply.standing import NOWHERE_ELSE, Elsewhere, Standing
 from dispatcher.operations.apply.write import write_changes
 from dispatcher.store import aliases, declarations, definition_index, jobs, triggers, waiting_runs
 from dispatcher.store.database.transaction import Transaction
@@ -32,15 +32,19 @@ from dispatcher.store.declarations import Announcer
 
 log = logging.getLogger("dispatcher")
 
+_OWN_NAMESPACE = "stop the stray store's scheduler, or give each store its own namespace"
 
-def adopt(tx: Transaction, also: Announcement | None = None) -> Applied:
+
+def adopt(
+    tx: Transaction, also: Announcement | None = None, elsewhere: Elsewhere = NOWHERE_ELSE
+) -> Applied:
     """Apply what the workers announce. `also` counts as one more worker's announcement."""
     tx.lock("definitions")
     workers = declarations.announcers(tx)
     if also is not None:
         declarations.add_announcements(tx, {digest_of(also.packed): also.packed})
         workers.append(Announcer("", digest_of(also.packed), tx.now, True))
-    standing = Standing(tx, workers)
+    standing = Standing(tx, workers, elsewhere=elsewhere)
     changes = _apply(tx, standing, sorted(standing.changes))
     declarations.prune_announcements(tx)
     return Applied(changes, 0)
@@ -106,14 +110,8 @@ class Declaring:
         self._needed_jobs: set[str] = set()
         self._triggers: dict[str, TriggerDefinition] = {}
         old = [_announced_row(standing, name) for name in names]
-        keyed = {
-            row.key: with_keys(
-                row.key,
-                standing.changes[row.key][0].triggers,
-                unpack(row.triggers) or standing.triggers_before_rename(row.key),
-            )
-            for row in old
-        }
+        self._undecided: set[str] = set()
+        keyed = {row.key: self._keyed_triggers(row) for row in old}
         dropped = {
             (row.key, key) for row in old for key in unpack(row.triggers).keys() - keyed[row.key]
         }
@@ -137,9 +135,24 @@ class Declaring:
             declarations=rows,
         )
 
+    def _keyed_triggers(self, row: DeclarationRow) -> Mapping[str, Any]:
+        """Return the triggers to store. A store never gives up those that it already fires."""
+        name, elsewhere = row.key, self._standing.elsewhere
+        wanted = self._standing.changes[name].declared.triggers
+        had = unpack(row.triggers) or self._standing.triggers_before_rename(name)
+        if wanted and had and name in elsewhere.fired:
+            self._problems[name] = f"another store fires its triggers too; {_OWN_NAMESPACE}"
+        elif wanted and not had and not (elsewhere.is_known and name in self._standing.handlers):
+            self._undecided.add(name)
+            return {}
+        elif wanted and not had and elsewhere.may_take(name):
+            self._problems[name] = f"its triggers are left to another store; {_OWN_NAMESPACE}"
+            return {}
+        return with_keys(name, wanted, had)
+
     def _declare(self, row: DeclarationRow, keyed: Mapping[str, Any]) -> DeclarationRow:
         name, declared = row.key, self._standing.changes[row.key].declared
-        if declared.makes_job or keyed:
+        if declared.makes_job or declared.triggers:
             # A name that cannot be a key has no job, but other jobs may still run the handler.
             with suppress(InvalidInput):
                 self._needed_jobs.add(parse_key(name))
@@ -153,6 +166,9 @@ class Declaring:
         # A retired handler's jobs keep their options, for the runs that they still have.
         if not declared.is_retired:
             row = row._replace(options=pack(self._usable_options(name, declared.options)))
+        if name in self._undecided:
+            # Such a row gives way to any worker, so the declaration is looked at again.
+            row = row._replace(announced=None, origin=None)
         return row._replace(triggers=pack(keyed), problem=self._problems.get(name))
 
     def _add_trigger(self, name: str, key: str, fields: Mapping[str, Any]) -> None:

@@ -21,6 +21,22 @@ class Choice(NamedTuple):
     origin: str
 
 
+class Elsewhere(NamedTuple):
+    """What the other stores that hear the same workers do with the handlers' triggers."""
+
+    is_known: bool = True
+    fired: frozenset[str] = frozenset()
+    # Each store that has the first choice of new triggers, as the handlers that it has refused.
+    refused_by_those_ahead: tuple[frozenset[str], ...] = ()
+
+    def may_take(self, handler: str) -> bool:
+        is_wanted = any(handler not in refused for refused in self.refused_by_those_ahead)
+        return handler in self.fired or is_wanted
+
+
+NOWHERE_ELSE = Elsewhere()
+
+
 class Standing:
     """Making one reads the store, and changes nothing."""
 
@@ -29,7 +45,9 @@ class Standing:
         tx: Transaction,
         workers: Sequence[Announcer],
         unstored: Mapping[str, Announcement] | None = None,
+        elsewhere: Elsewhere = NOWHERE_ELSE,
     ) -> None:
+        self.elsewhere = elsewhere
         self.rows = declarations.every(tx)
         self._stored = {
             name: Choice(declared, row.origin)
@@ -67,7 +85,7 @@ class Standing:
             ]
             if dissenters := [worker.id for worker in self._live(others)]:
                 self.dissenters[name] = dissenters
-            if self.rows[name].problem:
+            if self.rows[name].problem or name in self.elsewhere.fired:
                 self.changes[name] = stored
             return
         alike: dict[bytes, list[str]] = defaultdict(list)
