@@ -66,5 +66,5 @@ def namespace(request):
                 # An exclusive queue can't be deleted from here, and goes with its link.
                 with contextlib.suppress(pika.exceptions.AMQPChannelError):
                     connection.channel().queue_delete(queue)
-            for exchange in (name, f"{name}.heartbeats", f"{name}.commands"):
+            for exchange in (name, f"{name}.heartbeats", f"{name}.commands", f"{name}.schedulers"):
                 connection.channel().exchange_delete(exchange)

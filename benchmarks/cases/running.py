@@ -58,7 +58,7 @@ def backlog(lab):
     for store, got in lab.take_turns(entries).items():
         work = f"With {count:,} runs waiting, {store}"
         yield Row(f"{work}: until an urgent run starts", " s", got["urgent"], at_most=3)
-        yield Row(f"{work}: until a pause bites", " s", got["pause"], at_most=3)
+        yield Row(f"{work}: until a pause takes effect", " s", got["pause"], at_most=3)
 
 
 def writes(lab):

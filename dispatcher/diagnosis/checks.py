@@ -211,7 +211,8 @@ def _handlers(snapshot: Snapshot, most_jobs: int, most_named: int) -> Iterator[F
             "problem",
             f"No worker of queue {queue!r} has the handler {handler!r}, "
             f"needed by {named(keys, most_named)}.{f' {alike}' if alike else ''}",
-            f"Load its module with {start_worker(queue)}, or correct the job's handler.",
+            f"Load its module with {start_worker(queue)}, or correct the job's handler. "
+            f"If the function is gone for good: {command('remove', 'job', keys[0])}.",
         )
     for queue, keys in unserved.items():
         users = named(keys, most_named)
@@ -234,7 +235,9 @@ def _refused_data(snapshot: Snapshot, held: list[str]) -> Iterator[Finding]:
             "problem",
             f"No worker's release can take the data of {counted(len(runs), 'run', CAP)} "
             f"of job {job!r}: {brief(runs[0].error)}",
-            f"Start a worker of the release that made them. See {command('why', runs[0].id)}.",
+            "Start a worker of the release that made them, "
+            "or let the handler accept their data too. "
+            f"See {command('why', runs[0].id)}.",
         )
 
 

@@ -116,12 +116,14 @@ def handed_back(snapshot: Snapshot, run: RunRow, until: int) -> Explanation:
     queue = (job.queue_for(run.own_queue) if job else run.queue) or ""
     back = f"A worker that lacks the handler {run.detail!r} gave it back."
     if run.refused_by:
+        patience = "a day" if run.checked else "about a minute"
         return story(
             "handed_back",
             f"A worker gave it back, as its release of {run.detail!r} cannot take the data: "
             + brief(run.error),
-            f"{again}, and fails if no worker can take it for a day.",
-            advice=f"Start a worker of the release that made it, or {command('cancel', run.id)}.",
+            f"{again}, and fails if no worker can take it for {patience}.",
+            advice="Start a worker of the release that made it, let the handler accept this data "
+            f"too, or {command('cancel', run.id)}.",
         )
     if not snapshot.collects_heartbeats:
         return (snapshot.broker_outage or story("no_handler", advice=BY_ITSELF)).led_by(back)
@@ -164,5 +166,6 @@ def _unserved(snapshot: Snapshot, run: RunRow, queue: str) -> Explanation | None
         f"No worker of queue {queue!r} has the handler {handler!r}.",
         namesakes(handler, (name for worker in workers for name in worker.handlers)),
         advice=f"Start a worker that loads its module, with {start_worker(queue)}, "
-        "or correct the job's handler.",
+        "or correct the job's handler. If the function is gone for good: "
+        f"{command('cancel', '--job', run.job)}.",
     )

@@ -130,7 +130,8 @@ def _waiting(snapshot: Snapshot, run: RunRow) -> Explanation:
             f"Its key, {run.key!r}, had a run that could no longer take the call, so it follows "
             + describe_run(snapshot, run.detail),
             "Later calls with that key are merged into it until it is published.",
-            advice=f"Wait, or ask about that one: {command('why', run.detail or '')}.",
+            advice="It starts when that one ends or is cancelled. Ask about it: "
+            f"{command('why', run.detail or '')}.",
         )
     if run.reason == Reason.OPEN_CALL:
         line = (

@@ -85,4 +85,4 @@ def namesakes(handler: str, known: Iterable[str]) -> str | None:
     """Name the handlers that differ from this one only by their package or module."""
     function = handler.rpartition(".")[2]
     alike = named(sorted(name for name in known if name.rpartition(".")[2] == function))
-    return f"They do have {alike}." if alike else None
+    return f"They do have {alike}, so check that callers import it by that name." if alike else None

@@ -146,6 +146,11 @@ class Handler(Generic[P, R_co, Function_co]):
         return self._outermost
 
     @property
+    def may_be_given_arguments(self) -> bool:
+        """Whether it has another decorator, which may supply or take any argument."""
+        return hasattr(self.function, "__wrapped__") or self._site.has_decorator_above
+
+    @property
     def is_async(self) -> bool:
         """Whether calling it only makes a coroutine. A plain decorator may block, so it is not."""
         try:
@@ -173,8 +178,8 @@ class Handler(Generic[P, R_co, Function_co]):
         return Parameters(self.name, self.function, self._site).to_plain(data, exact=False)
 
     def _refuse_incomplete_triggers(self) -> None:
-        if hasattr(self.function, "__wrapped__") or self._site.has_decorator_above:
-            return  # A decorator may supply any argument.
+        if self.may_be_given_arguments:
+            return
         for trigger in self.declaration.triggers:
             if lack := self.parameters.lack(trigger.get("data", {}), "add it to data={...}"):
                 raise InvalidInput(f"a trigger's {lack}")

@@ -109,7 +109,7 @@ def dropped_field(plain: Any, value: Any) -> str | None:
 
 
 def _unknown(key: object, owner: str, names: Iterable[str]) -> str:
-    hint = did_you_mean(str(key), names) or "; leave it out"
+    hint = did_you_mean(str(key), names) or "; leave it out, or add the field"
     return f" has {short_repr(key)}, but {owner} has no such field{hint}"
 
 

@@ -25,7 +25,7 @@ def test_a_handler_that_has_gone_is_a_problem_only_while_runs_need_it(scheduler)
     scheduler.advance("61m")
 
     [(level, message)] = troubles(scheduler, "handlers")
-    assert (level, message.endswith("They do have 'shop.jobs.charge'.")) == ("problem", True)
+    assert (level, "They do have 'shop.jobs.charge'" in message) == ("problem", True)
     check(scheduler.why(run), "no_handler", "They do have 'shop.jobs.charge'")
     scheduler.cancel(run)
     assert troubles(scheduler, "handlers") == []
@@ -54,3 +54,14 @@ def test_a_plan_warns_of_the_runs_that_a_rename_would_leave(sqlite_url):
         "1 unfinished run," in change.notes[0] and "renamed_from='shop.charge'" in change.notes[0]
     )
     fleet.api.shutdown()
+
+
+def test_a_plan_warns_of_the_runs_that_have_a_renamed_argument(scheduler):
+    handler(name="charge")(lambda email: None).using(after="1h").enqueue("ann@example.com")
+    assert scheduler.plan(declared=True).changes == []
+    handler(name="charge")(lambda to: None)
+    [change] = scheduler.plan(declared=True).changes
+    assert (change.kind, change.key) == ("handler", "charge")
+    assert "data has 'email'" in change.notes[0]
+    handler(name="charge")(lambda to=None, email=None: None)
+    assert scheduler.plan(declared=True).changes == []

@@ -55,9 +55,8 @@ def test_jobs_and_failures_have_their_own_retention(db_url, monkeypatch):
         assert gone_after("2d") == {"long succeeded", "long failed"}
 
 
-def test_a_scheduler_can_keep_failures_for_longer(monkeypatch):
-    monkeypatch.setenv("DISPATCHER_FAILED_RETENTION", "3d")
-    with ManualScheduler(retention="1d") as scheduler:
+def test_a_scheduler_can_keep_failures_for_longer():
+    with ManualScheduler(retention="1d", failed_retention="3d") as scheduler:
         scheduler.enqueue_many(handlers.fail, [{}, {"until_attempt": 1}])
         scheduler.advance("2d")
         assert [run.state for run in history(scheduler)] == ["failed"]

@@ -18,13 +18,17 @@ from dispatcher.operations.apply.diff import Comparison
 from dispatcher.operations.apply.layering import pruning
 from dispatcher.operations.apply.outcome import Applied, Change
 from dispatcher.operations.apply.references import Removals, unpruned
+from dispatcher.operations.apply.stranded_runs import (
+    MOST_COUNTED,
+    lacking_handlers,
+    with_unfit_data,
+)
 from dispatcher.schedules import At, Timeline
-from dispatcher.store import jobs, limit_queues, runs
+from dispatcher.store import limit_queues
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.named_options import limits
 
 FIRES_SHOWN = 3
-MOST_COUNTED = 1000
 
 
 def next_fires(timeline: Timeline, after: datetime, count: int) -> list[datetime]:
@@ -48,7 +52,8 @@ def plan(
     stranded: list[Change] = []
     if code is not None:
         declaring = as_if_deployed(tx, code, wanted)
-        stranded = _stranded(tx, declaring.retired_handlers, wanted, removals)
+        stranded = lacking_handlers(tx, declaring.retired_handlers, wanted, removals)
+        stranded += with_unfit_data(tx, code.handlers)
         wanted = declaring.wanted
         removals.triggers.update(declaring.removals.triggers)
     comparison = Comparison(tx, wanted, removals, take_over)
@@ -132,24 +137,3 @@ def _with_fires(comparison: Comparison, change: Change) -> Change:
     if old is not None and change.differences.get("paused", (None,))[0]:
         notes = [*notes, "This lifts the pause that it was defined with."]
     return replace(change, fires_after=fires, description=schedule.describe(), notes=notes)
-
-
-def _stranded(
-    tx: Transaction, retired: list[str], wanted: Definitions, removals: Removals
-) -> list[Change]:
-    """Warn of the unfinished runs whose handlers the code no longer has."""
-    handlers = {
-        key: job.handler for key, job in jobs.options(tx, jobs.keys_running(tx, retired)).items()
-    }
-    handlers |= {job.key: job.options.handler for job in wanted.jobs if job.key in handlers}
-    notes: dict[str, list[str]] = {}
-    for key, handler in sorted(handlers.items()):
-        if handler not in retired or key in removals.jobs:
-            continue
-        if count := runs.count_unfinished(tx, key, MOST_COUNTED):
-            amount = f"{'at least ' * (count == MOST_COUNTED)}{count:,}"
-            notes.setdefault(handler, []).append(
-                f"Job {key!r} has {amount} unfinished run{'s' * (count > 1)}, which no worker "
-                f"could take. If the function was renamed, give it renamed_from={handler!r}."
-            )
-    return [Change("handler", name, "removed", notes=each) for name, each in notes.items()]
