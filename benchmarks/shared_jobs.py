@@ -61,5 +61,5 @@ def _end():
 
 
 def _say(line):
-    # Celery replaces `sys.stdout` with its log.
-    os.write(1, f"{line}\n".encode())
+    # Celery replaces `sys.stderr` with its log, and standard output is for the table alone.
+    os.write(2, f"{line}\n".encode())
