@@ -106,9 +106,12 @@ def test_a_worker_whose_reports_are_turned_away_stops_taking_jobs_and_drops_noth
     monkeypatch.setattr(reporting, "MAX_STRANDED_REPORTS", 10)
     worker = start_worker(concurrency=1)
     is_turning_away.set()
-    jobs = scheduler.publish(*(scheduler.job(name, folder.data) for _ in range(50)))
+    jobs = [scheduler.job(name, folder.data) for _ in range(50)]
+    # Another thread cancels the consumer, and any number of these may arrive before it does.
+    scheduler.publish(*jobs[:20])
     wait_until(lambda: "taking no more jobs" in caplog.text and not scheduler.status().consumers)
-    assert scheduler.status().ready > 25
+    scheduler.publish(*jobs[20:])
+    assert scheduler.status().ready >= 30
 
     is_turning_away.clear()
     worker._heartbeats.send_soon()
