@@ -97,14 +97,8 @@ class InletReader:
     def _subscribe(self, link: Link, prefetch: int) -> None:
         arrived = self.arrived = deque()
         self._prefetch, self._bytes_in, self._bytes_out = prefetch, 0, 0
-        has_too_much = False
 
         def on_deliveries(deliveries: list[Delivery]) -> None:
-            nonlocal has_too_much
-            if has_too_much:
-                # These go back when the channel closes. After a nack for each, a quorum queue
-                # would hold back our last ack, and lose it at the close.
-                return
             # Only a delivery shows the type of somebody else's queue.
             headers = deliveries[0].message.properties.get("headers") or {}
             if self.inlet.kind == "feed" and "x-stream-offset" in headers:
@@ -114,7 +108,7 @@ class InletReader:
             self._bytes_in += sum(len(each.message.body) for each in deliveries)
             if self._bytes_in - self._bytes_out > MOST_BYTES and prefetch > FEW:
                 self._few_until = time.monotonic() + FEW_FOR_SECONDS
-                has_too_much = self._is_stopping = True
+                self.stop()
             self._on_arrival()
 
         self._subscription = link.consume(self.queue, prefetch, on_deliveries)

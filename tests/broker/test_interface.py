@@ -346,6 +346,38 @@ def test_closing_a_subscription_says_whether_the_broker_answered(link, queue):
     assert [subscription.close(), subscription.close()] == [True, False]
 
 
+@pytest.mark.parametrize("closed", ["subscription", "link"])
+@pytest.mark.parametrize("earlier", ["ack", "give_back"])
+@pytest.mark.parametrize("is_cancelled", [True, False])
+def test_closing_loses_no_ack_after_many_single_ones(
+    broker, connect, link, queue, closed, earlier, is_cancelled
+):
+    fill(link, queue, 300)
+    own = connect(broker)
+    inbox = Inbox(own, queue, prefetch=200)
+    tags = inbox.tags(200)
+    if is_cancelled:
+        inbox.subscription.cancel()
+    # The oldest is left out, so that each of these is sent alone.
+    getattr(inbox.subscription, earlier)(tags[2:])
+    inbox.subscription.ack(tags[:2])
+    (own if closed == "link" else inbox.subscription).close()
+
+    wait_for_status(link, queue, ready=100 if earlier == "ack" else 298, consumers=0)
+
+
+def test_an_ordinary_close_takes_no_further_message(link, queue):
+    fill(link, queue, 102)
+    inbox = Inbox(link, queue, prefetch=1)
+    for count in range(1, 101):
+        inbox.subscription.ack(inbox.tags(count)[-1:])
+    last = inbox.tags(101)[-1:]
+    inbox.subscription.cancel()
+    inbox.subscription.ack(last)
+    assert inbox.subscription.close()
+    assert not Inbox(link, queue).wait_for(1)[0].redelivered
+
+
 def test_a_closed_link_says_so(link, queue):
     fill(link, queue, 1)
     inbox = Inbox(link, queue)

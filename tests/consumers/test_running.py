@@ -1,5 +1,7 @@
 """Jobs in, reports out."""
 
+import time
+
 from consumers import handler
 from consumers.worker.report_sender import ReportSender
 from dispatcher.common.values import unpack
@@ -89,6 +91,29 @@ def test_a_job_for_a_missing_handler_is_handed_back_without_taking_a_permit(
     worker.stop()
     assert scheduler.story(job) == ["unhandled"]
     assert scheduler.status().ready == 0
+
+
+@on_both_brokers
+def test_workers_that_stop_amid_quick_jobs_repeat_none(scheduler, start_worker):
+    @handler(name="uneven")
+    def uneven(number):
+        time.sleep(number % 4 / 1000)
+        ran.append(number)
+
+    ran = []
+    scheduler.publish(*(scheduler.job("uneven", {"number": n}) for n in range(6000)))
+    for _ in range(8):
+        enough = len(ran) + 300
+        worker = start_worker(concurrency=8)
+        wait_until(lambda enough=enough: len(ran) >= min(enough, 6000))
+        worker.stop()
+    assert len(ran) == len(set(ran))
+
+    # A job that was announced and not begun is acked, for the scheduler to publish again.
+    def released():
+        return sum(report.type == "released" for report in scheduler.reports)
+
+    wait_until(lambda: len(ran) + released() + scheduler.status().ready == 6000)
 
 
 def test_queues_and_handlers_can_be_added_to_a_running_worker(scheduler, start_worker):

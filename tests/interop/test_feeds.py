@@ -10,7 +10,6 @@ import pytest
 from dispatcher import Scheduler
 from dispatcher.broker import open_broker
 from dispatcher.broker.interface import Message
-from dispatcher.broker.rabbit.subscription import RabbitSubscription
 from dispatcher.engine import inlet_reader
 from dispatcher.engine.inlet_reader import InletReader
 from dispatcher.protocol.topology import Namespace
@@ -69,13 +68,6 @@ def test_a_stream_is_refused(scheduler, outside):
 
 def test_large_messages_are_fetched_a_few_at_a_time(scheduler, outside, monkeypatch):
     monkeypatch.setattr(inlet_reader, "MOST_BYTES", 100_000)
-    nacked, give_back = [], RabbitSubscription.give_back
-
-    def note_and_give_back(subscription, tags):
-        nacked.extend(tags)
-        give_back(subscription, tags)
-
-    monkeypatch.setattr(RabbitSubscription, "give_back", note_and_give_back)
     outside.channel().queue_declare(queue := outside.name("in"), durable=True, arguments=QUORUM)
     for n in range(60):
         outside.send("", queue, json.dumps({"n": n, "pad": "x" * 50_000}).encode(), message_id="m")
@@ -83,8 +75,6 @@ def test_large_messages_are_fetched_a_few_at_a_time(scheduler, outside, monkeypa
     _, received = feed(scheduler, outside, QUORUM)
     nth(received, 60)
     assert sorted(json.loads(each.body)["n"] for each in received) == list(range(60))
-    # A quorum queue loses an ack that comes between many nacks and the channel's close.
-    assert nacked == []
     [reader] = scheduler.runtime.engine.receive._readers.values()
     # The last message may be stored before the reader has subscribed again.
     assert wait_until(lambda: reader._prefetch == inlet_reader.FEW)

@@ -11,6 +11,7 @@ from typing import Any
 
 import pika
 from pika.adapters.select_connection import IOLoop
+from pika.channel import Channel
 
 from dispatcher.broker.rabbit.failures import PublishersBlocked, connect_failure, describe
 
@@ -72,7 +73,7 @@ class Answer:
 
 
 class Connection:
-    """pika is not thread-safe: touch `amqp` and `loop` only in an action given to `submit`."""
+    """pika is not thread-safe: touch `amqp`, `loop` and `closers` only on the I/O thread."""
 
     amqp: Amqp
 
@@ -80,6 +81,8 @@ class Connection:
         self.address = address
         self.blocked_by: str | None = None
         self.loop = Loop()
+        # These channels close themselves before the connection does, so that they lose no acks.
+        self.closers: dict[Channel, Callable[[], None]] = {}
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._awaited: set[Answer] = set()
@@ -156,7 +159,14 @@ class Connection:
     def close(self) -> None:
         def close_politely() -> None:
             self.loop.call_later(CLOSE_TIMEOUT, lambda: self._abort(TimeoutError()))
-            self.amqp.close()
+            for channel, close in self.closers.copy().items():
+                channel.add_on_close_callback(close_if_last)
+                close()
+            close_if_last()
+
+        def close_if_last(*_: object) -> None:
+            if self.amqp.is_open and all(channel.is_closed for channel in self.closers):
+                self.amqp.close()
 
         self.submit(close_politely)
         self._end(ConnectionError("the link was closed"))

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from operator import countOf
 from typing import Any
 
 from pika.channel import Channel
@@ -11,6 +12,10 @@ from dispatcher.broker.interface import Delivery, Message, check_prefetch
 from dispatcher.broker.rabbit.connection import CLOSE_TIMEOUT, Answer, Connection, log
 from dispatcher.broker.rabbit.failures import request_failure
 from dispatcher.broker.rabbit.frames import set_properties
+
+# Once 32 of a channel's acks and nacks wait for a quorum queue, the channel holds back the next
+# ones, and loses them if it closes. This is lower, as one ack can become a few inside the broker.
+SAFE_BACKLOG = 16
 
 
 class RabbitSubscription:
@@ -27,7 +32,10 @@ class RabbitSubscription:
         self._consumer: str | None = None
         self._awaited = Answer()
         self._arrived: list[Delivery] = []
-        self._unsettled: dict[int, None] = {}  # Ordered by tag.
+        self._unsettled: dict[int, str] = {}  # The consumer of each tag, ordered by tag.
+        self._prefetch = 0
+        # The most acks and nacks that may still be waiting for the queue.
+        self._backlog = 0
         self._sees_every_delivery = True
         self._is_closed = False
 
@@ -46,11 +54,12 @@ class RabbitSubscription:
 
     def cancel(self) -> None:
         consumer = self._consumer
-        self._stop(lambda answer: self._cancel(answer, consumer))
+        self._stop(lambda answer: self._cancel(answer, consumer, answer.give))
 
     def close(self) -> bool:
-        self._is_closed = True
-        return isinstance(self._stop(self._close).error, ChannelClosedByClient)
+        self._is_closed, consumer = True, self._consumer
+        answer = self._stop(lambda answer: self._close(answer, consumer))
+        return isinstance(answer.error, ChannelClosedByClient)
 
     def resume(self, prefetch: int) -> None:
         check_prefetch(prefetch)
@@ -59,7 +68,7 @@ class RabbitSubscription:
         answer = self._connection.ask(lambda answer: self._start(answer, prefetch))
         if answer.error:
             self._is_closed = True
-            self._connection.submit(lambda: self._close(Answer()))
+            self._connection.submit(lambda: self._close(Answer(), self._consumer))
             raise request_failure(answer.error, f"deliver from queue {self._queue!r}")
 
     def _stop(self, action: Callable[[Answer], None]) -> Answer:
@@ -85,21 +94,19 @@ class RabbitSubscription:
                 del self._unsettled[tag]
             if oldest:
                 send(channel, oldest[-1], len(oldest) > 1)
+                self._backlog += 1
         # Settling a tag twice would close the channel.
         for tag in sorted(tags & self._unsettled.keys()):
             del self._unsettled[tag]
             send(channel, tag, False)
+            self._backlog += 1
 
     def _open_channel(self) -> Channel | None:
         return self._channel if self._channel is not None and self._channel.is_open else None
 
     def _start(self, answer: Answer, prefetch: int) -> None:
         def consume(channel: Channel) -> None:
-            self._consumer = next(self._consumer_tags)
-            channel.basic_qos(prefetch_count=prefetch)
-            channel.basic_consume(
-                self._queue, self._on_message, consumer_tag=self._consumer, callback=answer.give
-            )
+            self._consumer = self._consume(channel, prefetch, answer.give)
 
         self._awaited = answer
         if self._is_closed:
@@ -110,18 +117,31 @@ class RabbitSubscription:
             self._channel = self._connection.amqp.channel(on_open_callback=consume)
             self._channel.add_on_close_callback(self._on_closed)
             self._channel.add_on_cancel_callback(self._on_cancelled)
+            self._connection.closers[self._channel] = lambda: self._close(Answer(), self._consumer)
 
-    def _cancel(self, answer: Answer, consumer: str | None) -> None:
+    def _consume(self, channel: Channel, prefetch: int, then: Callable[[Any], None] | None) -> str:
+        self._prefetch = prefetch
+        channel.basic_qos(prefetch_count=prefetch)
+        return channel.basic_consume(
+            self._queue, self._on_message, consumer_tag=next(self._consumer_tags), callback=then
+        )
+
+    def _cancel(self, answer: Answer, consumer: str | None, then: Callable[[], None]) -> None:
         channel = self._open_channel()
         if channel is None or consumer is None:
             answer.give()
             return
+        earlier, prefetch = self._backlog, self._prefetch
 
         def finish(_frame: object) -> None:
+            # The queue has now had all that came before the cancel. But the broker itself nacks
+            # each delivery that it had not passed on yet, up to the unused prefetch.
+            unused = prefetch - countOf(self._unsettled.values(), consumer)
+            self._backlog = max(0, self._backlog - earlier) + unused
             self._hand_over()
             if self._consumer == consumer:
                 self._consumer = None
-            answer.give()
+            then()
 
         # Once a cancel is answered pika drops late deliveries, which would stay unacknowledged.
         # So ask for no answer, and learn from the next request that the broker has seen it.
@@ -129,16 +149,26 @@ class RabbitSubscription:
         channel.basic_cancel(consumer)
         channel.basic_qos(prefetch_count=1, callback=finish)
 
-    def _close(self, answer: Answer) -> None:
+    def _close(self, answer: Answer, consumer: str | None) -> None:
         self._consumer = None
         self._awaited = answer
-        if self._channel is None or self._channel.is_closed:
+        if (channel := self._channel) is None or channel.is_closed:
             answer.give()
-        elif not self._channel.is_closing:
-            self._channel.close()
+            return
+
+        def close() -> None:
+            if not channel.is_closing:
+                channel.close()
+
+        if channel.is_open and self._backlog > SAFE_BACKLOG:
+            # A cancel waits for the queue, which clears the backlog. It needs a consumer, so we
+            # may have to take one more message, which goes straight back.
+            self._cancel(answer, consumer or self._consume(channel, 1, None), close)
+        else:
+            close()
 
     def _on_message(self, _channel: Channel, method: Any, properties: Any, body: bytes) -> None:
-        self._unsettled[method.delivery_tag] = None
+        self._unsettled[method.delivery_tag] = method.consumer_tag
         if method.consumer_tag != self._consumer:
             self.give_back([method.delivery_tag])
             return
@@ -169,7 +199,8 @@ class RabbitSubscription:
             self._hand_over()
             self._consumer = None
 
-    def _on_closed(self, _channel: Channel, error: Exception) -> None:
+    def _on_closed(self, channel: Channel, error: Exception) -> None:
+        del self._connection.closers[channel]
         self._is_closed = True
         self._consumer = None
         self._unsettled.clear()
