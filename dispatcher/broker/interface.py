@@ -84,7 +84,7 @@ class Subscription(Protocol):
     def ack(self, tags: Sequence[int]) -> None: ...
 
     def give_back(self, tags: Sequence[int]) -> None:
-        """Requeue these deliveries."""
+        """Requeue these deliveries. They may lose their place in the queue."""
 
     def reject(self, tags: Sequence[int]) -> None:
         """Send these deliveries to the queue's dead-letter queue."""
@@ -96,7 +96,7 @@ class Subscription(Protocol):
         """Consume again after `cancel`, on the same channel, with a new prefetch."""
 
     def close(self) -> bool:
-        """Close the channel, which requeues whatever is unsettled.
+        """Close the channel, which requeues whatever is unsettled, in its order.
 
         Return whether the broker answered, which shows that it has had every ack.
         """

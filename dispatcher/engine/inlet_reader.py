@@ -99,6 +99,8 @@ class InletReader:
         self._prefetch, self._bytes_in, self._bytes_out = prefetch, 0, 0
 
         def on_deliveries(deliveries: list[Delivery]) -> None:
+            if self._is_stopping:
+                return
             # Only a delivery shows the type of somebody else's queue.
             headers = deliveries[0].message.properties.get("headers") or {}
             if self.inlet.kind == "feed" and "x-stream-offset" in headers:
@@ -143,10 +145,12 @@ class InletReader:
             self._subscription.ack([each.tag for each in stored])
 
     def stop(self) -> None:
-        """Take no more. What has arrived is stored, as giving it back uses its delivery limit."""
-        if self._subscription is not None and self.is_active:
+        """Take no more. What has arrived is stored, as giving it back uses its delivery limit.
+
+        Later deliveries go back when the channel closes. A cancel would change their order.
+        """
+        if self.is_active:
             self._is_stopping = True
-            self._subscription.cancel()
 
     def close_if_stopped(self) -> None:
         if self._is_stopping and not self.arrived:

@@ -366,6 +366,22 @@ def test_closing_loses_no_ack_after_many_single_ones(
     wait_for_status(link, queue, ready=100 if earlier == "ack" else 298, consumers=0)
 
 
+@pytest.mark.parametrize("limit", [{}, {"x-delivery-limit": 100}], ids=["unlimited", "limited"])
+@pytest.mark.parametrize("acks", [1, 20])
+def test_closing_in_mid_stream_keeps_the_order(link, namespace, limit, acks):
+    link.declare_queue(Queue(namespace, {**QUORUM, **limit}))
+    fill(link, namespace, 15 * acks + 100)
+    taken = []
+    # This stays under RabbitMQ 4's default delivery limit.
+    for _ in range(15):
+        inbox = Inbox(link, namespace, prefetch=50)
+        for delivery in inbox.wait_for(acks)[:acks]:
+            taken.append(delivery.message.body)
+            inbox.subscription.ack([delivery.tag])
+        inbox.subscription.close()
+    assert taken == numbered(15 * acks)
+
+
 def test_an_ordinary_close_takes_no_further_message(link, queue):
     fill(link, queue, 102)
     inbox = Inbox(link, queue, prefetch=1)

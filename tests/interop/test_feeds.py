@@ -12,6 +12,7 @@ from dispatcher.broker import open_broker
 from dispatcher.broker.interface import Message
 from dispatcher.engine import inlet_reader
 from dispatcher.engine.inlet_reader import InletReader
+from dispatcher.operations import incoming
 from dispatcher.protocol.topology import Namespace
 from tests.interop.outside import DISPATCHER, ROOT, dead_letters, environment, nth, on_both_stores
 from tests.support.waiting import wait_until
@@ -19,12 +20,12 @@ from tests.support.waiting import wait_until
 QUORUM = {"x-queue-type": "quorum"}
 
 
-def feed(scheduler, outside, arguments=None):
+def feed(scheduler, outside, arguments=None, **options):
     """Feed a queue to a job that publishes. Return that queue, and what the job publishes."""
     received = outside.listen(target := outside.name("target"))
     outside.channel().queue_declare(queue := outside.name("in"), durable=True, arguments=arguments)
     scheduler.add_job("pass-on", publish={"routing_key": target})
-    scheduler.add_feed(queue, "pass-on")
+    scheduler.add_feed(queue, "pass-on", **options)
     return queue, received
 
 
@@ -53,6 +54,21 @@ def test_lost_acks_repeat_no_message_and_a_reused_id_drops_none(
     wait_until(lambda: json.loads(received[-1].body) == {"n": 0})
     assert lost
     assert sorted(json.loads(each.body)["n"] for each in received) == [0, *range(50)]
+
+
+@pytest.mark.parametrize("limit", [{}, {"x-delivery-limit": 3}], ids=["unlimited", "limited"])
+def test_a_feed_that_is_often_full_keeps_its_queues_order(scheduler, outside, monkeypatch, limit):
+    def take_in(changes, inlet, queue, messages, take_in=incoming.take_in):
+        take_in(changes, inlet, queue, messages)
+        numbers.extend(json.loads(each.body)["n"] for each in messages)
+
+    numbers = []
+    monkeypatch.setattr(incoming, "take_in", take_in)
+    queue, received = feed(scheduler, outside, {**QUORUM, **limit}, max_backlog=50)
+    for n in range(400):
+        outside.send("", queue, b'{"n": %d}' % n)
+    nth(received, 400)
+    assert numbers == list(range(400))
 
 
 def test_a_stream_is_refused(scheduler, outside):

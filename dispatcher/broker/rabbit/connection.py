@@ -27,10 +27,16 @@ class Amqp(pika.SelectConnection):
     """A pika connection that can also send frames that are already encoded."""
 
     def write(self, frames: bytes) -> None:
-        # This is the only private name of pika's that we use, and why pika's minor version is
-        # pinned. In batches of 500, a 200-byte message costs 7 microseconds of CPU this way. With
+        # This file uses two private names of pika's, which is why pika's minor version is pinned.
+        # In batches of 500, a 200-byte message costs 7 microseconds of CPU this way. With
         # `basic_publish` it costs 12, or 15 with our check that it can be sent.
         self._adapter_emit_data(frames)
+
+
+def close_without_cancelling(channel: Channel) -> None:
+    """pika would cancel first, and a quorum queue then requeues what is in flight out of order."""
+    channel._consumers.clear()
+    channel.close()
 
 
 class Loop(IOLoop):

@@ -9,7 +9,13 @@ from pika.channel import Channel
 from pika.exceptions import ChannelClosedByClient
 
 from dispatcher.broker.interface import Delivery, Message, check_prefetch
-from dispatcher.broker.rabbit.connection import CLOSE_TIMEOUT, Answer, Connection, log
+from dispatcher.broker.rabbit.connection import (
+    CLOSE_TIMEOUT,
+    Answer,
+    Connection,
+    close_without_cancelling,
+    log,
+)
 from dispatcher.broker.rabbit.failures import request_failure
 from dispatcher.broker.rabbit.frames import set_properties
 
@@ -47,19 +53,20 @@ class RabbitSubscription:
         self._settle_soon(tags, Channel.basic_ack)
 
     def give_back(self, tags: Sequence[int]) -> None:
-        self._settle_soon(tags, lambda channel, tag, many: channel.basic_nack(tag, many, True))
+        # A close returns messages in their order. A nack may send one to the back of its queue.
+        if not self._is_closed:
+            self._settle_soon(tags, lambda channel, tag, many: channel.basic_nack(tag, many, True))
 
     def reject(self, tags: Sequence[int]) -> None:
         self._settle_soon(tags, lambda channel, tag, many: channel.basic_nack(tag, many, False))
 
     def cancel(self) -> None:
         consumer = self._consumer
-        self._stop(lambda answer: self._cancel(answer, consumer, answer.give))
+        self._stop(lambda answer: self._cancel(answer, consumer))
 
     def close(self) -> bool:
-        self._is_closed, consumer = True, self._consumer
-        answer = self._stop(lambda answer: self._close(answer, consumer))
-        return isinstance(answer.error, ChannelClosedByClient)
+        self._is_closed = True
+        return isinstance(self._stop(self._close).error, ChannelClosedByClient)
 
     def resume(self, prefetch: int) -> None:
         check_prefetch(prefetch)
@@ -68,7 +75,7 @@ class RabbitSubscription:
         answer = self._connection.ask(lambda answer: self._start(answer, prefetch))
         if answer.error:
             self._is_closed = True
-            self._connection.submit(lambda: self._close(Answer(), self._consumer))
+            self._connection.submit(lambda: self._close(Answer()))
             raise request_failure(answer.error, f"deliver from queue {self._queue!r}")
 
     def _stop(self, action: Callable[[Answer], None]) -> Answer:
@@ -106,7 +113,7 @@ class RabbitSubscription:
 
     def _start(self, answer: Answer, prefetch: int) -> None:
         def consume(channel: Channel) -> None:
-            self._consumer = self._consume(channel, prefetch, answer.give)
+            self._consumer, self._prefetch = self._consume(channel, prefetch, answer.give), prefetch
 
         self._awaited = answer
         if self._is_closed:
@@ -117,16 +124,18 @@ class RabbitSubscription:
             self._channel = self._connection.amqp.channel(on_open_callback=consume)
             self._channel.add_on_close_callback(self._on_closed)
             self._channel.add_on_cancel_callback(self._on_cancelled)
-            self._connection.closers[self._channel] = lambda: self._close(Answer(), self._consumer)
+            self._connection.closers[self._channel] = lambda: self._close(Answer())
 
-    def _consume(self, channel: Channel, prefetch: int, then: Callable[[Any], None] | None) -> str:
-        self._prefetch = prefetch
+    def _consume(
+        self, channel: Channel, prefetch: int, then: Callable[[Any], None], priority: int = 0
+    ) -> str:
+        tag, arguments = next(self._consumer_tags), {"x-priority": priority} if priority else None
         channel.basic_qos(prefetch_count=prefetch)
         return channel.basic_consume(
-            self._queue, self._on_message, consumer_tag=next(self._consumer_tags), callback=then
+            self._queue, self._on_message, consumer_tag=tag, arguments=arguments, callback=then
         )
 
-    def _cancel(self, answer: Answer, consumer: str | None, then: Callable[[], None]) -> None:
+    def _cancel(self, answer: Answer, consumer: str | None) -> None:
         channel = self._open_channel()
         if channel is None or consumer is None:
             answer.give()
@@ -141,7 +150,7 @@ class RabbitSubscription:
             self._hand_over()
             if self._consumer == consumer:
                 self._consumer = None
-            then()
+            answer.give()
 
         # Once a cancel is answered pika drops late deliveries, which would stay unacknowledged.
         # So ask for no answer, and learn from the next request that the broker has seen it.
@@ -149,21 +158,21 @@ class RabbitSubscription:
         channel.basic_cancel(consumer)
         channel.basic_qos(prefetch_count=1, callback=finish)
 
-    def _close(self, answer: Answer, consumer: str | None) -> None:
+    def _close(self, answer: Answer) -> None:
         self._consumer = None
         self._awaited = answer
         if (channel := self._channel) is None or channel.is_closed:
             answer.give()
             return
 
-        def close() -> None:
+        def close(_frame: object = None) -> None:
             if not channel.is_closing:
-                channel.close()
+                close_without_cancelling(channel)
 
         if channel.is_open and self._backlog > SAFE_BACKLOG:
-            # A cancel waits for the queue, which clears the backlog. It needs a consumer, so we
-            # may have to take one more message, which goes straight back.
-            self._cancel(answer, consumer or self._consume(channel, 1, None), close)
+            # The answer to a consume waits for the queue, so it shows that the backlog is gone.
+            # This consumer gets a message only if no other has room, and the close returns it.
+            self._consume(channel, 1, close, priority=-1)
         else:
             close()
 
