@@ -103,6 +103,7 @@ def tour(stack: ExitStack, stay: bool) -> None:
     show("jobs.py")
     services = start_services(stack, scheduler, stay)
     wait_for("a worker to declare its jobs", scheduler.triggers, services)
+    wait_for("a worker to be ready", scheduler.workers, services)
     show("app.py")
     command("python", "app.py")
     wait_for("the runs", lambda: has_every_job_run(scheduler), services)
