@@ -11,7 +11,7 @@ from dispatcher.lifecycle import transitions
 from dispatcher.lifecycle.change_set import ChangeSet
 from dispatcher.protocol.messages import Report
 from dispatcher.store import nodes, waiting_runs
-from dispatcher.store.run_row import Reason, RunRow, State
+from dispatcher.store.run_row import DATA_RENEWED, Reason, RunRow, State
 
 UNHANDLED_FOR_AT_MOST = 24 * 3600 * SECOND
 # While some workers have the handler, each of their slots is offered one of the job's runs this
@@ -33,7 +33,9 @@ class UnhandledRuns:
         changes.taken[run.queue or ""] += 1
         pause = transitions.setback_pause(run)
         refused = set((run.refused_by or "").split())
-        if report.signature is not None:
+        if run.refused_by == DATA_RENEWED:
+            run.refused_by = None
+        elif report.signature is not None:
             refused.add(report.signature)
             run.refused_by, run.error = " ".join(sorted(refused)), report.error
         able = [

@@ -6,6 +6,8 @@ from enum import StrEnum
 JobAndKey = tuple[str, str]
 # A job's key, and the name of one of its lanes.
 Lane = tuple[str, str]
+# In `refused_by`, this says that a message with older data may be out, whose refusal doesn't count.
+DATA_RENEWED = ""
 
 
 class State(StrEnum):

@@ -7,7 +7,7 @@ from sqlalchemy import LargeBinary, Text, exists, func, select
 from dispatcher.store.database.sql import among, constant, param, unindexed
 from dispatcher.store.database.transaction import Transaction
 from dispatcher.store.fronts import Front
-from dispatcher.store.run_row import Origin, Reason, RunRow, State
+from dispatcher.store.run_row import DATA_RENEWED, Origin, Reason, RunRow, State
 from dispatcher.store.runs import (
     LIMIT,
     SELECT_RUNS,
@@ -152,10 +152,10 @@ _RENEW_DATA = (
     runs.update()
     .where(runs.c.trigger == param("trigger", Text), runs.c.origin == constant("trigger"))
     .where(runs.c.started_at.is_(None))
-    .values(data=param("data", LargeBinary))
+    .values(data=param("data", LargeBinary), refused_by=param("refused_by", Text))
 )
 
 
 def renew_data(tx: Transaction, trigger: str, data: bytes) -> None:
-    """Replace the data of a trigger's runs that are not under way."""
-    tx.change(_RENEW_DATA, trigger=trigger, data=data)
+    """Replace the data of a trigger's runs that are not under way, and forget who refused it."""
+    tx.change(_RENEW_DATA, trigger=trigger, data=data, refused_by=DATA_RENEWED)

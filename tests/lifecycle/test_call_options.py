@@ -4,8 +4,10 @@ import pytest
 
 from consumers import on_enqueue
 from dispatcher import Every, InvalidInput, RunFailed
+from dispatcher.common.values import pack
 from dispatcher.handlers.hooks import enqueue_hooks
 from dispatcher.protocol.messages import PackedRequest
+from dispatcher.store import waiting_runs
 from tests.engine.scripted_cluster import Scripted
 from tests.support import sample_handlers as handlers
 from tests.support.run_history import at, ran
@@ -119,6 +121,29 @@ def test_data_that_fits_no_live_release_fails_at_once():
     cluster.settle()
     hand_back(cluster, "old")
     assert (run.record().state, run.record().error) == ("failed", "data has 'gift'")
+
+
+@pytest.mark.parametrize("was_refused", [False, True], ids=["on its way", "refused already"])
+def test_a_refusal_of_data_that_a_deploy_has_replaced_does_not_count(was_refused):
+    cluster = Scripted()
+    serving(cluster, "old")
+    cluster.api.add_trigger("t", "j", Every("1h"), start="now", data={"days": 3})
+    cluster.settle()
+    [run] = cluster.api.runs()
+    if was_refused:
+        hand_back(cluster, "new")
+    with cluster.api.store.work() as tx:
+        waiting_runs.renew_data(tx, "t", pack({"hours": 72}))
+    if not was_refused:
+        hand_back(cluster, "new")
+    cluster.data_sent.clear()
+    serving(cluster, "new")
+    hand_back(cluster, "old")
+    cluster.pass_seconds(2)
+    assert cluster.api.get_run(run.id).state == "queued"
+    if not was_refused:
+        hand_back(cluster, "new")
+        assert cluster.api.get_run(run.id).state == "failed"
 
 
 def test_data_is_offered_to_each_live_release_before_it_fails():
