@@ -129,7 +129,7 @@ def run_the_demo(spawn, monkeypatch):
     demo = spawn(sys.executable, str(EXAMPLES / "demo" / "tour.py"))
     assert demo.end() == 0, demo.output
     assert "@handler(retries=3, cron=" in demo.output
-    assert "Hello, Ada!\nHello, Grace!\n" in demo.output
+    assert "$ python app.py\nHello, Ada!\nHello, Grace!\n" in demo.output
     table, _, why = demo.output.partition("$ dispatcher runs")[2].partition("$ dispatcher why")
     assert '"Still baking."' in table
     assert "(attempt 2) ZeroDivisionError" in table
